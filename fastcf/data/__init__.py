@@ -1,0 +1,1 @@
+"""Ids, indexed answers, readers and the simulator. Internal: import from `fastcf` itself."""
