@@ -1,0 +1,66 @@
+"""Responses in a SciPy sparse matrix of users by items."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+
+from .table import refusing_damage
+
+
+def read_npz(path: Path) -> pd.DataFrame:
+    with path.open("rb") as file, refusing_damage(str(path), "a SciPy sparse matrix"):
+        matrix = scipy.sparse.load_npz(file)
+        if matrix.format not in ("csr", "csc", "coo"):
+            raise ValueError(f"its format is {matrix.format}, not csr, csc or coo")
+    return read_sparse(matrix, str(path))
+
+
+def read_sparse(matrix: Any, source: str) -> pd.DataFrame:
+    with refusing_damage(source, "a 2-D sparse matrix of numbers"):
+        # SciPy's compiled code trusts the indices, so they are checked before it runs.
+        if matrix.format in ("csr", "csc"):
+            if (matrix.indptr[1:] < matrix.indptr[:-1]).any():
+                raise ValueError("its index pointers decrease")
+            matrix.check_format(full_check=True)
+        n_users, n_items = map(int, matrix.shape)
+        stored = matrix.tocoo()
+        users, items, values = (
+            stored.row,
+            stored.col,
+            stored.data.astype(float, casting="same_kind"),
+        )
+    missing = np.isnan(values)
+    if (bad := ~missing & (values != 0) & (values != 1)).any():
+        first = bad.argmax()
+        place = f"row {users[first]}, column {items[first]}"
+        raise ValueError(f"{source}, {place}: {values[first]:g} is not 0, 1 or NaN.")
+    if missing.any():
+        if n_users * n_items > 100 * len(values) + 10**6:
+            raise ValueError(
+                f"{source} stores NaN, so each unstored cell is a wrong answer, but it stores only "
+                f"{len(values):,} of {n_users:,} x {n_items:,} cells. "
+                "Store exactly the answers, as 0 and 1, and no NaN."
+            )
+        dense = np.zeros((n_users, n_items), np.int8)
+        dense[users, items] = 2
+        if np.count_nonzero(dense) < len(values):
+            raise ValueError(f"{source} stores NaN, and stores a cell twice. Store each cell once.")
+        dense[users, items] = np.where(missing, -1, values)
+        users, items = np.nonzero(dense >= 0)
+        values = dense[users, items]
+    elif values.all() and len(values) < n_users * n_items:
+        raise ValueError(
+            f"{source} stores no 0 and no NaN, so an unstored cell could be a wrong answer or a "
+            "missing one. If all are wrong answers, pass matrix.toarray(). "
+            "Otherwise store the wrong answers as 0, or the missing ones as NaN."
+        )
+    else:
+        order = np.lexsort((items, users))
+        users, items, values = users[order], items[order], values[order]
+    if not len(values):
+        raise ValueError(f"{source} holds no answers.")
+    answers = pd.DataFrame({"user_id": users, "item_id": items}, dtype=np.int64)
+    return answers.assign(correct=values.astype(np.int8))
