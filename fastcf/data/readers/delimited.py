@@ -76,7 +76,9 @@ class DelimitedText:
         try:
             with self._body() as stream:
                 # With blank lines kept, the rows are the csv module's records, one for one.
-                cells = self._parse(stream, dtype=object, skip_blank_lines=False)
+                cells = self._parse(
+                    stream, dtype=object, skip_blank_lines=False, skipinitialspace=True
+                )
         except pd.errors.ParserError as error:
             self._check_rows()
             raise ValueError(f"{self.source} is damaged: {error}") from None
@@ -87,7 +89,7 @@ class DelimitedText:
     def read_inferring_types(self, path: Path, id_names: Iterable[Hashable]) -> Table | None:
         """Many times faster than `read`. None if pandas' choice of types may have changed an id.
 
-        Only given a path and no types does pandas use its threads and make no Python strings.
+        pandas is at its fastest given a path, no types and no `skipinitialspace`.
         """
         if self.width < 2 or self.header_line != len(self.above) + 1:
             return None
@@ -102,7 +104,7 @@ class DelimitedText:
             except (ValueError, OverflowError):
                 return None
         seen = scanning.result()
-        if seen.has_nul or seen.has_lone_returns:
+        if seen.has_nul or seen.has_lone_returns or seen.has_spaced_quotes:
             return None
         for column in self._possible_ids(id_names):
             is_exact = cells[column].dtype == np.int64 and not seen.has_padded_integers
@@ -141,7 +143,6 @@ class DelimitedText:
                 sep=self.delimiter,
                 names=range(self.width),
                 na_filter=False,
-                skipinitialspace=True,
                 **options,
             )
 

@@ -12,6 +12,7 @@ CHUNK = 2**18  # small enough to stay in cache through the comparisons below
 class Scan:
     n_delimiters: int = 0
     has_quotes: bool = False
+    has_spaced_quotes: bool = False  # which pandas honours only with skipinitialspace
     has_nul: bool = False
     has_lone_returns: bool = False
     has_padded_integers: bool = False  # such as 007 or +7, which pandas reads as 7
@@ -37,6 +38,7 @@ def scan(chunks: Iterable[bytes], delimiter: str) -> Scan:
         if np.count_nonzero(is_special) > n_expected:
             seen.may_have_blanks = True
             seen.has_quotes |= b'"' in chunk
+            seen.has_spaced_quotes |= bool(((data[:-1] == ord(" ")) & (data[1:] == ord('"'))).any())
             seen.has_nul |= b"\0" in chunk
         first, second, third = data[1:-2], data[2:-1], data[3:]
         starts = (is_delimiter | is_special)[:-3]
