@@ -1,0 +1,45 @@
+"""Checks of parameters and sizes, with messages that name the cause."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+import psutil
+
+
+class TooLargeError(ValueError, MemoryError):
+    """A request is past a stated limit, or cannot fit in this machine's memory."""
+
+
+def check_count(name: str, value: Any, low: int = 1, high: int = 2**31 - 1) -> int:
+    """Return `value`, which must be a whole number from `low` to `high`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        raise ValueError(f"{name} must be a whole number from {low} to {high:,}; got {value!r}.")
+    return int(value)
+
+
+def check_number(
+    name: str, value: Any, low: float = 0.0, high: float = math.inf, *, exclusive: bool = False
+) -> float:
+    """Return `value`, which must be below `high` and at least `low` (above it, if `exclusive`)."""
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    if not (is_number and low <= float(value) < high) or (exclusive and value == low):
+        lower = f"above {low:g}" if exclusive else f"at least {low:g}"
+        upper = "finite" if high == math.inf else f"below {high:g}"
+        raise ValueError(f"{name} must be a number, {lower} and {upper}; got {value!r}.")
+    return float(value)
+
+
+def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
+    if not any(isinstance(value, type(choice)) and value == choice for choice in choices):
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
+
+
+def check_memory(n_bytes: float, purpose: str) -> None:
+    """Refuse work that needs more memory than the machine has."""
+    if n_bytes > 2**28 and n_bytes > (total := psutil.virtual_memory().total):
+        raise TooLargeError(
+            f"{purpose} would need {n_bytes / 1e9:,.1f} GB of memory, "
+            f"and this machine has {total / 1e9:,.1f} GB."
+        )
