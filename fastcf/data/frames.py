@@ -1,0 +1,81 @@
+"""Checks the tables and arrays that models are given, and finds their columns."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fastcf.arrays import Bytes
+from fastcf.checks import TooLargeError
+from fastcf.data.columns import candidates
+from fastcf.data.ids import locate
+
+COLUMNS = {"user": "user_id", "item": "item_id", "correct": "correct"}
+MAX_ANSWERS = 2_000_000_000
+
+
+def split_pairs(X: Any) -> tuple[pd.Series, pd.Series]:
+    """The user and item columns of a frame, or of an (n, 2) array."""
+    frame = _as_frame(X)
+    return _column(frame, "user"), _column(frame, "item")
+
+
+def split_answers(X: Any, y: Any = None) -> tuple[pd.Series, pd.Series, Bytes]:
+    """The users, items and 0/1 answers of a frame, or of pairs `X` with answers `y`."""
+    frame = _as_frame(X)
+    users, items = split_pairs(frame)
+    if y is None:
+        correct = _column(frame, "correct")
+    elif np.ndim(y) != 1:
+        raise ValueError(f"y must be one answer for each row of X; got shape {np.shape(y)}.")
+    elif len(y) != len(frame):
+        raise ValueError(f"X and y differ in length: {len(frame):,} rows and {len(y):,} answers.")
+    else:
+        correct = pd.Series(y, name="y")
+    if frame.empty:
+        raise ValueError("The table is empty: there are no answers.")
+    return users, items, _binary(correct)
+
+
+def _as_frame(X: Any) -> pd.DataFrame:
+    if not isinstance(X, pd.DataFrame):
+        pairs = X if isinstance(X, np.ndarray) else np.array(X, dtype=object)
+        if pairs.ndim != 2 or pairs.shape[1] != 2:
+            raise ValueError(
+                "X must be a DataFrame with the columns user_id and item_id, or an (n, 2) array of "
+                f"user and item; got {type(X).__name__} of shape {pairs.shape}. "
+                "fastcf.read_responses turns a file or a matrix into such a frame."
+            )
+        _check_length(len(pairs))
+        X = pd.DataFrame(pairs)
+    _check_length(len(X))
+    return X.set_axis(["user_id", "item_id"], axis=1) if list(X.columns) == [0, 1] else X
+
+
+def _check_length(n_rows: int) -> None:
+    if n_rows > MAX_ANSWERS:
+        raise TooLargeError(f"{n_rows:,} rows are past the limit of {MAX_ANSWERS:,}.")
+
+
+def _column(frame: pd.DataFrame, role: str) -> pd.Series:
+    names: list[Hashable] = [name for name in frame.columns if name == COLUMNS[role]]
+    names = names or candidates(frame.columns, role)
+    if len(names) != 1:
+        advice = "pass the answers as y" if role == "correct" else "use fastcf.read_responses"
+        raise ValueError(
+            f"The table needs exactly one {COLUMNS[role]!r} column, and its columns are "
+            f"{list(frame.columns[:12])}. Rename one, or {advice}."
+        )
+    return frame[names[0]]
+
+
+def _binary(values: pd.Series) -> Bytes:
+    right = (values == 1).to_numpy(dtype=bool, na_value=False)
+    valid = right | (values == 0).to_numpy(dtype=bool, na_value=False)
+    if not valid.all():
+        row = int(valid.argmin())
+        value = values.iloc[row : row + 1].tolist()[0]
+        problem = "the answer is missing (NaN)" if pd.isna(value) is True else f"found {value!r}"
+        raise ValueError(f"{locate(values, row)}: {problem}, but an answer must be 0 or 1.")
+    return right.astype(np.uint8)

@@ -1,0 +1,57 @@
+"""Groups coded answers by user or by item, in time linear in their number."""
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from fastcf.arrays import Array, Codes, Floats, Rows
+
+
+def transpose(table: Rows, n_columns: int) -> Rows:
+    """The same entries grouped by column. Repeats stay, in their order."""
+    # Changing a sparse layout is a stable counting sort; it neither sums repeats nor drops zeros.
+    parts = table.value, table.column.view(np.int32), table.start.view(np.int32)
+    turned = csr_array(parts, shape=(table.n_rows, n_columns)).tocsc()
+    return Rows(_as_codes(turned.indptr), _as_codes(turned.indices), turned.data)
+
+
+def group(rows: Array, columns: Array, values: Array, n_rows: int, n_columns: int) -> Rows:
+    """Triples as a table."""
+    singly = Rows(np.arange(len(rows) + 1, dtype=np.uint32), _as_codes(columns), _as_codes(rows))
+    start, order, sorted_rows = transpose(singly, n_columns)
+    return transpose(Rows(start, sorted_rows, values[order]), n_rows)
+
+
+def numbered(table: Rows) -> Rows:
+    """The table with each entry's position as its value, to follow entries through a regrouping."""
+    return table._replace(value=np.arange(len(table.value), dtype=np.uint32))
+
+
+def row_sums(table: Rows, values: Array) -> Floats:
+    """The sum of `values`, one for each entry, within each row."""
+    sums = np.zeros(table.n_rows)
+    filled = table.lengths > 0
+    sums[filled] = np.add.reduceat(values, table.start[:-1][filled], dtype=np.float64)
+    return sums
+
+
+def keep_entries(table: Rows, kept: Array) -> Rows:
+    """The table with only the entries that the mask `kept` marks."""
+    entries = np.flatnonzero(kept)
+    start = _as_codes(entries.searchsorted(table.start))
+    return Rows(start, table.column[entries], table.value[entries])
+
+
+def cell_means(table: Rows) -> Rows:
+    """The table with each run of repeats replaced by its mean."""
+    opens_cell = np.ones(len(table.column) + 1, bool)
+    opens_cell[1:-1] = table.column[1:] != table.column[:-1]
+    opens_cell[table.start] = True
+    bounds = np.flatnonzero(opens_cell)
+    means = np.add.reduceat(table.value, bounds[:-1], dtype=np.float64) / np.diff(bounds)
+    return Rows(_as_codes(np.searchsorted(bounds, table.start)), table.column[bounds[:-1]], means)
+
+
+def _as_codes(integers: Array) -> Codes:
+    if integers.dtype == np.int32:
+        return integers.view(np.uint32)
+    return integers.astype(np.uint32, copy=False)

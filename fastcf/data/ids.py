@@ -1,0 +1,114 @@
+"""Users' own ids, and the dense codes that stand for them."""
+
+import re
+from functools import cached_property
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fastcf.arrays import Array
+
+UNSEEN = -1
+
+_DIGITS = re.compile(r"([0-9]+)")
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,30}")
+
+
+class Vocabulary:
+    """Distinct ids in natural order. An id is known by its text, so 7 and "7" are the same."""
+
+    def __init__(self, ids: pd.Index) -> None:
+        self.ids = ids
+
+    @classmethod
+    def of(cls, values: pd.Series) -> tuple["Vocabulary", Array]:
+        """The vocabulary of `values`, and their codes in it."""
+        positions, distinct = factorize(values)
+        vocabulary = cls._sorted(distinct)
+        return vocabulary, vocabulary.find(distinct).astype(np.uint32)[positions]
+
+    @classmethod
+    def _sorted(cls, ids: pd.Index) -> "Vocabulary":
+        if ids.dtype == np.int64:
+            return cls(ids.sort_values())
+        by_text = {str(id_): id_ for id_ in ids[::-1]}  # the first spelling wins
+        return cls(index_of([by_text[text] for text in sorted(by_text, key=_natural_order)]))
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @cached_property
+    def _texts(self) -> pd.Index:
+        return pd.Index([str(id_) for id_ in self.ids], dtype=object)
+
+    def find(self, ids: pd.Index) -> Array:
+        """The codes of ids that `factorize` has checked, with UNSEEN for strangers."""
+        if ids.dtype == self.ids.dtype == np.int64:
+            return np.asarray(self.ids.get_indexer(ids))
+        return np.asarray(self._texts.get_indexer([str(id_) for id_ in ids]))
+
+    def encode(self, values: pd.Series) -> Array:
+        """The code of each value, with UNSEEN for strangers."""
+        positions, distinct = factorize(values)
+        return self.find(distinct)[positions]
+
+    def extended(self, values: pd.Series) -> "Vocabulary":
+        """A vocabulary with the same codes, and the strangers among `values` after them."""
+        distinct = factorize(values)[1]
+        strangers = self._sorted(distinct[self.find(distinct) == UNSEEN])
+        return Vocabulary(index_of([*self.ids, *strangers.ids])) if len(strangers) else self
+
+
+def index_of(ids: list[Any]) -> pd.Index:
+    """An index of int64 if all the ids fit one, and otherwise of the ids as they are."""
+    fit = all(isinstance(id_, int) and -(2**63) <= id_ < 2**63 for id_ in ids)
+    return pd.Index(ids, dtype=np.int64 if fit else object)
+
+
+def factorize(values: pd.Series) -> tuple[Array, pd.Index]:
+    """Each value's position among the distinct ids, and those ids as integers or strings."""
+    try:
+        positions, distinct = pd.factorize(values)
+    except TypeError as error:
+        raise ValueError(
+            f"Column {values.name!r} must hold integers or strings: {error}."
+        ) from None
+    if len(positions) and positions.min() < 0:
+        raise ValueError(f"{locate(values, positions.argmin())}: the id is missing.")
+    if isinstance(distinct.dtype, np.dtype) and distinct.dtype.kind == "i":
+        return positions, distinct.astype(np.int64)
+    ids = [_as_id(value) for value in distinct.tolist()]
+    if None in ids:
+        row = int(np.argmax(positions == ids.index(None)))
+        raise ValueError(
+            f"{locate(values, row)}: {distinct.tolist()[ids.index(None)]!r} is not an id. "
+            "Ids are integers or strings that are not blank."
+        )
+    return positions, index_of(ids)
+
+
+def locate(values: pd.Series, position: int) -> str:
+    """Where a value stands, for an error message."""
+    return f"Column {values.name!r}, row {values.index[position]}"
+
+
+def _as_id(value: Any) -> int | str | None:
+    if isinstance(value, str):
+        return str(value) if value.strip() else None
+    if isinstance(value, bool | np.bool_):
+        return None
+    if isinstance(value, Integral):
+        return int(value)
+    # Past 2**53 a float no longer tells neighbouring integers apart.
+    if isinstance(value, Real) and float(value).is_integer() and abs(float(value)) < 2**53:
+        return int(float(value))
+    return None
+
+
+def _natural_order(text: str) -> tuple[Any, ...]:
+    """Integers by value, then other ids with their numbers by value: Q2 before Q10."""
+    if _INTEGER.fullmatch(text):
+        return 0, int(text)
+    return 1, _DIGITS.sub(lambda digits: digits[0].zfill(20), text), text

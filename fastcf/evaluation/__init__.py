@@ -1,0 +1,1 @@
+"""Metrics, splitters and comparisons."""

@@ -1,0 +1,53 @@
+"""How good a set of predictions is."""
+
+import math
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import roc_auc_score
+
+from fastcf.arrays import Array, Floats
+from fastcf.data.frames import split_answers
+
+CALIBRATION_BINS = 10
+
+
+def evaluate(model: Any, X: Any, y: Any = None) -> dict[str, float]:
+    """Score a fitted model on answers.
+
+    Returns
+    -------
+    dict
+        `accuracy`, where a probability of at least 0.5 predicts a right answer; `auc`, which is NaN
+        when the answers are all alike; `log_loss`, with probabilities held to at least 1e-15;
+        `brier`; and `calibration_error`, the mean gap between predicted and observed rates over ten
+        equal-width bins, weighted by their answers.
+
+    Examples
+    --------
+    >>> from fastcf import KNN, simulate
+    >>> log = simulate(random_state=0).responses
+    >>> sorted(evaluate(KNN().fit(log[1000:]), log[:1000]))
+    ['accuracy', 'auc', 'brier', 'calibration_error', 'log_loss']
+    """
+    correct = split_answers(X, y)[2]
+    return metrics(model.predict_proba(X)[:, 1], correct)
+
+
+def metrics(chances: Floats, correct: Array) -> dict[str, float]:
+    gaps = np.bincount(calibration_bins(chances), chances - correct)
+    return {
+        "accuracy": float(np.mean((chances >= 0.5) == correct)),
+        "auc": float(roc_auc_score(correct, chances)) if 0 < correct.mean() < 1 else math.nan,
+        "log_loss": float(losses(chances, correct).mean()),
+        "brier": float(np.mean((chances - correct) ** 2)),
+        "calibration_error": float(np.abs(gaps).sum() / len(correct)),
+    }
+
+
+def losses(chances: Floats, correct: Array) -> Floats:
+    return -np.log(np.where(correct, chances, 1 - chances).clip(min=1e-15))
+
+
+def calibration_bins(chances: Floats) -> Array:
+    return np.minimum(chances * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(np.uint8)

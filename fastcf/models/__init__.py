@@ -1,0 +1,1 @@
+"""The estimators, one a file, on the base class in `base`."""
