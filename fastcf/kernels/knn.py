@@ -1,0 +1,204 @@
+"""Nearest-neighbour predictions for chosen cells of a sparse 0/1 table.
+
+Every answer carries a count for each ensemble member: how often that member drew it. A cell's
+value is the counted mean of its answers, and a cell whose counts are all zero is missing.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastcf.arrays import Array, Bytes, Floats, Rows, Words
+from fastcf.kernels.distances import WORD, Bits, bit_distances_of_row, padded, word_count
+from fastcf.kernels.jit import inline, kernel, subroutine
+from fastcf.kernels.ranking import Ranking, new_ranking, sort
+from fastcf.kernels.threads import balanced_spans, run
+from fastcf.kernels.votes import shared_mean, vote_bits
+
+_STEPS_IN_A_CHUNK = 2e6
+_TIE_GRID = 2.0**40  # means of repeats are inexact, so distances are rounded to this before ties
+
+
+class Table(NamedTuple):
+    """The answers by row and by column, with counts[member, answer] for each of their roles."""
+
+    rows: Rows
+    columns: Rows
+    asking: Bytes  # by row: describe the row that is asked about
+    compared: Bytes  # by column: describe the rows that it is compared with
+    voting: Bytes  # by column: are averaged into predictions
+
+
+def knn_predict(table: Table, cells: Rows, ks: Array, threads: int) -> Floats:
+    """Predict [member, index of k, `cells.value`] for ascending `ks`; NaN where no donor counts."""
+    rows, columns = table.rows, table.columns
+    n_members, n_rows, n_words = len(table.asking), rows.n_rows, word_count(columns.n_rows)
+    out = np.empty((n_members, len(ks), len(cells.value)))
+    sizes = columns.lengths
+    asked = cells.lengths > 0
+    walk_steps = _sum_by_row(rows, sizes) * asked + 4 * _sum_by_row(cells, sizes)
+    bit_steps = asked * n_rows * (2 + n_words / 8) + cells.lengths * len(ks) * 50
+
+    if (
+        n_rows * n_words <= 2 * len(rows.value)  # bit sets are no larger than the answers allow
+        and bit_steps.sum() < walk_steps.sum()
+        and not _has_mixed_cells(rows)
+    ):
+        shape = (6, n_members, n_words, padded(n_rows))
+        bits = np.zeros(shape, np.uint64)
+        _pack(rows, table.asking, True, bits[0], bits[1])
+        _pack(columns, table.compared, False, bits[2], bits[3])
+        _pack(columns, table.voting, False, bits[4], bits[5])
+        steps = bit_steps
+
+        def task(first: int, last: int) -> None:
+            _predict_by_bits(bits, sizes, cells, ks, first, last, out)
+
+    else:
+        steps = walk_steps
+
+        def task(first: int, last: int) -> None:
+            _predict_by_walk(table, cells, ks, first, last, out)
+
+    budget = max(_STEPS_IN_A_CHUNK / 8, min(steps.sum() / 16, 10 * _STEPS_IN_A_CHUNK))
+    run(task, balanced_spans(steps * n_members, budget), threads, "Neighbours")
+    return out
+
+
+@kernel
+def _sum_by_row_kernel(start: Array, column: Array, sizes: Array, out: Array) -> None:
+    for row in range(len(out)):
+        for entry in range(start[row], start[row + 1]):
+            out[row] += sizes[column[entry]]
+
+
+def _sum_by_row(rows: Rows, sizes: Array) -> Array:
+    out = np.zeros(rows.n_rows, np.int64)
+    _sum_by_row_kernel(rows.start, rows.column, sizes, out)
+    return out
+
+
+def _has_mixed_cells(rows: Rows) -> bool:
+    """Whether some cell has both a right and a wrong answer."""
+    mixed = (rows.column[1:] == rows.column[:-1]) & (rows.value[1:] != rows.value[:-1])
+    return not np.isin(np.flatnonzero(mixed) + 1, rows.start).all()
+
+
+@kernel
+def _pack(answers: Rows, counts: Bytes, by_row: bool, seen: Words, right: Words) -> None:
+    for member in range(len(counts)):
+        for major in range(len(answers.start) - 1):
+            for entry in range(answers.start[major], answers.start[major + 1]):
+                minor = np.int64(answers.column[entry])
+                row, column = (major, minor) if by_row else (minor, major)
+                bit = np.uint64(counts[member, entry] > 0) << np.uint64(column % WORD)
+                seen[member, column // WORD, row] |= bit
+                right[member, column // WORD, row] |= bit * answers.value[entry]
+
+
+@kernel
+def _predict_by_bits(
+    bits: Words, sizes: Array, cells: Rows, ks: Array, first: int, last: int, out: Floats
+) -> None:
+    _, n_members, n_words, n_donors = bits.shape
+    distances, means = np.empty(n_donors), np.empty((len(ks), n_words * WORD))
+    ranking, wanted = new_ranking(n_donors), np.empty(n_words, np.uint64)
+    for member in range(n_members):
+        compared = Bits(bits[2, member], bits[3, member])
+        voting = Bits(bits[4, member], bits[5, member])
+        for row in range(first, last):
+            if cells.start[row] == cells.start[row + 1]:
+                continue
+            for word in range(n_words):
+                wanted[word] = 0
+            fewest = n_donors
+            for cell in range(cells.start[row], cells.start[row + 1]):
+                column = cells.column[cell]
+                wanted[column // WORD] |= np.uint64(1) << np.uint64(column % WORD)
+                fewest = min(fewest, sizes[column])
+            bit_distances_of_row(bits[0, member], bits[1, member], row, compared, distances)
+            vote_bits(distances, voting, wanted, ks, fewest, ranking, means)
+            for cell in range(cells.start[row], cells.start[row + 1]):
+                for index in range(len(ks)):
+                    out[member, index, cells.value[cell]] = means[index, cells.column[cell]]
+
+
+@inline
+def _read_cell(answers: Rows, counts: Bytes, entry: int, stop: int) -> tuple[float, float, int]:
+    """The cell that starts at `entry`: 1 if it is present, its value, and the next cell's start."""
+    weight = counts[entry]
+    if entry + 1 == stop or answers.column[entry + 1] != answers.column[entry]:
+        return np.float64(weight > 0), np.float64(answers.value[entry]), entry + 1
+    column, total, right = answers.column[entry], 0.0, 0.0
+    while entry < stop and answers.column[entry] == column:
+        total += counts[entry]
+        right += counts[entry] * answers.value[entry]
+        entry += 1
+    return np.float64(total > 0), right / max(total, 1.0), entry
+
+
+@subroutine
+def _walk(table: Table, member: int, row: int, sums: Floats) -> None:
+    """Add to `sums[donor]` the columns that it shares with `row`, and their squared differences."""
+    rows, columns = table.rows, table.columns
+    asking, compared = table.asking[member], table.compared[member]
+    entry, row_stop = np.int64(rows.start[row]), np.int64(rows.start[row + 1])
+    while entry < row_stop:
+        column = rows.column[entry]
+        present, own, entry = _read_cell(rows, asking, entry, row_stop)
+        other, stop = np.int64(columns.start[column]), np.int64(columns.start[column + 1])
+        while present and other < stop:
+            donor = columns.column[other]
+            shared, value, other = _read_cell(columns, compared, other, stop)
+            sums[donor, 0] += shared
+            sums[donor, 1] += shared * (own - value) * (own - value)
+
+
+@subroutine
+def _vote(
+    table: Table, member: int, column: int, sums: Floats, ks: Array, ranking: Ranking, out: Floats
+) -> None:
+    """Write the mean of one column's nearest donors for each k. `out` has room for their values."""
+    columns, voting, distance = table.columns, table.voting[member], ranking.distance
+    values, count = out[len(ks) :], 0
+    entry, stop = np.int64(columns.start[column]), np.int64(columns.start[column + 1])
+    while entry < stop:
+        donor = columns.column[entry]
+        present, values[count], entry = _read_cell(columns, voting, entry, stop)
+        distance[count] = np.rint(sums[donor, 1] / sums[donor, 0] * _TIE_GRID)
+        ranking.donor[count] = count
+        count += present * sums[donor, 0] > 0
+    sort(ranking, count)
+    nearer = found = 0
+    nearer_sum = found_sum = 0.0
+    for index in range(len(ks)):
+        k = min(ks[index], count)
+        while found < k:
+            nearer, nearer_sum = found, found_sum
+            while found < count and distance[found] == distance[nearer]:
+                found_sum += values[ranking.donor[found]]
+                found += 1
+        out[index] = shared_mean(k, nearer, nearer_sum, found - nearer, found_sum - nearer_sum)
+
+
+@kernel
+def _predict_by_walk(
+    table: Table, cells: Rows, ks: Array, first: int, last: int, out: Floats
+) -> None:
+    columns, n_donors = table.columns, len(table.rows.start) - 1
+    sums, means = np.zeros((n_donors, 2)), np.empty(len(ks) + n_donors + 1)
+    ranking = new_ranking(n_donors)
+    for member in range(len(table.asking)):
+        for row in range(first, last):
+            if cells.start[row] == cells.start[row + 1]:
+                continue
+            # Only these donors' sums are read, so clearing them keeps the cost off the row count.
+            for cell in range(cells.start[row], cells.start[row + 1]):
+                column = cells.column[cell]
+                for entry in range(columns.start[column], columns.start[column + 1]):
+                    sums[columns.column[entry], 0] = sums[columns.column[entry], 1] = 0.0
+            _walk(table, member, row, sums)
+            for cell in range(cells.start[row], cells.start[row + 1]):
+                _vote(table, member, np.int64(cells.column[cell]), sums, ks, ranking, means)
+                for index in range(len(ks)):
+                    out[member, index, cells.value[cell]] = means[index]
