@@ -1,0 +1,219 @@
+"""An autoencoder of each user's answers."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, logit
+
+from fastcf.arrays import Array, Floats, Rows
+from fastcf.checks import check_choice, check_count, check_memory, check_number
+from fastcf.data.grouping import cell_means, keep_entries
+from fastcf.models import network as net
+from fastcf.models.base import Model
+from fastcf.models.history import log_likelihood, validation_scorer
+from fastcf.models.parameters import generator
+from fastcf.progress import track
+
+_DEFAULTS = {
+    "denoising": {"l2": 2.0, "learning_rate": 0.1, "n_epochs": 100},
+    "report": {"l2": 0.0, "learning_rate": 0.05, "n_epochs": 10},
+}
+_HELD_OUT_SHARE = 0.05
+_FEWEST_HELD_OUT = 50
+_PATIENCE = 6
+_STEPS_IN_AN_EPOCH = 16
+_LARGEST_BATCH = 50_000  # answers
+
+
+class Autoencoder(Model):
+    """A network with one hidden layer that reconstructs a user's row from its observed answers.
+
+    Parameters
+    ----------
+    n_hidden : int
+    l2 : float, optional
+        The penalty l2 / 2 * |weights|^2, once in the whole objective. By default 2, or 0 under the
+        report's protocol. Denoising measures an item's weights from those of a typical item.
+    protocol : {"denoising", "report"}
+        "denoising" hides a share of each user's answers and learns to predict them from the rest,
+        by cross-entropy and mini-batch Adagrad, until a held-out twentieth of the answers stops
+        improving. "report" feeds missing answers as 0 and takes a plain gradient step on the
+        squared error of one user at a time, for all of `n_epochs`.
+    learning_rate : float, optional
+        By default 0.1, or 0.05 under the report's protocol.
+    n_epochs : int, optional
+        By default at most 100, or 10 under the report's protocol.
+    dropout : float
+        The share of answers hidden in each denoising step.
+    random_state : int, optional
+
+    Attributes
+    ----------
+    history_ : DataFrame, by epoch from 1
+        `train_loss` per answer, and the scores on any validation answers.
+
+    Notes
+    -----
+    A repeated pair counts as the mean of its answers.
+
+    Examples
+    --------
+    >>> from fastcf import simulate
+    >>> log = simulate(random_state=0).responses
+    >>> Autoencoder(random_state=0).fit(log[1000:]).score(log[:1000]) > 0.65
+    True
+    """
+
+    _item_weights: Annotated[Floats, "items", "weights"]
+    _hidden_bias: Annotated[Floats, "hidden"]
+    _hidden: Annotated[Floats, "users", "hidden"]
+    _denoising: bool
+    history_: pd.DataFrame
+
+    def __init__(
+        self,
+        n_hidden: int = 10,
+        *,
+        l2: float | None = None,
+        protocol: str = "denoising",
+        learning_rate: float | None = None,
+        n_epochs: int | None = None,
+        dropout: float = 0.4,
+        random_state: Any = None,
+    ):
+        self.n_hidden = n_hidden
+        self.l2 = l2
+        self.protocol = protocol
+        self.learning_rate = learning_rate
+        self.n_epochs = n_epochs
+        self.dropout = dropout
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None, *, validation: pd.DataFrame | None = None) -> Self:
+        """Learn from answers. `validation` is scored in `history_`, and does not affect the fit."""
+        return self._fit_table(X, y, validation=validation)
+
+    def _setting(self, name: str) -> Any:
+        value = getattr(self, name)
+        return _DEFAULTS[self.protocol][name] if value is None else value
+
+    def _check_parameters(self) -> None:
+        check_choice("protocol", self.protocol, _DEFAULTS)
+        check_count("n_hidden", self.n_hidden, high=10**5)
+        check_count("n_epochs", self._setting("n_epochs"), high=10**6)
+        check_number("l2", self._setting("l2"))
+        check_number("learning_rate", self._setting("learning_rate"), exclusive=True)
+        check_number("dropout", self.dropout, high=1, exclusive=True)
+
+    def _axis_lengths(self) -> dict[str, int]:
+        return super()._axis_lengths() | {"weights": 2 * len(self._hidden_bias) + 1}
+
+    @property
+    def _network(self) -> net.Network:
+        return net.Network(self._item_weights, self._hidden_bias)
+
+    def _fit(self, validation: pd.DataFrame | None = None) -> None:
+        n_rows = 12 * len(self._items) + 3 * len(self._users)
+        check_memory(8 * n_rows * self.n_hidden, f"n_hidden={self.n_hidden}")
+        rng, cells = generator(self.random_state), cell_means(self._answers)
+        self._denoising = self.protocol == "denoising"
+        self._item_weights, self._hidden_bias = net.initial_network(
+            len(self._items), self.n_hidden, rng
+        )
+        validate, history = validation_scorer(self, validation), []
+        epochs = self._denoise(cells, rng) if self._denoising else self._follow_report(cells, rng)
+        with np.errstate(over="ignore", invalid="ignore"):  # divergence is reported below
+            for loss in track(epochs, "Autoencoder", self._setting("n_epochs")):
+                if not np.abs(self._item_weights).max() < 100:
+                    raise self._diverged(f"weights passed 100 in epoch {len(history) + 1}")
+                if validation is not None:
+                    self._hidden = self._encode_users(cells)
+                history.append({"train_loss": loss} | validate())
+        self._hidden = self._encode_users(cells)
+        self.history_ = pd.DataFrame(history, pd.RangeIndex(1, len(history) + 1, name="epoch"))
+
+    def _diverged(self, sign: str) -> ValueError:
+        rate = self._setting("learning_rate")
+        return ValueError(f"The fit diverged at learning_rate={rate:g}: {sign}. Lower the rate.")
+
+    def _follow_report(self, cells: Rows, rng: np.random.Generator) -> Iterator[float]:
+        rate, l2 = self._setting("learning_rate"), self._setting("l2")
+        if rate * l2 >= cells.n_rows:
+            raise self._diverged(f"with l2={l2:g}, each step's penalty overshoots zero")
+        for _ in range(self._setting("n_epochs")):
+            order = rng.permutation(cells.n_rows)
+            yield net.sgd_epoch(self._network, cells, order, rate, l2) / len(cells.value)
+
+    def _denoise(self, cells: Rows, rng: np.random.Generator) -> Iterator[float]:
+        held = rng.random(len(cells.value)) < _HELD_OUT_SHARE
+        held &= held.sum() >= _FEWEST_HELD_OUT
+        train, check = keep_entries(cells, ~held), keep_entries(cells, held)
+        network, n = self._network, self.n_hidden
+        network.hidden_bias[:] = 0
+        network.items[:] = self._typical_item() + rng.normal(0, 0.1, network.items.shape)
+        answer_counts = np.bincount(train.column, minlength=len(network.items))
+        rates = self._smooth(
+            np.bincount(train.column, train.value, len(network.items)), answer_counts
+        )
+        network.items[:, -1] = logit(rates) - network.items[:, n:-1].sum(axis=1) / 2
+        optimiser = net.Adagrad(network, self._setting("learning_rate"))
+        n_steps = max(min(_STEPS_IN_AN_EPOCH, train.n_rows), len(train.value) // _LARGEST_BATCH)
+
+        best, best_score, waited = network, -np.inf, 0
+        for _ in range(self._setting("n_epochs")):
+            batches = np.array_split(rng.permutation(train.n_rows), n_steps)
+            loss = sum(self._step(train.select(b), answer_counts, optimiser, rng) for b in batches)
+            yield loss / len(train.value) / self.dropout
+            if not held.any():
+                continue
+            logits = net.decode(network, self._encode_users(train), check.row, check.column)
+            score = log_likelihood(expit(logits), check.value > 0.5) / len(logits)
+            waited = 0 if score > best_score + 1e-4 else waited + 1
+            if score > best_score:
+                best, best_score = net.Network(*map(np.copy, network)), score
+            if waited == _PATIENCE:
+                break
+        self._item_weights, self._hidden_bias = best
+
+    def _step(
+        self, batch: Rows, answer_counts: Array, optimiser: net.Adagrad, rng: np.random.Generator
+    ) -> float:
+        positions, items = pd.factorize(batch.column)
+        batch = batch._replace(column=positions.astype(np.uint32))
+        hidden = rng.random(len(batch.value)) < self.dropout
+        inputs = self._inputs(batch)
+        inputs = keep_entries(inputs._replace(value=inputs.value / (1 - self.dropout)), ~hidden)
+        local = net.Network(self._item_weights[items], self._hidden_bias)
+        loss, gradient = net.batch_gradient(local, inputs, keep_entries(batch, hidden))
+        # An item's penalty is spread over its answers, so an epoch applies it once.
+        share = np.bincount(positions, minlength=len(items)) / answer_counts[items]
+        strayed = local.items - self._typical_item()
+        gradient.items[:] += self._setting("l2") * share[:, None] * strayed
+        optimiser.step(items, gradient)
+        return loss
+
+    def _typical_item(self) -> Floats:
+        """The weights that make the first hidden unit measure ability, and leave the rest idle."""
+        weights = np.zeros(2 * self.n_hidden + 1)
+        weights[[0, self.n_hidden, -1]] = 0.15, 4.0, logit(self._base_rate) - 2.0
+        return weights
+
+    def _inputs(self, cells: Rows) -> Rows:
+        if not self._denoising:
+            return cells
+        # Surprise, on a scale that does not grow with the length of the record.
+        surprise = cells.value - self._item_rates[cells.column]
+        scale = np.repeat(40 / (cells.lengths + 10), cells.lengths)
+        return cells._replace(value=surprise * scale)
+
+    def _encode_users(self, cells: Rows) -> Floats:
+        return net.encode(self._network, self._inputs(cells))
+
+    def _predict(self, users: Array, items: Array) -> Floats:
+        return expit(net.decode(self._network, self._hidden, users, items))
+
+    def _fold_in(self, users: Array, added: Array) -> None:
+        hidden = self._encode_users(cell_means(self._answers.select(users)))
+        self._hidden = self._with_user_rows(self._hidden, users, hidden)

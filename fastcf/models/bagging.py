@@ -1,0 +1,163 @@
+"""Bootstrap ensembles."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+from fastcf.arrays import Array, Floats, Rows, Words
+from fastcf.checks import check_count, check_memory
+from fastcf.data.ids import UNSEEN, Vocabulary
+from fastcf.kernels.bootstrap import bootstrap_counts
+from fastcf.models.base import Model
+from fastcf.models.parameters import generator
+from fastcf.models.resampled import Resampled
+from fastcf.models.workers import run_fits
+
+_MEMBERS_IN_A_BATCH = 16
+_COUNTS_IN_A_BATCH = 2**26
+
+
+class Bagging(Model):
+    """The mean prediction of models that are each fitted to a bootstrap sample of the answers.
+
+    `KNN` and `GradientIRT` members share one copy of the data, and run in compiled code over
+    resampling counts. Fits go through joblib, so `joblib.parallel_config` can spread them.
+
+    Parameters
+    ----------
+    estimator : a fastcf model, or a list of them
+    n_estimators : int
+        The number of members, of each model in a list.
+    random_state : int, optional
+        Seeds the samples, and every member in place of its own `random_state`.
+    n_jobs : int, optional
+        Threads for each member that sets none itself; all cores by default.
+
+    Examples
+    --------
+    >>> from fastcf import KNN, simulate
+    >>> log = simulate(random_state=0).responses
+    >>> Bagging(KNN(), random_state=0).fit(log).predict_std(log[:5]).shape
+    (5,)
+    """
+
+    _batches: list[Model]  # each is one member, or several if it is `Resampled`
+
+    def __init__(
+        self,
+        estimator: Model | Sequence[Model],
+        n_estimators: int = 3,
+        *,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+    ):
+        self.estimator = estimator
+        self.n_estimators = n_estimators
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def predict_std(self, X: Any) -> Floats:
+        """The standard deviation of the members' P(correct) for each pair, as an uncertainty.
+
+        It reflects the sampling of answers alone, so it says little about an unseen user or item.
+        """
+        return self._moments(*self._encode(X))[1]
+
+    @property
+    def _templates(self) -> list[Model]:
+        given = self.estimator
+        templates = list(given) if isinstance(given, list | tuple) else [given]
+        models = [template for template in templates if isinstance(template, Model)]
+        if not models or len(models) < len(templates):
+            raise ValueError(f"estimator must be a fastcf model or a list of them; got {given!r}.")
+        return models
+
+    def _check_parameters(self) -> None:
+        check_count("n_estimators", self.n_estimators, high=10**5)
+        for template in self._templates:
+            template._check_parameters()
+
+    def _extra_items(self) -> Iterable[pd.Series]:
+        return [ids for template in self._templates for ids in template._extra_items()]
+
+    def _fit(self) -> None:
+        rng, n_answers = generator(self.random_state), len(self._answers.value)
+        jobs = []
+        for template in self._templates:
+            shares_data = isinstance(template, Resampled)
+            member_bytes = 8 * (len(self._users) + len(self._items)) + 5 * n_answers * (
+                not shares_data
+            )
+            check_memory(self.n_estimators * member_bytes, f"n_estimators={self.n_estimators}")
+            size = np.clip(
+                _COUNTS_IN_A_BATCH // n_answers, 1, _MEMBERS_IN_A_BATCH if shares_data else 1
+            )
+            seeds = rng.integers(2**63, size=self.n_estimators, dtype=np.uint64)
+            for first in range(0, self.n_estimators, size):
+                member = self._configure(template, seed=int(rng.integers(2**31)))
+                jobs.append((member, self._users, self._items, self._answers, seeds[first:][:size]))
+        self._batches = run_fits(_fit_batch, jobs, "Bagging")
+        for batch in self._batches:  # a worker process sends back copies
+            batch._users, batch._items = self._users, self._items
+            if isinstance(batch, Resampled):
+                batch._answers = self._answers
+
+    def _configure(self, template: Model, seed: int) -> Model:
+        member: Model = clone(template)
+        given = member.get_params(deep=False)
+        if "random_state" in given:
+            member.set_params(random_state=seed)
+        if given.get("n_jobs", 1) is None:
+            member.set_params(n_jobs=self.n_jobs)
+        return member
+
+    def _moments(self, users: Array, items: Array) -> tuple[Floats, Floats]:
+        """The members' mean and standard deviation, holding one batch's predictions at a time."""
+        known = (users != UNSEEN) & (items != UNSEEN)
+        count, mean, squares = 0, np.zeros(len(users)), np.zeros(len(users))
+        for batch in self._batches:
+            if isinstance(batch, Resampled):
+                of_known = batch._predict_members(users[known], items[known])
+                members = np.empty((len(of_known), len(users)))
+                members[:, known] = of_known
+                members[:, ~known] = batch._predict_unseen(users[~known], items[~known])
+            else:
+                members = batch._probabilities(users, items)[None]
+            for chances in members:
+                count += 1
+                step = chances - mean
+                mean += step / count
+                squares += step * (chances - mean)
+        return mean, np.sqrt(squares / count)
+
+    def _probabilities(self, users: Array, items: Array) -> Floats:
+        return self._moments(users, items)[0]
+
+    def _fold_in(self, users: Array, added: Array) -> None:
+        new = self._answers.row[added], self._answers.column[added], self._answers.value[added]
+        self._batches = [batch._with_answers(self._users, *new) for batch in self._batches]
+        for batch in self._batches:
+            if isinstance(batch, Resampled):
+                batch._answers = self._answers
+
+
+def _fit_batch(
+    template: Model, users: Vocabulary, items: Vocabulary, answers: Rows, seeds: Words
+) -> Model:
+    if isinstance(template, Resampled):
+        batch = template._blank(users, items, answers)
+        batch._fit_members(seeds)
+        return batch
+    counts = bootstrap_counts(seeds, len(answers.value))[0]
+    drawn_before = np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
+    sample = Rows(
+        drawn_before[answers.start].astype(np.uint32),
+        answers.column.repeat(counts),
+        answers.value.repeat(counts),
+    )
+    member = template._blank(users, items, sample)
+    member._fit()
+    return member
