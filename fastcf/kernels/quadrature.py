@@ -1,0 +1,233 @@
+"""The E-step of marginal IRT: posteriors over a grid of abilities, and sums against them.
+
+A *cell* is an item with an outcome, numbered 2 * item + correct. Tables are [cell, node].
+
+A long record gives a posterior narrower than the grid's step, but its logarithm is still a smooth
+function. So the logarithm is interpolated onto a grid as fine as that user needs, and the fine
+weights are carried back to the nodes by the same interpolation. The result integrates any smooth
+function accurately, at the cost of the coarse grid. Some of its weights are negative.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastcf.arrays import Array, Codes, Floats, Rows
+from fastcf.kernels.jit import inline, kernel, subroutine
+from fastcf.kernels.memory import aligned
+from fastcf.kernels.simd import DOUBLES, Lanes, lane_numbers, load, splat, store, total
+from fastcf.kernels.special import exp, maximum
+from fastcf.kernels.threads import Span, balanced_spans, even_spans, run
+
+N_NODES = 8 * DOUBLES
+STEP = 0.2
+NODES = STEP * (np.arange(N_NODES) - (N_NODES - 1) / 2)  # in standard deviations
+LOG_PRIOR = -(NODES**2) / 2 - np.log(np.exp(-(NODES**2) / 2).sum())
+NARROW = 0.9 * STEP  # above this spread, the plain grid errs by less than 1e-6
+
+_STENCIL = DOUBLES
+_LAGRANGE = np.array(
+    [1 / math.prod(k - j for j in range(_STENCIL) if j != k) for k in range(_STENCIL)]
+)
+_NEGLIGIBLE = 30.0  # log units below the peak
+_ANSWERS_IN_A_CHUNK = 100_000
+_USERS_IN_CACHE = 768
+
+NodeValues = tuple[Lanes, ...]
+
+
+class Cells(NamedTuple):
+    """The answers as the cells of each user, and as the users of each cell."""
+
+    by_user: Rows
+    by_cell: Rows
+    user_spans: list[Span]
+    cell_spans: list[Span]
+
+
+def user_spans(by_user: Rows) -> list[Span]:
+    return balanced_spans(by_user.lengths + 30, _ANSWERS_IN_A_CHUNK)
+
+
+def plan_cells(by_user: Rows, by_cell: Rows) -> Cells:
+    # Each span of cells reads every user's weights, so there are few of them.
+    budget = max(_ANSWERS_IN_A_CHUNK, len(by_cell.column) / 4 if by_user.n_rows < 50_000 else 10**6)
+    spans = balanced_spans(by_cell.lengths, min(budget * 1.001, 4 * 10**6))
+    return Cells(by_user, by_cell, user_spans(by_user), spans)
+
+
+def posteriors(
+    by_user: Rows, spans: list[Span], table: Floats, weights: Floats, threads: int
+) -> Floats:
+    """Write each user's posterior `weights`; return their log-likelihood, mean and variance."""
+    summary = np.empty((3, by_user.n_rows))
+    arguments = by_user.start, by_user.column, table, weights, summary
+    run(lambda first, last: _posteriors(*arguments, first, last), spans, threads)
+    return summary
+
+
+def expected_counts(cells: Cells, weights: Floats, out: Floats, threads: int) -> None:
+    """Write the sum of its users' weights for each cell."""
+    start, users, _ = cells.by_cell
+    n_tiles = max(min(len(weights) // _USERS_IN_CACHE, len(users) // (8 * len(out))), 1)
+    tile = -(-len(weights) // n_tiles)
+    run(
+        lambda first, last: _expected_counts(start, users, weights, tile, out, first, last),
+        cells.cell_spans,
+        threads,
+    )
+
+
+def expectations(weights: Floats, table: Floats, users: Array, rows: Array, threads: int) -> Floats:
+    """For each pair, the mean of `table[row]` under the posterior `weights[user]`."""
+    out = np.empty(len(users))
+    pairs = users.astype(np.uint32), rows.astype(np.uint32)
+    run(
+        lambda first, last: _expectations(weights, table, *pairs, out, first, last),
+        even_spans(len(out), _ANSWERS_IN_A_CHUNK),
+        threads,
+    )
+    return out
+
+
+def node_array(n_rows: int) -> Floats:
+    return aligned((n_rows, N_NODES), np.float64)
+
+
+@inline
+def _read(table: Floats, row: int) -> NodeValues:
+    return (
+        load(table, (row, 0)), load(table, (row, 8)), load(table, (row, 16)),
+        load(table, (row, 24)), load(table, (row, 32)), load(table, (row, 40)),
+        load(table, (row, 48)), load(table, (row, 56)),
+    )  # fmt: skip
+
+
+@inline
+def _add(a: NodeValues, b: NodeValues) -> NodeValues:
+    return (
+        a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3],
+        a[4] + b[4], a[5] + b[5], a[6] + b[6], a[7] + b[7],
+    )  # fmt: skip
+
+
+@inline
+def _write(table: Floats, row: int, values: NodeValues) -> None:
+    for part in range(8):
+        store(table, (row, part * DOUBLES), values[part])
+
+
+@inline
+def _normalise(weights: Floats, user: int) -> tuple[float, float, float]:
+    """Scale a row to sum to one; return its former sum, its mean and its variance."""
+    mass = first = second = splat(0.0)
+    for node in range(0, N_NODES, DOUBLES):
+        weight, z = load(weights, (user, node)), lane_numbers(np.float64) * STEP + NODES[node]
+        mass, first, second = mass + weight, first + weight * z, second + weight * z * z
+    scale = 1 / total(mass)
+    for node in range(0, N_NODES, DOUBLES):
+        store(weights, (user, node), load(weights, (user, node)) * scale)
+    mean = total(first) * scale
+    return total(mass), mean, total(second) * scale - mean * mean
+
+
+@subroutine
+def _refine(logs: Floats, basis: Floats, weights: Floats) -> float:
+    """Write unscaled weights for a narrow posterior; return the log of their unit."""
+    peak = 0
+    for node in range(N_NODES):
+        weights[node] = 0.0
+        peak = node if logs[node] > logs[peak] else peak
+    centre = min(max(peak, 1), N_NODES - 2)
+    slope = (logs[centre + 1] - logs[centre - 1]) / 2
+    curvature = max(2 * logs[centre] - logs[centre + 1] - logs[centre - 1], 1.0)
+    top = logs[peak] + (slope * slope / (2 * curvature) if centre == peak else 0.0)
+    n_points = DOUBLES * int(min(1.2 * math.sqrt(curvature) / DOUBLES + 1, 1024.0))
+
+    for left in range(N_NODES - 1):
+        if max(logs[left], logs[left + 1]) < logs[peak] - _NEGLIGIBLE:
+            continue
+        first = min(max(left - _STENCIL // 2 + 1, 0), N_NODES - _STENCIL)
+        for point in range(0, n_points, DOUBLES):
+            t = (lane_numbers(np.float64) + (point + 0.5)) / n_points + (left - first)
+            product, value = splat(1.0), splat(0.0)
+            for k in range(_STENCIL):
+                store(basis, (k, 0), product * _LAGRANGE[k])
+                product *= t - k
+            product = splat(1.0)
+            for k in range(_STENCIL - 1, -1, -1):
+                store(basis, (k, 0), load(basis, (k, 0)) * product)
+                value += load(basis, (k, 0)) * (logs[first + k] - top)
+                product *= t - k
+            fine = exp(value)
+            for k in range(_STENCIL):
+                weights[first + k] += total(fine * load(basis, (k, 0)))
+    return top - math.log(n_points)
+
+
+@kernel
+def _posteriors(
+    start: Codes,
+    cell: Codes,
+    table: Floats,
+    weights: Floats,
+    summary: Floats,
+    first: int,
+    last: int,
+) -> None:
+    logs, basis = np.empty((3, N_NODES)), np.empty((_STENCIL, DOUBLES))
+    for node in range(N_NODES):
+        logs[1, node] = LOG_PRIOR[node]
+    for user in range(first, last):
+        sums = _read(logs, 1)
+        for entry in range(start[user], start[user + 1]):
+            sums = _add(sums, _read(table, cell[entry]))
+        _write(logs, 0, sums)
+
+        highest = sums[0]
+        for part in range(1, 8):
+            highest = maximum(sums[part], highest)
+        store(logs, (2, 0), highest)
+        unit = logs[2, 0]
+        for lane in range(1, DOUBLES):
+            unit = max(unit, logs[2, lane])
+        for node in range(0, N_NODES, DOUBLES):
+            store(weights, (user, node), exp(load(logs, (0, node)) - unit))
+        mass, mean, variance = _normalise(weights, user)
+        if variance < NARROW**2:
+            unit = _refine(logs[0], basis, weights[user])
+            mass, mean, variance = _normalise(weights, user)
+        summary[0, user] = unit + math.log(mass)
+        summary[1, user], summary[2, user] = mean, max(variance, 1e-12)
+
+
+@kernel
+def _expected_counts(
+    start: Codes, user: Codes, weights: Floats, tile: int, out: Floats, first: int, last: int
+) -> None:
+    # Users are taken a tile at a time, so that their weights are still in cache for the next cell.
+    cursor = np.empty(last - first, np.uint32)
+    for cell in range(first, last):
+        cursor[cell - first] = start[cell]
+        for node in range(0, N_NODES, DOUBLES):
+            store(out, (cell, node), splat(0.0))
+    for limit in range(tile, len(weights) + tile, tile):
+        for cell in range(first, last):
+            sums, entry = _read(out, cell), np.int64(cursor[cell - first])
+            while entry < start[cell + 1] and user[entry] < limit:
+                sums = _add(sums, _read(weights, user[entry]))
+                entry += 1
+            _write(out, cell, sums)
+            cursor[cell - first] = entry
+
+
+@kernel
+def _expectations(
+    weights: Floats, table: Floats, users: Codes, rows: Codes, out: Floats, first: int, last: int
+) -> None:
+    for pair in range(first, last):
+        products = splat(0.0)
+        for node in range(0, N_NODES, DOUBLES):
+            products += load(weights, (users[pair], node)) * load(table, (rows[pair], node))
+        out[pair] = total(products)

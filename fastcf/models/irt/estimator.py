@@ -1,0 +1,340 @@
+"""The IRT estimator."""
+
+import warnings
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Annotated, Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, logit
+from sklearn.exceptions import ConvergenceWarning
+
+from fastcf.arrays import Array, Bytes, Floats, Rows
+from fastcf.checks import check_choice, check_count, check_memory, check_number
+from fastcf.kernels import quadrature
+from fastcf.kernels.item_curves import log_table
+from fastcf.models.base import Model
+from fastcf.models.irt import diagnostics, em
+from fastcf.models.irt.bank import bank_ids, given_parameters
+from fastcf.models.irt.standard_errors import item_covariances
+from fastcf.models.parameters import Guess, guess_by_item
+
+_PARAMETERS = ["discrimination", "difficulty", "guess"]
+_EXTREME = 20.0  # the intercept, in plain maximum likelihood, of an item with one outcome
+
+
+class IRT(Model):
+    """Rasch, 2PL and 3PL models by marginal maximum likelihood, at a cost that follows the answers.
+
+    P(correct) = guess + (1 - guess) * sigmoid(discrimination * (ability - difficulty)), and
+    abilities are normal. Predictions integrate over each ability's posterior.
+
+    Parameters
+    ----------
+    model : {"2pl", "rasch", "3pl"}
+        Rasch fixes discrimination at 1 and estimates the variance of ability. 3PL learns guessing.
+    guess : float, or a dict or Series by item id, optional
+        A guessing floor to hold fixed, in any model. By default it is 0, or learned in the 3PL.
+    priors : bool
+        Normal priors on the items, learned from the data. False is plain maximum likelihood.
+    fixed_items : DataFrame like `items_`, optional
+        Items whose difficulty, discrimination (but for Rasch) and any guess are given. They set
+        the scale, and the other items are estimated on it.
+    population : (mean, standard deviation), optional
+        Of ability, to hold fixed with `fixed_items`. By default it is estimated, or standard normal
+        when every item is fixed, so that a score does not depend on who else is scored.
+    tol : float
+        Stop when an EM cycle moves no parameter by more than this.
+    max_iter : int
+    n_jobs : int, optional
+        Threads; all cores by default.
+
+    Attributes
+    ----------
+    items_, users_ : DataFrame
+        Estimates, standard errors and fit, worked out on first use.
+    log_likelihood_, aic_, bic_, reliability_ : float
+    population_ : (mean, standard deviation)
+    converged_ : bool
+    n_iter_ : int
+
+    Examples
+    --------
+    >>> from fastcf import simulate
+    >>> log, users, _, _ = simulate(random_state=0)
+    >>> float(IRT().fit(log).users_["ability"].corr(users["ability"])) > 0.8
+    True
+    """
+
+    _training: Annotated[Rows, "trained users", "items"]
+    _estimate: Annotated[Floats, 3, "items"]  # slope, intercept and logit of the guess
+    _given: Annotated[Floats, 3, "items"]  # discrimination, difficulty and guess; NaN if not given
+    _free: Annotated[Bytes, 3, "items"]
+    _population: Annotated[Floats, 2]
+    _priors: Annotated[Floats, 2, 3]  # means, and logs of standard deviations
+    _uses_priors: bool
+    _scale: str
+    _population_is_given: bool
+    log_likelihood_: float
+    aic_: float
+    bic_: float
+    converged_: bool
+    n_iter_: int
+
+    def __init__(
+        self,
+        model: str = "2pl",
+        *,
+        guess: Guess | None = None,
+        priors: bool = True,
+        fixed_items: pd.DataFrame | None = None,
+        population: tuple[float, float] | None = None,
+        tol: float = 1e-4,
+        max_iter: int = 500,
+        n_jobs: int | None = None,
+    ):
+        self.model = model
+        self.guess = guess
+        self.priors = priors
+        self.fixed_items = fixed_items
+        self.population = population
+        self.tol = tol
+        self.max_iter = max_iter
+        self.n_jobs = n_jobs
+
+    @cached_property
+    def items_(self) -> pd.DataFrame:
+        """By item id: the parameters with their standard errors, counts, fit and a flag.
+
+        A parameter that is held has a standard error of 0, and one without a finite estimate inf.
+        """
+        self._check_fitted()
+        step = em.Expectation(self._training, len(self._items), self._threads)
+        abilities = self._on_scale(step.run(self._curves, self._nodes))[0]
+        covariance = item_covariances(step, self._design, self._full_estimate)
+        slope, difficulty, guess = parameters = self._item_parameters
+        to_difficulty = np.array([difficulty / slope, 1 / slope, 0 * slope])
+        variances = [
+            covariance[0, 0],
+            np.einsum("ik,ijk,jk->k", to_difficulty, covariance, to_difficulty),
+            covariance[2, 2] * (guess * (1 - guess)) ** 2,
+        ]
+        errors = np.sqrt(np.abs(variances))
+        errors[1, ~self._design.free[em.INTERCEPT] & np.isnan(self._given[1])] = np.inf
+        columns = {}
+        for name, values, error in zip(_PARAMETERS, parameters, errors, strict=True):
+            columns |= {name: values, f"{name}_se": error}
+        tables = [
+            pd.DataFrame(columns),
+            diagnostics.fit_statistics(self._training, self._curves, abilities, by_user=False),
+            diagnostics.item_quality(self._training, step),
+        ]
+        return pd.concat(tables, axis=1).set_axis(self._items.ids.rename("item_id"))
+
+    @cached_property
+    def users_(self) -> pd.DataFrame:
+        """By user id: the posterior mean and standard deviation of ability, counts and fit."""
+        self._check_fitted()
+        ability, error = self._on_scale(self._posterior[1])
+        table = diagnostics.fit_statistics(self._answers, self._curves, ability, by_user=True)
+        table = pd.concat([pd.DataFrame({"ability": ability, "ability_se": error}), table], axis=1)
+        return table.set_axis(self._users.ids.rename("user_id"))
+
+    @cached_property
+    def reliability_(self) -> float:
+        """var(ability) / (var(ability) + mean(ability_se ** 2)) over the fitted users."""
+        self._check_fitted()
+        ability, error = self._on_scale(self._posterior_of(self._training)[1])
+        variance = ability.var(ddof=1) if len(ability) > 1 else 0.0
+        return float(variance / (variance + np.mean(error**2)))
+
+    @property
+    def population_(self) -> tuple[float, float]:
+        self._check_fitted()
+        return float(self._population[0]), float(self._population[1])
+
+    def item_information(self, abilities: Any) -> pd.DataFrame:
+        """Each item's Fisher information (columns) at each ability (rows)."""
+        self._check_fitted()
+        abilities = np.atleast_1d(np.asarray(abilities, float))
+        if abilities.ndim > 1 or not np.isfinite(abilities).all():
+            raise ValueError("abilities must be a finite number, or a sequence of them.")
+        check_memory(40 * len(abilities) * len(self._items), "This table of information")
+        index, columns = pd.Index(abilities, name="ability"), self._items.ids.rename("item_id")
+        return pd.DataFrame(self._information(abilities).T, index, columns)
+
+    def test_information(self, abilities: Any) -> pd.Series:
+        """The information of all the items together at each ability."""
+        return self.item_information(abilities).sum(axis=1).rename("information")
+
+    def recommend(
+        self, user_id: Any, n: int = 5, *, target: float = 0.7, by: str = "target"
+    ) -> pd.DataFrame:
+        """The `n` unanswered items to ask next, best first.
+
+        `by="target"` takes those whose chance of success is nearest `target`. `by="information"`
+        takes those expected to tell most about the user's ability, and adds that as a column.
+        """
+        check_choice("by", by, ["target", "information"])
+        if by == "target":
+            return super().recommend(user_id, n, target=target)
+        check_count("n", n)
+        table, users, items = self._unanswered(user_id)
+        table["information"] = self._integrate(self._information(self._nodes), users, items)
+        return table.nlargest(n, "information").reset_index(drop=True)
+
+    def _check_parameters(self) -> None:
+        check_choice("model", self.model, ["rasch", "2pl", "3pl"])
+        check_choice("priors", self.priors, [True, False, np.True_, np.False_])
+        check_number("tol", self.tol, exclusive=True)
+        check_count("max_iter", self.max_iter)
+        if self.population is not None:
+            if self.fixed_items is None or np.shape(self.population) != (2,):
+                raise ValueError("population must be (mean, standard deviation), with fixed_items.")
+            check_number("population's mean", self.population[0], -1e6, 1e6)
+            check_number("population's standard deviation", self.population[1], 1e-6, 1e6)
+
+    def _extra_items(self) -> Iterable[pd.Series]:
+        return [] if self.fixed_items is None else [bank_ids(self.fixed_items)]
+
+    def _fit(self) -> None:
+        check_memory(1100 * (len(self._users) + 4 * len(self._items)), "This IRT fit")
+        self._training = self._answers
+        step = em.Expectation(self._answers, len(self._items), self._threads)
+        start = self._lay_out(*step.cells.by_cell.lengths.reshape(-1, 2).T)
+        result = em.fit(step, self._design, start, self.tol, self.max_iter)
+        estimate = result.estimate
+        self._estimate, self._population = estimate.items.copy(), estimate.population.copy()
+        self._priors = np.array([estimate.prior_mean, estimate.prior_log_sd])
+        self._orient(step.cells.by_cell.lengths.reshape(-1, 2).sum(axis=1))
+
+        n_parameters = int(self._free.sum()) + self._design.n_population_parameters
+        self.log_likelihood_, self.n_iter_ = result.log_likelihood, result.n_iter
+        self.aic_ = 2 * n_parameters - 2 * self.log_likelihood_
+        self.bic_ = float(n_parameters * np.log(step.active.sum()) - 2 * self.log_likelihood_)
+        self.converged_ = result.change <= self.tol
+        if not self.converged_:
+            warnings.warn(
+                f"IRT did not converge in max_iter={self.max_iter} cycles: parameters still moved "
+                f"by {result.change:.2g}. Raise max_iter, or use priors or a simpler model.",
+                ConvergenceWarning,
+                stacklevel=4,
+            )
+        self._warn_of_runaways()
+
+    def _lay_out(self, wrong: Array, right: Array) -> em.Estimate:
+        """Settle what is free and what is held, and return the starting point."""
+        rasch, n_items = self.model == "rasch", len(self._items)
+        self._given = given_parameters(self.fixed_items, self._items, rasch)
+        fixed = ~np.isnan(self._given[1])
+        if fixed.any() and not (wrong + right)[fixed].any():
+            raise ValueError("None of the items in fixed_items has an answer. Do their ids match?")
+        extreme = ~fixed & ((wrong == 0) | (right == 0)) & (not self.priors)
+        estimated = ~fixed & ~extreme
+        learns_guess = estimated & (self.model == "3pl" and self.guess is None)
+        guess = guess_by_item(
+            0.0 if self.guess is None else self.guess, self._items, self._given[2]
+        )
+        self._given[2] = np.where(learns_guess, np.nan, guess)
+        self._free = np.array([estimated & (not rasch), estimated, learns_guess], np.uint8)
+        self._uses_priors = bool(self.priors)
+        self._scale = "neither" if fixed.any() else "mean" if rasch else "both"
+        self._population_is_given = self.population is not None or not estimated.any()
+
+        prior_mean, prior_log_sd = em.initial_priors()
+        floor = np.where(learns_guess, expit(prior_mean[em.GUESS]), guess)
+        intercept = 1.2 * logit(((self._item_rates - floor) / (1 - floor)).clip(0.03, 0.999))
+        intercept[extreme] = _EXTREME * np.sign(right - wrong)[extreme]
+        items = np.array([np.ones(n_items), intercept, np.full(n_items, prior_mean[em.GUESS])])
+        items[:2, fixed] = self._given[0, fixed], -self._given[0, fixed] * self._given[1, fixed]
+        population = np.array((0, 1) if self.population is None else self.population, float)
+        return em.Estimate(items, population, prior_mean, prior_log_sd)
+
+    def _orient(self, answer_counts: Array) -> None:
+        """The likelihood cannot tell a scale from its mirror image; choose the one that rises."""
+        free = self._design.free[em.SLOPE]
+        if self._scale == "both" and (self._estimate[em.SLOPE] * answer_counts)[free].sum() < 0:
+            self._estimate[em.SLOPE, free] *= -1
+            self._priors[0, em.SLOPE] *= -1
+
+    def _warn_of_runaways(self) -> None:
+        at_bound = (self._estimate >= 0.999 * em.HIGHEST) | (self._estimate <= 0.999 * em.LOWEST)
+        runaway = np.isnan(self._given[1]) & (~self._design.free[1] | at_bound[:2].any(axis=0))
+        if runaway.any():
+            warnings.warn(
+                f"{runaway.sum():,} items have no finite estimate, such as "
+                f"{self._items.ids[runaway].tolist()[0]!r}: their answers are all alike, or split "
+                "the users perfectly. They are held at a large value; see items_['flag']."
+                + ("" if self.priors else " priors=True gives them finite estimates."),
+                ConvergenceWarning,
+                stacklevel=5,
+            )
+
+    def _fold_in(self, users: Array, added: Array) -> None:
+        """Nothing to do: posteriors follow from the answers when they are needed."""
+
+    @property
+    def _design(self) -> em.Design:
+        free = self._free.astype(bool)
+        return em.Design(
+            free, self._given[2], self._uses_priors, self._scale, self._population_is_given
+        )
+
+    @property
+    def _full_estimate(self) -> em.Estimate:
+        return em.Estimate(self._estimate, self._population, *self._priors)
+
+    @property
+    def _curves(self) -> Floats:
+        return self._design.curves(self._estimate)
+
+    @property
+    def _nodes(self) -> Floats:
+        return em.nodes_of(self._population)
+
+    @property
+    def _item_parameters(self) -> Floats:
+        slope, intercept, guess = self._curves
+        slope = np.where(slope == 0, 1e-12, slope)
+        return np.where(np.isnan(self._given), [slope, -intercept / slope, guess], self._given)
+
+    def _on_scale(self, summary: Floats) -> tuple[Floats, Floats]:
+        mean, spread = self._population
+        return mean + spread * summary[1], spread * np.sqrt(summary[2])
+
+    def _posterior_of(self, answers: Rows) -> tuple[Floats, Floats]:
+        """Weights and a summary by user. The weights end with the prior, where UNSEEN points."""
+        table = quadrature.node_array(2 * len(self._items))
+        log_table(self._curves, self._nodes, table, self._threads)
+        weights = quadrature.node_array(answers.n_rows + 1)
+        weights[-1] = np.exp(quadrature.LOG_PRIOR)
+        spans = quadrature.user_spans(answers)
+        return weights, quadrature.posteriors(
+            em.as_cells(answers), spans, table, weights, self._threads
+        )
+
+    @cached_property
+    def _posterior(self) -> tuple[Floats, Floats]:
+        return self._posterior_of(self._answers)
+
+    @cached_property
+    def _chances(self) -> Floats:
+        """P(correct) as [item, node]. It ends with the average item, where UNSEEN points."""
+        chances = diagnostics.response_curves(self._curves[:, :, None], self._nodes)
+        return np.vstack([chances, chances.mean(axis=0)])
+
+    def _information(self, abilities: Floats) -> Floats:
+        slope, intercept, guess = self._curves[:, :, None]
+        x = (slope * abilities + intercept).clip(-300, 300)
+        return slope**2 * (1 - guess) * expit(x) * expit(-x) / (1 + guess * np.exp(-x))
+
+    def _integrate(self, table: Floats, users: Array, items: Array) -> Floats:
+        weights = self._posterior[0]
+        users, items = users % len(weights), items % len(table)
+        return quadrature.expectations(weights, table, users, items, self._threads)
+
+    def _predict(self, users: Array, items: Array) -> Floats:
+        return self._integrate(self._chances, users, items).clip(1e-12, 1 - 1e-12)
+
+    _predict_unseen = _predict
