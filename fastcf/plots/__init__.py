@@ -1,0 +1,17 @@
+"""Figures of fitted models, which need the `plots` extra.
+
+Each function draws on the matplotlib Axes `ax`, or on a new pyplot figure, and returns the Axes.
+Where a function takes `models`, a mapping of names to models draws them together.
+"""
+
+from fastcf.plots.measurement import information, response_curves, wright_map
+from fastcf.plots.performance import calibration, history, validation_curve
+
+__all__ = [
+    "calibration",
+    "history",
+    "information",
+    "response_curves",
+    "validation_curve",
+    "wright_map",
+]

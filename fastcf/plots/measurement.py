@@ -1,0 +1,122 @@
+"""Figures of an IRT model's items and users."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+from fastcf.arrays import Array, Floats
+from fastcf.data.ids import UNSEEN
+from fastcf.models.gradient_irt import GradientIRT
+from fastcf.models.irt import IRT
+from fastcf.plots.canvas import axes, by_name, label
+from fastcf.plots.observed import observed_proportions
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def response_curves(
+    models: Any, items: Any, *, observed: bool = True, ax: "Axes | None" = None
+) -> "Axes":
+    """Each item's P(correct) against ability.
+
+    Parameters
+    ----------
+    models : a fitted IRT or GradientIRT, or a mapping of names to them
+    items : an item id, or a list of them
+    observed : bool
+        Add the proportions correct in groups of users of like ability, as dots whose area grows
+        with the number of answers.
+    ax : Axes, optional
+
+    Examples
+    --------
+    >>> from fastcf import simulate
+    >>> model = IRT().fit(simulate(random_state=0).responses)
+    >>> len(response_curves(model, [3, 5]).lines)
+    2
+    """
+    models = by_name(models)
+    abilities = _ability_grid(*models.values())
+    positions = {name: _positions(model, items) for name, model in models.items()}
+    ax = axes(ax, xlabel="Ability", ylabel="P(correct)", ylim=(-0.03, 1.03))
+    for name, model in models.items():
+        seen = observed_proportions(model, positions[name])
+        for row, item in enumerate(model.items_.iloc[positions[name]].itertuples()):
+            rise = expit(item.discrimination * (abilities - item.difficulty))
+            chances = item.guess + (1 - item.guess) * rise
+            (line,) = ax.plot(abilities, chances, label=label(name, item.Index))
+            if observed:
+                filled = seen.n_answers[row] > 0
+                ability, proportion, count = (part[row, filled] for part in seen)
+                areas = 10 + 40 * count / seen.n_answers.max(initial=1)
+                ax.scatter(ability, proportion, areas, color=line.get_color(), alpha=0.6, lw=0)
+    ax.legend(title="Item" if None in models else "Model, item")
+    return ax
+
+
+def information(model: IRT, *, ax: "Axes | None" = None) -> "Axes":
+    """The test information against ability, and on a second y axis the standard error it gives.
+
+    Both are for a user who answers every item.
+    """
+    if not isinstance(model, IRT):
+        raise ValueError(f"model must be an IRT; got {type(model).__name__}.")
+    abilities = _ability_grid(model)
+    total = model.test_information(abilities).to_numpy()
+    ax = axes(ax, xlabel="Ability", ylabel="Test information")
+    twin = ax.twinx()
+    errors = np.where(total > 0, total, np.nan) ** -0.5
+    lines = [
+        *ax.plot(abilities, total, label="Information"),
+        *twin.plot(abilities, errors, "--", color="0.35", label="Standard error"),
+    ]
+    ax.set_ylim(bottom=0)
+    twin.set(ylabel="Standard error", ylim=(0, None))
+    ax.legend(handles=lines, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
+    return ax
+
+
+def wright_map(model: IRT | GradientIRT, *, ax: "Axes | None" = None) -> "Axes":
+    """The users' abilities beside the items' difficulties, as two histograms on one scale.
+
+    An item that barely discriminates can have any difficulty, so those far past every user are
+    counted in the outermost bars.
+    """
+    low, high = _ability_grid(model)[[0, -1]]
+    ability, margin = model.users_["ability"], (high - low) / 4
+    difficulty = model.items_["difficulty"].clip(low - margin, high + margin)
+    edges = np.histogram_bin_edges(np.concatenate([ability, difficulty]), 30)
+    ax = axes(ax, xlabel="Share of users | Share of items", ylabel="Ability or difficulty")
+    for name, values, side in ("Users", ability, -1), ("Items", difficulty, 1):
+        shares = side * np.histogram(values, edges)[0] / len(values)
+        text = f"{name} ({len(values):,})"
+        ax.barh(edges[:-1], shares, 0.9 * np.diff(edges), align="edge", label=text)
+    reach = np.abs(ax.get_xlim()).max()
+    ax.set_xlim(-reach, reach)
+    ax.xaxis.set_major_formatter(lambda share, _: f"{abs(100 * share):.3g}%")
+    ax.legend()
+    return ax
+
+
+def _ability_grid(*models: Any) -> Floats:
+    """Abilities that cover every user, and three logits either side of the average one."""
+    ends = []
+    for model in models:
+        if not isinstance(model, IRT | GradientIRT):
+            raise ValueError(f"This needs an IRT or a GradientIRT; got {type(model).__name__}.")
+        ability = model.users_["ability"]
+        ends += [ability.min(), ability.max(), ability.mean() - 3, ability.mean() + 3]
+    return np.linspace(min(ends), max(ends), 121)
+
+
+def _positions(model: IRT | GradientIRT, items: Any) -> Array:
+    ids = list(items) if pd.api.types.is_list_like(items) else [items]
+    if not ids:
+        raise ValueError("items is empty: there is nothing to draw.")
+    positions = model._items.encode(pd.Series(ids, name="items", dtype=object))
+    if UNSEEN in positions:
+        raise ValueError(f"The model does not know the item {ids[positions.argmin()]!r}.")
+    return positions
