@@ -1,0 +1,93 @@
+"""From a model to JSON and arrays. What JSON lacks becomes an object with one key, its tag."""
+
+import math
+from collections.abc import Mapping
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fastcf.arrays import Array, Rows
+from fastcf.data.ids import Vocabulary
+from fastcf.models.base import Model
+from fastcf.storage.schema import MODELS, fields, model_class
+
+
+def encode(model: Model) -> tuple[dict[str, Any], dict[str, Array]]:
+    """The contents of the header, and the arrays that it names."""
+    encoder = _Encoder()
+    body = encoder.model(model)
+    vocabularies = [encoder.column(vocabulary.ids) for vocabulary in encoder.vocabularies]
+    return {"model": body, "vocabularies": vocabularies}, dict(encoder.arrays.values())
+
+
+class _Encoder:
+    """Remembers arrays and vocabularies by identity, since an ensemble's members share them."""
+
+    def __init__(self) -> None:
+        self.arrays: dict[int, tuple[str, Array]] = {}
+        self.vocabularies: dict[Vocabulary, int] = {}
+
+    def model(self, model: Model) -> dict[str, Any]:
+        name = type(model).__name__
+        if name not in MODELS or model_class(name) is not type(model):
+            raise ValueError(f"Only fastcf's own models can be saved. Use pickle for a {name}.")
+        parameters = model.get_params(deep=False)
+        state = fields(type(model)) if model.__sklearn_is_fitted__() else {}
+        return {
+            "class": name,
+            "parameters": {key: self.value(value) for key, value in parameters.items()},
+            "state": {key: self.value(getattr(model, key)) for key in state},
+        }
+
+    def value(self, value: Any) -> Any:
+        match value:
+            case None | str():
+                return value
+            case bool() | np.bool_():
+                return bool(value)
+            case Integral():
+                return int(value)
+            case Real():
+                return float(value) if math.isfinite(value) else {"float": str(float(value))}
+            case np.ndarray() if value.dtype.kind in "biuf":
+                name, _ = self.arrays.setdefault(id(value), (f"{len(self.arrays)}.npy", value))
+                return {"array": name}
+            case list() | np.ndarray():
+                return [self.value(entry) for entry in value]
+            case Rows():
+                return {"rows": self.value(list(value))}
+            case tuple():
+                return {"tuple": self.value(list(value))}
+            case Mapping():
+                return {"dict": [self.value([key, entry]) for key, entry in value.items()]}
+            case Vocabulary():
+                return {"vocabulary": self.vocabularies.setdefault(value, len(self.vocabularies))}
+            case pd.Index():
+                return {"index": [self.value(value.name), self.column(value)]}
+            case pd.Series():
+                return {"series": [*self.value([value.name, value.index]), self.column(value)]}
+            case pd.DataFrame():
+                columns = [self.column(column) for _, column in value.items()]
+                return {"frame": [*self.value([value.columns, value.index]), columns]}
+            case np.random.Generator():
+                return {"generator": self.value(value.bit_generator.state)}
+            case np.random.RandomState():
+                return {"random_state": self.value(value.get_state(legacy=False))}
+            case Model():
+                return {"model": self.model(value)}
+        raise ValueError(f"A model file cannot hold a {type(value).__name__}, such as {value!r}.")
+
+    def column(self, values: pd.Series | pd.Index) -> Any:
+        if isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf":
+            return self.value(values.to_numpy())
+        cells = [self.value(_plain(cell)) for cell in values.tolist()]
+        return {"text": cells} if isinstance(values.dtype, pd.StringDtype) else cells
+
+
+def _plain(cell: Any) -> Any:
+    """Models read only ids and numbers from tables, so a date or the like may become text."""
+    if isinstance(cell, str | Real | np.bool_ | list | tuple):
+        return cell
+    return None if pd.isna(cell) is True else str(cell)
