@@ -1,0 +1,59 @@
+"""Models by their names on the command line."""
+
+import ast
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import fastcf
+
+if TYPE_CHECKING:
+    from fastcf.models.base import Model
+
+CLASSES = {
+    "factor-model": "FactorModel",
+    "irt": "IRT",
+    "als": "ALS",
+    "knn": "KNN",
+    "gradient-irt": "GradientIRT",
+    "autoencoder": "Autoencoder",
+    "bagging": "Bagging",
+    "item-mean": "ItemMean",
+}
+MODEL_NAME = click.Choice(list(CLASSES), case_sensitive=False)
+
+_WORDS = {"true": True, "false": False, "none": None}
+
+
+def build(name: str, seed: int, skills: Any = None, settings: Iterable[str] = ()) -> "Model":
+    """A model with the seed and the skills if it takes them, and then each NAME=VALUE."""
+    parameters = dict(map(_parse, settings))
+    arguments = []
+    if name == "bagging":
+        names = str(parameters.pop("estimator", "gradient-irt")).split(",")
+        members = [build(MODEL_NAME(member.strip()), seed, skills) for member in names]
+        arguments.append(members if len(members) > 1 else members[0])
+    model = getattr(fastcf, CLASSES[name])(*arguments)
+    known = model.get_params()
+    if unknown := sorted(parameters.keys() - known.keys()):
+        listing = ", ".join(known) or "none"
+        raise ValueError(f"{name} has no parameter {unknown[0]!r}. It has: {listing}.")
+    shared = {"random_state": seed, "skills": skills}
+    return model.set_params(**{key: shared[key] for key in shared if key in known} | parameters)
+
+
+def takes_skills(model: "Model") -> bool:
+    members = getattr(model, "_templates", [])
+    return "skills" in model.get_params() or any(map(takes_skills, members))
+
+
+def _parse(setting: str) -> tuple[str, Any]:
+    name, equals, text = (part.strip() for part in setting.partition("="))
+    if not equals:
+        raise click.UsageError(f"--set takes NAME=VALUE, as in n_neighbors=5; got {setting!r}.")
+    try:
+        value = ast.literal_eval(text)
+    except (ValueError, SyntaxError, TypeError):
+        value = _WORDS.get(text.lower(), text)
+    return name.replace("-", "_"), value

@@ -1,0 +1,83 @@
+"""Where results go, and how tables are written."""
+
+import re
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from fastcf.atomic import replacing
+from fastcf.cli.inputs import Decorator
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_FORMULA = re.compile(r"\s*[=+\-@]")
+_NEGATIVE_NUMBER = re.compile(r"-([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
+_NOT_TEXT = {".xlsx", ".xls", ".ods", ".parquet", ".gz", ".zip", ".npz", ".json", ".jsonl"}
+
+
+def output_flag(description: str, **settings: Any) -> Decorator:
+    path = click.Path(dir_okay=False, readable=False, path_type=Path)
+    return click.option("-o", "--output", type=path, help=description, **settings)
+
+
+def check_output(output: Path | None, *, is_table: bool = False) -> None:
+    """Refuse a bad destination before the work, not after it."""
+    if output is None:
+        return
+    output = output.expanduser()
+    given = click.get_current_context().params
+    inputs = [path for name, path in given.items() if isinstance(path, Path) and name != "output"]
+    if output.is_file() and any(map(output.samefile, inputs)):
+        raise ValueError(f"{output} is also an input. Choose another name for the output.")
+    if not output.parent.is_dir():
+        raise ValueError(f"Cannot write {output}: there is no folder {output.parent}.")
+    if is_table and output.suffix.lower() in _NOT_TEXT:
+        raise ValueError(f"Tables are written as text, so end {output} with .csv or .tsv.")
+
+
+def write_table(table: "pd.DataFrame", output: Path | None, *, header: bool = True) -> None:
+    """Write UTF-8 CSV, or TSV if the name asks for it, to `output` or to standard output."""
+    table = table.apply(lambda column: column.map(_as_text) if column.dtype.kind == "O" else column)
+    with replacing(output) if output else nullcontext(sys.stdout.buffer) as file:
+        table.rename(columns=_as_text).to_csv(
+            file,
+            sep="\t" if output and output.suffix.lower() == ".tsv" else ",",
+            header=header,
+            index=False,
+            lineterminator="\n",
+            float_format=lambda number: str(number).removesuffix(".0"),
+        )
+        file.flush()
+
+
+def _as_text(cell: Any) -> Any:
+    """Put an apostrophe before text that a spreadsheet would otherwise run as a formula."""
+    if not isinstance(cell, str):
+        return cell
+    cell = re.sub("\r\n?", "\n", cell)  # a bare return goes unquoted, and would start a row
+    return f"'{cell}" if _FORMULA.match(cell) and not _NEGATIVE_NUMBER.fullmatch(cell) else cell
+
+
+def print_leaderboard(board: "pd.DataFrame") -> None:
+    """The main columns of `fastcf.compare`, within 100 characters."""
+    gap = "{log_loss_gap:+.4f} [{log_loss_gap_low:+.4f}, {log_loss_gap_high:+.4f}]"
+    width = max(len(str(name)) for name in ["model", *board.index])
+    line = f"{{:<{width}}}  {{:>8}}  {{:<26}}  {{:>6}}  {{:>8}}  {{:>11}}  {{:>7}}  {{}}"
+    titles = "log loss", "gap to the best [interval]", "AUC", "accuracy", "calibration", "seconds"
+    click.echo(line.format("model", *titles, "verdict"))
+    for name, row in board.iterrows():
+        scores = [f"{row[score]:.4f}" for score in ("auc", "accuracy", "calibration_error")]
+        click.echo(
+            line.format(
+                name,
+                f"{row['log_loss']:.4f}",
+                "" if row["verdict"] == "best" else gap.format(**row),
+                *scores,
+                f"{row['seconds']:.2f}",
+                row["verdict"],
+            )
+        )
