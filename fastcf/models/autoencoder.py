@@ -25,6 +25,8 @@ _FEWEST_HELD_OUT = 50
 _PATIENCE = 6
 _STEPS_IN_AN_EPOCH = 16
 _LARGEST_BATCH = 50_000  # answers
+_COINS_ERROR = 0.25  # mean squared
+_ERROR_MARGIN = 0.05
 
 
 class Autoencoder(Model):
@@ -115,14 +117,14 @@ class Autoencoder(Model):
         return net.Network(self._item_weights, self._hidden_bias)
 
     def _fit(self, validation: pd.DataFrame | None = None) -> None:
-        n_rows = 12 * len(self._items) + 3 * len(self._users)
+        n_rows = 14 * len(self._items) + 3 * len(self._users)
         check_memory(8 * n_rows * self.n_hidden, f"n_hidden={self.n_hidden}")
         rng, cells = generator(self.random_state), cell_means(self._answers)
         self._denoising = self.protocol == "denoising"
-        self._item_weights, self._hidden_bias = net.initial_network(
-            len(self._items), self.n_hidden, rng
-        )
-        validate, history = validation_scorer(self, validation), []
+        start = net.initial_network(len(self._items), self.n_hidden, rng)
+        self._item_weights, self._hidden_bias = map(np.copy, start)
+        validate = validation_scorer(self, validation)
+        history: list[dict[str, float]] = []
         epochs = self._denoise(cells, rng) if self._denoising else self._follow_report(cells, rng)
         with np.errstate(over="ignore", invalid="ignore"):  # divergence is reported below
             for loss in track(epochs, "Autoencoder", self._setting("n_epochs")):
@@ -132,6 +134,10 @@ class Autoencoder(Model):
                     self._hidden = self._encode_users(cells)
                 history.append({"train_loss": loss} | validate())
         self._hidden = self._encode_users(cells)
+        # Saturation and the penalty can keep the weights bounded under steps that are far too long.
+        error = _squared_error(self._network, self._hidden, cells) - _ERROR_MARGIN
+        if error > _COINS_ERROR and error > _squared_error(start, net.encode(start, cells), cells):
+            raise self._diverged("the training error ended above its random start")
         self.history_ = pd.DataFrame(history, pd.RangeIndex(1, len(history) + 1, name="epoch"))
 
     def _diverged(self, sign: str) -> ValueError:
@@ -217,3 +223,8 @@ class Autoencoder(Model):
     def _fold_in(self, users: Array, added: Array) -> None:
         hidden = self._encode_users(cell_means(self._answers.select(users)))
         self._hidden = self._with_user_rows(self._hidden, users, hidden)
+
+
+def _squared_error(network: net.Network, hidden: Floats, cells: Rows) -> float:
+    chances = expit(net.decode(network, hidden, cells.row, cells.column))
+    return float(np.mean((chances - cells.value) ** 2))

@@ -131,8 +131,9 @@ class Adagrad:
         self.squares = Network(*(np.full_like(weights, 0.1) for weights in network))
 
     def step(self, items: Array, gradient: Network) -> None:
+        places: tuple[Array | slice, ...] = items, slice(None)
         for weights, squares, part, where in zip(
-            self.network, self.squares, gradient, (items, slice(None)), strict=True
+            self.network, self.squares, gradient, places, strict=True
         ):
             squares[where] = total = squares[where] + part * part
             weights[where] -= self.rate * part / np.sqrt(total)
