@@ -9,7 +9,7 @@ import fastcf
 from fastcf.cli import inputs
 from fastcf.cli.inputs import FILE, response_flags, skill_flags, table_flags
 from fastcf.cli.messages import Program, warn
-from fastcf.cli.models import CLASSES, MODEL_NAME, build, takes_skills
+from fastcf.cli.models import CLASSES, MODEL_NAME, build, takes_skills, warn_of_strangers
 from fastcf.cli.outputs import check_output, output_flag, print_leaderboard, write_table
 
 _NAMES = ", ".join(CLASSES)
@@ -114,6 +114,7 @@ def predict(model: Path, pairs: Path, output: Path | None, **flags: Any) -> None
     check_output(output, is_table=True)
     fitted = fastcf.load(model)
     table = inputs.read_pairs(pairs, flags)[["user_id", "item_id"]]
+    warn_of_strangers(fitted, table)
     chances = fitted.predict_proba(table)[:, 1]
     write_table(table.assign(probability=chances, prediction=(chances >= 0.5).astype(int)), output)
 

@@ -7,8 +7,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import fastcf
+from fastcf.cli.messages import warn
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from fastcf.models.base import Model
 
 CLASSES = {
@@ -46,6 +49,18 @@ def build(name: str, seed: int, skills: Any = None, settings: Iterable[str] = ()
 def takes_skills(model: "Model") -> bool:
     members = getattr(model, "_templates", [])
     return "skills" in model.get_params() or any(map(takes_skills, members))
+
+
+def warn_of_strangers(model: "Model", pairs: "pd.DataFrame") -> None:
+    """A misspelt id gets a plausible prediction, which nothing in the output would give away."""
+    for role, known in ("user", model._users), ("item", model._items):
+        ids = pairs[f"{role}_id"]
+        strangers = ids[known.encode(ids) < 0]
+        if 0 < len(strangers) < len(ids):  # the model itself warns if it knows none
+            warn(
+                f"In {len(strangers):,} of {len(ids):,} rows the model does not know the {role}, "
+                f"such as {strangers.head(1).item()!r}. Those are predicted for a typical {role}."
+            )
 
 
 def _parse(setting: str) -> tuple[str, Any]:

@@ -191,6 +191,7 @@ def test_a_mistake_is_one_line_and_writes_nothing(line, text, message):
     [
         ("recommend mean.npz nobody", "", "None of these user ids is known"),
         ("fit in.csv --model knn -o m", "user,item,correct\na,1,1\na,2,\n", "1 of 2 rows"),
+        ("predict mean.npz in.csv", "user,item\n1,1\n2,Q1\n", "the item, such as 'Q1'"),
         ("impute in.csv", "a,b\n1,\n2,\n", "stay empty: b"),
     ],
 )
