@@ -1,5 +1,7 @@
 """Groups coded answers by user or by item, in time linear in their number."""
 
+from typing import Any
+
 import numpy as np
 from scipy.sparse import csr_array
 
@@ -19,6 +21,17 @@ def group(rows: Array, columns: Array, values: Array, n_rows: int, n_columns: in
     singly = Rows(np.arange(len(rows) + 1, dtype=np.uint32), _as_codes(columns), _as_codes(rows))
     start, order, sorted_rows = transpose(singly, n_columns)
     return transpose(Rows(start, sorted_rows, values[order]), n_rows)
+
+
+def sort_repeats(table: Rows) -> Rows:
+    """The table with the values ascending in each run of repeats, so that row order is lost."""
+    continues = _continues_cell(table)
+    in_run = np.flatnonzero(continues[:-1] | continues[1:])
+    if not len(in_run):
+        return table
+    value, runs = table.value.copy(), np.cumsum(~continues[in_run])
+    value[in_run] = value[in_run][np.lexsort((value[in_run], runs))]
+    return table._replace(value=value)
 
 
 def numbered(table: Rows) -> Rows:
@@ -43,12 +56,24 @@ def keep_entries(table: Rows, kept: Array) -> Rows:
 
 def cell_means(table: Rows) -> Rows:
     """The table with each run of repeats replaced by its mean."""
-    opens_cell = np.ones(len(table.column) + 1, bool)
-    opens_cell[1:-1] = table.column[1:] != table.column[:-1]
-    opens_cell[table.start] = True
-    bounds = np.flatnonzero(opens_cell)
+    bounds = np.flatnonzero(~_continues_cell(table))
     means = np.add.reduceat(table.value, bounds[:-1], dtype=np.float64) / np.diff(bounds)
     return Rows(_as_codes(np.searchsorted(bounds, table.start)), table.column[bounds[:-1]], means)
+
+
+def writable(value: Any) -> Any:
+    """`value`, with a copy in place of any read-only array that it is or that a table holds."""
+    if isinstance(value, Rows):
+        return Rows(*map(writable, value))
+    return np.array(value) if isinstance(value, np.ndarray) and not value.flags.writeable else value
+
+
+def _continues_cell(table: Rows) -> Array:
+    """Whether each entry repeats the pair before it, with one more False at the end."""
+    continues = np.zeros(len(table.column) + 1, bool)
+    continues[1:-1] = table.column[1:] == table.column[:-1]
+    continues[table.start] = False
+    return continues
 
 
 def _as_codes(integers: Array) -> Codes:

@@ -3,7 +3,7 @@
 import copy
 import inspect
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from os import PathLike
 from typing import Annotated, Any, Self
@@ -13,11 +13,12 @@ import pandas as pd
 from scipy.special import expit, logit
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
+from sklearn.metrics import accuracy_score
 
 from fastcf.arrays import Array, Floats, Rows
 from fastcf.checks import check_count, check_number
 from fastcf.data.frames import split_answers, split_pairs
-from fastcf.data.grouping import group, row_sums
+from fastcf.data.grouping import group, row_sums, sort_repeats, writable
 from fastcf.data.ids import UNSEEN, Vocabulary
 from fastcf.kernels.threads import thread_count
 
@@ -65,7 +66,7 @@ class Model(ClassifierMixin, BaseEstimator):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The accuracy of `predict`."""
         correct = split_answers(X, y)[2]
-        return float(np.average(self.predict(X) == correct, weights=sample_weight))
+        return float(accuracy_score(correct, self.predict(X), sample_weight=sample_weight))
 
     def fold_in(self, X: Any, y: Any = None) -> Self:
         """A copy that also knows these answers, from new or known users, without a refit.
@@ -127,6 +128,10 @@ class Model(ClassifierMixin, BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         return self._without_caches(super().__getstate__())
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # joblib sends large arrays to workers read-only, and kernels would compile again for them.
+        super().__setstate__({name: writable(value) for name, value in state.items()})
 
     # What a subclass implements.
 
@@ -190,7 +195,7 @@ class Model(ClassifierMixin, BaseEstimator):
         (users, user_codes), (items, item_codes) = Vocabulary.of(user_ids), Vocabulary.of(item_ids)
         for ids in self._extra_items():
             items = items.extended(ids)
-        answers = group(user_codes, item_codes, correct, len(users), len(items))
+        answers = sort_repeats(group(user_codes, item_codes, correct, len(users), len(items)))
         del user_codes, item_codes, correct
         # Fitting a stand-in means that an error or Ctrl-C leaves this model as it was.
         fitted = self._blank(users, items, answers)
@@ -209,7 +214,7 @@ class Model(ClassifierMixin, BaseEstimator):
         )
         return model
 
-    def _without_caches(self, state: dict[str, Any]) -> dict[str, Any]:
+    def _without_caches(self, state: Mapping[str, Any]) -> dict[str, Any]:
         return {
             name: value
             for name, value in state.items()

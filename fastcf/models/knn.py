@@ -51,13 +51,15 @@ class KNN(Resampled):
 
     def score_neighbors(self, X: Any, y: Any = None, *, n_neighbors: Iterable[int]) -> pd.Series:
         """The accuracy at each number of neighbours, from one pass over the distances."""
-        ks = [check_count("n_neighbors", k) for k in n_neighbors]
+        listed = n_neighbors if isinstance(n_neighbors, Iterable) else ()
+        ks = [check_count("n_neighbors", k) for k in listed]
         if not ks:
             raise ValueError("n_neighbors must list at least one number of neighbours.")
         correct = split_answers(X, y)[2]
         users, items = self._encode(X)
         known = (users != UNSEEN) & (items != UNSEEN)
         ascending, place = np.unique(ks, return_inverse=True)
+        check_memory(18 * len(ascending) * len(users), "These predictions")
         chances = np.tile(self._predict_unseen(users, items), (len(ascending), 1))
         chances[:, known] = self._vote(users[known], items[known], ascending)[0]
         accuracy = ((chances >= 0.5) == correct).mean(axis=1)[place]
@@ -95,7 +97,7 @@ class KNN(Resampled):
         cells = group(rows, columns, positions, table.rows.n_rows, table.columns.n_rows)
         chances = knn_predict(table, cells, ks, self._threads)
         lonely = np.isnan(chances)
-        for member in np.flatnonzero(lonely.any(axis=(1, 2))):
+        for member in np.flatnonzero(lonely.any(axis=(1, 2))).tolist():
             pairs = np.flatnonzero(lonely[member, 0])
             chances[member][:, pairs] = self._column_means(table, member, columns[pairs])
         return chances

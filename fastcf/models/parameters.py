@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ from fastcf.arrays import Floats
 from fastcf.checks import check_number
 from fastcf.data.ids import UNSEEN, Vocabulary
 
-Guess = float | Mapping[Any, float] | pd.Series
+Guess: TypeAlias = float | Mapping[Any, float] | pd.Series
 
 
 def generator(random_state: Any) -> np.random.Generator:
@@ -41,7 +41,7 @@ def guess_by_item(guess: Guess, items: Vocabulary, given: Floats | None = None) 
             floor = check_number(f"guess for item {id_!r}", value, high=1)
             if code != UNSEEN:
                 floors[code] = floor
-    elif np.ndim(guess):
+    elif isinstance(guess, list | tuple | np.ndarray):
         raise ValueError(
             "guess must be one number, or a dict or Series by item id. "
             "A plain sequence does not say which value belongs to which item."

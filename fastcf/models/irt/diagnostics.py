@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
 
 from fastcf.arrays import Array, Floats, Rows
 from fastcf.data.grouping import row_sums
 from fastcf.kernels import quadrature
 from fastcf.kernels.threads import balanced_spans
+from fastcf.models.irt.curves import response_curves
 from fastcf.models.irt.em import Expectation
 
 MISKEYED = "probably mis-keyed"
@@ -37,11 +37,6 @@ def _parts(answers: Rows) -> Iterator[_Part]:
         yield _Part(
             first + part.row.astype(np.int64), part.column.astype(np.int64), 1.0 * part.value
         )
-
-
-def response_curves(curves: Floats, abilities: Floats) -> Floats:
-    """P(correct), broadcast over the last axes of slope, intercept and guess."""
-    return curves[2] + (1 - curves[2]) * expit(curves[0] * abilities + curves[1])
 
 
 def fit_statistics(answers: Rows, curves: Floats, abilities: Floats, by_user: bool) -> pd.DataFrame:

@@ -28,7 +28,7 @@ _SPREAD_RANGE = 0.02, 10.0  # of the population
 # their standard deviations, and how many items that belief is worth.
 USUAL_MEAN = np.array([1.0, 0.0, -1.7])
 _MEAN_UNCERTAINTY = np.array([1.0, 3.0, 1.0])
-_USUAL_SD = np.array([0.5, 1.5, 0.5])
+USUAL_SD = np.array([0.5, 1.5, 0.5])
 _SD_CONFIDENCE = np.array([2.0, 2.0, 10.0])
 
 
@@ -138,9 +138,13 @@ def _cycle(step: Expectation, design: Design, old: Estimate) -> tuple[Estimate, 
     derivatives = item_derivatives(design.curves(old.items), nodes, step.counts, step.threads)
     items = _improve_items(step, design, old, derivatives)
 
-    population = old.population
+    laplace = _Laplace(step, design, old, derivatives.fisher) if design.priors else None
+
+    population, n_users = old.population, step.active.sum()
     if not design.population_is_given:
         population = _population(old.population, means[step.active], variances[step.active], design)
+        if laplace and design.scale == "neither":
+            population[1] *= np.exp(laplace.pull_on_spread() / (2 * n_users + 4))
     if design.scale != "neither":
         shift = population[0] * design.free[INTERCEPT]
         stretch = np.where(design.free[SLOPE], population[1], 1.0)
@@ -150,10 +154,9 @@ def _cycle(step: Expectation, design: Design, old: Estimate) -> tuple[Estimate, 
         population = np.array([0.0, 1.0 if design.scale == "both" else population[1]])
 
     update = Estimate(items, population, old.prior_mean, old.prior_log_sd)
-    if design.priors:
-        covariance = blocks.invert(derivatives.fisher, prior_precision(old, design), design.free)[0]
-        occam = _occam_pull(step, design, old, derivatives.fisher, covariance)
-        update = _learn_priors(update, covariance[blocks.DIAGONAL], occam, design.free)
+    if laplace:
+        variance = laplace.covariance[blocks.DIAGONAL]
+        update = _learn_priors(update, variance, laplace.pull_on_prior_means(), design.free)
     precision = np.concatenate([
         (derivatives.fisher[blocks.DIAGONAL].clip(min=0) + prior_precision(old, design)).ravel(),
         np.full(2, len(means)),
@@ -207,23 +210,36 @@ def _population(old: Floats, means: Floats, variances: Floats, design: Design) -
     return np.array([mean, np.sqrt(squares / (len(means) + extra))])
 
 
-def _occam_pull(
-    step: Expectation, design: Design, old: Estimate, fisher: Floats, covariance: Floats
-) -> Floats:
-    """The slope of Laplace's term, -log det(information) / 2, in the prior mean of the guess.
+class _Laplace:
+    """Slopes of -log det(information) / 2, the term that integrating over the items adds.
 
-    Guessing blurs the other parameters. Without this term the modes alone decide, and on sparse
-    data they drive the guess to zero.
+    Without it the modes alone decide. On sparse data they drive the guess to zero, and stretch an
+    anchored scale so that the free items' slopes can shrink.
     """
-    if not design.free[GUESS].any():
-        return np.zeros(3)
-    nudge = 1e-4
-    moved = old.items + nudge * prior_precision(old, design)[GUESS] * covariance[:, GUESS]
-    nodes = nodes_of(old.population)
-    change = (
-        item_derivatives(design.curves(moved), nodes, step.counts, step.threads).fisher - fisher
-    )
-    return np.array([0, 0, -np.einsum("ijk,ijk", covariance, change) / (2 * nudge)])
+
+    _NUDGE = 1e-4
+
+    def __init__(self, step: Expectation, design: Design, at: Estimate, fisher: Floats) -> None:
+        self.step, self.design, self.at, self.fisher = step, design, at, fisher
+        self.precision = prior_precision(at, design)
+        self.covariance = blocks.invert(fisher, self.precision, design.free)[0]
+
+    def pull_on_prior_means(self) -> Floats:
+        pull = np.zeros(3)
+        for kind in SLOPE, GUESS:
+            if self.design.free[kind].any():
+                move = self._NUDGE * self.precision[kind] * self.covariance[:, kind]
+                pull[kind] = self._slope(self.at.items + move, self.at.population)
+        return pull
+
+    def pull_on_spread(self) -> float:
+        """In the logarithm of the population's standard deviation."""
+        return self._slope(self.at.items, self.at.population * [1, 1 + self._NUDGE])
+
+    def _slope(self, items: Floats, population: Floats) -> float:
+        curves, nodes = self.design.curves(items), nodes_of(population)
+        moved = item_derivatives(curves, nodes, self.step.counts, self.step.threads).fisher
+        return -np.einsum("ijk,ijk", self.covariance, moved - self.fisher) / (2 * self._NUDGE)
 
 
 def _learn_priors(estimate: Estimate, variance: Floats, occam: Floats, free: Array) -> Estimate:
@@ -232,15 +248,13 @@ def _learn_priors(estimate: Estimate, variance: Floats, occam: Floats, free: Arr
     determined = (free * (1 - precision[:, None] * variance).clip(0, 1)).sum(axis=1)
     gaps = free * (estimate.items - estimate.prior_mean[:, None])
     pull = precision * gaps.sum(axis=1) + (USUAL_MEAN - estimate.prior_mean) / _MEAN_UNCERTAINTY**2
-    shift = ((pull + occam) / (precision * determined + _MEAN_UNCERTAINTY**-2)).clip(-0.3, 0.3)
-    spread = ((gaps**2).sum(axis=1) + _SD_CONFIDENCE * _USUAL_SD**2) / (determined + _SD_CONFIDENCE)
+    # The scale pins the slopes and intercepts, so they cannot follow their means as guesses do.
+    resisting = np.append(free[:GUESS].sum(axis=1), determined[GUESS])
+    shift = ((pull + occam) / (precision * resisting + _MEAN_UNCERTAINTY**-2)).clip(-0.3, 0.3)
+    spread = ((gaps**2).sum(axis=1) + _SD_CONFIDENCE * USUAL_SD**2) / (determined + _SD_CONFIDENCE)
     return estimate._replace(
         prior_mean=estimate.prior_mean + shift, prior_log_sd=np.log(spread) / 2
     )
-
-
-def initial_priors() -> tuple[Floats, Floats]:
-    return USUAL_MEAN.copy(), np.log(_USUAL_SD)
 
 
 def _bounded(estimate: Estimate, design: Design) -> Estimate:

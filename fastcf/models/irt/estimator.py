@@ -7,21 +7,18 @@ from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, logit
 from sklearn.exceptions import ConvergenceWarning
 
 from fastcf.arrays import Array, Bytes, Floats, Rows
 from fastcf.checks import check_choice, check_count, check_memory, check_number
 from fastcf.kernels import quadrature
-from fastcf.kernels.item_curves import log_table
 from fastcf.models.base import Model
-from fastcf.models.irt import diagnostics, em
+from fastcf.models.irt import curves, diagnostics, em, endpoints
 from fastcf.models.irt.bank import bank_ids, given_parameters
-from fastcf.models.irt.standard_errors import item_covariances
+from fastcf.models.irt.standard_errors import item_errors
 from fastcf.models.parameters import Guess, guess_by_item
 
 _PARAMETERS = ["discrimination", "difficulty", "guess"]
-_EXTREME = 20.0  # the intercept, in plain maximum likelihood, of an item with one outcome
 
 
 class IRT(Model):
@@ -112,17 +109,10 @@ class IRT(Model):
         self._check_fitted()
         step = em.Expectation(self._training, len(self._items), self._threads)
         abilities = self._on_scale(step.run(self._curves, self._nodes))[0]
-        covariance = item_covariances(step, self._design, self._full_estimate)
-        slope, difficulty, guess = parameters = self._item_parameters
-        to_difficulty = np.array([difficulty / slope, 1 / slope, 0 * slope])
-        variances = [
-            covariance[0, 0],
-            np.einsum("ik,ijk,jk->k", to_difficulty, covariance, to_difficulty),
-            covariance[2, 2] * (guess * (1 - guess)) ** 2,
-        ]
-        errors = np.sqrt(np.abs(variances))
+        parameters = self._item_parameters
+        errors = item_errors(step, self._design, self._full_estimate, parameters)
         errors[1, ~self._design.free[em.INTERCEPT] & np.isnan(self._given[1])] = np.inf
-        columns = {}
+        columns: dict[str, Floats] = {}
         for name, values, error in zip(_PARAMETERS, parameters, errors, strict=True):
             columns |= {name: values, f"{name}_se": error}
         tables = [
@@ -137,8 +127,8 @@ class IRT(Model):
         """By user id: the posterior mean and standard deviation of ability, counts and fit."""
         self._check_fitted()
         ability, error = self._on_scale(self._posterior[1])
-        table = diagnostics.fit_statistics(self._answers, self._curves, ability, by_user=True)
-        table = pd.concat([pd.DataFrame({"ability": ability, "ability_se": error}), table], axis=1)
+        fit = diagnostics.fit_statistics(self._answers, self._curves, ability, by_user=True)
+        table = pd.DataFrame({"ability": ability, "ability_se": error}).join(fit)
         return table.set_axis(self._users.ids.rename("user_id"))
 
     @cached_property
@@ -162,7 +152,7 @@ class IRT(Model):
             raise ValueError("abilities must be a finite number, or a sequence of them.")
         check_memory(40 * len(abilities) * len(self._items), "This table of information")
         index, columns = pd.Index(abilities, name="ability"), self._items.ids.rename("item_id")
-        return pd.DataFrame(self._information(abilities).T, index, columns)
+        return pd.DataFrame(curves.information(self._curves, abilities).T, index, columns)
 
     def test_information(self, abilities: Any) -> pd.Series:
         """The information of all the items together at each ability."""
@@ -181,7 +171,8 @@ class IRT(Model):
             return super().recommend(user_id, n, target=target)
         check_count("n", n)
         table, users, items = self._unanswered(user_id)
-        table["information"] = self._integrate(self._information(self._nodes), users, items)
+        at_nodes = curves.information(self._curves, self._nodes)
+        table["information"] = self._integrate(at_nodes, users, items)
         return table.nlargest(n, "information").reset_index(drop=True)
 
     def _check_parameters(self) -> None:
@@ -190,7 +181,7 @@ class IRT(Model):
         check_number("tol", self.tol, exclusive=True)
         check_count("max_iter", self.max_iter)
         if self.population is not None:
-            if self.fixed_items is None or np.shape(self.population) != (2,):
+            if self.fixed_items is None or np.array(self.population, object).shape != (2,):
                 raise ValueError("population must be (mean, standard deviation), with fixed_items.")
             check_number("population's mean", self.population[0], -1e6, 1e6)
             check_number("population's standard deviation", self.population[1], 1e-6, 1e6)
@@ -202,14 +193,16 @@ class IRT(Model):
         check_memory(1100 * (len(self._users) + 4 * len(self._items)), "This IRT fit")
         self._training = self._answers
         step = em.Expectation(self._answers, len(self._items), self._threads)
-        start = self._lay_out(*step.cells.by_cell.lengths.reshape(-1, 2).T)
-        result = em.fit(step, self._design, start, self.tol, self.max_iter)
-        estimate = result.estimate
-        self._estimate, self._population = estimate.items.copy(), estimate.population.copy()
-        self._priors = np.array([estimate.prior_mean, estimate.prior_log_sd])
-        self._orient(step.cells.by_cell.lengths.reshape(-1, 2).sum(axis=1))
+        wrong, right = step.cells.by_cell.lengths.reshape(-1, 2).T
+        self._lay_out(wrong, right)
+        design = self._design
+        population = np.array((0, 1) if self.population is None else self.population, float)
+        start = endpoints.start(design, self._given, self._item_rates, right - wrong, population)
+        result = em.fit(step, design, start, self.tol, self.max_iter)
+        estimate = endpoints.oriented(result.estimate, design, wrong + right)
+        self._estimate, self._population, self._priors = *estimate[:2], np.array(estimate[2:])
 
-        n_parameters = int(self._free.sum()) + self._design.n_population_parameters
+        n_parameters = int(self._free.sum()) + design.n_population_parameters
         self.log_likelihood_, self.n_iter_ = result.log_likelihood, result.n_iter
         self.aic_ = 2 * n_parameters - 2 * self.log_likelihood_
         self.bic_ = float(n_parameters * np.log(step.active.sum()) - 2 * self.log_likelihood_)
@@ -223,9 +216,9 @@ class IRT(Model):
             )
         self._warn_of_runaways()
 
-    def _lay_out(self, wrong: Array, right: Array) -> em.Estimate:
-        """Settle what is free and what is held, and return the starting point."""
-        rasch, n_items = self.model == "rasch", len(self._items)
+    def _lay_out(self, wrong: Array, right: Array) -> None:
+        """Settle what is free and what is held."""
+        rasch = self.model == "rasch"
         self._given = given_parameters(self.fixed_items, self._items, rasch)
         fixed = ~np.isnan(self._given[1])
         if fixed.any() and not (wrong + right)[fixed].any():
@@ -233,34 +226,15 @@ class IRT(Model):
         extreme = ~fixed & ((wrong == 0) | (right == 0)) & (not self.priors)
         estimated = ~fixed & ~extreme
         learns_guess = estimated & (self.model == "3pl" and self.guess is None)
-        guess = guess_by_item(
-            0.0 if self.guess is None else self.guess, self._items, self._given[2]
-        )
+        guess = guess_by_item(0 if self.guess is None else self.guess, self._items, self._given[2])
         self._given[2] = np.where(learns_guess, np.nan, guess)
         self._free = np.array([estimated & (not rasch), estimated, learns_guess], np.uint8)
         self._uses_priors = bool(self.priors)
         self._scale = "neither" if fixed.any() else "mean" if rasch else "both"
         self._population_is_given = self.population is not None or not estimated.any()
 
-        prior_mean, prior_log_sd = em.initial_priors()
-        floor = np.where(learns_guess, expit(prior_mean[em.GUESS]), guess)
-        intercept = 1.2 * logit(((self._item_rates - floor) / (1 - floor)).clip(0.03, 0.999))
-        intercept[extreme] = _EXTREME * np.sign(right - wrong)[extreme]
-        items = np.array([np.ones(n_items), intercept, np.full(n_items, prior_mean[em.GUESS])])
-        items[:2, fixed] = self._given[0, fixed], -self._given[0, fixed] * self._given[1, fixed]
-        population = np.array((0, 1) if self.population is None else self.population, float)
-        return em.Estimate(items, population, prior_mean, prior_log_sd)
-
-    def _orient(self, answer_counts: Array) -> None:
-        """The likelihood cannot tell a scale from its mirror image; choose the one that rises."""
-        free = self._design.free[em.SLOPE]
-        if self._scale == "both" and (self._estimate[em.SLOPE] * answer_counts)[free].sum() < 0:
-            self._estimate[em.SLOPE, free] *= -1
-            self._priors[0, em.SLOPE] *= -1
-
     def _warn_of_runaways(self) -> None:
-        at_bound = (self._estimate >= 0.999 * em.HIGHEST) | (self._estimate <= 0.999 * em.LOWEST)
-        runaway = np.isnan(self._given[1]) & (~self._design.free[1] | at_bound[:2].any(axis=0))
+        runaway = endpoints.runaways(self._estimate, self._design, self._given)
         if runaway.any():
             warnings.warn(
                 f"{runaway.sum():,} items have no finite estimate, such as "
@@ -276,10 +250,8 @@ class IRT(Model):
 
     @property
     def _design(self) -> em.Design:
-        free = self._free.astype(bool)
-        return em.Design(
-            free, self._given[2], self._uses_priors, self._scale, self._population_is_given
-        )
+        free, guess = self._free.astype(bool), self._given[2]
+        return em.Design(free, guess, self._uses_priors, self._scale, self._population_is_given)
 
     @property
     def _full_estimate(self) -> em.Estimate:
@@ -304,15 +276,7 @@ class IRT(Model):
         return mean + spread * summary[1], spread * np.sqrt(summary[2])
 
     def _posterior_of(self, answers: Rows) -> tuple[Floats, Floats]:
-        """Weights and a summary by user. The weights end with the prior, where UNSEEN points."""
-        table = quadrature.node_array(2 * len(self._items))
-        log_table(self._curves, self._nodes, table, self._threads)
-        weights = quadrature.node_array(answers.n_rows + 1)
-        weights[-1] = np.exp(quadrature.LOG_PRIOR)
-        spans = quadrature.user_spans(answers)
-        return weights, quadrature.posteriors(
-            em.as_cells(answers), spans, table, weights, self._threads
-        )
+        return curves.posterior(answers, self._curves, self._nodes, self._threads)
 
     @cached_property
     def _posterior(self) -> tuple[Floats, Floats]:
@@ -321,13 +285,8 @@ class IRT(Model):
     @cached_property
     def _chances(self) -> Floats:
         """P(correct) as [item, node]. It ends with the average item, where UNSEEN points."""
-        chances = diagnostics.response_curves(self._curves[:, :, None], self._nodes)
+        chances = curves.response_curves(self._curves[:, :, None], self._nodes)
         return np.vstack([chances, chances.mean(axis=0)])
-
-    def _information(self, abilities: Floats) -> Floats:
-        slope, intercept, guess = self._curves[:, :, None]
-        x = (slope * abilities + intercept).clip(-300, 300)
-        return slope**2 * (1 - guess) * expit(x) * expit(-x) / (1 + guess * np.exp(-x))
 
     def _integrate(self, table: Floats, users: Array, items: Array) -> Floats:
         weights = self._posterior[0]

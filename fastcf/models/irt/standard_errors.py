@@ -19,6 +19,7 @@ from fastcf.models.irt import blocks
 from fastcf.models.irt.em import (
     INTERCEPT,
     SLOPE,
+    USUAL_SD,
     Design,
     Estimate,
     Expectation,
@@ -31,7 +32,23 @@ _MOST_WORK = 2e10  # users * parameters ** 2
 _DEGREE, _DEGREE_WHEN_NARROW = 6, 2
 
 
-def item_covariances(step: Expectation, design: Design, estimate: Estimate) -> Floats:
+def item_errors(step: Expectation, design: Design, estimate: Estimate, values: Floats) -> Floats:
+    """The standard errors of `values`: discrimination, difficulty and guess, as [3, item]."""
+    # The slopes' learned prior is too narrow on sparse data for intervals to rely on it.
+    log_sd = estimate.prior_log_sd.copy()
+    log_sd[SLOPE] = max(log_sd[SLOPE], np.log(USUAL_SD[SLOPE]))
+    covariance = _covariances(step, design, estimate._replace(prior_log_sd=log_sd))
+    slope, difficulty, guess = values
+    to_difficulty = np.array([difficulty / slope, 1 / slope, 0 * slope])
+    variances = [
+        covariance[0, 0],
+        np.einsum("ik,ijk,jk->k", to_difficulty, covariance, to_difficulty),
+        covariance[2, 2] * (guess * (1 - guess)) ** 2,
+    ]
+    return np.sqrt(np.abs(variances))
+
+
+def _covariances(step: Expectation, design: Design, estimate: Estimate) -> Floats:
     """[3, 3, item], with zeros for what is held. `step` has been run at the estimate."""
     curves, nodes = design.curves(estimate.items), nodes_of(estimate.population)
     derivatives = item_derivatives(curves, nodes, step.counts, step.threads)
