@@ -9,6 +9,7 @@ Array = NDArray[Any]
 Floats = NDArray[np.float64]
 Singles = NDArray[np.float32]
 Bytes = NDArray[np.uint8]
+Octets = NDArray[np.int8]
 Codes = NDArray[np.uint32]
 Words = NDArray[np.uint64]
 

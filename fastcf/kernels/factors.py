@@ -13,7 +13,7 @@ import numpy as np
 from fastcf.arrays import Bytes, Codes, Rows, Singles
 from fastcf.kernels.jit import inline, kernel
 from fastcf.kernels.memory import aligned
-from fastcf.kernels.normal import LARGEST_SCORE, exp_single, quantile, uniform, upper_tail
+from fastcf.kernels.normal import LARGEST_SCORE, exp_single, normal, quantile, uniform, upper_tail
 from fastcf.kernels.simd import SINGLES, lane_numbers, load, load_beside, splat, store, total, where
 from fastcf.kernels.special import maximum, minimum
 from fastcf.kernels.threads import Span, balanced_spans, run
@@ -34,19 +34,13 @@ class Side(NamedTuple):
     bias_lane: int
     spans: list[Span]
 
-    @property
-    def free(self) -> Singles:
-        """1 in the lanes that are estimated."""
-        lanes = np.arange(self.vectors.shape[1])
-        return ((lanes < self.n_factors) | (lanes == self.bias_lane)).astype(np.float32)
-
 
 def width_for(n_factors: int) -> int:
     return -(-(n_factors + 2) // SINGLES) * SINGLES
 
 
-def widen(vectors: Singles) -> Singles:
-    """A copy of [factors, two bias lanes] rows in the kernels' layout."""
+def widened(vectors: Singles) -> Singles:
+    """An aligned copy of some rows, padded with zeros to whole vectors."""
     wide = aligned((len(vectors), width_for(vectors.shape[1] - 2)), np.float32)
     wide[:, : vectors.shape[1]] = vectors
     return wide
@@ -220,7 +214,7 @@ def _update(
             )
             if sampling:
                 for lane in range(0, width, SINGLES):
-                    store(noise, lane, quantile(uniform(~seed, row * width + lane)))
+                    store(noise, lane, normal(~seed, row * width + lane))
             for _ in range(1 if sampling else _LEAST_SQUARES_PASSES):
                 for index in range(n_factors + 1):
                     k, gram_row = (index, index) if index < n_factors else (bias_lane, bias_row)

@@ -14,7 +14,7 @@ from scipy import special
 from fastcf.arrays import Floats
 from fastcf.kernels.jit import inline
 from fastcf.kernels.simd import Lanes, absolute, convert, lane_numbers, sqrt, view, where
-from fastcf.kernels.special import maximum, polynomial
+from fastcf.kernels.special import maximum, minimum, polynomial
 
 LARGEST_SCORE = 6.0
 
@@ -66,3 +66,22 @@ def quantile(p: Lanes) -> Lanes:
     root = sqrt((twos + polynomial(mantissa, _LOG2)) * (-2 * math.log(2)))
     size = root - polynomial(1.0 / root, _QUANTILE)
     return where(p < 0.5, 0.0 - size, size)
+
+
+@inline
+def normal(seed: np.uint64, position: int) -> Lanes:
+    return quantile(uniform(seed, position))
+
+
+@inline
+def gamma(shape: float, seed: np.uint64, position: int) -> Lanes:
+    """Gamma draws by Wilson and Hilferty's cube, which is close for a shape of 3 or more."""
+    root = maximum(normal(seed, position) * (9 * shape) ** -0.5 + (1 - 1 / (9 * shape)), 0.1)
+    return root * root * root * shape
+
+
+@inline
+def distribution(x: Lanes) -> Lanes:
+    """P(Z < x)."""
+    tail = upper_tail(maximum(minimum(x, LARGEST_SCORE), -LARGEST_SCORE))
+    return where(x > 0.0, 1.0 - tail, tail)

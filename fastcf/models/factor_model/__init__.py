@@ -1,0 +1,5 @@
+"""Bayesian multidimensional IRT."""
+
+from fastcf.models.factor_model.estimator import FactorModel
+
+__all__ = ["FactorModel"]

@@ -1,0 +1,43 @@
+"""What is known of a user or an item apart from the answers: whom it met, and its skills."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array, diags_array
+
+from fastcf.arrays import Array, Rows
+from fastcf.data.grouping import cell_means
+from fastcf.kernels.priors import Features
+
+_COMMON = 2 / 3  # a feature that more of the rows hold says next to nothing
+
+
+def skill_columns(skills: Any) -> tuple[pd.Series, pd.Series]:
+    """The items and the skills of the `skills` parameter."""
+    if skills is None:
+        skills = pd.DataFrame({"item_id": [], "skill": []})
+    if not isinstance(skills, pd.DataFrame) or not {"item_id", "skill"} <= set(skills.columns):
+        raise ValueError(
+            "skills must be a DataFrame with the columns item_id and skill, "
+            "such as fastcf.read_skills returns."
+        )
+    return skills["item_id"], skills["skill"]
+
+
+def informative(holders: Rows, n_rows: int) -> tuple[Features, Array]:
+    """Features from the rows that hold each, scaled to unit length by row, and which were kept."""
+    holders = cell_means(holders)
+    kept = np.flatnonzero((holders.lengths > 0) & (holders.lengths <= _COMMON * n_rows))
+    if len(kept) < holders.n_rows:
+        holders = holders.select(kept)
+    scale = np.bincount(holders.column, minlength=n_rows).clip(min=1) ** -0.5
+    return Features(holders.start, holders.column, scale.astype(np.float32)), kept
+
+
+def unit_rows(table: Rows, n_columns: int) -> csr_array:
+    """The same features as a matrix, from the features that each row holds."""
+    table = cell_means(table)
+    parts = np.ones(len(table.column)), table.column.astype(np.int64), table.start.astype(np.int64)
+    matrix = csr_array(parts, shape=(table.n_rows, n_columns))
+    return diags_array(table.lengths.clip(min=1) ** -0.5) @ matrix
