@@ -35,13 +35,13 @@ def evaluate(model: Any, X: Any, y: Any = None) -> dict[str, float]:
 
 
 def metrics(chances: Floats, correct: Array) -> dict[str, float]:
-    gaps = np.bincount(calibration_bins(chances), chances - correct)
+    expected, observed, count = calibration_curve(chances, correct).T
     return {
         "accuracy": float(np.mean((chances >= 0.5) == correct)),
         "auc": float(roc_auc_score(correct, chances)) if 0 < correct.mean() < 1 else math.nan,
         "log_loss": float(losses(chances, correct).mean()),
         "brier": float(np.mean((chances - correct) ** 2)),
-        "calibration_error": float(np.abs(gaps).sum() / len(correct)),
+        "calibration_error": float(np.average(np.abs(expected - observed), weights=count)),
     }
 
 
@@ -49,5 +49,9 @@ def losses(chances: Floats, correct: Array) -> Floats:
     return -np.log(np.where(correct, chances, 1 - chances).clip(min=1e-15))
 
 
-def calibration_bins(chances: Floats) -> Array:
-    return np.minimum(chances * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(np.uint8)
+def calibration_curve(chances: Floats, correct: Array) -> Floats:
+    """The mean chance, the observed rate and the number of answers, for each bin that has any."""
+    bins = np.minimum(chances * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(np.uint8)
+    expected, right, count = (np.bincount(bins, term) for term in (chances, correct, None))
+    used = count > 0
+    return np.column_stack([expected[used] / count[used], right[used] / count[used], count[used]])

@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastcf.arrays import Floats
 from fastcf.data.frames import split_answers
-from fastcf.evaluation.metrics import calibration_bins
+from fastcf.evaluation.metrics import calibration_curve
 from fastcf.plots.canvas import axes, by_name, label
 
 if TYPE_CHECKING:
@@ -97,11 +97,9 @@ def _bins(models: Any, X: Any, y: Any) -> Mapping[Any, Floats]:
     correct, curves = split_answers(X, y)[2], {}
     for name, model in by_name(models).items():
         chances = model.predict_proba(X)[:, 1]
-        _, bins, count = np.unique(
-            calibration_bins(chances), return_inverse=True, return_counts=True
-        )
-        means = [np.bincount(bins, values) / count for values in (chances, correct)]
-        curves[type(model).__name__ if name is None else name] = np.array([*means, count])
+        curves[type(model).__name__ if name is None else name] = calibration_curve(
+            chances, correct
+        ).T
     return curves
 
 
