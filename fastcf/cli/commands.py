@@ -67,8 +67,9 @@ def compare(
     if models and skills is not None and not any(map(takes_skills, models.values())):
         raise click.UsageError(_NO_USE_FOR_SKILLS)
     answers = inputs.read_answers(file, flags)
-    contenders = {"models": models} if models else {"skills": skills}
-    board = fastcf.compare(answers, cv=folds, random_state=seed, **contenders)
+    board = fastcf.compare(
+        answers, models=models or None, cv=folds, skills=skills, random_state=seed
+    )
     if output:
         write_table(board.reset_index(names="model"), output)
     else:

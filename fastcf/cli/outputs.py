@@ -75,7 +75,7 @@ def print_leaderboard(board: "pd.DataFrame") -> None:
             line.format(
                 name,
                 f"{row['log_loss']:.4f}",
-                "" if row["verdict"] == "best" else gap.format(**row),
+                "" if row["verdict"] == "best" else gap.format(**row).replace("+nan", "?"),
                 *scores,
                 f"{row['seconds']:.2f}",
                 row["verdict"],

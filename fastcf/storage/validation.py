@@ -21,6 +21,7 @@ _RANGES: dict[str, tuple[float, float]] = {
     "_guess": (0, _BELOW_ONE),
     "_trained": (0, 1),
     "_free": (0, 1),
+    "l2_": (1e-3, 1e30),
 }
 
 

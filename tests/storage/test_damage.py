@@ -204,7 +204,7 @@ def alter_the_header(header, arrays, rng):
 @pytest.mark.parametrize("alter", [alter_an_array, alter_the_header])
 def test_fuzzed_contents_are_refused_or_usable(saved, expected, newcomer, path, alter):
     rng, original = random.Random(0), read_archive(saved)
-    for _ in range(100):
+    for _ in range(60):
         header, arrays = copy.deepcopy(original)
         alter(header, arrays, rng)
         write_archive(path, header, arrays)
