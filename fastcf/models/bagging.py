@@ -17,7 +17,7 @@ from fastcf.models.resampled import Resampled
 from fastcf.models.workers import run_fits
 
 _MEMBERS_IN_A_BATCH = 16
-_COUNTS_IN_A_BATCH = 2**26
+_COUNTS_IN_A_BATCH = 2**24  # drawing and regrouping them is one step, which Ctrl-C waits for
 
 
 class Bagging(Model):

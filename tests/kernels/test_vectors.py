@@ -1,0 +1,87 @@
+"""The vector type and its elementary functions, through small kernels that are never cached."""
+
+import numba
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from fastcf.kernels import simd, special
+from fastcf.kernels.memory import aligned
+from fastcf.kernels.simd import DOUBLES, load, store
+
+RNG = np.random.default_rng(0)
+
+
+@numba.njit
+def exp_and_log(x, y):
+    for first in range(0, len(x), DOUBLES):
+        store(x, first, special.exp(load(x, first)))
+        store(y, first, special.log(load(y, first)))
+
+
+@numba.njit
+def on_floats(x, indices, out):
+    a, b = load(x, 1), simd.gather(x, indices, 0)
+    store(out, (0, 0), (2 - a) * b / (a + 3.0))
+    store(
+        out, (1, 0), simd.where(a < b, simd.sqrt(simd.absolute(a)), simd.lane_numbers(np.float64))
+    )
+    store(out, (2, 0), special.minimum(a, 0.5))
+    store(out, (3, 0), simd.splat(simd.total(b)))
+
+
+@numba.njit
+def on_bits(words, octets):
+    word, mask = words[0], simd.from_bits(words[0])
+    store(words, 0, simd.popcount((load(words, 0) >> 3) ^ 5))
+    store(octets, 0, simd.add_saturating(load(octets, 0), simd.convert(mask, np.uint8)))
+    return simd.to_bits(mask), simd.lowest_bit(word)
+
+
+@numba.njit(boundscheck=True)
+def checked_total(x, first):
+    return simd.total(load(x, first))
+
+
+def test_exp_and_log_are_accurate_over_their_range():
+    x = np.linspace(-400, 400, 8000)
+    y = np.concatenate([np.geomspace(1e-300, 1e300, 4000), np.linspace(0.5, 2, 4000)])
+    expected = np.exp(x.clip(-300, 300)), np.log(y)
+    exp_and_log(x, y)
+    assert_allclose((x, y), expected, rtol=2e-15)
+
+
+def test_float_lanes_match_numpy():
+    x, indices = RNG.normal(size=9), np.array([8, 0, 0, 1, 7, 5, 4, 4], np.uint32)
+    x[3], out = np.nan, np.empty((4, DOUBLES))
+    on_floats(x, indices, out)
+    a, b = x[1:], x[indices]
+    assert_allclose(out[0], (2 - a) * b / (a + 3))
+    assert_array_equal(out[1], np.where(a < b, np.sqrt(np.abs(a)), np.arange(DOUBLES)))
+    assert_array_equal(out[2], np.fmin(a, 0.5))
+    assert_allclose(out[3], b.sum())
+
+
+def test_integer_lanes_match_numpy():
+    words = RNG.integers(2**64, size=8, dtype=np.uint64)
+    words[0] = word = 0xF0F0_0000_0000_FF20
+    octets = np.arange(192, 256).astype(np.uint8)
+    sums = [min(192 + lane + (word >> lane & 1), 255) for lane in range(64)]
+    ones = np.bitwise_count((words >> 3) ^ 5)
+    assert on_bits(words, octets) == (word, 5)
+    assert_array_equal(words, ones)
+    assert_array_equal(octets, sums)
+
+
+@pytest.mark.skipif(numba.config.BOUNDSCHECK == 0, reason="bounds checks are forced off")
+def test_bounds_checks_reach_the_last_lane():
+    assert checked_total(np.ones(9), 1) == DOUBLES
+    with pytest.raises(IndexError):
+        checked_total(np.ones(9), 2)
+
+
+def test_aligned_arrays_start_on_a_cache_line():
+    for n_rows in range(1, 9):
+        array = aligned((n_rows, 3), np.float32)
+        assert array.ctypes.data % 64 == 0
+        assert_array_equal(array, np.zeros((n_rows, 3), np.float32), strict=True)

@@ -1,0 +1,48 @@
+"""Imports point one way, and only the kernels know of Numba."""
+
+import ast
+from importlib.util import resolve_name
+from pathlib import Path
+
+import fastcf
+
+PACKAGE = Path(fastcf.__file__).parent
+LAYERS = [
+    {"arrays", "checks", "extras", "progress"},
+    {"data", "kernels"},
+    {"models", "impute"},
+    {"plots", "evaluation", "storage"},
+    {"report"},
+    {"cli"},
+    {"__init__", "__main__"},
+]
+HEIGHT = {name: height for height, layer in enumerate(LAYERS) for name in layer}
+SHORTHANDS = {("models", "storage")}  # Model.save
+
+
+def imports():
+    """Each import, as the part of the package that makes it and the dotted name that it takes."""
+    for path in PACKAGE.rglob("*.py"):
+        parts = path.relative_to(PACKAGE.parent).with_suffix("").parts
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import):
+                yield from ((parts[1], alias.name.split(".")) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                module = resolve_name("." * node.level + (node.module or ""), ".".join(parts[:-1]))
+                yield from ((parts[1], [*module.split("."), alias.name]) for alias in node.names)
+
+
+def test_imports_point_down():
+    edges = {
+        (part, fastcf._MODULES.get(name[1], name[1]).split(".")[0])
+        for part, name in imports()
+        if name[0] == "fastcf" and name[1:] not in ([], ["__version__"])
+    }
+    edges = {(source, target) for source, target in edges if source != target}
+    assert not [edge for edge in edges if "reference" in edge]
+    assert {(a, b) for a, b in edges if HEIGHT.get(a, 0) < HEIGHT.get(b, 0)} == SHORTHANDS
+    assert not edges & {("data", "kernels"), ("kernels", "data")}
+
+
+def test_only_kernels_import_numba():
+    assert {part for part, name in imports() if name[0] in ("numba", "llvmlite")} == {"kernels"}
