@@ -21,6 +21,9 @@ _RANGES: dict[str, tuple[float, float]] = {
     "_guess": (0, _BELOW_ONE),
     "_trained": (0, 1),
     "_free": (0, 1),
+    "_is_feature": (0, 1),
+    "_user_vectors": (-1e4, 1e4),  # single precision overflows sooner
+    "_item_vectors": (-1e4, 1e4),
     "l2_": (1e-3, 1e30),
 }
 
