@@ -31,7 +31,7 @@ def test_thread_count(monkeypatch):
 
 @pytest.mark.parametrize("n_threads", [1, 4])
 def test_every_span_runs_once_and_threads_run_together(n_threads):
-    done, meeting = [], threading.Barrier(n_threads, timeout=30)
+    done, meeting = [], threading.Barrier(min(n_threads, 2), timeout=30)
     run(lambda *span: (meeting.wait(), done.append(span)), even_spans(40, 2), n_threads)
     assert sorted(done) == even_spans(40, 2)
 
