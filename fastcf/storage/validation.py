@@ -56,8 +56,7 @@ def check_model(model: Model) -> None:
         elif field.kind == list[Model]:
             belong = all(_belongs(member, model) for member in value)
             _require(belong, f"a member of {cls}.{name} does not match its ensemble")
-    if cls == "IRT":
-        _check_irt(model)
+    _check_packed(model)
 
 
 def _require(condition: Any, problem: str) -> None:
@@ -130,9 +129,15 @@ def _belongs(member: Model, ensemble: Model) -> bool:
     return all(ours is theirs or np.array_equal(ours, theirs) for ours, theirs in pairs)
 
 
-def _check_irt(model: Any) -> None:
-    """IRT packs unlike quantities into one array, so a range by name cannot cover them."""
-    held_guesses = model._given[2, model._free[2] == 0]
-    _require(((held_guesses >= 0) & (held_guesses < 1)).all(), "IRT has a guess out of range")
-    _require(model._population[1] > 0, "IRT's population has no spread")
-    _require(model._scale in ("both", "mean", "neither"), "IRT has an unknown scale")
+def _check_packed(model: Any) -> None:
+    """Some arrays pack unlike quantities together, so that a range by name cannot cover them."""
+    match type(model).__name__:
+        case "IRT":
+            held = model._given[2, model._free[2] == 0]
+            _require(((held >= 0) & (held < 1)).all(), "IRT has a guess out of range")
+            _require(model._population[1] > 0, "IRT's population has no spread")
+            _require(model._scale in ("both", "mean", "neither"), "IRT has an unknown scale")
+        case "ALS":
+            _require((model._item_vectors[:, -2] == 1).all(), "ALS's constant lane is not 1")
+        case "FactorModel":
+            _require((model._user_prior[1] > 0).all(), "FactorModel's prior has no precision")

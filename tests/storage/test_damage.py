@@ -102,6 +102,8 @@ def with_entry(position, value):
         ("autoencoder", "_item_weights", lambda a: a[:, 1:], "wrong shape"),
         ("irt", "_given", with_entry((2, 0), np.nan), "guess out of range"),
         ("irt", "_population", with_entry(1, 0), "no spread"),
+        ("als", "_item_vectors", lambda a: np.full_like(a, -1), "constant lane"),
+        ("factor-model", "_user_prior", lambda a: a[::-1], "no precision"),
     ],
 )
 def test_altered_arrays(fixtures, path, name, field, change, message):
