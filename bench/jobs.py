@@ -1,0 +1,64 @@
+"""Jobs that each run in a process of their own: python -m bench.jobs NAME USERS ITEMS ANSWERS."""
+
+import json
+import resource
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba.core import event
+
+import fastcf
+
+MODELS: dict[str, Callable[[], Any]] = {
+    "KNN": fastcf.KNN,
+    "GradientIRT": fastcf.GradientIRT,
+    "Autoencoder": fastcf.Autoencoder,
+    "Bagging(GradientIRT)": lambda: fastcf.Bagging(fastcf.GradientIRT()),
+    "ALS": fastcf.ALS,
+    "IRT": fastcf.IRT,
+    "FactorModel": fastcf.FactorModel,
+}
+
+
+def peak_megabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
+        1e6 if sys.platform == "darwin" else 1e3
+    )
+
+
+def prepare(name: str, n_users: int, n_items: int, n_answers: int) -> Callable[[], Any]:
+    """A fit with 100,000 predictions, or an imputation in which `n_answers` cells are present."""
+    rng = np.random.default_rng(0)
+    if name == "KNNImputer":
+        matrix = rng.normal(size=(n_users, n_items))
+        matrix[rng.random(matrix.shape) > n_answers / matrix.size] = np.nan
+        return lambda: fastcf.KNNImputer().fit_transform(matrix)
+    log = fastcf.simulate(n_users, n_items, n_answers, random_state=0).responses
+    rows = rng.integers(n_answers, size=(2, 100_000))
+    pairs = np.column_stack(
+        [log["user_id"].to_numpy()[rows[0]], log["item_id"].to_numpy()[rows[1]]]
+    )
+
+    def job() -> None:
+        model = MODELS[name]().fit(log)
+        assert getattr(model, "converged_", True)
+        assert np.isfinite(model.predict_proba(pairs)).all()
+
+    return job
+
+
+def main(name: str, *shape: str) -> None:
+    job, compiling = prepare(name, *map(int, shape)), event.TimingListener()
+    started = time.perf_counter()
+    with event.install_listener("numba:compiler_lock", compiling):
+        job()
+    loading = compiling.duration if compiling.done else 0.0
+    seconds = time.perf_counter() - started - loading
+    print(json.dumps({"seconds": seconds, "compiling": loading, "megabytes": peak_megabytes()}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,168 @@
+"""Each model's public call, preparation included, beside the peer that does the same job."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy.sparse import csr_matrix, diags, eye, hstack
+from sklearn.impute import KNNImputer
+
+import fastcf
+from bench import data
+from bench.races import Race, race
+from bench.races.imputer import untied
+from fastcf.arrays import Floats
+from fastcf.evaluation.metrics import losses
+from fastcf.models.network import initial_network
+from fastcf.reference import irt as plain_irt
+
+
+@race("models", "`KNN` by item, Eedi", "scikit-learn", 200, "item", slow=True)
+@race("models", "`KNN` by user, Eedi", "scikit-learn", 200, "user", slow=True)
+def knn(by: str) -> Race:
+    train, asked = data.eedi("train"), data.eedi("valid")
+    matrix, cells = data.wide(train), (asked["user_id"], asked["item_id"])
+    if by == "item":
+        matrix, cells = matrix.T, cells[::-1]
+
+    def check(ours: Floats, theirs: Floats) -> str:
+        plain = untied(matrix, 11)[cells]
+        assert_allclose(ours[plain], theirs[plain], atol=1e-12)
+        return f"equal on the {plain.mean():.0%} of pairs without a tie"
+
+    return Race(
+        lambda threads: fastcf.KNN(by=by, n_jobs=threads).fit(train).predict_proba(asked)[:, 1],
+        lambda: KNNImputer(n_neighbors=11).fit_transform(matrix)[cells],
+        check,
+    )
+
+
+@race("models", "`Autoencoder`, 100 units, 10 epochs, Eedi", "PyTorch", 5, 100)
+@race("models", "`Autoencoder`, 10 units, 10 epochs, Eedi", "PyTorch", 5, 10)
+def autoencoder(n_hidden: int) -> Race:
+    torch, train = pytest.importorskip("torch"), data.eedi("train")
+    matrix = torch.tensor(data.wide(train), dtype=torch.float32)
+    inputs, seen = matrix.nan_to_num(), ~matrix.isnan()
+
+    def rival() -> list[float]:
+        rng = np.random.default_rng(0)  # the same start and the same order of users
+        start = initial_network(inputs.shape[1], n_hidden, rng)
+        parts = *np.split(start.items, [n_hidden, -1], axis=1), start.hidden_bias
+        weights = [
+            torch.tensor(part.squeeze(), dtype=torch.float32, requires_grad=True) for part in parts
+        ]
+        (encoder, decoder, output_bias, hidden_bias), history = weights, np.zeros(10)
+        optimiser = torch.optim.SGD(weights, lr=0.05)
+        for epoch in range(10):
+            for user in rng.permutation(len(inputs)):
+                hidden = torch.sigmoid(inputs[user] @ encoder + hidden_bias)
+                output = torch.sigmoid(decoder @ hidden + output_bias)
+                loss = ((output - inputs[user]) * seen[user]).square().sum()
+                optimiser.zero_grad()
+                loss.backward()
+                optimiser.step()
+                history[epoch] += loss.item() / len(train)
+        return history
+
+    def check(ours: Any, theirs: Any) -> str:
+        assert_allclose(ours.history_["train_loss"], theirs, rtol=1e-4)
+        return "same loss in each epoch"
+
+    model = fastcf.Autoencoder(n_hidden, protocol="report", random_state=0)
+    return Race(lambda _: model.fit(train), rival, check)
+
+
+@race("models", "`IRT` with `items_`, dense 20,000 x 60", "theta-irt", None, 60, True)
+@race("models", "`IRT`, dense 20,000 x 60", "theta-irt", 4, 60, False)
+@race("models", "`IRT`, 20,000 x 2,000, 50 answers each", "mirt", 30, 2000, False, slow=True)
+def irt(n_items: int, with_errors: bool) -> Race:
+    """Plain maximum likelihood of the 2PL, at each package's default tolerance of 1e-4."""
+    dense = n_items == 60
+    peer = pytest.importorskip("theta" if dense else "mirt")
+    log = fastcf.simulate(
+        20_000, n_items, 20_000 * (60 if dense else 50), unevenness=0, random_state=0
+    ).responses
+    matrix = data.wide(log)
+
+    def ours(threads: int) -> Any:
+        model = fastcf.IRT(priors=False, n_jobs=threads).fit(log)
+        return model.items_ if with_errors else model
+
+    def rival() -> tuple[Any, Any]:
+        if dense:
+            fitted = peer.fit(matrix)
+            if with_errors:
+                fitted.standard_errors(matrix)
+            return np.asarray(fitted.a), np.asarray(fitted.b)
+        fitted = peer.fit_mirt(matrix, compute_standard_errors=False).model.parameters
+        return fitted["discrimination"], fitted["difficulty"]
+
+    def log_likelihood(slope: Any, difficulty: Any) -> float:
+        nodes = np.linspace(-7, 7, 281)
+        table = plain_irt.log_table(np.array([slope, -slope * difficulty, 0 * slope]), nodes)
+        answers = plain_irt.answer_matrix(*log.to_numpy().T, 20_000, n_items)
+        return float(plain_irt.posteriors(answers, table, nodes)[1][0].sum())
+
+    def check(result: Any, theirs: Any) -> str:
+        items = result if with_errors else result.items_
+        gain = log_likelihood(items["discrimination"], items["difficulty"]) - log_likelihood(
+            *theirs
+        )
+        assert gain > -1e-3
+        return f"log-likelihood higher by {gain:.2f}"
+
+    return Race(ours, rival, check)
+
+
+def factor_model(name: str) -> Race:
+    """Fit and predict. myfm has rank 8, 200 sweeps, and SVD++ features on both sides."""
+    myfm, (train, test) = pytest.importorskip("myfm"), data.split(name)
+
+    def rival() -> Floats:
+        users, items = (
+            pd.factorize(pd.concat([train, test])[key])[0] for key in ("user_id", "item_id")
+        )
+        known, asked, shape = (
+            slice(len(train)),
+            slice(len(train), None),
+            (users.max() + 1, items.max() + 1),
+        )
+        met = csr_matrix((np.ones(len(train)), (users[known], items[known])), shape)
+        features = [
+            hstack(
+                [eye(side.shape[0]), diags(side.getnnz(axis=1).clip(min=1) ** -0.5) @ side]
+            ).tocsr()
+            for side in (met, met.T)
+        ]
+
+        def blocks(rows: slice) -> list[Any]:
+            return list(map(myfm.RelationBlock, (users[rows], items[rows]), features))
+
+        model = myfm.MyFMClassifier(rank=8, random_seed=0).fit(
+            None,
+            train["correct"].to_numpy(bool),
+            X_rel=blocks(known),
+            n_iter=200,
+            n_kept_samples=180,
+            group_shapes=[*shape, *shape[::-1]],
+        )
+        return model.predict_proba(None, X_rel=blocks(asked))
+
+    def ours(threads: int) -> Floats:
+        return (
+            fastcf.FactorModel(random_state=0, n_jobs=threads).fit(train).predict_proba(test)[:, 1]
+        )
+
+    def check(*results: Floats) -> str:
+        assert np.corrcoef(results)[0, 1] > 0.9
+        return "log loss {:.4f} against {:.4f}".format(
+            *(losses(p, test["correct"]).mean() for p in results)
+        )
+
+    return Race(ours, rival, check)
+
+
+for name in data.SETS:
+    race("models", f"`FactorModel`, {name}", "myfm", 10, name, slow=True)(factor_model)

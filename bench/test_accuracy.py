@@ -1,0 +1,56 @@
+"""Every model on every data set, with default settings."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fastcf
+from bench import data
+from bench.jobs import MODELS
+
+CANDIDATES = {
+    "ItemMean": fastcf.ItemMean,
+    **MODELS,
+    'IRT("rasch")': lambda: fastcf.IRT("rasch"),
+    'IRT("3pl")': lambda: fastcf.IRT("3pl"),
+    "FactorModel(skills=...)": fastcf.FactorModel,
+}
+
+
+@pytest.mark.filterwarnings("ignore::fastcf.UnseenIdsWarning")
+@pytest.mark.parametrize("name", data.SETS)
+@pytest.mark.parametrize("candidate", CANDIDATES)
+def test_accuracy(benchmark, candidate, name):
+    (train, test), model = data.split(name), CANDIDATES[candidate]()
+    if "random_state" in model.get_params():
+        model.set_params(random_state=0)
+    if "skills" in candidate and model.set_params(skills=data.skills(name)).skills is None:
+        pytest.skip("this set has no skills")
+    scores = fastcf.evaluate(benchmark.pedantic(model.fit, [train]), test)
+    assert scores["auc"] > 0.5
+    cell = "{log_loss:.4f} / {auc:.3f} / {accuracy:.3f} / {calibration_error:.3f}".format(**scores)
+    benchmark.extra_info.update(table="accuracy", row=f"`{candidate}`", cells={name: cell})
+
+
+@pytest.mark.parametrize("candidate", ["IRT", "FactorModel"])
+def test_full_scores_from_thirty_answers(benchmark, candidate):
+    log = fastcf.read_responses(data.folder("gsm8k-llms") / "responses.csv")
+    log = log.sample(frac=1, random_state=0)
+    held_out = log["user_id"].isin(log["user_id"].unique()[:1000])
+    new, model = log[held_out], MODELS[candidate]()
+    if "random_state" in model.get_params():
+        model.set_params(random_state=0)
+    given = new.groupby("user_id").cumcount() < 30
+    folded = benchmark.pedantic(model.fit(log[~held_out]).fold_in, [new[given]])
+    expected = np.where(given, new["correct"], folded.predict_proba(new)[:, 1])
+    scores = pd.DataFrame(
+        {"true": new["correct"], "model": expected, "plain": new["correct"].where(given)}
+    )
+    scores = scores.groupby(new["user_id"]).mean()
+    errors = 100 * scores[["model", "plain"]].sub(scores["true"], axis=0).abs().mean()
+    assert errors["model"] < errors["plain"]
+    cells = {
+        "Error": f"{errors['model']:.2f}",
+        "Error of the 30 answers' mean": f"{errors['plain']:.2f}",
+    }
+    benchmark.extra_info.update(table="fold-in", row=f"`{candidate}`", cells=cells)

@@ -1,0 +1,47 @@
+"""Compile time, and time and peak memory as the data grows."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from bench.data import EEDI_SHAPE, FULL_EEDI_SHAPE
+from bench.jobs import MODELS
+
+SIZES = {
+    "1.59M answers": (11_897, 2761, 1_590_000),
+    "15.9M answers": FULL_EEDI_SHAPE,
+}
+MATRICES = {"10,000 x 50": (10_000, 50, 400_000), "100,000 x 50": (100_000, 50, 4_000_000)}
+
+
+def measure(benchmark, name, shape, **environment):
+    command = [sys.executable, "-m", "bench.jobs", name, *map(str, shape)]
+    output = benchmark.pedantic(
+        subprocess.check_output, [command], {"env": os.environ | environment}
+    )
+    return json.loads(output)
+
+
+@pytest.mark.parametrize("name", [*MODELS, "KNNImputer"])
+def test_compile_time(benchmark, name, tmp_path):
+    shape = (500, 50, 20_000) if name == "KNNImputer" else EEDI_SHAPE
+    result = measure(benchmark, name, shape, NUMBA_CACHE_DIR=str(tmp_path))
+    cells = {"Compiling": f"{result['compiling']:.1f} s"}
+    benchmark.extra_info.update(table="compiling", row=f"`{name}`", cells=cells)
+
+
+@pytest.mark.parametrize(
+    ("name", "size"),
+    [
+        *((name, size) for name in MODELS for size in SIZES),
+        *(("KNNImputer", size) for size in MATRICES),
+    ],
+)
+def test_growth(benchmark, name, size):
+    result = measure(benchmark, name, (SIZES | MATRICES)[size])
+    cells = {size: f"{result['seconds']:.1f} s, {result['megabytes']:,.0f} MB"}
+    table = "growth" if size in SIZES else "imputer growth"
+    benchmark.extra_info.update(table=table, row=f"`{name}`", cells=cells)

@@ -1,0 +1,34 @@
+from functools import lru_cache
+
+import pytest
+
+from bench.races import ENTRIES, ONE_THREAD, OURS, files, imputer, kernels, models  # noqa: F401
+from fastcf.kernels.threads import thread_count
+
+RUNS = [
+    pytest.param(entry, runner, id=f"{entry.table}: {entry.label}: {runner}")
+    for entry in ENTRIES
+    for runner in [OURS, *[ONE_THREAD] * (entry.table == "kernels"), entry.rival]
+]
+
+
+@lru_cache(maxsize=1)
+def prepared(entry):
+    """The race, and our result, whose first call also does any compiling."""
+    race = entry.prepare()
+    return race, race.ours(thread_count(None))
+
+
+@pytest.mark.benchmark(min_rounds=3, max_time=1)
+@pytest.mark.parametrize(("entry", "runner"), RUNS)
+def test_race(benchmark, entry, runner):
+    race, ours = prepared(entry)
+    benchmark.group = entry.label
+    benchmark.extra_info.update(
+        table=entry.table, row=entry.label, runner=runner, target=entry.target
+    )
+    if runner != entry.rival:
+        benchmark(race.ours, 1 if runner == ONE_THREAD else thread_count(None))
+    else:
+        theirs = benchmark.pedantic(race.rival) if entry.slow else benchmark(race.rival)
+        benchmark.extra_info["remark"] = race.check(ours, theirs)
