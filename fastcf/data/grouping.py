@@ -54,6 +54,12 @@ def keep_entries(table: Rows, kept: Array) -> Rows:
     return Rows(start, table.column[entries], table.value[entries])
 
 
+def without_repeats(table: Rows) -> Rows:
+    """The table with only the first entry of each run of repeats."""
+    repeats = _continues_cell(table)[:-1]
+    return keep_entries(table, ~repeats) if repeats.any() else table
+
+
 def cell_means(table: Rows) -> Rows:
     """The table with each run of repeats replaced by its mean."""
     bounds = np.flatnonzero(~_continues_cell(table))

@@ -30,7 +30,7 @@ _MOST_DRAWS = 96
 _BYTES_OF_DRAWS = 2**26
 _ANSWERS_BETWEEN_PAUSES = 5e6
 _SWEEPS_TO_SETTLE, _SWEEPS_TO_FOLLOW = 30, 4  # of folded-in users: at first, and for each draw
-_SKILL_RIDGE = 2.0
+_SKILL_RIDGE = 10.0
 
 
 class FactorModel(Model):
@@ -189,6 +189,8 @@ class FactorModel(Model):
         self._skills, skills = Vocabulary.of(skill_ids)
         ones = np.ones(len(skills), np.uint8)
         items = self._items.encode(item_ids)
+        if len(items) and not np.isin(self._answers.column, items).any():
+            raise ValueError("None of the items in skills has an answer. Do their ids match?")
         self._tags = group(items, skills, ones, len(self._items), len(self._skills))
 
     def _start_chains(self, rng: np.random.Generator) -> list[Chain]:

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.sparse import csr_array, diags_array
 
 from fastcf.arrays import Array, Rows
-from fastcf.data.grouping import cell_means
+from fastcf.data.grouping import without_repeats
 from fastcf.kernels.priors import Features
 
 _COMMON = 2 / 3  # a feature that more of the rows hold says next to nothing
@@ -27,7 +27,7 @@ def skill_columns(skills: Any) -> tuple[pd.Series, pd.Series]:
 
 def informative(holders: Rows, n_rows: int) -> tuple[Features, Array]:
     """Features from the rows that hold each, scaled to unit length by row, and which were kept."""
-    holders = cell_means(holders)
+    holders = without_repeats(holders)
     kept = np.flatnonzero((holders.lengths > 0) & (holders.lengths <= _COMMON * n_rows))
     if len(kept) < holders.n_rows:
         holders = holders.select(kept)
@@ -37,7 +37,7 @@ def informative(holders: Rows, n_rows: int) -> tuple[Features, Array]:
 
 def unit_rows(table: Rows, n_columns: int) -> csr_array:
     """The same features as a matrix, from the features that each row holds."""
-    table = cell_means(table)
+    table = without_repeats(table)
     parts = np.ones(len(table.column)), table.column.astype(np.int64), table.start.astype(np.int64)
     matrix = csr_array(parts, shape=(table.n_rows, n_columns))
     return diags_array(table.lengths.clip(min=1) ** -0.5) @ matrix
