@@ -53,7 +53,11 @@ def new_side(answers: Rows, n_factors: int, by_user: bool) -> Side:
     costs = (answers.lengths + 15) * (vectors.shape[1] // SINGLES) ** 2
     budget = np.clip(costs.sum() / 1.99, _ANSWERS_IN_A_CHUNK / 4, 4 * _ANSWERS_IN_A_CHUNK)
     return Side(
-        padded, vectors, n_factors, int(n_factors) + (not by_user), balanced_spans(costs, budget)
+        padded,
+        vectors,
+        int(n_factors),
+        int(n_factors) + (not by_user),
+        balanced_spans(costs, budget),
     )
 
 
