@@ -9,11 +9,13 @@ import pandas as pd
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.impute import MissingIndicator
 from sklearn.metrics.pairwise import check_pairwise_arrays, pairwise_distances
+from sklearn.utils import assert_all_finite
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastcf.arrays import Array, Floats
 from fastcf.checks import check_choice, check_count, check_memory
 from fastcf.kernels import imputation
+from fastcf.kernels.matrix import Matrix
 from fastcf.kernels.threads import thread_count
 
 _FLOAT_TYPES = (np.float64, np.float32, np.float16)
@@ -42,12 +44,10 @@ def nan_euclidean_distances(
     """
     check_choice("squared", squared, _FLAGS)
     check_choice("copy", copy, _FLAGS)
-    X, Y = check_pairwise_arrays(
-        X, Y, accept_sparse=False, ensure_all_finite=_finiteness(missing_values)
-    )
+    X, Y = check_pairwise_arrays(X, Y, accept_sparse=False, ensure_all_finite=False)
     check_memory(X.itemsize * len(X) * len(Y), f"A {len(X):,} x {len(Y):,} matrix of distances")
-    receivers = imputation.Matrix(X, _gaps(X, missing_values))
-    donors = receivers if Y is X else imputation.Matrix(Y, _gaps(Y, missing_values))
+    receivers = _matrix(X, missing_values)
+    donors = receivers if Y is X else _matrix(Y, missing_values)
     out = np.empty((len(X), len(Y)), X.dtype)
     imputation.nan_distances(receivers, donors, squared, out, thread_count(n_jobs))
     return out
@@ -110,37 +110,19 @@ class KNNImputer(TransformerMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Keep the rows of X as donors."""
-        self._check_parameters()
-        self._fit_X = self._validate(X, reset=True, copy=self.copy)
-        self._mask_fit_X = _gaps(self._fit_X, self.missing_values)
-        self._valid_mask = ~self._mask_fit_X.all(axis=0)
-        self.indicator_ = None
-        if self.add_indicator:
-            indicator = MissingIndicator(missing_values=self.missing_values, error_on_new=False)
-            self.indicator_ = indicator.set_output(transform="default").fit(self._fit_X)
+        self._keep(self._read(X, reset=True))
         return self
 
     def transform(self, X: Any) -> Array:
         """X with its missing values filled."""
         check_is_fitted(self)
-        self._check_parameters()
-        X = self._validate(X, reset=False, copy=self.copy, force_writeable=True)
-        gaps = _gaps(X, self.missing_values)
-        indicators = [self.indicator_.transform(X)] if self.indicator_ else []
-        imputation.knn_impute(
-            imputation.Matrix(X, gaps),
-            imputation.Matrix(self._fit_X, self._mask_fit_X),
-            self.n_neighbors,
-            self.weights or "uniform",
-            thread_count(self.n_jobs),
-            metric=self._measure if callable(self.metric) else None,
-            progress=self.progress,
-        )
-        if self.keep_empty_features:
-            X[:, ~self._valid_mask] = 0
-        elif not self._valid_mask.all():
-            X = X[:, self._valid_mask]
-        return np.hstack([X, *indicators]) if indicators else X
+        return self._fill(self._read(X, reset=False, copy=self.copy, force_writeable=True))
+
+    def fit_transform(self, X: Any, y: Any = None) -> Array:
+        """`fit`, then `transform`, reading X once."""
+        matrix = self._read(X, reset=True, copy=self.copy, force_writeable=True)
+        self._keep(matrix)
+        return self._fill(matrix)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """The names of the columns that `transform` gives."""
@@ -166,9 +148,39 @@ class KNNImputer(TransformerMixin, BaseEstimator):
         check_choice("progress", self.progress, [*_FLAGS, None])
         thread_count(self.n_jobs)
 
-    def _validate(self, X: Any, **options: bool) -> Array:
-        finiteness = _finiteness(self.missing_values)
-        return validate_data(self, X, dtype=_FLOAT_TYPES, ensure_all_finite=finiteness, **options)
+    @property
+    def _valid_mask(self) -> Array:
+        return self._donors.column_counts > 0
+
+    def _read(self, X: Any, **options: bool) -> Matrix:
+        self._check_parameters()
+        values = validate_data(self, X, dtype=_FLOAT_TYPES, ensure_all_finite=False, **options)
+        return _matrix(values, self.missing_values)
+
+    def _keep(self, donors: Matrix) -> None:
+        self._donors = donors.detached() if self.copy else donors
+        self.indicator_ = None
+        if self.add_indicator:
+            indicator = MissingIndicator(missing_values=self.missing_values, error_on_new=False)
+            self.indicator_ = indicator.set_output(transform="default").fit(donors.values)
+
+    def _fill(self, receivers: Matrix) -> Array:
+        X, valid = receivers.values, self._valid_mask
+        indicators = [self.indicator_.transform(X)] if self.indicator_ else []
+        imputation.knn_impute(
+            receivers,
+            self._donors,
+            self.n_neighbors,
+            self.weights or "uniform",
+            thread_count(self.n_jobs),
+            metric=self._measure if callable(self.metric) else None,
+            progress=self.progress,
+        )
+        if self.keep_empty_features:
+            X[:, ~valid] = 0
+        elif not valid.all():
+            X = X[:, valid]
+        return np.hstack([X, *indicators]) if indicators else X
 
     def _measure(self, receivers: Array, donors: Array) -> Floats:
         return pairwise_distances(
@@ -195,6 +207,10 @@ def _finiteness(missing_values: Any) -> bool | str:
     return True
 
 
-def _gaps(X: Array, missing_values: Any) -> Array:
-    gaps = np.isnan(X) if _is_nan(missing_values) else missing_values == X
-    return np.ascontiguousarray(gaps)
+def _matrix(values: Array, missing_values: Any) -> Matrix:
+    allows_nan = _finiteness(missing_values) == "allow-nan"
+    matrix = Matrix(values, np.nan if allows_nan else missing_values)
+    # An infinity spoils its column's mean, so a clean matrix needs no second pass.
+    if not (allows_nan and np.isfinite(matrix.column_means).all()):
+        assert_all_finite(values, allow_nan=allows_nan, input_name="X")
+    return matrix

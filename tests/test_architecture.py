@@ -8,7 +8,7 @@ import fastcf
 
 PACKAGE = Path(fastcf.__file__).parent
 LAYERS = [
-    {"arrays", "checks", "extras", "progress"},
+    {"arrays", "atomic", "checks", "extras", "progress"},
     {"data", "kernels"},
     {"models", "impute"},
     {"plots", "evaluation", "storage"},

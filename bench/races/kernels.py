@@ -26,6 +26,7 @@ from fastcf.kernels import (
     quadrature,
     resampling,
 )
+from fastcf.kernels.matrix import Matrix
 from fastcf.kernels.quadrature import NODES, node_array
 from fastcf.models.factor_model.features import informative
 from fastcf.models.irt.em import Expectation
@@ -75,7 +76,7 @@ def dense(shape: tuple[int, int, int]) -> Any:
 @kernel("Distances, 0/1, 542 x 1,774", lambda: dense(data.EEDI_SHAPE))
 def distances(make: Callable[[], Any]) -> Race:
     matrix = make()
-    rows, out = imputation.Matrix(matrix, np.isnan(matrix)), np.empty((len(matrix),) * 2)
+    rows, out = Matrix(matrix), np.empty((len(matrix),) * 2)
     return Race(
         lambda threads: imputation.nan_distances(rows, rows, True, out, threads),
         lambda: plain_knn.distances(matrix, matrix),
@@ -88,11 +89,10 @@ def distances(make: Callable[[], Any]) -> Race:
 def impute(make: Callable[[], Any]) -> Race:
     matrix = make()
     matrix = np.ascontiguousarray(matrix[:, ~np.isnan(matrix).all(axis=0)])
-    donors = imputation.Matrix(matrix, np.isnan(matrix))
 
     def ours(threads: int) -> Any:
-        receivers = imputation.Matrix(matrix.copy(), donors.gaps)
-        imputation.knn_impute(receivers, donors, 11, "uniform", threads)
+        receivers = Matrix(matrix.copy())
+        imputation.knn_impute(receivers, receivers, 11, "uniform", threads)
         return receivers.values
 
     return Race(ours, lambda: plain_knn.knn_impute(matrix, 11), close(1e-9))

@@ -24,7 +24,7 @@ def split_pairs(X: Any) -> tuple[pd.Series, pd.Series]:
 def split_answers(X: Any, y: Any = None) -> tuple[pd.Series, pd.Series, Bytes]:
     """The users, items and 0/1 answers of a frame, or of pairs `X` with answers `y`."""
     frame = _as_frame(X)
-    users, items = split_pairs(frame)
+    users, items = _column(frame, "user"), _column(frame, "item")
     if y is None:
         correct = _column(frame, "correct")
     elif np.ndim(y) != 1:
@@ -50,7 +50,7 @@ def _as_frame(X: Any) -> pd.DataFrame:
         _check_length(len(pairs))
         X = pd.DataFrame(pairs)
     _check_length(len(X))
-    return X.set_axis(["user_id", "item_id"], axis=1) if list(X.columns) == [0, 1] else X
+    return X.set_axis(["user_id", "item_id"], axis=1) if X.columns.tolist() == [0, 1] else X
 
 
 def _check_length(n_rows: int) -> None:
@@ -59,7 +59,7 @@ def _check_length(n_rows: int) -> None:
 
 
 def _column(frame: pd.DataFrame, role: str) -> pd.Series:
-    names: list[Hashable] = [name for name in frame.columns if name == COLUMNS[role]]
+    names: list[Hashable] = [name for name in frame.columns.tolist() if name == COLUMNS[role]]
     names = names or candidates(frame.columns, role)
     if len(names) != 1:
         advice = "pass the answers as y" if role == "correct" else "use fastcf.read_responses"

@@ -27,7 +27,7 @@ class Vocabulary:
         """The vocabulary of `values`, and their codes in it."""
         positions, distinct = factorize(values)
         vocabulary = cls._sorted(distinct)
-        return vocabulary, vocabulary.find(distinct).astype(np.uint32)[positions]
+        return vocabulary, vocabulary.find(distinct).astype(np.uint32).take(positions)
 
     @classmethod
     def _sorted(cls, ids: pd.Index) -> "Vocabulary":
@@ -68,7 +68,12 @@ def index_of(ids: list[Any]) -> pd.Index:
 
 
 def factorize(values: pd.Series) -> tuple[Array, pd.Index]:
-    """Each value's position among the distinct ids, and those ids as integers or strings."""
+    """Each value's position among the distinct ids, and those ids, in any order."""
+    if isinstance(values.dtype, np.dtype) and values.dtype.kind == "i" and len(values):
+        numbers = values.to_numpy()
+        if numbers.min() >= 0 and numbers.max() < 2 * len(numbers):  # a table beats hashing
+            present = np.bincount(numbers) > 0
+            return (present.cumsum() - 1).take(numbers), pd.Index(np.flatnonzero(present))
     try:
         positions, distinct = pd.factorize(values)
     except TypeError as error:

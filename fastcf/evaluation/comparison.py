@@ -81,10 +81,9 @@ def compare(
     named = {name: _prepare(model, skills, model_seed) for name, model in _named(models).items()}
     user_ids, item_ids, correct = split_answers(X, y)
     pairs = pd.DataFrame({"user_id": user_ids.array, "item_id": item_ids.array})
-    splitter = (
-        WithinUserKFold(cv, random_state=fold_seed) if isinstance(cv, Integral) else check_cv(cv)
-    )
-    folds = list(splitter.split(pairs, correct))
+    if isinstance(cv, Integral):
+        cv = WithinUserKFold(int(cv), random_state=fold_seed)
+    folds = list(check_cv(cv).split(pairs, correct))
 
     jobs = [(model, pairs, correct, *fold) for model in named.values() for fold in folds]
     results = iter(run_fits(_fit_and_predict, jobs, "Comparing"))
@@ -151,7 +150,7 @@ def _fit_and_predict(
 def _rank(scores: pd.DataFrame, replicates: dict[str, Floats], n_users: int) -> pd.DataFrame:
     scores = scores.sort_values("log_loss", kind="stable").rename_axis("model")
     gaps = np.array([replicates[name] - replicates[scores.index[0]] for name in scores.index])
-    columns = {}
+    columns: dict[str, Any] = {}
     for index, metric in enumerate(_RESAMPLED):
         low, high = pd.DataFrame(gaps[:, index].T).quantile([0.025, 0.975]).to_numpy()
         columns |= {

@@ -4,41 +4,15 @@ A distance here is the mean squared difference over the columns that two rows sh
 they share none. It is one exact division, so equal fractions tie exactly.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from fastcf.arrays import Array, Floats, Words
-from fastcf.kernels.jit import inline, kernel, subroutine
+from fastcf.kernels.bitsets import TILE, Bits, padded
+from fastcf.kernels.jit import inline, kernel
 from fastcf.kernels.memory import aligned
 from fastcf.kernels.simd import DOUBLES, Lanes, convert, load, popcount, splat, store, view, where
 
-WORD = 64
-TILE = 4 * DOUBLES  # donors whose sums stay in registers
 _COLUMNS_IN_CACHE = 64  # of a tile: 16 KB
-
-
-class Bits(NamedTuple):
-    """A matrix as bit sets, indexed [word, row], with its rows padded to whole tiles."""
-
-    seen: Words
-    right: Words
-
-
-def padded(n_rows: int) -> int:
-    return -(-n_rows // TILE) * TILE
-
-
-def word_count(n_columns: int) -> int:
-    return -(-n_columns // WORD)
-
-
-def pack(mask: Array) -> Words:
-    """A boolean matrix in the layout of `Bits`."""
-    n_rows, n_columns = mask.shape
-    octets = np.zeros((padded(n_rows), 8 * word_count(n_columns)), np.uint8)
-    octets[:n_rows, : -(-n_columns // 8)] = np.packbits(mask, axis=1, bitorder="little")
-    return np.ascontiguousarray(octets.view("<u8").T)
 
 
 def tile(matrix: Array) -> Floats:
@@ -57,24 +31,29 @@ def _as_floats(counts: Lanes) -> Lanes:
     return convert(view(convert(counts, np.uint32), np.int32), np.float64)
 
 
-@subroutine
-def bit_distances_of_row(seen: Words, right: Words, row: int, donors: Bits, out: Floats) -> None:
-    """Write the distances from one row of the bit sets `seen` and `right` to every donor."""
-    for first in range(0, donors.seen.shape[1], DOUBLES):
-        shared = differing = splat(np.uint64(0))
-        for word in range(len(seen)):
-            both = load(donors.seen, (word, first)) & seen[word, row]
-            shared += popcount(both)
-            differing += popcount((load(donors.right, (word, first)) ^ right[word, row]) & both)
-        store(out, first, _as_floats(differing) / _as_floats(shared))
+@inline
+def _compare(
+    counts: tuple[Lanes, Lanes], donors: Bits, at: tuple[int, int], seen: int, right: int
+) -> tuple[Lanes, Lanes]:
+    """Add one word's shared columns, and those of them that differ, to `counts`."""
+    both = load(donors.seen, at) & seen
+    return counts[0] + popcount(both), counts[1] + popcount((load(donors.right, at) ^ right) & both)
 
 
 @kernel
 def bit_distances(receivers: Bits, rows: Array, donors: Bits) -> Floats:
-    """The distances from the given rows of a 0/1 matrix to every donor."""
-    out = np.empty((len(rows), donors.seen.shape[1]))
-    for r in range(len(rows)):
-        bit_distances_of_row(receivers.seen, receivers.right, rows[r], donors, out[r])
+    """The distances from the given rows of a 0/1 matrix to every donor. Donors are by word."""
+    n_words, n_donors = donors.seen.shape
+    out, zero = np.empty((len(rows), n_donors)), splat(np.uint64(0))
+    for first in range(0, n_donors, 2 * DOUBLES):
+        for r in range(len(rows)):
+            low = high = zero, zero
+            for word in range(n_words):
+                seen, right = receivers.seen[rows[r], word], receivers.right[rows[r], word]
+                low = _compare(low, donors, (word, first), seen, right)
+                high = _compare(high, donors, (word, first + DOUBLES), seen, right)
+            store(out, (r, first), _as_floats(low[1]) / _as_floats(low[0]))
+            store(out, (r, first + DOUBLES), _as_floats(high[1]) / _as_floats(high[0]))
     return out
 
 
@@ -85,7 +64,7 @@ def _add_square(total: Lanes, difference: Lanes) -> Lanes:
 
 @kernel
 def float_distances(receivers: Floats, seen: Words, tiles: Floats, donors_seen: Words) -> Floats:
-    """The distances from each receiver to every donor.
+    """The distances from each receiver to every donor. `donors_seen` is by word.
 
     Differences are taken before squaring, since the shortcut through a matrix product cancels
     catastrophically between large, nearly equal rows.
@@ -122,8 +101,8 @@ def float_distances(receivers: Floats, seen: Words, tiles: Floats, donors_seen: 
         for r in range(n_receivers):
             for lane in range(0, TILE, DOUBLES):
                 shared = splat(np.uint64(0))
-                for word in range(len(seen)):
-                    shared += popcount(load(donors_seen, (word, t * TILE + lane)) & seen[word, r])
+                for word in range(len(donors_seen)):
+                    shared += popcount(load(donors_seen, (word, t * TILE + lane)) & seen[r, word])
                 store(out, (r, t * TILE + lane), load(sums, (r, lane)) / _as_floats(shared))
                 store(sums, (r, lane), splat(0.0))
     return out

@@ -23,7 +23,7 @@ class Draws(NamedTuple):
         return self.levels[rows, :, draw] * self.step[:, draw]
 
 
-def to_levels(values: Array, step: Singles) -> Octets:
+def to_levels(values: Array, step: Singles | float) -> Octets:
     return np.rint(values / step).clip(-127, 127).astype(np.int8)
 
 

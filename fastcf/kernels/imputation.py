@@ -1,57 +1,51 @@
 """Imputes a dense matrix a few rows at a time, so that all n x n distances never exist at once."""
 
 from collections.abc import Callable
-from functools import cached_property
 
 import numpy as np
 
 from fastcf.arrays import Array, Floats
-from fastcf.kernels.distances import Bits, bit_distances, float_distances, pack, padded, tile
+from fastcf.kernels.bitsets import Bits, by_word, padded, unpack
+from fastcf.kernels.distances import bit_distances, float_distances, tile
+from fastcf.kernels.matrix import Matrix, doubles
+from fastcf.kernels.places import nearest_places
 from fastcf.kernels.threads import Span, even_spans, run
-from fastcf.kernels.votes import bit_means, nearest_places
+from fastcf.kernels.votes import fill_from_bits
 
 Weights = str | Callable[[Floats], Floats]
+Metric = Callable[[Array, Array], Floats]
 
 _BYTES_IN_A_CHUNK = 2**24
 _STEPS_IN_A_CHUNK = 2e6
 
 
-class Matrix:
-    """A float matrix and its gaps, with the layouts that the kernels read."""
-
-    def __init__(self, values: Array, gaps: Array) -> None:
-        self.values, self.gaps = values, gaps
-        self.seen = pack(~gaps)
-
-    @cached_property
-    def bits(self) -> Bits | None:
-        """The bit sets of a matrix that holds only 0 and 1."""
-        for rows in slice(0, 4), slice(None):  # a glance settles most other matrices
-            values, gaps = self.values[rows], self.gaps[rows]
-            right = values == 1
-            if not (right | gaps | (values == 0)).all():
-                return None
-        return Bits(self.seen, pack(right) & self.seen)
-
-    def with_nan(self, rows: Array | slice = slice(None)) -> Floats:
-        """A float64 copy of some rows, with NaN in the gaps."""
-        copy = np.array(self.values[rows], np.float64, order="C")
-        np.putmask(copy, self.gaps[rows], np.nan)
-        return copy
-
-
 def _measurer(receivers: Matrix, donors: Matrix) -> Callable[[Array], Floats]:
     """A function from rows of `receivers` to their mean squared differences from every donor."""
-    if donors.bits and receivers.bits:
-        return lambda rows: bit_distances(receivers.bits, rows, donors.bits)
-    tiles = tile(donors.with_nan())
+    seen = by_word(donors.bits.seen, donors.values.shape[1])
+    if donors.is_binary and receivers.is_binary:
+        bits = Bits(seen, by_word(donors.bits.right, donors.values.shape[1]))
+        return lambda rows: bit_distances(receivers.bits, rows, bits)
+    tiles = tile(donors.with_gaps(np.nan))
     return lambda rows: float_distances(
-        receivers.with_nan(rows), receivers.seen.take(rows, axis=1), tiles, donors.seen
+        receivers.with_gaps(np.nan, rows), receivers.bits.seen[rows], tiles, seen
     )
 
 
+def _python_measurer(
+    receivers: Matrix, donors: Matrix, metric: Metric
+) -> Callable[[Array], Floats]:
+    unfilled = donors.with_gaps(donors.marker)
+
+    def measure(rows: Array) -> Floats:
+        distances = np.full((len(rows), padded(len(unfilled))), np.nan)
+        distances[:, : len(unfilled)] = metric(receivers.values[rows], unfilled)
+        return distances
+
+    return measure
+
+
 def _spans(n_rows: int, donors: Matrix, places_in_a_row: int) -> list[Span]:
-    n_donors, n_columns = donors.gaps.shape
+    n_donors, n_columns = donors.values.shape
     worth_a_call = max(_STEPS_IN_A_CHUNK / (n_donors * (n_columns + 16)), 32)
     fit_in_memory = _BYTES_IN_A_CHUNK / (8 * n_donors + 16 * places_in_a_row)
     return even_spans(n_rows, int(min(worth_a_call, max(fit_in_memory, 4))))
@@ -62,7 +56,7 @@ def nan_distances(
 ) -> None:
     """Write the NaN-aware Euclidean distance between each receiver and each donor."""
     measure = _measurer(receivers, donors)
-    n_donors, n_columns = donors.gaps.shape
+    n_donors, n_columns = donors.values.shape
 
     def task(first: int, last: int) -> None:
         distances = measure(np.arange(first, last))
@@ -80,52 +74,47 @@ def knn_impute(
     k: int,
     weights: Weights,
     threads: int,
-    metric: Callable[[Array, Array], Floats] | None = None,
+    metric: Metric | None = None,
     progress: bool | None = None,
 ) -> None:
     """Fill the gaps of `receivers.values` in place, in every column that has a donor."""
-    n_donors, n_columns = donors.gaps.shape
-    column_counts = n_donors - np.add.reduce(donors.gaps, axis=0, dtype=np.int32)
-    gaps = receivers.gaps & (column_counts > 0)
-    needy = np.flatnonzero(gaps.any(axis=1))
+    n_columns = donors.values.shape[1]
+    counts, column_means = donors.column_counts, donors.column_means
+    gaps = np.bitwise_or.reduce(donors.bits.seen) & ~receivers.bits.seen
+    n_gaps = np.bitwise_count(gaps).sum(axis=1)
+    needy = np.flatnonzero(n_gaps)
     if not len(needy):
         return
-    k = int(min(k, column_counts.max()))
-    if np.may_share_memory(receivers.values, donors.values):  # filled values must not be donated
-        donors = Matrix(donors.values.copy(), donors.gaps)
+    k = int(min(k, counts.max()))
+    measure = (
+        _python_measurer(receivers, donors, metric) if metric else _measurer(receivers, donors)
+    )
+    by_bits = donors.is_binary and weights == "uniform"
+    values = np.empty((0, 0)) if by_bits else doubles(donors.values)
 
-    def measure_in_python(rows: Array) -> Floats:
-        assert metric is not None
-        distances = np.full((len(rows), padded(n_donors)), np.nan)
-        distances[:, :n_donors] = metric(receivers.values[rows], donors.values)
-        return distances
-
-    measure = measure_in_python if metric else _measurer(receivers, donors)
-    bits = donors.bits if weights == "uniform" else None
-    values = np.empty((0, 0)) if bits else np.require(donors.values, np.float64, "CWA")
-
-    def estimates(rows: Array) -> Floats:
-        if bits:
-            return bit_means(measure(rows), gaps[rows], bits, column_counts, k)
-        wanted = gaps[rows]
-        shape = np.count_nonzero(wanted), k
-        distance, value = np.full(shape, np.nan), np.zeros(shape)
-        nearest_places(measure(rows), wanted, values, donors.seen, column_counts, distance, value)
+    def fill_from_places(rows: Array) -> None:
+        row, column = np.nonzero(unpack(gaps[rows], n_columns))
+        distance, value = np.full((len(row), k), np.nan), np.zeros((len(row), k))
+        nearest_places(measure(rows), gaps[rows], values, donors.bits.seen, counts, distance, value)
         if not metric and weights != "uniform":
             distance = np.sqrt(distance * n_columns)
-        means = np.empty(wanted.shape)
-        means[wanted] = _weighted_means(distance, value, weights)
-        return means
+        means = _weighted_means(distance, value, weights)
+        receivers.values[rows[row], column] = np.where(np.isnan(means), column_means[column], means)
 
     def task(first: int, last: int) -> None:
         rows = needy[first:last]
-        receivers.values[rows] = np.where(gaps[rows], estimates(rows), receivers.values[rows])
+        if by_bits:
+            given = receivers.values[rows[0] : rows[-1] + 1]
+            out, arguments = doubles(given), (donors.bits, counts, column_means, k)
+            fill_from_bits(measure(rows), gaps[rows], *arguments, rows - rows[0], out)
+            given[:] = out
+        else:
+            fill_from_places(rows)
 
     # A user's own function need not be safe to call from several threads.
     threads = 1 if metric or callable(weights) else threads
-    spans = _spans(len(needy), donors, 0 if bits else k * int(gaps.sum(axis=1).max()))
+    spans = _spans(len(needy), donors, 0 if by_bits else k * int(n_gaps.max()))
     run(task, spans, threads, "Imputing", progress)
-    _fill_with_column_means(receivers.values, gaps, donors)
 
 
 def _weighted_means(distance: Floats, value: Floats, weights: Weights) -> Floats:
@@ -144,14 +133,3 @@ def _weighted_means(distance: Floats, value: Floats, weights: Weights) -> Floats
         weight[empty | np.isnan(weight)] = 0.0
     with np.errstate(invalid="ignore"):
         return np.einsum("ij,ij->i", weight, value) / np.einsum("ij->i", weight)
-
-
-def _fill_with_column_means(values: Array, gaps: Array, donors: Matrix) -> None:
-    lonely = np.isnan(values) & gaps
-    columns = np.flatnonzero(lonely.any(axis=0))
-    if len(columns):
-        seen = ~donors.gaps[:, columns]
-        means = np.where(seen, donors.values[:, columns], 0).mean(axis=0, dtype=np.float64)
-        values[:, columns] = np.where(
-            lonely[:, columns], means / seen.mean(axis=0), values[:, columns]
-        )

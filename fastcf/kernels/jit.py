@@ -20,9 +20,13 @@ _OPTIONS: dict[str, Any] = {
 }
 
 
+# Helpers borrow their arrays. Counting references to them would put atomic calls in hot loops.
+_HELPER_OPTIONS = _OPTIONS | {"no_cpython_wrapper": True, "_nrt": False}
+
+
 def _cache_tag() -> str:
     """A digest of what shapes machine code but is missing from Numba's own cache key."""
-    digest = hashlib.sha256(str(numba.config.BOUNDSCHECK).encode())  # type: ignore[attr-defined]
+    digest = hashlib.sha256(str(numba.config.BOUNDSCHECK).encode())
     folder = Path(__file__).parent
     for path in [*sorted(folder.glob("*.py")), folder.parent / "arrays.py"]:
         digest.update(path.read_bytes())
@@ -42,13 +46,13 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def inline(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile `function` into the kernels that call it. Python cannot call it."""
-    return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+    """Compile `function` into the kernels that call it. It cannot make or return an array."""
+    return numba.njit(forceinline=True, **_HELPER_OPTIONS)(function)
 
 
 def subroutine(function: Callable[..., Any]) -> Callable[..., Any]:
     """Like `inline`, for a function long enough that copies of it would only slow compilation."""
-    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    return numba.njit(**_HELPER_OPTIONS)(function)
 
 
 class _CompileNotice(event.Listener):

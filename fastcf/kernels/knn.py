@@ -9,13 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from fastcf.arrays import Array, Bytes, Floats, Rows, Words
-from fastcf.kernels.distances import WORD, Bits, bit_distances_of_row, padded, word_count
+from fastcf.kernels.bitsets import WORD, Bits, by_word, empty_sets, word_count
+from fastcf.kernels.distances import bit_distances
 from fastcf.kernels.jit import inline, kernel, subroutine
 from fastcf.kernels.ranking import Ranking, new_ranking, sort
 from fastcf.kernels.threads import balanced_spans, run
-from fastcf.kernels.votes import shared_mean, vote_bits
+from fastcf.kernels.votes import TALLIES, shared_mean, vote_bits
 
 _STEPS_IN_A_CHUNK = 2e6
+_ROWS_AT_ONCE = 8  # share each load of the donors' bits
 _TIE_GRID = 2.0**40  # means of repeats are inexact, so distances are rounded to this before ties
 
 
@@ -44,15 +46,16 @@ def knn_predict(table: Table, cells: Rows, ks: Array, threads: int) -> Floats:
         and bit_steps.sum() < walk_steps.sum()
         and not _has_mixed_cells(rows)
     ):
-        shape = (6, n_members, n_words, padded(n_rows))
-        bits = np.zeros(shape, np.uint64)
-        _pack(rows, table.asking, True, bits[0], bits[1])
-        _pack(columns, table.compared, False, bits[2], bits[3])
-        _pack(columns, table.voting, False, bits[4], bits[5])
+        bits = empty_sets(3, 2, n_members, n_rows, columns.n_rows)
+        _pack(rows, table.asking, True, bits[0])
+        _pack(columns, table.compared, False, bits[1])
+        _pack(columns, table.voting, False, bits[2])
+        roles = bits[0], by_word(bits[1], columns.n_rows), bits[2]
         steps = bit_steps
 
         def task(first: int, last: int) -> None:
-            _predict_by_bits(bits, sizes, cells, ks, first, last, out)
+            asked_rows = first + np.flatnonzero(asked[first:last])
+            _predict_by_bits(*roles, sizes, cells, ks, asked_rows, out)
 
     else:
         steps = walk_steps
@@ -81,46 +84,57 @@ def _sum_by_row(rows: Rows, sizes: Array) -> Array:
 def _has_mixed_cells(rows: Rows) -> bool:
     """Whether some cell has both a right and a wrong answer."""
     mixed = (rows.column[1:] == rows.column[:-1]) & (rows.value[1:] != rows.value[:-1])
-    return not np.isin(np.flatnonzero(mixed) + 1, rows.start).all()
+    mixed[rows.start[(rows.start > 0) & (rows.start <= len(mixed))] - 1] = False
+    return bool(mixed.any())
 
 
 @kernel
-def _pack(answers: Rows, counts: Bytes, by_row: bool, seen: Words, right: Words) -> None:
+def _pack(answers: Rows, counts: Bytes, by_row: bool, out: Words) -> None:
+    """Set the bits [seen or right, member, row, word]."""
     for member in range(len(counts)):
         for major in range(len(answers.start) - 1):
             for entry in range(answers.start[major], answers.start[major + 1]):
                 minor = np.int64(answers.column[entry])
                 row, column = (major, minor) if by_row else (minor, major)
                 bit = np.uint64(counts[member, entry] > 0) << np.uint64(column % WORD)
-                seen[member, column // WORD, row] |= bit
-                right[member, column // WORD, row] |= bit * answers.value[entry]
+                out[0, member, row, column // WORD] |= bit
+                out[1, member, row, column // WORD] |= bit * answers.value[entry]
 
 
 @kernel
 def _predict_by_bits(
-    bits: Words, sizes: Array, cells: Rows, ks: Array, first: int, last: int, out: Floats
+    asking: Words,
+    compared: Words,
+    voting: Words,
+    sizes: Array,
+    cells: Rows,
+    ks: Array,
+    rows: Array,
+    out: Floats,
 ) -> None:
-    _, n_members, n_words, n_donors = bits.shape
-    distances, means = np.empty(n_donors), np.empty((len(ks), n_words * WORD))
-    ranking, wanted = new_ranking(n_donors), np.empty(n_words, np.uint64)
-    for member in range(n_members):
-        compared = Bits(bits[2, member], bits[3, member])
-        voting = Bits(bits[4, member], bits[5, member])
-        for row in range(first, last):
-            if cells.start[row] == cells.start[row + 1]:
-                continue
-            for word in range(n_words):
-                wanted[word] = 0
-            fewest = n_donors
-            for cell in range(cells.start[row], cells.start[row + 1]):
-                column = cells.column[cell]
-                wanted[column // WORD] |= np.uint64(1) << np.uint64(column % WORD)
-                fewest = min(fewest, sizes[column])
-            bit_distances_of_row(bits[0, member], bits[1, member], row, compared, distances)
-            vote_bits(distances, voting, wanted, ks, fewest, ranking, means)
-            for cell in range(cells.start[row], cells.start[row + 1]):
-                for index in range(len(ks)):
-                    out[member, index, cells.value[cell]] = means[index, cells.column[cell]]
+    n_words = voting.shape[3]
+    means, wanted = np.empty((len(ks), n_words * WORD)), np.empty(n_words, np.uint64)
+    ranking, tallies = new_ranking(compared.shape[3]), np.empty(TALLIES, np.int32)
+    for member in range(len(out)):
+        own, others = (
+            Bits(asking[0, member], asking[1, member]),
+            Bits(compared[0, member], compared[1, member]),
+        )
+        donors = Bits(voting[0, member], voting[1, member])
+        for first in range(0, len(rows), _ROWS_AT_ONCE):
+            some = rows[first : first + _ROWS_AT_ONCE]
+            distances = bit_distances(own, some, others)
+            for r in range(len(some)):
+                row_cells = range(cells.start[some[r]], cells.start[some[r] + 1])
+                for word in range(n_words):
+                    wanted[word] = 0
+                for cell in row_cells:
+                    column = cells.column[cell]
+                    wanted[column // WORD] |= np.uint64(1) << np.uint64(column % WORD)
+                vote_bits(distances[r], donors, sizes, wanted, ks, ranking, tallies, means)
+                for cell in row_cells:
+                    for index in range(len(ks)):
+                        out[member, index, cells.value[cell]] = means[index, cells.column[cell]]
 
 
 @inline

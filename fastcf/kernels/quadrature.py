@@ -16,7 +16,7 @@ import numpy as np
 from fastcf.arrays import Array, Codes, Floats, Rows
 from fastcf.kernels.jit import inline, kernel, subroutine
 from fastcf.kernels.memory import aligned
-from fastcf.kernels.simd import DOUBLES, Lanes, lane_numbers, load, splat, store, total
+from fastcf.kernels.simd import DOUBLES, Lanes, lane_numbers, largest, load, splat, store, total
 from fastcf.kernels.special import exp, maximum
 from fastcf.kernels.threads import Span, balanced_spans, even_spans, run
 
@@ -176,7 +176,7 @@ def _posteriors(
     first: int,
     last: int,
 ) -> None:
-    logs, basis = np.empty((3, N_NODES)), np.empty((_STENCIL, DOUBLES))
+    logs, basis = np.empty((2, N_NODES)), np.empty((_STENCIL, DOUBLES))
     for node in range(N_NODES):
         logs[1, node] = LOG_PRIOR[node]
     for user in range(first, last):
@@ -188,10 +188,7 @@ def _posteriors(
         highest = sums[0]
         for part in range(1, 8):
             highest = maximum(sums[part], highest)
-        store(logs, (2, 0), highest)
-        unit = logs[2, 0]
-        for lane in range(1, DOUBLES):
-            unit = max(unit, logs[2, lane])
+        unit = largest(highest)
         for node in range(0, N_NODES, DOUBLES):
             store(weights, (user, node), exp(load(logs, (0, node)) - unit))
         mass, mean, variance = _normalise(weights, user)

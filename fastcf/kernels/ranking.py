@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastcf.arrays import Codes, Floats
-from fastcf.kernels.jit import inline, subroutine
-from fastcf.kernels.simd import DOUBLES, load, lowest_bit, splat, store, to_bits
-from fastcf.kernels.special import minimum
+from fastcf.arrays import Array, Codes, Floats, Words
+from fastcf.kernels.bitsets import WORD
+from fastcf.kernels.jit import inline, kernel, subroutine
+from fastcf.kernels.simd import DOUBLES, largest, load, lowest_bit, smallest, splat, store, to_bits
+from fastcf.kernels.special import maximum, minimum
 
 _FARTHEST = np.finfo(np.float64).max
 _FEW = 16  # insertion sort is the fastest up to here
@@ -25,11 +26,20 @@ class Ranking(NamedTuple):
     pending: Codes
 
 
-@subroutine
+@kernel
 def new_ranking(n_donors: int) -> Ranking:
     size = n_donors + DOUBLES
     floats, codes = np.empty((2, size)), np.empty((5, size), np.uint32)
     return Ranking(floats[0], codes[0], floats[1], codes[1], codes[2], codes[3], codes[4])
+
+
+@inline
+def _extremes(distance: Floats, first: int, last: int) -> tuple[float, float]:
+    """The least and the greatest of at least a vector's worth."""
+    lows = highs = load(distance, np.int64(last) - DOUBLES)
+    for i in range(np.int64(first), np.int64(last) - DOUBLES, DOUBLES):
+        lows, highs = minimum(load(distance, i), lows), maximum(load(distance, i), highs)
+    return smallest(lows), largest(highs)
 
 
 @subroutine
@@ -44,11 +54,9 @@ def sort(ranking: Ranking, count: int) -> None:
     depth = 2 if count > _FEW else 0
     while depth:
         depth -= 2
-        first, last = np.int64(pending[depth]), np.int64(pending[depth + 1])
-        low = high = distance[first]
-        for i in range(first, last):
-            low, high = min(low, distance[i]), max(high, distance[i])
-        n_buckets = min(last - first, 512 + (last - first) // 8)
+        first, last = pending[depth], pending[depth + 1]
+        low, high = _extremes(distance, first, last)
+        n_buckets = min(np.int64(last - first), 256 + np.int64(last - first) // 16)
         scale = (n_buckets - 1) / (high - low)
         if not 0 < scale <= _FARTHEST:
             continue
@@ -59,7 +67,7 @@ def sort(ranking: Ranking, count: int) -> None:
             bucket[i] = np.int32((distance[i] - low) * scale)
         for i in range(first, last):
             bucket_end[bucket[i]] += 1
-        start = first
+        start = np.int64(first)
         for b in range(n_buckets):
             size = np.int64(bucket_end[b])
             bucket_end[b] = start
@@ -123,6 +131,12 @@ def rank_nearest(distances: Floats, wanted: int, ranking: Ranking) -> tuple[int,
 
 
 @inline
-def donors_to_rank(k: int, n_donors: int, fewest_in_a_column: int) -> int:
-    """How many donors are likely to hold k values of even the emptiest column asked about."""
-    return int(min((2.0 * k + 8) * n_donors / max(fewest_in_a_column, 1), n_donors))
+def donors_to_rank(k: int, n_donors: int, wanted: Words, column_counts: Array) -> int:
+    """How many donors are likely to hold k values of even the emptiest column in `wanted`."""
+    enough, fewest = 2.0 * k + 8, n_donors
+    for word in range(len(wanted)):
+        columns = wanted[word]
+        while columns and fewest > enough:
+            fewest = min(fewest, column_counts[word * WORD + lowest_bit(columns)])
+            columns &= columns - np.uint64(1)
+    return int(enough * n_donors / max(fewest, enough))

@@ -20,6 +20,7 @@ Lanes = Any  # a Vector, as the kernels' annotations name it
 VECTOR_BYTES = 64
 DOUBLES = VECTOR_BYTES // 8
 SINGLES = VECTOR_BYTES // 4
+MASK_WORDS = 2
 
 _INT32 = ir.IntType(32)
 
@@ -234,6 +235,8 @@ def convert(_: Any, vector: Any, dtype: Any) -> Any:
     """The same numbers in another type. Integers are taken as unsigned unless typed as signed."""
     source, target = vector.dtype, dtype.instance_type
     result = Vector(target, vector.lanes)
+    if source == target:
+        return result(vector, dtype), _codegen(_bitcast)
     wider = target.bitwidth > getattr(source, "bitwidth", 1)
     if isinstance(source, types.Float):
         instruction = "fpext" if wider else "fptrunc"
@@ -257,9 +260,24 @@ def view(_: Any, vector: Any, dtype: Any) -> Any:
 
 
 @intrinsic
-def from_bits(_: Any, word: Any) -> Any:
-    """A mask of 64 lanes from the bits of a word."""
-    return Vector(types.boolean, 64)(types.uint64), _codegen(_bitcast)
+def load_words(_: Any, array: Any, index: Any) -> Any:
+    """Like `load`, with `MASK_WORDS` lanes."""
+    vector, codegen = _load(array, MASK_WORDS)
+    return vector(array, index), codegen
+
+
+@intrinsic
+def from_bits(_: Any, words: Any) -> Any:
+    """A mask with a lane for each bit of a vector of words."""
+    return Vector(types.boolean, 64 * words.lanes)(words), _codegen(_bitcast)
+
+
+@intrinsic
+def any_lane(_: Any, mask: Any) -> Any:
+    bits = ir.IntType(mask.lanes)
+    return types.boolean(mask), _codegen(
+        lambda e, x: e.builder.icmp_unsigned("!=", e.builder.bitcast(x, bits), bits(0))
+    )
 
 
 @intrinsic
@@ -294,6 +312,20 @@ def total(_: Any, vector: Any) -> Any:
     return vector.dtype(vector), _codegen(emit)
 
 
+def _reduction(name: str) -> Any:
+    def typer(_: Any, vector: Any) -> Any:
+        return vector.dtype(vector), _codegen(
+            lambda e, x: e.call(f"vector.reduce.{name}", vector, vector.dtype, x)
+        )
+
+    typer.__name__ = name
+    return intrinsic(typer)
+
+
+smallest = _reduction("fmin")
+largest = _reduction("fmax")
+
+
 def _lanewise(name: str) -> Any:
     def typer(_: Any, vector: Any) -> Any:
         return vector(vector), _codegen(lambda e, x: e.call(name, vector, vector, x))
@@ -310,4 +342,6 @@ popcount = _lanewise("ctpop")
 @intrinsic
 def add_saturating(_: Any, left: Any, right: Any) -> Any:
     """An unsigned sum that stops at the type's largest value."""
-    return left(left, right), _codegen(lambda e, x, y: e.call("uadd.sat", left, left, x, y))
+    return left(left, right), _codegen(
+        lambda e, x, y: e.call("uadd.sat", left, left, x, e.broadcast(y, right, left))
+    )

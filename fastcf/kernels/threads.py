@@ -31,7 +31,7 @@ _crowded = ContextVar("crowded", default=False)
 @cache
 def _available_cores() -> int:
     # joblib lowers NUMBA_NUM_THREADS in its worker processes, which share the cores.
-    return min(joblib.cpu_count(), numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
+    return min(joblib.cpu_count(), numba.config.NUMBA_NUM_THREADS)
 
 
 @contextmanager

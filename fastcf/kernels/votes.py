@@ -8,23 +8,29 @@ from typing import Any
 
 import numpy as np
 
-from fastcf.arrays import Array, Floats, Words
-from fastcf.kernels.distances import WORD, Bits
+from fastcf.arrays import Array, Codes, Floats, Words
+from fastcf.kernels.bitsets import WORD, Bits
 from fastcf.kernels.jit import inline, kernel, subroutine
 from fastcf.kernels.ranking import Ranking, donors_to_rank, new_ranking, rank_nearest
 from fastcf.kernels.simd import (
+    DOUBLES,
+    MASK_WORDS,
     Lanes,
     add_saturating,
+    any_lane,
     convert,
     from_bits,
-    lowest_bit,
+    load_beside,
+    load_words,
+    splat,
     store,
-    to_bits,
+    view,
     where,
 )
-from fastcf.kernels.special import maximum, minimum
+from fastcf.kernels.special import maximum
 
-_ONE = np.uint64(1)
+_LANES = WORD * MASK_WORDS
+TALLIES = 5, _LANES  # the shape of the scratch space that `vote_bits` takes
 
 
 @inline
@@ -34,175 +40,134 @@ def shared_mean(k: Any, nearer: Any, nearer_sum: Any, tied: Any, tied_sum: Any) 
 
 
 @inline
-def _tally(
-    seen: Words, right: Words, wanted: np.uint64, ranking: Ranking, count: int, k: int, dtype: Any
-) -> tuple[Lanes, Lanes, Lanes, Lanes]:
-    """In 64 columns, count donors and ones before and through the tie that fills k places."""
-    distance, donor = ranking.distance, ranking.donor
-    nearer = nearer_ones = found = ones = convert(from_bits(np.uint64(0)), dtype)
-    position = 0
-    while position < count:
-        unfilled = found < k
-        open_columns = to_bits(unfilled) & wanted
-        if not open_columns:
-            break
-        nearer, nearer_ones = where(unfilled, found, nearer), where(unfilled, ones, nearer_ones)
-        tie = distance[position]
-        while position < count and distance[position] == tie:
-            found = add_saturating(
-                found, convert(from_bits(seen[donor[position]] & open_columns), dtype)
-            )
-            ones += convert(from_bits(right[donor[position]] & open_columns), dtype)
-            position += 1
-    return nearer, nearer_ones, found, ones
+def _find_ties(ranking: Ranking, count: int, ends: Codes) -> np.uint64:
+    """Write where each run of equal distances ends, and return the number of runs."""
+    n_ties = np.uint64(0)
+    ranking.distance[count] = np.nan
+    for position in range(count):
+        ends[n_ties] = position + 1
+        n_ties += np.uint64(ranking.distance[position] != ranking.distance[position + 1])
+    return n_ties
 
 
 @inline
-def _write_means(tally: Any, k: int, out: Floats, first: int) -> np.uint64:
-    """Write 64 means, NaN where no donor counts, and return the columns short of k donors."""
-    nearer, nearer_ones = convert(tally[0], np.float64), convert(tally[1], np.float64)
-    found, ones = convert(tally[2], np.float64), convert(tally[3], np.float64)
-    tied = maximum(found - nearer, 1.0)
-    places = minimum(found, k)
-    store(out, first, shared_mean(places, nearer, nearer_ones, tied, ones - nearer_ones))
-    return to_bits(found < k)
+def _add(counts: Lanes, bits: Lanes, amount: int) -> Lanes:
+    return where(from_bits(bits), add_saturating(counts, amount), counts)
+
+
+@inline
+def _full_adder(a: Lanes, b: Lanes, c: Lanes) -> tuple[Lanes, Lanes]:
+    return a ^ b ^ c, (a & b) | (c & (a ^ b))
+
+
+@inline
+def _add_seven(counts: Lanes, sets: Words, word: int, order: Codes, first: int) -> Lanes:
+    """Widening bits is the dear step, so seven donors are first added into three binary digits."""
+
+    def bits(n: int) -> Lanes:
+        return load_words(sets, (order[np.uint64(first + n)], word))
+
+    ones, first_twos = _full_adder(bits(0), bits(1), bits(2))
+    ones, second_twos = _full_adder(ones, bits(3), bits(4))
+    ones, third_twos = _full_adder(ones, bits(5), bits(6))
+    twos, fours = _full_adder(first_twos, second_twos, third_twos)
+    return _add(_add(_add(counts, ones, 1), twos, 2), fours, 4)
+
+
+@inline
+def _tally(
+    donors: Bits, wanted: Words, word: int, order: Codes, ends: Codes, k: int, dtype: Any
+) -> tuple[Any, Any]:
+    """The arguments of `shared_mean` for one mask of columns, and those short of k donors."""
+    short = from_bits(load_words(wanted, word))
+    nearer = nearer_ones = tied = tied_ones = zero = convert(short, dtype) & 0
+    first = 0
+    for end in ends:
+        count = ones = zero
+        while first + 7 <= end:
+            count = _add_seven(count, donors.seen, word, order, first)
+            ones = _add_seven(ones, donors.right, word, order, first)
+            first += 7
+        while first != end:
+            count = _add(count, load_words(donors.seen, (order[np.uint64(first)], word)), 1)
+            ones = _add(ones, load_words(donors.right, (order[np.uint64(first)], word)), 1)
+            first += 1
+        tied, tied_ones = where(short, count, tied), where(short, ones, tied_ones)
+        short &= add_saturating(nearer, count) < k
+        nearer = where(short, nearer + count, nearer)
+        nearer_ones = where(short, nearer_ones + ones, nearer_ones)
+        if not any_lane(short):
+            break
+    return (where(short, nearer, k), nearer, nearer_ones, maximum(tied, 1), tied_ones), short
+
+
+@inline
+def _write_means(tally: Any, scratch: Array, out: Floats, first: int) -> None:
+    for index in range(len(tally)):
+        store(scratch, (index, 0), view(convert(tally[index], np.uint32), np.int32))
+
+    def term(index: int, lane: int) -> Any:
+        return convert(load_beside(scratch, (index, lane), splat(0.0)), np.float64)
+
+    for i in range(0, _LANES, DOUBLES):
+        mean = shared_mean(term(0, i), term(1, i), term(2, i), term(3, i), term(4, i))
+        store(out, first + i, mean)
 
 
 @subroutine
 def vote_bits(
     distances: Floats,
     donors: Bits,
+    column_counts: Array,
     wanted: Words,
     ks: Array,
-    fewest_in_a_column: int,
     ranking: Ranking,
+    tallies: Array,
     out: Floats,
 ) -> None:
-    """Write `out[index of k, column]` for each column in the bit set `wanted`."""
-    to_rank = donors_to_rank(ks[-1], len(distances), fewest_in_a_column)
+    """Write `out[index of k, column]` for each column in `wanted`; NaN if no donor counts."""
+    to_rank = donors_to_rank(ks[-1], len(distances), wanted, column_counts)
     while True:
         count, everyone = rank_nearest(distances, to_rank, ranking)
-        short = np.uint64(0)
-        for word in range(len(wanted)):
-            if not wanted[word]:
+        ends = ranking.bucket_end[: _find_ties(ranking, count, ranking.bucket_end)]
+        order, enough = ranking.donor, True
+        for word in range(0, len(wanted), MASK_WORDS):
+            if not any_lane(from_bits(load_words(wanted, word))):
                 continue
-            seen, right = donors.seen[word], donors.right[word]
             for index in range(len(ks)):
                 k = ks[index]
-                small = _tally(seen, right, wanted[word], ranking, count, min(k, 255), np.uint8)
-                if to_bits(small[2] == 255):  # a byte was too narrow
-                    large = _tally(seen, right, wanted[word], ranking, count, k, np.uint32)
-                else:
-                    large = (
-                        convert(small[0], np.uint32),
-                        convert(small[1], np.uint32),
-                        convert(small[2], np.uint32),
-                        convert(small[3], np.uint32),
-                    )
-                short |= _write_means(large, k, out[index], word * WORD) & wanted[word]
-        if everyone or not short:
+                small, short = _tally(donors, wanted, word, order, ends, min(k, 255), np.uint8)
+                if k < 255 and not any_lane(small[3] == 255):
+                    _write_means(small, tallies, out[index], word * WORD)
+                else:  # a byte is too narrow
+                    large, short = _tally(donors, wanted, word, order, ends, k, np.uint32)
+                    _write_means(large, tallies, out[index], word * WORD)
+                enough &= not any_lane(short)
+        if everyone or enough:
             return
         to_rank = 4 * count
 
 
-@inline
-def _find_gaps(gaps: Array, column_counts: Array, wanted: Words) -> int:
-    """Set the bits of a row's gaps, and return the fewest donors that any of them has."""
-    fewest = 2**62
-    for word in range(len(wanted)):
-        bits = np.uint64(0)
-        for column in range(word * WORD, min((word + 1) * WORD, len(gaps))):
-            bits |= np.uint64(gaps[np.uint64(column)]) << np.uint64(column % WORD)
-        wanted[word] = bits
-    for column in range(len(gaps)):
-        fewest = min(fewest, column_counts[column] if gaps[column] else 2**62)
-    return fewest
-
-
 @kernel
-def bit_means(distances: Floats, gaps: Array, donors: Bits, column_counts: Array, k: int) -> Floats:
-    """The mean of the k nearest 0/1 donors at each gap, NaN if none counts. The rest is junk."""
-    n_words = len(donors.seen)
-    out = np.empty((len(gaps), 1, n_words * WORD))
-    ranking = new_ranking(distances.shape[1])
-    wanted, ks = np.empty(n_words, np.uint64), np.empty(1, np.int64)
-    ks[0] = k
-    for row in range(len(gaps)):
-        fewest = _find_gaps(gaps[row], column_counts, wanted)
-        vote_bits(distances[row], donors, wanted, ks, fewest, ranking, out[row])
-    return out[:, 0, : gaps.shape[1]]
-
-
-@kernel
-def nearest_places(
+def fill_from_bits(
     distances: Floats,
-    gaps: Array,
-    values: Floats,
-    seen: Words,
+    gaps: Words,
+    donors: Bits,
     column_counts: Array,
-    place_distance: Floats,
-    place_value: Floats,
+    column_means: Floats,
+    k: int,
+    rows: Array,
+    out: Floats,
 ) -> None:
-    """Fill the k places of each gap, in row-major order, with its nearest donors.
-
-    The places of a tie at the k-th distance each get the mean of all the tied donors. Places that
-    no donor fills are left as they were.
-    """
-    n_columns, k = gaps.shape[1], place_value.shape[1]
-    ranking = new_ranking(distances.shape[1])
-    wanted = np.empty(len(seen), np.uint64)
-    gap_of, found = np.empty(n_columns, np.int64), np.empty(n_columns, np.int64)
-    overflow = np.empty(n_columns)
-    first_gap = 0
-    for row in range(len(gaps)):
-        to_rank = 0
-        while True:
-            fewest = _find_gaps(gaps[row], column_counts, wanted)
-            to_rank = max(to_rank, donors_to_rank(k, distances.shape[1], fewest))
-            count, everyone = rank_nearest(distances[row], to_rank, ranking)
-            n_gaps = 0
-            for column in range(n_columns):
-                gap_of[column], found[column], overflow[column] = first_gap + n_gaps, 0, 0.0
-                n_gaps += gaps[row, column]
-            unfilled, last_needed = n_gaps, np.inf
-            for position in range(count):
-                distance, donor = ranking.distance[position], ranking.donor[position]
-                if distance > last_needed:
-                    break
-                for word in range(len(wanted)):
-                    hits = seen[word, donor] & wanted[word]
-                    while hits:
-                        bit = lowest_bit(hits)
-                        hits &= hits - _ONE
-                        column = word * WORD + bit
-                        gap, place = gap_of[column], found[column]
-                        if place < k:
-                            place_distance[gap, place] = distance
-                            place_value[gap, place] = values[donor, column]
-                            unfilled -= place == k - 1
-                        elif distance == place_distance[gap, k - 1]:
-                            overflow[column] += values[donor, column]
-                        else:
-                            wanted[word] ^= _ONE << np.uint64(bit)
-                            continue
-                        found[column] += 1
-                if not unfilled:
-                    last_needed = distance
-            if everyone or not unfilled:
-                break
-            to_rank = 4 * count
-        for column in range(n_columns):
-            if found[column] > k:
-                gap = gap_of[column]
-                _share_tie(place_distance[gap], place_value[gap], found[column], overflow[column])
-        first_gap += n_gaps
-
-
-@inline
-def _share_tie(distance: Floats, value: Floats, found: int, overflow: float) -> None:
-    first = k = len(value)
-    while first > 0 and distance[first - 1] == distance[k - 1]:
-        first -= 1
-        overflow += value[first]
-    for place in range(first, k):
-        value[place] = overflow / (found - first)
+    """Write the mean of the k nearest 0/1 donors, or else the column's, into the `rows`' gaps."""
+    means, ks = np.empty((1, gaps.shape[1] * WORD)), np.empty(1, np.int64)
+    ranking, tallies, ks[0] = new_ranking(distances.shape[1]), np.empty(TALLIES, np.int32), k
+    for r in range(len(rows)):
+        vote_bits(distances[r], donors, column_counts, gaps[r], ks, ranking, tallies, means)
+        row = out[rows[r]]
+        for word in range(gaps.shape[1]):
+            first, bits = np.uint64(word * WORD), gaps[r, word]
+            for bit in range(np.uint64(max(min(WORD, len(row) - word * WORD), 0))):
+                mean = means[0, first + bit]
+                estimate = mean if mean == mean else column_means[first + bit]
+                row[first + bit] = estimate if bits >> bit & np.uint64(1) else row[first + bit]

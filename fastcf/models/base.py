@@ -208,10 +208,8 @@ class Model(ClassifierMixin, BaseEstimator):
         model = type(self)(**self.get_params(deep=False))
         model._users, model._items, model._answers = users, items, answers
         model._base_rate = (int(np.count_nonzero(answers.value)) + 1) / (len(answers.value) + 2)
-        model._item_rates = model._smooth(
-            np.bincount(answers.column[answers.value > 0], minlength=len(items)),
-            np.bincount(answers.column, minlength=len(items)),
-        )
+        outcomes = np.bincount(2 * answers.column + answers.value, minlength=2 * len(items))
+        model._item_rates = model._smooth(outcomes[1::2], outcomes[::2] + outcomes[1::2])
         return model
 
     def _without_caches(self, state: Mapping[str, Any]) -> dict[str, Any]:

@@ -84,9 +84,10 @@ class _Decoder:
 
 
 def _vocabulary(ids: pd.Index) -> Vocabulary:
-    vocabulary = Vocabulary(factorize(pd.Series(ids, name="ids"))[1])
+    positions, distinct = factorize(pd.Series(ids, name="ids"))
+    vocabulary = Vocabulary(distinct[positions])
     is_text = vocabulary.ids.dtype != np.int64
-    if len(vocabulary) < len(ids) or (is_text and not vocabulary._texts.is_unique):
+    if len(distinct) < len(ids) or (is_text and not vocabulary._texts.is_unique):
         raise ValueError("an id is listed twice")
     return vocabulary
 

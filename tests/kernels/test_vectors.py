@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastcf.kernels import simd, special
+from fastcf.kernels.bitsets import unpack
 from fastcf.kernels.memory import aligned
 from fastcf.kernels.simd import DOUBLES, load, store
 
@@ -27,15 +28,17 @@ def on_floats(x, indices, out):
         out, (1, 0), simd.where(a < b, simd.sqrt(simd.absolute(a)), simd.lane_numbers(np.float64))
     )
     store(out, (2, 0), special.minimum(a, 0.5))
-    store(out, (3, 0), simd.splat(simd.total(b)))
+    store(out, (3, 0), simd.splat(simd.total(b) + simd.largest(b) / simd.smallest(b)))
 
 
 @numba.njit
 def on_bits(words, octets):
-    word, mask = words[0], simd.from_bits(words[0])
+    word, mask = words[0], simd.from_bits(simd.load_words(words, 0))
     store(words, 0, simd.popcount((load(words, 0) >> 3) ^ 5))
-    store(octets, 0, simd.add_saturating(load(octets, 0), simd.convert(mask, np.uint8)))
-    return simd.to_bits(mask), simd.lowest_bit(word)
+    before = simd.load_beside(octets, 0, mask)
+    store(octets, 0, simd.add_saturating(before, simd.convert(mask, np.uint8)))
+    found = simd.any_lane(mask), simd.any_lane(mask ^ mask)
+    return simd.to_bits(load(octets, 0) == 255), simd.lowest_bit(word), found
 
 
 @numba.njit(boundscheck=True)
@@ -59,16 +62,16 @@ def test_float_lanes_match_numpy():
     assert_allclose(out[0], (2 - a) * b / (a + 3))
     assert_array_equal(out[1], np.where(a < b, np.sqrt(np.abs(a)), np.arange(DOUBLES)))
     assert_array_equal(out[2], np.fmin(a, 0.5))
-    assert_allclose(out[3], b.sum())
+    assert_allclose(out[3], b.sum() + b.max() / b.min())
 
 
 def test_integer_lanes_match_numpy():
     words = RNG.integers(2**64, size=8, dtype=np.uint64)
-    words[0] = word = 0xF0F0_0000_0000_FF20
-    octets = np.arange(192, 256).astype(np.uint8)
-    sums = [min(192 + lane + (word >> lane & 1), 255) for lane in range(64)]
+    words[0] = 0xF0F0_0000_0000_FF20
+    octets = np.resize(np.arange(192, 256), 64 * simd.MASK_WORDS).astype(np.uint8)
+    sums = np.minimum(octets + unpack(words, len(octets)).astype(int), 255)
     ones = np.bitwise_count((words >> 3) ^ 5)
-    assert on_bits(words, octets) == (word, 5)
+    assert on_bits(words, octets) == (0b11 << 62, 5, (True, False))
     assert_array_equal(words, ones)
     assert_array_equal(octets, sums)
 

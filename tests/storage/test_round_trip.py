@@ -103,6 +103,12 @@ def test_a_generator_carries_on_where_it_was(kind, bits, reloaded):
     assert_array_equal(loaded.normal(size=3), rng.normal(size=3))
 
 
+def test_a_folded_in_user_keeps_its_code_though_its_id_is_the_lowest(reloaded):
+    log = fastcf.simulate(20, 10, 150, random_state=0).responses
+    model = fastcf.IRT().fit(log[log["user_id"] > 0]).fold_in(log[log["user_id"] == 0])
+    assert reloaded(model).users_.equals(model.users_)
+
+
 def test_members_share_one_copy_of_the_answers(reloaded):
     loaded = reloaded(fastcf.Bagging(fastcf.KNN(), 40, random_state=0).fit(LOG))
     assert len(loaded._batches) > 1

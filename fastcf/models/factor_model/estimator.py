@@ -1,7 +1,7 @@
 """The FactorModel estimator."""
 
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Annotated, Any
 
 import numpy as np
@@ -164,7 +164,7 @@ class FactorModel(Model):
         rank_after = {2 * sweep + 1: rank for rank, sweep in enumerate(kept.tolist())}
         threads = -(-self._threads // _N_CHAINS)
 
-        def advance(number: int, half_sweeps: range) -> None:
+        def advance(half_sweeps: range, number: int, _: int) -> None:
             for half in half_sweeps:
                 chains[number].update(half, threads)
                 if half in rank_after:
@@ -173,12 +173,7 @@ class FactorModel(Model):
         stretch = _ANSWERS_BETWEEN_PAUSES / (len(self._answers.value) + 20 * sum(n_rows))
         stretch /= (width_for(self.n_factors) // SINGLES) ** 2
         for span in track(even_spans(2 * self.n_sweeps, int(stretch)), "FactorModel"):
-            halves = range(*span)
-            run(
-                lambda n, _, halves=halves: advance(n, halves),
-                even_spans(_N_CHAINS, 1),
-                self._threads,
-            )
+            run(partial(advance, range(*span)), even_spans(_N_CHAINS, 1), self._threads)
         self._user_levels, self._item_levels, self._exposure_levels = (
             np.ascontiguousarray(part.transpose(1, 2, 0)) for part in levels
         )
@@ -203,7 +198,7 @@ class FactorModel(Model):
             of_items.append(informative(transpose(self._tags, len(self._skills)), n_items)[0])
         user_side = new_side(by_user, self.n_factors, by_user=True)
         item_side = new_side(by_item, self.n_factors, by_user=False)
-        n_wrong = len(by_user.value) - np.count_nonzero(by_user.value)
+        n_wrong = len(by_user.value) - int(np.count_nonzero(by_user.value))
         chains = []
         for seed in rng.integers(2**63, size=_N_CHAINS):
             users, items = Population(user_side, [items_met]), Population(item_side, of_items)
@@ -245,7 +240,8 @@ class FactorModel(Model):
             items.levels[~answered, :, draw] = to_levels(expected, items.step[:, draw])
 
     def _predict(self, users: Array, items: Array) -> Floats:
-        chances = average_chances(*self._draws[:2], self._guess, users, items, self._threads)[0]
+        of_users, of_items, _ = self._draws
+        chances = average_chances(of_users, of_items, self._guess, users, items, self._threads)[0]
         return chances.clip(1e-6, 1 - 1e-6)
 
     def _fold_in(self, users: Array, added: Array) -> None:

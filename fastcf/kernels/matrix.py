@@ -1,0 +1,78 @@
+"""A float matrix with gaps, summed up in one pass."""
+
+import copy
+from typing import Any, Self
+
+import numpy as np
+
+from fastcf.arrays import Array, Floats, Words
+from fastcf.kernels.bitsets import WORD, Bits, empty_sets, unpack
+from fastcf.kernels.jit import kernel
+from fastcf.kernels.threads import even_spans
+
+_CELLS_AT_ONCE = 2**17
+
+
+class Matrix:
+    """`values`, in which NaN and `marker` are gaps. It remembers them after they are filled."""
+
+    def __init__(self, values: Array, marker: float = np.nan) -> None:
+        self.values = values
+        n_rows, n_columns = values.shape
+        self.bits = Bits(empty_sets(n_rows, n_columns), empty_sets(n_rows, n_columns))
+        self.column_counts, sums = np.zeros(n_columns, np.int64), np.zeros(n_columns)
+        self.marker, self.is_binary = float(values.dtype.type(marker)), True
+        for span in even_spans(n_rows, _CELLS_AT_ONCE // n_columns):
+            rows = slice(*span)
+            sets = self.bits.seen[rows], self.bits.right[rows]
+            self.is_binary &= _scan(
+                doubles(values[rows]), self.marker, *sets, self.column_counts, sums
+            )
+        self.column_means = sums / np.maximum(self.column_counts, 1)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # joblib sends large arrays to workers read-only, and kernels would compile again for them.
+        vars(self).update(state, bits=Bits(*map(np.array, state["bits"])))
+        self.column_counts = np.array(self.column_counts)
+        self.column_means = np.array(self.column_means)
+
+    def detached(self) -> Self:
+        """The same matrix, safe from changes to `values`. Its gaps may hold anything."""
+        twin, n_columns = copy.copy(self), self.values.shape[1]
+        twin.values = unpack(self.bits.right, n_columns) if self.is_binary else self.values.copy()
+        return twin
+
+    def with_gaps(self, marker: float, rows: Array | slice = slice(None)) -> Floats:
+        """A float64 copy of some rows, with `marker` in the gaps."""
+        values = np.array(self.values[rows], np.float64, order="C")
+        np.putmask(values, unpack(~self.bits.seen[rows], values.shape[1]), marker)
+        return values
+
+
+def doubles(values: Array) -> Floats:
+    """`values` in the one type and layout that the kernels are compiled for, copied if need be."""
+    return np.require(values, np.float64, ["C", "W", "A"])
+
+
+@kernel
+def _scan(
+    values: Floats, marker: float, seen: Words, right: Words, counts: Array, sums: Floats
+) -> bool:
+    """Set the bits, add to the columns' counts and sums, and say if every value is 0 or 1."""
+    n_rows, n_columns = values.shape
+    binary = True
+    for row in range(n_rows):
+        for word in range(-(-n_columns // WORD)):
+            present = ones = np.uint64(0)
+            for bit in range(np.uint64(min(WORD, n_columns - word * WORD))):
+                column = np.uint64(word * WORD) + bit
+                x = values[row, column]
+                is_seen = (x == x) & (x != marker)
+                x = x if is_seen else 0.0
+                present |= np.uint64(is_seen) << bit
+                ones |= np.uint64(x == 1) << bit
+                binary &= (x == 0) | (x == 1)
+                counts[column] += is_seen
+                sums[column] += x
+            seen[row, word], right[row, word] = present, ones
+    return binary
