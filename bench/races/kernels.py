@@ -131,7 +131,7 @@ def gradient(name: str, extra: tuple[Any, ...]) -> Race:
 def counts() -> Race:
     arguments = np.arange(16, dtype=np.uint64), 56_688
     return Race(
-        lambda _: bootstrap.bootstrap_counts(*arguments),
+        partial(bootstrap.bootstrap_counts, *arguments),
         lambda: plain_bootstrap.bootstrap_counts(*arguments),
         close(0),
     )

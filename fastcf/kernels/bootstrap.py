@@ -4,6 +4,9 @@ import numpy as np
 
 from fastcf.arrays import Bytes, Words
 from fastcf.kernels.jit import inline, kernel
+from fastcf.kernels.threads import even_spans, run
+
+_DRAWS_IN_A_CHUNK = 250_000
 
 
 @inline
@@ -15,17 +18,21 @@ def random_word(seed: np.uint64, position: int) -> np.uint64:
     return z ^ (z >> np.uint64(31))
 
 
-def bootstrap_counts(seeds: Words, n_answers: int) -> Bytes:
+def bootstrap_counts(seeds: Words, n_answers: int, threads: int = 1) -> Bytes:
     """For each seed, how often each answer comes up in `n_answers` draws with replacement."""
-    counts = np.zeros((len(seeds), n_answers), np.uint8)
-    _draw(np.array(seeds), counts)
+    seeds, counts = np.array(seeds), np.zeros((len(seeds), n_answers), np.uint8)
+    spans = even_spans(len(seeds), _DRAWS_IN_A_CHUNK // max(n_answers, 1))
+    run(lambda first, last: _draw(seeds[first:last], counts[first:last]), spans, threads)
     return counts
 
 
 @kernel
 def _draw(seeds: Words, counts: Bytes) -> None:
-    n_answers = counts.shape[1]
+    n_answers, drawn = counts.shape[1], np.empty(256, np.int32)
     for member in range(len(seeds)):
-        for draw in range(n_answers):
-            uniform = np.int64(random_word(seeds[member], draw) >> np.uint64(11)) * 2.0**-53
-            counts[member, np.uint32(uniform * n_answers)] += 1
+        for first in range(0, n_answers, len(drawn)):
+            for n in range(len(drawn)):  # apart from the counting, this vectorises
+                word = random_word(seeds[member], first + n)
+                drawn[n] = np.int64(word >> np.uint64(11)) * 2.0**-53 * n_answers
+            for n in range(min(len(drawn), n_answers - first)):
+                counts[member, np.uint32(drawn[n])] += 1

@@ -14,6 +14,7 @@ from fastcf.kernels.jit import inline, kernel
 from fastcf.kernels.simd import (
     DOUBLES,
     Lanes,
+    any_lane,
     convert,
     gather,
     lane_numbers,
@@ -22,7 +23,7 @@ from fastcf.kernels.simd import (
     total,
     where,
 )
-from fastcf.kernels.special import log
+from fastcf.kernels.special import log_of_parts, split
 from fastcf.kernels.threads import Span, balanced_spans, run
 
 _ANSWERS_IN_A_CHUNK = 250_000
@@ -130,7 +131,8 @@ def _scores(
     for member in range(len(counts)):
         table = partners[member]
         for row in range(first, last):
-            log_likelihood = hits = splat(0.0)
+            # The likelihood is kept as a product, so that a row needs only one logarithm.
+            mantissa, twos, hits = splat(1.0), splat(0.0), splat(0.0)
             guess, stop = splat(own_guess[row]), np.int64(start[row + 1])
             for entry in range(np.int64(start[row]), stop, DOUBLES):
                 r = gather(table, partner, entry) * own[member, row]
@@ -139,6 +141,10 @@ def _scores(
                 right, wrong = guess * r + 1.0, r - guess * r
                 is_right = load_beside(correct, entry, r) > 0
                 weights = _weights(counts, member, entry, stop)
-                log_likelihood += weights * log(where(is_right, right, wrong) / (r + 1.0))
+                chance = where(is_right, right, wrong) / (r + 1.0)
                 hits += where(is_right ^ (right < wrong), weights, 0.0)
-            out[0, member, row], out[1, member, row] = total(log_likelihood), total(hits)
+                while any_lane(weights > 0):
+                    mantissa, more = split(mantissa * where(weights > 0, chance, 1.0))
+                    twos, weights = twos + more, weights - 1.0
+            out[0, member, row] = total(log_of_parts(mantissa, twos))
+            out[1, member, row] = total(hits)

@@ -32,6 +32,7 @@ _LAGRANGE = np.array(
 )
 _NEGLIGIBLE = 30.0  # log units below the peak
 _ANSWERS_IN_A_CHUNK = 100_000
+_PAIRS_IN_A_CHUNK = 10_000
 _USERS_IN_CACHE = 768
 
 NodeValues = tuple[Lanes, ...]
@@ -85,7 +86,7 @@ def expectations(weights: Floats, table: Floats, users: Array, rows: Array, thre
     pairs = users.astype(np.uint32), rows.astype(np.uint32)
     run(
         lambda first, last: _expectations(weights, table, *pairs, out, first, last),
-        even_spans(len(out), _ANSWERS_IN_A_CHUNK),
+        even_spans(len(out), _PAIRS_IN_A_CHUNK),
         threads,
     )
     return out

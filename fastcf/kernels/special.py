@@ -49,10 +49,21 @@ def exp(x: Lanes) -> Lanes:
 
 
 @inline
-def log(x: Lanes) -> Lanes:
-    """The logarithm of positive, normal numbers in double precision."""
+def split(x: Lanes) -> tuple[Lanes, Lanes]:
+    """Positive, normal numbers as a mantissa within a factor of root 2 of 1, and a power of 2."""
     bits = view(x, np.uint64) + (_BITS_OF_ONE - _BITS_OF_ROOT_HALF)
     twos = convert(view(convert(bits >> 52, np.uint32), np.int32), np.float64) - 1023.0
-    mantissa = view((bits & (2**52 - 1)) + _BITS_OF_ROOT_HALF, np.float64)
+    return view((bits & (2**52 - 1)) + _BITS_OF_ROOT_HALF, np.float64), twos
+
+
+@inline
+def log_of_parts(mantissa: Lanes, twos: Lanes) -> Lanes:
     ratio = (mantissa - 1.0) / (mantissa + 1.0)
     return ratio * polynomial(ratio * ratio, _ATANH_SERIES) + twos * _LN2
+
+
+@inline
+def log(x: Lanes) -> Lanes:
+    """The logarithm of positive, normal numbers in double precision."""
+    mantissa, twos = split(x)
+    return log_of_parts(mantissa, twos)

@@ -108,7 +108,7 @@ class GradientIRT(Resampled):
         self.history_ = pd.DataFrame(history).rename_axis("iteration")
 
     def _fit_members(self, seeds: Words) -> None:
-        counts = bootstrap_counts(seeds, len(self._answers.value))
+        counts = bootstrap_counts(seeds, len(self._answers.value), self._threads)
         for _ in self._ascend(counts, score_every=self.n_iter):
             pass
         self.history_ = pd.DataFrame()

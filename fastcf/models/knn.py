@@ -124,7 +124,7 @@ class KNN(Resampled):
         by_item = order._replace(value=by_user.value[order.value])
         counts = np.ones((max(len(self._seeds), 1), len(trained)), np.uint8)
         if len(self._seeds):
-            counts[:, trained] = bootstrap_counts(self._seeds, int(trained.sum()))
+            counts[:, trained] = bootstrap_counts(self._seeds, int(trained.sum()), self._threads)
         fixed = counts * trained
         fixed_by_item = fixed.take(order.value, axis=1)
         if self._by_user:
