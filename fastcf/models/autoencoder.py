@@ -24,7 +24,10 @@ _HELD_OUT_SHARE = 0.05
 _FEWEST_HELD_OUT = 50
 _PATIENCE = 6
 _STEPS_IN_AN_EPOCH = 16
-_LARGEST_BATCH = 50_000  # answers
+_USUAL_BATCH = 50_000  # answers
+_BATCH_PER_ITEM = (
+    16  # a step updates most items, so a large bank needs larger batches to pay for it
+)
 _COINS_ERROR = 0.25  # mean squared
 _ERROR_MARGIN = 0.05
 
@@ -165,7 +168,9 @@ class Autoencoder(Model):
         )
         network.items[:, -1] = logit(rates) - network.items[:, n:-1].sum(axis=1) / 2
         optimiser = net.Adagrad(network, self._setting("learning_rate"))
-        n_steps = max(min(_STEPS_IN_AN_EPOCH, train.n_rows), len(train.value) // _LARGEST_BATCH)
+        largest_batch = max(_USUAL_BATCH, _BATCH_PER_ITEM * len(network.items))
+        n_steps = min(max(_STEPS_IN_AN_EPOCH, len(train.value) // largest_batch), train.n_rows)
+        inputs = self._inputs(train)
 
         best, best_score, waited = network, -np.inf, 0
         for _ in range(self._setting("n_epochs")):
@@ -174,7 +179,7 @@ class Autoencoder(Model):
             yield loss / len(train.value) / self.dropout
             if not held.any():
                 continue
-            logits = net.decode(network, self._encode_users(train), check.row, check.column)
+            logits = net.decode(network, net.encode(network, inputs), check.row, check.column)
             score = log_likelihood(expit(logits), check.value > 0.5) / len(logits)
             waited = 0 if score > best_score + 1e-4 else waited + 1
             if score > best_score:

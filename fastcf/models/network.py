@@ -47,12 +47,12 @@ def encode(network: Network, inputs: Rows) -> Floats:
 def decode(network: Network, hidden: Floats, users: Array, items: Array) -> Floats:
     """The output logits at the given pairs."""
     logits = np.empty(len(users))
-    decoder = network.items[:, network.n_hidden :]
-    step = 2**20 // network.n_hidden + 1
+    step = 2**16 // network.n_hidden + 1  # the gathered rows stay in cache
     for first in range(0, len(users), step):
         part = slice(first, first + step)
-        rows = decoder[items[part]]
-        logits[part] = np.einsum("ij,ij->i", hidden[users[part]], rows[:, :-1]) + rows[:, -1]
+        rows = network.items.take(items[part], axis=0)[:, network.n_hidden :]
+        codes = hidden.take(users[part], axis=0)
+        logits[part] = np.einsum("ij,ij->i", codes, rows[:, :-1]) + rows[:, -1]
     return logits
 
 
@@ -135,5 +135,9 @@ class Adagrad:
         for weights, squares, part, where in zip(
             self.network, self.squares, gradient, places, strict=True
         ):
-            squares[where] = total = squares[where] + part * part
-            weights[where] -= self.rate * part / np.sqrt(total)
+            scratch = np.square(part)  # one buffer: fresh ones this large each cost page faults
+            scratch += squares[where]
+            squares[where] = scratch
+            np.divide(part, np.sqrt(scratch, out=scratch), out=scratch)
+            scratch *= self.rate
+            weights[where] -= scratch
