@@ -1,7 +1,7 @@
 """Read responses, skills and numeric matrices from the files that people have."""
 
-from .matrix import read_matrix
-from .responses import read_responses
-from .skills import read_skills
+from fastcf.data.readers.matrix import read_matrix
+from fastcf.data.readers.responses import read_responses
+from fastcf.data.readers.skills import read_skills
 
 __all__ = ["read_matrix", "read_responses", "read_skills"]

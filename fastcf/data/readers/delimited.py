@@ -13,9 +13,9 @@ from typing import Any, TextIO
 import numpy as np
 import pandas as pd
 
-from ..columns import FALLBACK_NAMES, USUAL_NAMES, simplified
-from .scan import CHUNK, Scan, scan
-from .table import Table, header_position
+from fastcf.data.columns import FALLBACK_NAMES, USUAL_NAMES, simplified
+from fastcf.data.readers.scan import CHUNK, Scan, scan
+from fastcf.data.readers.table import Table, header_position
 
 SAMPLE_LINES = 200
 

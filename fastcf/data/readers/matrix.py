@@ -9,11 +9,11 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from ..columns import candidates
-from .cells import MISSING, NUMBER, folded, text
-from .sources import open_file
-from .table import Table
-from .wide import is_unnamed, refuse_summary_rows
+from fastcf.data.columns import candidates
+from fastcf.data.readers.cells import MISSING, NUMBER, folded, text
+from fastcf.data.readers.sources import open_file
+from fastcf.data.readers.table import Table
+from fastcf.data.readers.wide import is_unnamed, refuse_summary_rows
 
 THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 

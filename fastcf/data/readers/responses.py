@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from ..columns import simplified
-from .cells import NOT_AN_ANSWER, answer
-from .scoring import marks, marks_by_key, read_key
-from .sources import open_table
-from .sparse import read_npz, read_sparse
-from .table import Table
-from .wide import read_wide, refuse_summary_rows
+from fastcf.data.columns import simplified
+from fastcf.data.readers.cells import NOT_AN_ANSWER, answer
+from fastcf.data.readers.scoring import marks, marks_by_key, read_key
+from fastcf.data.readers.sources import open_table
+from fastcf.data.readers.sparse import read_npz, read_sparse
+from fastcf.data.readers.table import Table
+from fastcf.data.readers.wide import read_wide, refuse_summary_rows
 
 
 def read_responses(

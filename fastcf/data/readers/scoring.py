@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .cells import MISSING, NOT_AN_ANSWER, NUMBER, answer, folded, text
-from .sources import open_table
-from .table import Table
+from fastcf.data.readers.cells import MISSING, NOT_AN_ANSWER, NUMBER, answer, folded, text
+from fastcf.data.readers.sources import open_table
+from fastcf.data.readers.table import Table
 
 
 def marks(table: Table, column: int, advice: str) -> np.ndarray:

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..columns import simplified
-from .cells import NOT_AN_ANSWER, answer, text
-from .scoring import marks
-from .sources import open_table
-from .table import Table, typed_ids
-from .wide import SUMMARY, is_unnamed, refuse_summary_rows
+from fastcf.data.columns import simplified
+from fastcf.data.readers.cells import NOT_AN_ANSWER, answer, text
+from fastcf.data.readers.scoring import marks
+from fastcf.data.readers.sources import open_table
+from fastcf.data.readers.table import Table, typed_ids
+from fastcf.data.readers.wide import SUMMARY, is_unnamed, refuse_summary_rows
 
 LIST_ENTRY = r"""\s*(?:"([^"]*)"|'([^']*)'|([^,\[\]"'][^,\[\]]*))\s*(?:,|$)"""
 

@@ -12,12 +12,12 @@ from typing import Any, TextIO
 import numpy as np
 import pandas as pd
 
-from ...extras import require
-from ..columns import simplified
-from .cells import text
-from .delimited import DelimitedText
-from .table import KNOWN_NAMES, Table, refusing_damage
-from .workbook import read_workbook
+from fastcf.data.columns import simplified
+from fastcf.data.readers.cells import text
+from fastcf.data.readers.delimited import DelimitedText
+from fastcf.data.readers.table import KNOWN_NAMES, Table, refusing_damage
+from fastcf.data.readers.workbook import read_workbook
+from fastcf.extras import require
 
 LARGE = 2**18  # bytes
 BINARY = GZIP, ZIP, PARQUET = b"\x1f\x8b", b"PK\x03\x04", b"PAR1\x15"

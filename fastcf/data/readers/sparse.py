@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from .table import refusing_damage
+from fastcf.data.readers.table import refusing_damage
 
 
 def read_npz(path: Path) -> pd.DataFrame:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..columns import FALLBACK_NAMES, USUAL_NAMES, candidates, simplified
-from .cells import NUMBER, folded, is_integer, text
+from fastcf.data.columns import FALLBACK_NAMES, USUAL_NAMES, candidates, simplified
+from fastcf.data.readers.cells import NUMBER, folded, is_integer, text
 
 KNOWN_NAMES = set().union(*USUAL_NAMES.values(), *FALLBACK_NAMES.values())
 

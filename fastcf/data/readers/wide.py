@@ -6,10 +6,10 @@ from collections.abc import Hashable
 import numpy as np
 import pandas as pd
 
-from ..columns import USUAL_NAMES, simplified
-from .cells import NOT_AN_ANSWER, NUMBER, answer, folded, text
-from .scoring import marks, marks_by_key
-from .table import Table
+from fastcf.data.columns import USUAL_NAMES, simplified
+from fastcf.data.readers.cells import NOT_AN_ANSWER, NUMBER, answer, folded, text
+from fastcf.data.readers.scoring import marks, marks_by_key
+from fastcf.data.readers.table import Table
 
 SUMMARY = re.compile(
     r"(grand|class|sub|overall|raw|final|test|number|num|n|percent|is)?"

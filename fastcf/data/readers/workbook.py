@@ -6,9 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from ...extras import require
-from .cells import text
-from .table import Table, header_position, refusing_damage
+from fastcf.data.readers.cells import text
+from fastcf.data.readers.table import Table, header_position, refusing_damage
+from fastcf.extras import require
 
 
 def read_workbook(data: bytes, source: str, sheet: str | int | None) -> Table:
