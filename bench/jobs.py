@@ -1,10 +1,10 @@
 """Jobs that each run in a process of their own: python -m bench.jobs NAME USERS ITEMS ANSWERS."""
 
 import json
-import resource
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from numba.core import event
 
 import fastcf
 
+PROCESS = Path("/proc/self")
 MODELS: dict[str, Callable[[], Any]] = {
     "KNN": fastcf.KNN,
     "GradientIRT": fastcf.GradientIRT,
@@ -24,9 +25,13 @@ MODELS: dict[str, Callable[[], Any]] = {
 
 
 def peak_megabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
-        1e6 if sys.platform == "darwin" else 1e3
-    )
+    """The most memory held since `reset_peak`. `getrusage` would count the parent's peak too."""
+    status = dict(line.split(":", 1) for line in (PROCESS / "status").read_text().splitlines())
+    return int(status["VmHWM"].split()[0]) * 1024 / 1e6
+
+
+def reset_peak() -> None:
+    (PROCESS / "clear_refs").write_text("5")
 
 
 def prepare(name: str, n_users: int, n_items: int, n_answers: int) -> Callable[[], Any]:
@@ -52,12 +57,14 @@ def prepare(name: str, n_users: int, n_items: int, n_answers: int) -> Callable[[
 
 def main(name: str, *shape: str) -> None:
     job, compiling = prepare(name, *map(int, shape)), event.TimingListener()
-    started = time.perf_counter()
+    reset_peak()
+    before, started = peak_megabytes(), time.perf_counter()
     with event.install_listener("numba:compiler_lock", compiling):
         job()
     loading = compiling.duration if compiling.done else 0.0
     seconds = time.perf_counter() - started - loading
-    print(json.dumps({"seconds": seconds, "compiling": loading, "megabytes": peak_megabytes()}))
+    memory = {"megabytes": peak_megabytes(), "added": peak_megabytes() - before}
+    print(json.dumps({"seconds": seconds, "compiling": loading} | memory))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,9 @@ import sys
 import pytest
 
 from bench.data import EEDI_SHAPE, FULL_EEDI_SHAPE
-from bench.jobs import MODELS
+from bench.jobs import MODELS, PROCESS
+
+pytestmark = pytest.mark.skipif(not PROCESS.exists(), reason="reads peak memory as Linux gives it")
 
 SIZES = {
     "1.59M answers": (11_897, 2761, 1_590_000),
@@ -42,6 +44,6 @@ def test_compile_time(benchmark, name, tmp_path):
 )
 def test_growth(benchmark, name, size):
     result = measure(benchmark, name, (SIZES | MATRICES)[size])
-    cells = {size: f"{result['seconds']:.1f} s, {result['megabytes']:,.0f} MB"}
+    cells = {size: "{seconds:.1f} s, {megabytes:,.0f} MB (+{added:,.0f})".format(**result)}
     table = "growth" if size in SIZES else "imputer growth"
     benchmark.extra_info.update(table=table, row=f"`{name}`", cells=cells)
