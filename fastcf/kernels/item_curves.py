@@ -53,12 +53,18 @@ def _log_table(parameters: Floats, nodes: Floats, out: Floats, first: int, last:
     for item in range(first, last):
         slope, intercept, guess = parameters[0, item], parameters[1, item], parameters[2, item]
         log_no_guess = np.log1p(-guess)
+        wrong, right = 2 * item, 2 * item + 1
+        # One function a loop: its steps wait on each other, so the CPU must overlap many nodes.
         for node in range(0, len(nodes), DOUBLES):
             x = maximum(minimum(load(nodes, node) * slope + intercept, 300.0), -300.0)
-            odds = exp(x)
-            softplus = log(odds + 1.0)
-            store(out, (2 * item, node), log_no_guess - softplus)
-            store(out, (2 * item + 1, node), (log(odds + guess) if guess else x) - softplus)
+            store(out, (wrong, node), exp(x))
+            store(out, (right, node), x)
+        for node in range(0, len(nodes) if guess else 0, DOUBLES):
+            store(out, (right, node), log(load(out, (wrong, node)) + guess))
+        for node in range(0, len(nodes), DOUBLES):
+            softplus = log(load(out, (wrong, node)) + 1.0)
+            store(out, (wrong, node), log_no_guess - softplus)
+            store(out, (right, node), load(out, (right, node)) - softplus)
 
 
 @inline

@@ -33,16 +33,21 @@ _LAGRANGE = np.array(
 _NEGLIGIBLE = 30.0  # log units below the peak
 _ANSWERS_IN_A_CHUNK = 100_000
 _PAIRS_IN_A_CHUNK = 10_000
-_USERS_IN_CACHE = 768
+_SMALLEST_TILE = 64  # users: 32 KB of weights
+_ANSWERS_IN_A_VISIT = 20  # enough to pay for reading and writing a cell's sums
 
 NodeValues = tuple[Lanes, ...]
 
 
 class Cells(NamedTuple):
-    """The answers as the cells of each user, and as the users of each cell."""
+    """The answers as the cells of each user, and as the users of each cell in each tile of users.
+
+    A tile's weights stay in cache while every cell is visited.
+    """
 
     by_user: Rows
-    by_cell: Rows
+    by_tile: Rows  # its rows are numbered tile * n_cells + cell
+    sizes: Array  # the answers in each cell
     user_spans: list[Span]
     cell_spans: list[Span]
 
@@ -51,11 +56,21 @@ def user_spans(by_user: Rows) -> list[Span]:
     return balanced_spans(by_user.lengths + 30, _ANSWERS_IN_A_CHUNK)
 
 
-def plan_cells(by_user: Rows, by_cell: Rows) -> Cells:
+def tiled(by_user: Rows, n_cells: int) -> tuple[Rows, int]:
+    """The table whose transpose is `Cells.by_tile`, and its number of columns."""
+    n_users, n_answers = by_user.n_rows, len(by_user.column)
+    tile = max(_ANSWERS_IN_A_VISIT * n_cells * n_users // max(n_answers, 1), _SMALLEST_TILE)
+    offset = (np.arange(n_users) // tile * n_cells).astype(np.uint32)
+    columns = by_user.column + offset.repeat(by_user.lengths)
+    return by_user._replace(column=columns), int(offset[-1]) + n_cells
+
+
+def plan_cells(by_user: Rows, by_tile: Rows, n_cells: int) -> Cells:
+    sizes = by_tile.lengths.reshape(-1, n_cells).sum(axis=0)
     # Each span of cells reads every user's weights, so there are few of them.
-    budget = max(_ANSWERS_IN_A_CHUNK, len(by_cell.column) / 4 if by_user.n_rows < 50_000 else 10**6)
-    spans = balanced_spans(by_cell.lengths, min(budget * 1.001, 4 * 10**6))
-    return Cells(by_user, by_cell, user_spans(by_user), spans)
+    budget = max(_ANSWERS_IN_A_CHUNK, sizes.sum() / 4 if by_user.n_rows < 50_000 else 10**6)
+    spans = balanced_spans(sizes, min(budget * 1.001, 4 * 10**6))
+    return Cells(by_user, by_tile, sizes, user_spans(by_user), spans)
 
 
 def posteriors(
@@ -70,13 +85,9 @@ def posteriors(
 
 def expected_counts(cells: Cells, weights: Floats, out: Floats, threads: int) -> None:
     """Write the sum of its users' weights for each cell."""
-    start, users, _ = cells.by_cell
-    n_tiles = max(min(len(weights) // _USERS_IN_CACHE, len(users) // (8 * len(out))), 1)
-    tile = -(-len(weights) // n_tiles)
+    start, users, _ = cells.by_tile
     run(
-        lambda first, last: _expected_counts(start, users, weights, tile, out, first, last),
-        cells.cell_spans,
-        threads,
+        lambda *span: _expected_counts(start, users, weights, out, *span), cells.cell_spans, threads
     )
 
 
@@ -202,22 +213,17 @@ def _posteriors(
 
 @kernel
 def _expected_counts(
-    start: Codes, user: Codes, weights: Floats, tile: int, out: Floats, first: int, last: int
+    start: Codes, user: Codes, weights: Floats, out: Floats, first: int, last: int
 ) -> None:
-    # Users are taken a tile at a time, so that their weights are still in cache for the next cell.
-    cursor = np.empty(last - first, np.uint32)
     for cell in range(first, last):
-        cursor[cell - first] = start[cell]
         for node in range(0, N_NODES, DOUBLES):
             store(out, (cell, node), splat(0.0))
-    for limit in range(tile, len(weights) + tile, tile):
+    for first_row in range(0, len(start) - 1, len(out)):
         for cell in range(first, last):
-            sums, entry = _read(out, cell), np.int64(cursor[cell - first])
-            while entry < start[cell + 1] and user[entry] < limit:
+            sums = _read(out, cell)
+            for entry in range(start[first_row + cell], start[first_row + cell + 1]):
                 sums = _add(sums, _read(weights, user[entry]))
-                entry += 1
             _write(out, cell, sums)
-            cursor[cell - first] = entry
 
 
 @kernel

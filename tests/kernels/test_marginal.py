@@ -88,7 +88,9 @@ def test_the_e_step_on_short_records(n_users, n_items):
     assert_allclose(summary, expected_summary, atol=1e-11)
 
     counts = node_array(2 * n_items) + np.nan
-    cells = quadrature.plan_cells(by_user, transpose(by_user, 2 * n_items))
+    by_tile = transpose(*quadrature.tiled(by_user, 2 * n_items))
+    cells = quadrature.plan_cells(by_user, by_tile, 2 * n_items)
+    assert_allclose(cells.sizes, matrix.sum(axis=0))
     quadrature.expected_counts(cells, weights, counts, 2)
     assert_allclose(counts, reference.expected_counts(matrix, weights))
 

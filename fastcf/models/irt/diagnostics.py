@@ -97,7 +97,7 @@ def item_quality(answers: Rows, step: Expectation) -> pd.DataFrame:
         with_ability.add(items, correct, (first / mass.clip(min=1.0)).clip(-7, 7))
 
     covariance, spread = with_rest.moments()
-    wrong, right = step.cells.by_cell.lengths.reshape(-1, 2).T
+    wrong, right = step.cells.sizes.reshape(-1, 2).T
     flags = _flags(wrong, right, *with_ability.moments())
     return pd.DataFrame({"item_rest_correlation": covariance / np.sqrt(spread), "flag": flags})
 

@@ -89,7 +89,8 @@ class Expectation:
 
     def __init__(self, answers: Rows, n_items: int, threads: int) -> None:
         by_user = as_cells(answers)
-        self.cells = quadrature.plan_cells(by_user, transpose(by_user, 2 * n_items))
+        by_tile = transpose(*quadrature.tiled(by_user, 2 * n_items))
+        self.cells = quadrature.plan_cells(by_user, by_tile, 2 * n_items)
         self.threads, self.active = threads, answers.lengths > 0
         self.table = quadrature.node_array(2 * n_items)
         self.counts = quadrature.node_array(2 * n_items)

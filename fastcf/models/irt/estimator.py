@@ -193,7 +193,7 @@ class IRT(Model):
         check_memory(1100 * (len(self._users) + 4 * len(self._items)), "This IRT fit")
         self._training = self._answers
         step = em.Expectation(self._answers, len(self._items), self._threads)
-        wrong, right = step.cells.by_cell.lengths.reshape(-1, 2).T
+        wrong, right = step.cells.sizes.reshape(-1, 2).T
         self._lay_out(wrong, right)
         design = self._design
         population = np.array((0, 1) if self.population is None else self.population, float)

@@ -12,6 +12,7 @@ from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
 from fastcf.arrays import Array, Floats, Rows
+from fastcf.data.grouping import transpose
 from fastcf.kernels import quadrature
 from fastcf.kernels.item_curves import Derivatives, item_derivatives
 from fastcf.kernels.threads import balanced_spans, even_spans
@@ -142,8 +143,9 @@ def _from_blocks(
     step: Expectation, design: Design, estimate: Estimate, derivatives: Derivatives
 ) -> Floats:
     curves, nodes = design.curves(estimate.items), nodes_of(estimate.population)
-    by_cell, information = step.cells.by_cell, derivatives.observed.copy()
-    answered = by_cell.lengths.reshape(-1, 2).sum(axis=1)
+    by_cell = transpose(step.cells.by_user, len(step.counts))
+    information = derivatives.observed.copy()
+    answered = step.cells.sizes.reshape(-1, 2).sum(axis=1)
     for first, last in balanced_spans(answered + 200, 500_000):
         answers = by_cell.select(np.arange(2 * first, 2 * last))
         scores, cells = _scores(curves[:, first:last], nodes), answers.row
