@@ -38,6 +38,14 @@ class Rows(NamedTuple):
         """The row of each entry."""
         return np.repeat(np.arange(self.n_rows, dtype=np.uint32), self.lengths)
 
+    @property
+    def repeats(self) -> NDArray[np.bool_]:
+        """Whether each entry has the row and column of the one before it, and one more False."""
+        repeats = np.zeros(len(self.column) + 1, bool)
+        repeats[1:-1] = self.column[1:] == self.column[:-1]
+        repeats[self.start] = False
+        return repeats
+
     def select(self, rows: Array) -> "Rows":
         """The table of the given rows, in the given order."""
         lengths = self.lengths[rows]

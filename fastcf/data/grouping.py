@@ -25,7 +25,7 @@ def group(rows: Array, columns: Array, values: Array, n_rows: int, n_columns: in
 
 def sort_repeats(table: Rows) -> Rows:
     """The table with the values ascending in each run of repeats, so that row order is lost."""
-    continues = _continues_cell(table)
+    continues = table.repeats
     in_run = np.flatnonzero(continues[:-1] | continues[1:])
     if not len(in_run):
         return table
@@ -56,13 +56,13 @@ def keep_entries(table: Rows, kept: Array) -> Rows:
 
 def without_repeats(table: Rows) -> Rows:
     """The table with only the first entry of each run of repeats."""
-    repeats = _continues_cell(table)[:-1]
+    repeats = table.repeats[:-1]
     return keep_entries(table, ~repeats) if repeats.any() else table
 
 
 def cell_means(table: Rows) -> Rows:
     """The table with each run of repeats replaced by its mean."""
-    bounds = np.flatnonzero(~_continues_cell(table))
+    bounds = np.flatnonzero(~table.repeats)
     means = np.add.reduceat(table.value, bounds[:-1], dtype=np.float64) / np.diff(bounds)
     return Rows(_as_codes(np.searchsorted(bounds, table.start)), table.column[bounds[:-1]], means)
 
@@ -72,14 +72,6 @@ def writable(value: Any) -> Any:
     if isinstance(value, Rows):
         return Rows(*map(writable, value))
     return np.array(value) if isinstance(value, np.ndarray) and not value.flags.writeable else value
-
-
-def _continues_cell(table: Rows) -> Array:
-    """Whether each entry repeats the pair before it, with one more False at the end."""
-    continues = np.zeros(len(table.column) + 1, bool)
-    continues[1:-1] = table.column[1:] == table.column[:-1]
-    continues[table.start] = False
-    return continues
 
 
 def _as_codes(integers: Array) -> Codes:

@@ -58,10 +58,11 @@ def knn_predict(table: Table, cells: Rows, ks: Array, threads: int) -> Floats:
             _predict_by_bits(*roles, sizes, cells, ks, asked_rows, out)
 
     else:
-        steps = walk_steps
+        steps, has_repeats = walk_steps, np.zeros(columns.n_rows, bool)
+        has_repeats[columns.start.searchsorted(np.flatnonzero(columns.repeats), "right") - 1] = True
 
         def task(first: int, last: int) -> None:
-            _predict_by_walk(table, cells, ks, first, last, out)
+            _predict_by_walk(table, has_repeats, cells, ks, first, last, out)
 
     budget = max(_STEPS_IN_A_CHUNK / 8, min(steps.sum() / 16, 10 * _STEPS_IN_A_CHUNK))
     run(task, balanced_spans(steps * n_members, budget), threads, "Neighbours")
@@ -83,9 +84,8 @@ def _sum_by_row(rows: Rows, sizes: Array) -> Array:
 
 def _has_mixed_cells(rows: Rows) -> bool:
     """Whether some cell has both a right and a wrong answer."""
-    mixed = (rows.column[1:] == rows.column[:-1]) & (rows.value[1:] != rows.value[:-1])
-    mixed[rows.start[(rows.start > 0) & (rows.start <= len(mixed))] - 1] = False
-    return bool(mixed.any())
+    repeats = np.flatnonzero(rows.repeats)
+    return bool((rows.value[repeats] != rows.value[repeats - 1]).any())
 
 
 @kernel
@@ -151,8 +151,14 @@ def _read_cell(answers: Rows, counts: Bytes, entry: int, stop: int) -> tuple[flo
     return np.float64(total > 0), right / max(total, 1.0), entry
 
 
+@inline
+def _add_difference(sums: Floats, donor: int, shared: float, difference: float) -> None:
+    sums[donor, 0] += shared
+    sums[donor, 1] += shared * difference * difference
+
+
 @subroutine
-def _walk(table: Table, member: int, row: int, sums: Floats) -> None:
+def _walk(table: Table, has_repeats: Array, member: int, row: int, sums: Floats) -> None:
     """Add to `sums[donor]` the columns that it shares with `row`, and their squared differences."""
     rows, columns = table.rows, table.columns
     asking, compared = table.asking[member], table.compared[member]
@@ -161,11 +167,17 @@ def _walk(table: Table, member: int, row: int, sums: Floats) -> None:
         column = rows.column[entry]
         present, own, entry = _read_cell(rows, asking, entry, row_stop)
         other, stop = np.int64(columns.start[column]), np.int64(columns.start[column + 1])
-        while present and other < stop:
-            donor = columns.column[other]
-            shared, value, other = _read_cell(columns, compared, other, stop)
-            sums[donor, 0] += shared
-            sums[donor, 1] += shared * (own - value) * (own - value)
+        if not present:
+            continue
+        if has_repeats[column]:
+            while other < stop:
+                donor = columns.column[other]
+                shared, value, other = _read_cell(columns, compared, other, stop)
+                _add_difference(sums, donor, shared, own - value)
+        else:  # twice as fast
+            for at in range(np.uint64(other), np.uint64(stop)):
+                shared = np.float64(compared[at] > 0)
+                _add_difference(sums, columns.column[at], shared, own - columns.value[at])
 
 
 @subroutine
@@ -197,7 +209,7 @@ def _vote(
 
 @kernel
 def _predict_by_walk(
-    table: Table, cells: Rows, ks: Array, first: int, last: int, out: Floats
+    table: Table, has_repeats: Array, cells: Rows, ks: Array, first: int, last: int, out: Floats
 ) -> None:
     columns, n_donors = table.columns, len(table.rows.start) - 1
     sums, means = np.zeros((n_donors, 2)), np.empty(len(ks) + n_donors + 1)
@@ -211,7 +223,7 @@ def _predict_by_walk(
                 column = cells.column[cell]
                 for entry in range(columns.start[column], columns.start[column + 1]):
                     sums[columns.column[entry], 0] = sums[columns.column[entry], 1] = 0.0
-            _walk(table, member, row, sums)
+            _walk(table, has_repeats, member, row, sums)
             for cell in range(cells.start[row], cells.start[row + 1]):
                 _vote(table, member, np.int64(cells.column[cell]), sums, ks, ranking, means)
                 for index in range(len(ks)):
