@@ -19,7 +19,7 @@ def prepared(entry):
     return race, race.ours(thread_count(None))
 
 
-@pytest.mark.benchmark(min_rounds=3, max_time=1)
+@pytest.mark.benchmark(min_rounds=5, max_time=1)
 @pytest.mark.parametrize(("entry", "runner"), RUNS)
 def test_race(benchmark, entry, runner):
     race, ours = prepared(entry)

@@ -167,7 +167,8 @@ def test_grid_search(model, fitted, train, held_out, scoring):
 
 def test_fold_in_changes_neither_the_original_nor_other_users(fitted, held_out):
     others = pd.concat([held_out[held_out["user_id"] != 3], answers([4, "x"], ["x", 4], 1)])
-    state, expected = pickle.dumps(fitted), chances(fitted, others)
+    expected = chances(fitted, others)
+    state = pickle.dumps(fitted)  # after predicting, which fills the ids' caches
     newer = fitted.fold_in(answers(["new", 3] * 20, range(40), 1))
     assert pickle.dumps(fitted) == state
     assert_array_equal(chances(newer, others), expected)
