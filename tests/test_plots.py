@@ -122,7 +122,7 @@ def test_wright_map_counts_everything_and_is_not_stretched_by_one_item(irt, ax):
 def test_calibration_matches_scikit_learn(irt, ax):
     assert plots.calibration(irt, TEST, ax=ax) is ax
     observed, predicted = calibration_curve(
-        TEST["correct"], irt.predict_proba(TEST)[:, 1], n_bins=10
+        TEST["correct"], irt.predict_proba(TEST)[:, 1], n_bins=10, strategy="uniform"
     )
     assert_allclose(ax.lines[1].get_data(), [predicted, observed])
     assert legend(ax) == ["IRT"]

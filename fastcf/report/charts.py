@@ -31,8 +31,9 @@ def curve(abilities: Floats, right: Floats, counts: Array) -> Curve:
     The model's own curve would not do: its priors make even a faulty question look typical.
     """
     weights = np.concatenate([counts * (1 - right), counts * right]) + _SMOOTHING
-    trend = LogisticRegression(C=10).fit(
-        np.tile(abilities, 2)[:, None], np.repeat([0, 1], len(abilities)), weights
+    # Heavier weights make a lighter penalty, whose own parameter scikit-learn 1.10 renames.
+    trend = LogisticRegression().fit(
+        np.tile(abilities, 2)[:, None], np.repeat([0, 1], len(abilities)), 10 * weights
     )
     fitted = trend.predict_proba(_GRID[:, None])[:, 1]
     return Curve(_points(_GRID, fitted), _points(abilities, right))
