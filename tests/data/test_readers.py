@@ -289,3 +289,15 @@ def test_real_data(data_dir):
 def test_reading_imports_no_heavy_library():
     code = "import sys, fastcf.data.readers; assert not {'numba', 'sklearn'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize(
+    "twin", ["Zoë\N{NO-BREAK SPACE}M", "Zoë  M", "Zoe\N{COMBINING DIAERESIS} M"]
+)
+@pytest.mark.parametrize(
+    "layout", ["user,item,correct\n{},Q1,1\n{},Q2,0\n", "user,{},{}\nann,1,0\n"]
+)
+def test_ids_that_look_alike_stay_apart_with_a_warning(write, layout, twin):
+    with pytest.warns(UserWarning, match="look alike"):
+        log = read_responses(write(layout.format("Zoë M", twin)))
+    assert {"Zoë M", twin} <= {*log["user_id"], *log["item_id"]}

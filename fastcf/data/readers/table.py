@@ -1,9 +1,11 @@
 """A table of raw cells that can say where each came from."""
 
+import warnings
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -142,7 +144,21 @@ class Table:
 def typed_ids(words: list[str]) -> pd.Series:
     if all(map(is_integer, words)):
         return pd.Series([int(word) for word in words], dtype=np.int64)
+    _warn_of_look_alikes(words)
     return pd.Series(words)
+
+
+def _warn_of_look_alikes(words: list[str]) -> None:
+    first_spelling: dict[str, str] = {}
+    for word in words:
+        other = first_spelling.setdefault(" ".join(normalize("NFC", word).split()), word)
+        if other != word:
+            warnings.warn(
+                f"The ids {other!a} and {word!a} look alike, but differ in their spaces or in how "
+                "an accent is stored, so they count as two. Retype one if they are the same.",
+                stacklevel=2,
+            )
+            return
 
 
 def header_position(rows: Sequence[Sequence[str]]) -> int:
