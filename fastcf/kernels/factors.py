@@ -6,7 +6,7 @@ of answers: predictors, residuals, and then each row's normal equations, which a
 one coordinate at a time.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,6 +33,11 @@ class Side(NamedTuple):
     n_factors: int
     bias_lane: int
     spans: list[Span]
+
+    @property
+    def arguments(self) -> tuple[Any, ...]:
+        """The first arguments of `_update`."""
+        return *self.answers, self.vectors, self.n_factors, self.bias_lane
 
 
 def width_for(n_factors: int) -> int:
@@ -75,15 +80,7 @@ def sample_side(
     Return how many right answers were drawn as lucky guesses.
     """
     lucky: dict[int, float] = {}
-    arguments = (
-        *side.answers,
-        side.vectors,
-        partners,
-        mean,
-        precision,
-        side.n_factors,
-        side.bias_lane,
-    )
+    arguments = *side.arguments, partners, mean, precision
 
     def task(first: int, last: int) -> None:
         lucky[first] = _update(*arguments, True, guess, np.uint64(seed), first, last)
@@ -96,15 +93,7 @@ def solve_side(
     side: Side, partners: Singles, mean: Singles, precision: Singles, threads: int
 ) -> None:
     """Move each row to the ridge fit of the logistic loss's working residuals, 4 * (y - p)."""
-    arguments = (
-        *side.answers,
-        side.vectors,
-        partners,
-        mean,
-        precision,
-        side.n_factors,
-        side.bias_lane,
-    )
+    arguments = *side.arguments, partners, mean, precision
     run(lambda *span: _update(*arguments, False, 0.0, np.uint64(0), *span), side.spans, threads)
 
 
@@ -174,11 +163,11 @@ def _update(
     partner: Codes,
     correct: Bytes,
     vectors: Singles,
+    n_factors: int,
+    bias_lane: int,
     partners: Singles,
     mean: Singles,
     precision: Singles,
-    n_factors: int,
-    bias_lane: int,
     sampling: bool,
     guess: float,
     seed: np.uint64,
