@@ -1,11 +1,11 @@
-"""Every model on every data set, with default settings."""
+"""How well the models predict held-out answers, and recover simulated parameters."""
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import fastcf
-from bench import data
+from bench import data, irt_peers
 from bench.jobs import MODELS
 
 CANDIDATES = {
@@ -54,3 +54,29 @@ def test_full_scores_from_thirty_answers(benchmark, candidate):
         "Error of the 30 answers' mean": f"{errors['plain']:.2f}",
     }
     benchmark.extra_info.update(table="fold-in", row=f"`{candidate}`", cells=cells)
+
+
+def recovery_errors(n_items, seed):
+    truth, peer_fit = irt_peers.contest(n_items, seed=seed)
+    columns = ["discrimination", "difficulty"]
+    estimates = {
+        "`IRT()`": fastcf.IRT().fit(truth.responses).items_[columns],
+        "`IRT(priors=False)`": fastcf.IRT(priors=False).fit(truth.responses).items_[columns],
+        "Peer": np.column_stack(peer_fit()),
+    }
+    squared = {name: (truth.items[columns] - each) ** 2 for name, each in estimates.items()}
+    return pd.DataFrame({name: each.mean() ** 0.5 for name, each in squared.items()})
+
+
+# On one log of 60 items, chance moves the ratio of two methods' errors by up to 8%.
+@pytest.mark.parametrize(
+    ("n_items", "n_logs", "row"),
+    [(60, 20, "Dense 20,000 x 60; theta-irt"), (2000, 3, "20,000 x 2,000, 50 answers each; mirt")],
+)
+def test_irt_recovers_parameters_as_well_as_its_peers(benchmark, n_items, n_logs, row):
+    errors = benchmark.pedantic(
+        lambda: sum(recovery_errors(n_items, seed) for seed in range(n_logs)) / n_logs
+    )
+    assert (errors["`IRT()`"] < 1.02 * errors["Peer"]).all(), errors
+    cells = {name: "{:.4f} / {:.4f}".format(*error) for name, error in errors.items()}
+    benchmark.extra_info.update(table="recovery", row=row, cells=cells)

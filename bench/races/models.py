@@ -10,7 +10,7 @@ from scipy.sparse import csr_matrix, diags, eye, hstack
 from sklearn.impute import KNNImputer
 
 import fastcf
-from bench import data
+from bench import data, irt_peers
 from bench.races import Race, race
 from bench.races.imputer import untied
 from fastcf.arrays import Floats
@@ -79,25 +79,12 @@ def autoencoder(n_hidden: int) -> Race:
 @race("models", "`IRT`, 20,000 x 2,000, 50 answers each", "mirt", 30, 2000, False, slow=True)
 def irt(n_items: int, with_errors: bool) -> Race:
     """Plain maximum likelihood of the 2PL, at each package's default tolerance of 1e-4."""
-    dense = n_items == 60
-    peer = pytest.importorskip("theta" if dense else "mirt")
-    log = fastcf.simulate(
-        20_000, n_items, 20_000 * (60 if dense else 50), unevenness=0, random_state=0
-    ).responses
-    matrix = data.wide(log)
+    truth, rival = irt_peers.contest(n_items, with_errors)
+    log = truth.responses
 
     def ours(threads: int) -> Any:
         model = fastcf.IRT(priors=False, n_jobs=threads).fit(log)
         return model.items_ if with_errors else model
-
-    def rival() -> tuple[Any, Any]:
-        if dense:
-            fitted = peer.fit(matrix)
-            if with_errors:
-                fitted.standard_errors(matrix)
-            return np.asarray(fitted.a), np.asarray(fitted.b)
-        fitted = peer.fit_mirt(matrix, compute_standard_errors=False).model.parameters
-        return fitted["discrimination"], fitted["difficulty"]
 
     def log_likelihood(slope: Any, difficulty: Any) -> float:
         nodes = np.linspace(-7, 7, 281)
