@@ -1,28 +1,38 @@
-"""Save a small model of each kind, with its predictions, for every later release to open.
+"""Save and pickle a small model of each kind, with its results, for every later release to open.
 
-Run it when a new format version is made. The files of a released version must never change.
+Run it when a model's state or the file format changes. A released folder must never change.
 """
 
 import itertools
+import pickle
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
+from sklearn.pipeline import make_pipeline
 
 import fastcf
 from fastcf.models.base import Model
 from fastcf.storage.archive import FORMAT_VERSION
 
-FOLDER = Path(__file__).parents[1] / "tests" / "fixtures" / f"format-{FORMAT_VERSION}"
+FIXTURES = Path(__file__).parents[1] / "tests" / "fixtures"
+
+
+def example_log() -> tuple[pd.DataFrame, pd.DataFrame]:
+    log, _, _, skills = fastcf.simulate(30, 8, 180, n_skills=2, random_state=0)
+    return log.assign(item_id=_named(log)), skills.assign(item_id=_named(skills))
+
+
+def _named(table: pd.DataFrame) -> pd.Series:
+    return "Q" + table["item_id"].astype(str)
 
 
 def fitted_models() -> tuple[dict[str, Model], pd.DataFrame]:
     """Models by file name, with a user folded into each; and pairs to predict, some unseen."""
-    log, _, _, skills = fastcf.simulate(30, 8, 180, n_skills=2, random_state=0)
-    log, skills = (
-        table.assign(item_id="Q" + table["item_id"].astype(str)) for table in (log, skills)
-    )
+    log, skills = example_log()
     members = [fastcf.KNN(3), fastcf.GradientIRT(), fastcf.IRT("rasch")]
-    models: dict[str, Model] = {
+    models: dict[str, Any] = {
         "als": fastcf.ALS(n_factors=2, random_state=0),
         "autoencoder": fastcf.Autoencoder(2, n_epochs=3, random_state=0),
         "bagging": fastcf.Bagging(members, 2, random_state=0),
@@ -40,13 +50,51 @@ def fitted_models() -> tuple[dict[str, Model], pd.DataFrame]:
     )
 
 
+def pickled_objects() -> dict[str, Any]:
+    """All that a program may have pickled, beside the results that it gave."""
+    (models, pairs), log = fitted_models(), example_log()[0]
+    anchors = pd.DataFrame({"discrimination": 1.2, "difficulty": [-1.0, 0.5]}, ["Q0", "Q1"])
+    models |= {
+        "irt-3pl": fastcf.IRT("3pl").fit(log),
+        "irt-anchored": fastcf.IRT(fixed_items=anchors).fit(log),
+        "irt-rasch-plain": fastcf.IRT("rasch", priors=False).fit(log),
+    }
+    asked = {"predict_proba": pairs}
+    entries = {name: _entry(model, asked) for name, model in models.items()}
+
+    rng = np.random.default_rng(0)
+    floats = np.where(rng.random((20, 5)) < 0.3, np.nan, rng.normal(size=(20, 5)))
+    for name, matrix, imputer in [
+        ("imputer-floats", floats, fastcf.KNNImputer(n_neighbors=2, add_indicator=True)),
+        ("imputer-bits", np.sign(floats).clip(0), fastcf.KNNImputer(weights="distance")),
+        ("imputer-in-place", floats, fastcf.KNNImputer(copy=False)),
+        ("imputer-marker", np.nan_to_num(floats, nan=-9), fastcf.KNNImputer(missing_values=-9)),
+    ]:
+        pipeline = make_pipeline(imputer)
+        pipeline.fit_transform(matrix[5:].copy())
+        entries[name] = _entry(pipeline, {"transform": matrix[:5]})
+    return {
+        "fitted": entries,
+        "unfitted": [fastcf.KNN(3), fastcf.IRT("3pl"), fastcf.KNNImputer(), fastcf.UserKFold(3)],
+        "others": [fastcf.WithinUserKFold(), fastcf.simulate(5, 4, 10, random_state=0)],
+    }
+
+
+def _entry(fitted: Any, calls: dict[str, Any]) -> dict[str, Any]:
+    results = {name: getattr(fitted, name)(given.copy()) for name, given in calls.items()}
+    tables = {name: getattr(fitted, name, None) for name in ["items_", "users_", "mastery_"]}
+    return {"object": fitted, "calls": calls, "results": results, "tables": tables}
+
+
 def main() -> None:
-    FOLDER.mkdir(parents=True, exist_ok=True)
+    folder = FIXTURES / f"format-{FORMAT_VERSION}"
+    folder.mkdir(parents=True, exist_ok=True)
     models, pairs = fitted_models()
     for name, model in models.items():
-        model.save(FOLDER / f"{name}.npz")
+        model.save(folder / f"{name}.npz")
     expected = {name: model.predict_proba(pairs)[:, 1] for name, model in models.items()}
-    pairs.assign(**expected).to_csv(FOLDER / "expected.csv", index=False, lineterminator="\n")
+    pairs.assign(**expected).to_csv(folder / "expected.csv", index=False, lineterminator="\n")
+    (FIXTURES / f"pickles-{FORMAT_VERSION}.pkl").write_bytes(pickle.dumps(pickled_objects()))
 
 
 if __name__ == "__main__":
