@@ -3,7 +3,7 @@ from functools import lru_cache
 import pytest
 
 from bench.races import ENTRIES, ONE_THREAD, OURS, files, imputer, kernels, models  # noqa: F401
-from fastcf.kernels.threads import thread_count
+from fastcf.kernels.runtime.threads import thread_count
 
 RUNS = [
     pytest.param(entry, runner, id=f"{entry.table}: {entry.label}: {runner}")

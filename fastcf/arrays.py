@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Floats = NDArray[np.float64]
 Singles = NDArray[np.float32]
-Bytes = NDArray[np.uint8]
-Octets = NDArray[np.int8]
+UInt8s = NDArray[np.uint8]
+Int8s = NDArray[np.int8]
 Codes = NDArray[np.uint32]
 Words = NDArray[np.uint64]
 

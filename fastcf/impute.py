@@ -14,9 +14,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastcf.arrays import Array, Floats
 from fastcf.checks import check_choice, check_count, check_memory
-from fastcf.kernels import imputation
-from fastcf.kernels.matrix import Matrix
-from fastcf.kernels.threads import thread_count
+from fastcf.kernels.neighbours import imputation
+from fastcf.kernels.neighbours.matrix import Matrix
+from fastcf.kernels.runtime.threads import thread_count
 
 _FLOAT_TYPES = (np.float64, np.float32, np.float16)
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import click
 from reproduce import autoencoder, bagging, irt, knn
+from reproduce.download import EEDI_TERMS, fetch_eedi
 from reproduce.results import as_markdown
 from reproduce.study import Splits, Study
 
-from fastcf.data.download import EEDI_TERMS, fetch_eedi
 from fastcf.extras import require
 
 STUDIES: dict[str, Study] = {

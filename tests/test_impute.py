@@ -11,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fastcf import KNNImputer, nan_euclidean_distances
-from fastcf.reference import knn as reference
+from fastcf.reference.neighbours import knn as reference
 
 nan = np.nan
 

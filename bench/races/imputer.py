@@ -11,7 +11,7 @@ import fastcf
 from bench import data
 from bench.races import Race, race
 from fastcf.arrays import Floats
-from fastcf.reference.knn import distances
+from fastcf.reference.neighbours.knn import distances
 
 
 def untied(matrix: Floats, k: int) -> Any:

@@ -14,28 +14,24 @@ from bench.races import Race, race
 from fastcf.arrays import Rows
 from fastcf.data.grouping import group, transpose
 from fastcf.evaluation.metrics import losses
-from fastcf.kernels import (
-    bootstrap,
-    draws,
-    factors,
-    gradient_irt,
-    imputation,
-    item_curves,
-    knn,
-    priors,
-    quadrature,
-    resampling,
-)
-from fastcf.kernels.matrix import Matrix
-from fastcf.kernels.quadrature import NODES, node_array
+from fastcf.kernels.bootstrap.counts import counts as bootstrap
+from fastcf.kernels.bootstrap.counts import scores as resampling
+from fastcf.kernels.factors.updates import draws, priors
+from fastcf.kernels.factors.updates import updates as factors
+from fastcf.kernels.irt import binary as item_curves
+from fastcf.kernels.irt import gradient as gradient_irt
+from fastcf.kernels.irt import quadrature
+from fastcf.kernels.irt.quadrature import NODES, node_array
+from fastcf.kernels.neighbours import imputation, knn
+from fastcf.kernels.neighbours.matrix import Matrix
 from fastcf.models.factor_model.features import informative
 from fastcf.models.irt.em import Expectation
-from fastcf.reference import bootstrap as plain_bootstrap
-from fastcf.reference import factors as plain_factors
-from fastcf.reference import gradient_irt as plain_gradient
-from fastcf.reference import irt as plain_irt
-from fastcf.reference import knn as plain_knn
-from fastcf.reference import resampling as plain_resampling
+from fastcf.reference.bootstrap.counts import counts as plain_bootstrap
+from fastcf.reference.bootstrap.counts import scores as plain_resampling
+from fastcf.reference.factors.updates import updates as plain_factors
+from fastcf.reference.irt.quadrature import gradient as plain_gradient
+from fastcf.reference.irt.quadrature import quadrature as plain_irt
+from fastcf.reference.neighbours import knn as plain_knn
 
 N_USERS, N_ITEMS, N_ANSWERS = 20_000, 2000, 1_000_000
 N_FACTORS = 14
@@ -118,7 +114,7 @@ def neighbours(shape: tuple[int, int, int]) -> Race:
 def gradient(name: str, extra: tuple[Any, ...]) -> Race:
     rng, counts = np.random.default_rng(0), np.ones((1, N_ANSWERS), np.uint8)
     ability, difficulty = rng.normal(size=(1, N_USERS)), rng.normal(size=(1, N_ITEMS))
-    side = gradient_irt.prepare_side(million(), counts, np.full(N_ITEMS, 0.25), True)
+    side = gradient_irt.group_answers(million(), counts, np.full(N_ITEMS, 0.25), True)
     plain = triples(million()), counts[0], 0.25, ability[0], difficulty[0], *extra
     return Race(
         lambda threads: getattr(gradient_irt, name)(side, ability, difficulty, threads).ravel(),

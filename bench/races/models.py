@@ -15,8 +15,8 @@ from bench.races import Race, race
 from bench.races.imputer import untied
 from fastcf.arrays import Floats
 from fastcf.evaluation.metrics import losses
-from fastcf.models.network import initial_network
-from fastcf.reference import irt as plain_irt
+from fastcf.models.autoencoder.network import initial_network
+from fastcf.reference.irt.quadrature import quadrature as plain_irt
 
 
 @race("models", "`KNN` by item, Eedi", "scikit-learn", 200, "item", slow=True)

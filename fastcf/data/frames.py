@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fastcf.arrays import Bytes
+from fastcf.arrays import UInt8s
 from fastcf.checks import TooLargeError
 from fastcf.data.columns import candidates
 from fastcf.data.ids import locate
@@ -21,7 +21,7 @@ def split_pairs(X: Any) -> tuple[pd.Series, pd.Series]:
     return _column(frame, "user"), _column(frame, "item")
 
 
-def split_answers(X: Any, y: Any = None) -> tuple[pd.Series, pd.Series, Bytes]:
+def split_answers(X: Any, y: Any = None) -> tuple[pd.Series, pd.Series, UInt8s]:
     """The users, items and 0/1 answers of a frame, or of pairs `X` with answers `y`."""
     frame = _as_frame(X)
     users, items = _column(frame, "user"), _column(frame, "item")
@@ -70,7 +70,7 @@ def _column(frame: pd.DataFrame, role: str) -> pd.Series:
     return frame[names[0]]
 
 
-def _binary(values: pd.Series) -> Bytes:
+def _binary(values: pd.Series) -> UInt8s:
     right = (values == 1).to_numpy(dtype=bool, na_value=False)
     valid = right | (values == 0).to_numpy(dtype=bool, na_value=False)
     if not valid.all():

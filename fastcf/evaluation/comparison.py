@@ -16,8 +16,8 @@ from fastcf.data.frames import split_answers
 from fastcf.data.ids import Vocabulary
 from fastcf.evaluation.metrics import calibration_curve, losses, metrics
 from fastcf.evaluation.splitters import WithinUserKFold
-from fastcf.kernels.resampling import bootstrap_scores
-from fastcf.kernels.threads import thread_count
+from fastcf.kernels.bootstrap.scores import bootstrap_scores
+from fastcf.kernels.runtime.threads import thread_count
 from fastcf.models.als import ALS
 from fastcf.models.autoencoder import Autoencoder
 from fastcf.models.base import Model

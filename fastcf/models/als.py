@@ -8,7 +8,7 @@ from scipy.special import expit, logit
 from fastcf.arrays import Array, Floats, Rows, Singles
 from fastcf.checks import check_count, check_memory, check_number
 from fastcf.data.grouping import keep_entries, transpose
-from fastcf.kernels.factors import Side, new_side, solve_side, widened, width_for
+from fastcf.kernels.factors.updates import Side, new_side, solve_side, widened, width_for
 from fastcf.models.base import Model
 from fastcf.models.history import log_likelihood
 from fastcf.models.parameters import generator

@@ -10,7 +10,7 @@ from sklearn.base import clone
 from fastcf.arrays import Array, Floats, Rows, Words
 from fastcf.checks import check_count, check_memory
 from fastcf.data.ids import UNSEEN, Vocabulary
-from fastcf.kernels.bootstrap import bootstrap_counts
+from fastcf.kernels.bootstrap.counts import bootstrap_counts
 from fastcf.models.base import Model
 from fastcf.models.parameters import generator
 from fastcf.models.resampled import Resampled

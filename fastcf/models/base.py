@@ -20,7 +20,7 @@ from fastcf.checks import check_count, check_number
 from fastcf.data.frames import split_answers, split_pairs
 from fastcf.data.grouping import group, row_sums, sort_repeats, writable
 from fastcf.data.ids import UNSEEN, Vocabulary
-from fastcf.kernels.threads import thread_count
+from fastcf.kernels.runtime.threads import thread_count
 
 _PRIOR_ANSWERS = 5.0  # at the overall rate, added to a user's or an item's own
 

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from fastcf.arrays import Array, Bytes, Floats, Words
+from fastcf.arrays import Array, Floats, UInt8s, Words
 from fastcf.checks import check_count, check_number
 from fastcf.data.grouping import numbered, transpose
-from fastcf.kernels.bootstrap import bootstrap_counts
-from fastcf.kernels.gradient_irt import Side, irt_gradient, irt_scores, prepare_side
+from fastcf.kernels.bootstrap.counts import bootstrap_counts
+from fastcf.kernels.irt.gradient import GroupedAnswers, group_answers, irt_gradient, irt_scores
 from fastcf.models.history import validation_scorer
 from fastcf.models.parameters import Guess, generator, guess_by_item
 from fastcf.models.resampled import Resampled
@@ -113,13 +113,13 @@ class GradientIRT(Resampled):
             pass
         self.history_ = pd.DataFrame()
 
-    def _ascend(self, counts: Bytes, score_every: int) -> Iterator[Floats]:
+    def _ascend(self, counts: UInt8s, score_every: int) -> Iterator[Floats]:
         """Fit a member to each row of `counts`, pausing to yield the training scores."""
         answers, threads, rng = self._answers, self._threads, generator(self.random_state)
         self._guess = guess_by_item(self.guess, self._items)
         order = transpose(numbered(answers), len(self._items))
-        by_user = prepare_side(answers, counts, self._guess, by_user=True)
-        by_item = prepare_side(
+        by_user = group_answers(answers, counts, self._guess, by_user=True)
+        by_item = group_answers(
             order._replace(value=answers.value[order.value]),
             counts.take(order.value, axis=1),
             self._guess,
@@ -149,7 +149,7 @@ class GradientIRT(Resampled):
             f"The fit diverged at learning_rate={self.learning_rate:g}: {sign}. Lower the rate."
         )
 
-    def _step_sizes(self, side: Side) -> Floats:
+    def _step_sizes(self, side: GroupedAnswers) -> Floats:
         return self.learning_rate * (_LONGEST_RECORD / side.answers.lengths.clip(_LONGEST_RECORD))
 
     def _predict_members(self, users: Array, items: Array) -> Floats:
@@ -161,7 +161,7 @@ class GradientIRT(Resampled):
         answers = self._answers.select(users)
         n_members = self._ability.shape[1]
         counts = np.ones((n_members, len(answers.value)), np.uint8)
-        side = prepare_side(answers, counts, self._guess, by_user=True)
+        side = group_answers(answers, counts, self._guess, by_user=True)
         difficulty = np.ascontiguousarray(self._difficulty.T)
         mean = self._ability.mean(axis=0)[:, None]
         precision = 1 / self._ability.var(axis=0).clip(min=0.25)[:, None]

@@ -7,13 +7,13 @@ from typing import Annotated, Any
 import numpy as np
 import pandas as pd
 
-from fastcf.arrays import Array, Bytes, Floats, Words
+from fastcf.arrays import Array, Floats, UInt8s, Words
 from fastcf.checks import check_choice, check_count, check_memory
 from fastcf.data.frames import split_answers
 from fastcf.data.grouping import cell_means, group, numbered, row_sums, transpose
 from fastcf.data.ids import UNSEEN
-from fastcf.kernels.bootstrap import bootstrap_counts
-from fastcf.kernels.knn import Table, knn_predict
+from fastcf.kernels.bootstrap.counts import bootstrap_counts
+from fastcf.kernels.neighbours.knn import Table, knn_predict
 from fastcf.models.resampled import Resampled
 
 
@@ -41,7 +41,7 @@ class KNN(Resampled):
     """
 
     _by_user: bool
-    _trained: Annotated[Bytes, "answers"]  # 0 for an answer that was folded in
+    _trained: Annotated[UInt8s, "answers"]  # 0 for an answer that was folded in
     _seeds: Annotated[Words, "seeds"]  # of the bootstrap members, if any
 
     def __init__(self, n_neighbors: int = 11, *, by: str = "user", n_jobs: int | None = None):

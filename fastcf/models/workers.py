@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from joblib import Parallel, delayed, effective_n_jobs
 
-from fastcf.kernels.threads import one_thread_by_default
+from fastcf.kernels.runtime.threads import one_thread_by_default
 from fastcf.progress import track
 
 T = TypeVar("T")

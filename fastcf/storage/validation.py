@@ -6,7 +6,7 @@ import numpy as np
 
 from fastcf.arrays import Array, Rows
 from fastcf.data.ids import Vocabulary
-from fastcf.kernels.threads import thread_count
+from fastcf.kernels.runtime.threads import thread_count
 from fastcf.models.base import Model
 from fastcf.models.resampled import Resampled
 from fastcf.storage.schema import Field, fields, scalar_type

@@ -11,7 +11,7 @@ from sklearn.model_selection import cross_val_predict, cross_val_score
 import fastcf
 from fastcf import IRT, KNN, Bagging, FactorModel, GradientIRT, ItemMean, compare
 from fastcf.evaluation.metrics import metrics
-from fastcf.kernels.threads import thread_count
+from fastcf.kernels.runtime.threads import thread_count
 from fastcf.models.workers import run_fits
 
 

@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import poisson
 
-from fastcf.kernels.bootstrap import bootstrap_counts
-from fastcf.reference import bootstrap as reference
+from fastcf.kernels.bootstrap.counts import bootstrap_counts
+from fastcf.reference.bootstrap.counts import counts as reference
 
 SEEDS = np.array([0, 1, 2**64 - 1], np.uint64)
 

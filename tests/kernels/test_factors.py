@@ -5,12 +5,12 @@ from scipy import stats
 from scipy.sparse import csr_array
 
 from fastcf.data.grouping import group, transpose
-from fastcf.kernels import factors
-from fastcf.kernels.draws import Draws, average_chances
-from fastcf.kernels.priors import sample_prior
+from fastcf.kernels.factors.draws import Draws, average_chances
+from fastcf.kernels.factors.priors import sample_prior
+from fastcf.kernels.factors.updates import updates as factors
 from fastcf.models.factor_model.features import informative
-from fastcf.reference import factors as reference
-from fastcf.reference.bootstrap import random_words
+from fastcf.reference.bootstrap.counts import random_words
+from fastcf.reference.factors.updates import updates as reference
 
 CASES = [(seed, n_factors) for seed, n_factors in enumerate([0, 1, 7, 9, 14, 15, 31])]
 

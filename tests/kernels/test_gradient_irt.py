@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from fastcf.data.grouping import group
-from fastcf.kernels.gradient_irt import irt_gradient, irt_scores, prepare_side
-from fastcf.reference import gradient_irt as reference
+from fastcf.kernels.irt.gradient import group_answers, irt_gradient, irt_scores
+from fastcf.reference.irt.quadrature import gradient as reference
 
 
 def problem(n_users, n_items, n_answers):
@@ -20,7 +20,7 @@ def side_of(answers, counts, guess, n_users, by_user):
     positions = np.arange(counts.shape[1])
     table = group(*answers[:2][::order], positions, *(n_users, len(guess))[::order])
     coded = table._replace(value=answers[2][table.value])
-    return prepare_side(coded, counts[:, table.value], guess, by_user)
+    return group_answers(coded, counts[:, table.value], guess, by_user)
 
 
 @pytest.mark.parametrize("by_user", [True, False])

@@ -3,9 +3,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 from fastcf.data.grouping import group
-from fastcf.kernels import knn
-from fastcf.kernels.bootstrap import bootstrap_counts
-from fastcf.reference import knn as reference
+from fastcf.kernels.bootstrap.counts import bootstrap_counts
+from fastcf.kernels.neighbours import knn
+from fastcf.reference.neighbours import knn as reference
 
 KS = np.array([1, 2, 11, 300, 2**31 - 1])
 

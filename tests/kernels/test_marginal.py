@@ -6,10 +6,10 @@ from numpy.testing import assert_allclose
 from scipy.special import expit, logit
 
 from fastcf.data.grouping import group, transpose
-from fastcf.kernels import quadrature
-from fastcf.kernels.item_curves import item_derivatives, log_table
-from fastcf.kernels.quadrature import NODES, node_array
-from fastcf.reference import irt as reference
+from fastcf.kernels.irt import quadrature
+from fastcf.kernels.irt.binary import item_derivatives, log_table
+from fastcf.kernels.irt.quadrature import NODES, node_array
+from fastcf.reference.irt.quadrature import quadrature as reference
 
 FINE = np.linspace(NODES[0], NODES[-1], 12_601)
 

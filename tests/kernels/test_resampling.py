@@ -4,8 +4,8 @@ from numpy.testing import assert_allclose
 from sklearn.metrics import accuracy_score, log_loss, roc_auc_score
 
 from fastcf.evaluation.metrics import losses
-from fastcf.kernels.resampling import bootstrap_scores
-from fastcf.reference import resampling as reference
+from fastcf.kernels.bootstrap.scores import bootstrap_scores
+from fastcf.reference.bootstrap.counts import scores as reference
 
 
 @pytest.mark.parametrize("decimals", [1, 2, 12])

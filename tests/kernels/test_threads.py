@@ -4,8 +4,8 @@ import time
 import numpy as np
 import pytest
 
-from fastcf.kernels import threads
-from fastcf.kernels.threads import balanced_spans, even_spans, run, thread_count
+from fastcf.kernels.runtime import threads
+from fastcf.kernels.runtime.threads import balanced_spans, even_spans, run, thread_count
 
 
 def covered(spans):

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastcf.kernels import simd, special
-from fastcf.kernels.bitsets import unpack
-from fastcf.kernels.memory import aligned
-from fastcf.kernels.simd import DOUBLES, load, store
+from fastcf.kernels.neighbours.bitsets import unpack
+from fastcf.kernels.runtime import simd, special
+from fastcf.kernels.runtime.memory import aligned
+from fastcf.kernels.runtime.simd import DOUBLES, load, store
 
 RNG = np.random.default_rng(0)
 

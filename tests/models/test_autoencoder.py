@@ -6,7 +6,7 @@ from scipy.special import expit
 
 from fastcf import Autoencoder, ItemMean, evaluate, read_responses, simulate
 from fastcf.data.grouping import group
-from fastcf.models import network as net
+from fastcf.models.autoencoder import network as net
 
 N_USERS, N_ITEMS, N_HIDDEN = 12, 7, 3
 LOG = simulate(200, 40, 5000, random_state=0).responses

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 from fastcf import IRT, KNN, Bagging, GradientIRT, ItemMean
-from fastcf.reference.bootstrap import bootstrap_counts
+from fastcf.reference.bootstrap.counts import bootstrap_counts
 
 
 @pytest.mark.parametrize(

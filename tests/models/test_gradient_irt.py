@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 from fastcf import GradientIRT, evaluate, simulate
-from fastcf.reference.gradient_irt import irt_gradient
+from fastcf.reference.irt.gradient import irt_gradient
 
 
 @pytest.mark.parametrize("guess", [0.0, 0.25, pd.Series(np.linspace(0, 0.5, 40))])

@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastcf import KNN, UnseenIdsWarning
-from fastcf.reference import knn as reference
+from fastcf.reference.neighbours import knn as reference
 
 KS = [1, 6, 11, 16, 21, 26]
 TIES_SHARED = {

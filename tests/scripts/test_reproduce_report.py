@@ -4,14 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
-from reproduce import autoencoder, bagging, irt
+from reproduce import autoencoder, bagging, download, irt
 from reproduce.legacy_knn import LegacyKNN
 from reproduce.results import Result, as_markdown, at_least, exactly, near
 from reproduce.study import Splits
 from reproduce_report import main
 
 from fastcf import KNN, Autoencoder, simulate
-from fastcf.data import download
 
 pytest.importorskip("matplotlib")
 

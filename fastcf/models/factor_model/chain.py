@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from fastcf.arrays import Floats, Singles
-from fastcf.kernels.factors import Side, sample_side, widened
-from fastcf.kernels.memory import aligned
-from fastcf.kernels.priors import SHAPE, Features, sample_prior
+from fastcf.kernels.factors.priors import SHAPE, Features, sample_prior
+from fastcf.kernels.factors.updates import Side, sample_side, widened
+from fastcf.kernels.runtime.memory import aligned
 
 # Rates of the gamma priors on the precisions: of the rows, and of each kind of feature's weights.
 _ROW_RATE = 0.4

@@ -10,14 +10,14 @@ from scipy.sparse import eye_array
 from scipy.sparse.linalg import splu
 from scipy.special import ndtri
 
-from fastcf.arrays import Array, Bytes, Floats, Octets, Rows, Singles
+from fastcf.arrays import Array, Floats, Int8s, Rows, Singles, UInt8s
 from fastcf.checks import check_count, check_memory
 from fastcf.data.grouping import group, keep_entries, transpose
 from fastcf.data.ids import Vocabulary
-from fastcf.kernels.draws import Draws, average_chances, to_levels
-from fastcf.kernels.factors import new_side, sample_side, widened, width_for
-from fastcf.kernels.simd import SINGLES
-from fastcf.kernels.threads import even_spans, run
+from fastcf.kernels.factors.draws import Draws, average_chances, to_levels
+from fastcf.kernels.factors.updates import new_side, sample_side, widened, width_for
+from fastcf.kernels.runtime.simd import SINGLES
+from fastcf.kernels.runtime.threads import even_spans, run
 from fastcf.models.base import Model
 from fastcf.models.factor_model.chain import Chain, Population
 from fastcf.models.factor_model.features import informative, skill_columns, unit_rows
@@ -66,12 +66,12 @@ class FactorModel(Model):
     (600, 5)
     """
 
-    _user_levels: Annotated[Octets, "users", "lanes", "draws"]
-    _item_levels: Annotated[Octets, "items", "lanes", "draws"]
-    _exposure_levels: Annotated[Octets, "items", "lanes", "draws"]  # weights in the users' prior
+    _user_levels: Annotated[Int8s, "users", "lanes", "draws"]
+    _item_levels: Annotated[Int8s, "items", "lanes", "draws"]
+    _exposure_levels: Annotated[Int8s, "items", "lanes", "draws"]  # weights in the users' prior
     _steps: Annotated[Singles, 3, "lanes", "draws"]  # of those three
     _user_prior: Annotated[Singles, 2, "lanes", "draws"]  # centre and precision
-    _is_feature: Annotated[Bytes, "items"]
+    _is_feature: Annotated[UInt8s, "items"]
     _guess: Annotated[Singles, "draws"]
     _skills: Vocabulary
     _tags: Annotated[Rows, "items", "skills"]
@@ -207,7 +207,7 @@ class FactorModel(Model):
             chains.append(Chain(users, items, n_wrong, np.random.default_rng(seed)))
         return chains
 
-    def _keep(self, chain: Chain, draw: int, levels: list[Octets]) -> None:
+    def _keep(self, chain: Chain, draw: int, levels: list[Int8s]) -> None:
         users, lanes = chain.users, slice(self.n_factors + 2)
         states = users.side.vectors, chain.items.side.vectors, users.weights[0]
         rows = slice(None), slice(None), self._is_feature > 0
@@ -248,7 +248,7 @@ class FactorModel(Model):
         levels = np.stack(list(self._sample_users(self._answers.select(users))), axis=2)
         self._user_levels = self._with_user_rows(self._user_levels, users, levels)
 
-    def _sample_users(self, answers: Rows) -> Iterator[Octets]:
+    def _sample_users(self, answers: Rows) -> Iterator[Int8s]:
         """For each draw of the items, a draw of the users who gave `answers`."""
         met, columns = np.unique(answers.column, return_inverse=True)
         answers = answers._replace(column=columns.astype(np.uint32))

@@ -8,7 +8,7 @@ from scipy.sparse import csr_array, diags_array
 
 from fastcf.arrays import Array, Rows
 from fastcf.data.grouping import without_repeats
-from fastcf.kernels.priors import Features
+from fastcf.kernels.factors.priors import Features
 
 _COMMON = 2 / 3  # a feature that more of the rows hold says next to nothing
 

@@ -4,8 +4,8 @@ import numpy as np
 from scipy.special import expit
 
 from fastcf.arrays import Floats, Rows
-from fastcf.kernels import quadrature
-from fastcf.kernels.item_curves import log_table
+from fastcf.kernels.irt import quadrature
+from fastcf.kernels.irt.binary import log_table
 from fastcf.models.irt.em import as_cells
 
 

@@ -8,8 +8,8 @@ import pandas as pd
 
 from fastcf.arrays import Array, Floats, Rows
 from fastcf.data.grouping import row_sums
-from fastcf.kernels import quadrature
-from fastcf.kernels.threads import balanced_spans
+from fastcf.kernels.irt import quadrature
+from fastcf.kernels.runtime.threads import balanced_spans
 from fastcf.models.irt.curves import response_curves
 from fastcf.models.irt.em import Expectation
 

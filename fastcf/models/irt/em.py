@@ -12,8 +12,8 @@ from scipy.special import expit
 
 from fastcf.arrays import Array, Floats, Rows
 from fastcf.data.grouping import transpose
-from fastcf.kernels import quadrature
-from fastcf.kernels.item_curves import Derivatives, item_derivatives, log_table
+from fastcf.kernels.irt import quadrature
+from fastcf.kernels.irt.binary import Derivatives, item_derivatives, log_table
 from fastcf.models.irt import blocks
 from fastcf.models.irt.acceleration import Anderson
 from fastcf.progress import track

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 
-from fastcf.arrays import Array, Bytes, Floats, Rows
+from fastcf.arrays import Array, Floats, Rows, UInt8s
 from fastcf.checks import check_choice, check_count, check_memory, check_number
-from fastcf.kernels import quadrature
+from fastcf.kernels.irt import quadrature
 from fastcf.models.base import Model
 from fastcf.models.irt import curves, diagnostics, em, endpoints
 from fastcf.models.irt.bank import bank_ids, given_parameters
@@ -67,7 +67,7 @@ class IRT(Model):
     _training: Annotated[Rows, "trained users", "items"]
     _estimate: Annotated[Floats, 3, "items"]  # slope, intercept and logit of the guess
     _given: Annotated[Floats, 3, "items"]  # discrimination, difficulty and guess; NaN if not given
-    _free: Annotated[Bytes, 3, "items"]
+    _free: Annotated[UInt8s, 3, "items"]
     _population: Annotated[Floats, 2]
     _priors: Annotated[Floats, 2, 3]  # means, and logs of standard deviations
     _uses_priors: bool

@@ -13,9 +13,9 @@ from threadpoolctl import threadpool_limits
 
 from fastcf.arrays import Array, Floats, Rows
 from fastcf.data.grouping import transpose
-from fastcf.kernels import quadrature
-from fastcf.kernels.item_curves import Derivatives, item_derivatives
-from fastcf.kernels.threads import balanced_spans, even_spans
+from fastcf.kernels.irt import quadrature
+from fastcf.kernels.irt.binary import Derivatives, item_derivatives
+from fastcf.kernels.runtime.threads import balanced_spans, even_spans
 from fastcf.models.irt import blocks
 from fastcf.models.irt.em import (
     INTERCEPT,

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from fastcf.kernels.jit import inline
-from fastcf.kernels.simd import Lanes, convert, view, where
+from fastcf.kernels.runtime.jit import inline
+from fastcf.kernels.runtime.simd import Lanes, convert, view, where
 
 _LN2 = math.log(2)
 _LN2_HIGH = 0.693359375  # ten bits, so that its multiples are exact

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from fastcf.reference.bootstrap import bootstrap_counts
+from fastcf.reference.bootstrap.counts import bootstrap_counts
 
 
 def bootstrap_scores(

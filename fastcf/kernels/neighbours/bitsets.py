@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastcf.arrays import Array, Words
-from fastcf.kernels.jit import inline
-from fastcf.kernels.memory import aligned
-from fastcf.kernels.simd import DOUBLES, MASK_WORDS
+from fastcf.kernels.runtime.jit import inline
+from fastcf.kernels.runtime.memory import aligned
+from fastcf.kernels.runtime.simd import DOUBLES, MASK_WORDS
 
 WORD = 64
 TILE = 4 * DOUBLES  # donors whose sums stay in registers

@@ -12,9 +12,9 @@ from numpy.polynomial import Chebyshev, Polynomial
 from scipy import special
 
 from fastcf.arrays import Floats
-from fastcf.kernels.jit import inline
-from fastcf.kernels.simd import Lanes, absolute, convert, lane_numbers, sqrt, view, where
-from fastcf.kernels.special import maximum, minimum, polynomial
+from fastcf.kernels.runtime.jit import inline
+from fastcf.kernels.runtime.simd import Lanes, absolute, convert, lane_numbers, sqrt, view, where
+from fastcf.kernels.runtime.special import maximum, minimum, polynomial
 
 LARGEST_SCORE = 6.0
 

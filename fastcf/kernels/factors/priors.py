@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fastcf.arrays import Codes, Singles
-from fastcf.kernels.bootstrap import random_word
-from fastcf.kernels.factors import OVERRELAXATION
-from fastcf.kernels.jit import inline, kernel
-from fastcf.kernels.normal import gamma, normal
-from fastcf.kernels.simd import SINGLES, Lanes, load, splat, sqrt, store
+from fastcf.kernels.bootstrap.counts import random_word
+from fastcf.kernels.factors.updates import OVERRELAXATION
+from fastcf.kernels.runtime.jit import inline, kernel
+from fastcf.kernels.runtime.normal import gamma, normal
+from fastcf.kernels.runtime.simd import SINGLES, Lanes, load, splat, sqrt, store
 
 SHAPE = 3.0
 

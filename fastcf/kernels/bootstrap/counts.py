@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fastcf.arrays import Bytes, Words
-from fastcf.kernels.jit import inline, kernel
-from fastcf.kernels.threads import even_spans, run
+from fastcf.arrays import UInt8s, Words
+from fastcf.kernels.runtime.jit import inline, kernel
+from fastcf.kernels.runtime.threads import even_spans, run
 
 _DRAWS_IN_A_CHUNK = 250_000
 
@@ -18,7 +18,7 @@ def random_word(seed: np.uint64, position: int) -> np.uint64:
     return z ^ (z >> np.uint64(31))
 
 
-def bootstrap_counts(seeds: Words, n_answers: int, threads: int = 1) -> Bytes:
+def bootstrap_counts(seeds: Words, n_answers: int, threads: int = 1) -> UInt8s:
     """For each seed, how often each answer comes up in `n_answers` draws with replacement."""
     seeds, counts = np.array(seeds), np.zeros((len(seeds), n_answers), np.uint8)
     spans = even_spans(len(seeds), _DRAWS_IN_A_CHUNK // max(n_answers, 1))
@@ -27,7 +27,7 @@ def bootstrap_counts(seeds: Words, n_answers: int, threads: int = 1) -> Bytes:
 
 
 @kernel
-def _draw(seeds: Words, counts: Bytes) -> None:
+def _draw(seeds: Words, counts: UInt8s) -> None:
     n_answers, drawn = counts.shape[1], np.empty(256, np.int32)
     for member in range(len(seeds)):
         for first in range(0, n_answers, len(drawn)):

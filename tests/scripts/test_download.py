@@ -5,8 +5,7 @@ from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
-
-from fastcf.data.download import EEDI_SHA256, DownloadError, fetch
+from reproduce.download import EEDI_SHA256, DownloadError, fetch
 
 pytest.importorskip("pooch")
 

@@ -5,12 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from fastcf.arrays import Array, Floats
-from fastcf.kernels.bitsets import Bits, by_word, padded, unpack
-from fastcf.kernels.distances import bit_distances, float_distances, tile
-from fastcf.kernels.matrix import Matrix, doubles
-from fastcf.kernels.places import nearest_places
-from fastcf.kernels.threads import Span, even_spans, run
-from fastcf.kernels.votes import fill_from_bits
+from fastcf.kernels.neighbours.bitsets import Bits, by_word, padded, unpack
+from fastcf.kernels.neighbours.distances import bit_distances, float_distances, tile
+from fastcf.kernels.neighbours.donors import nearest_donors
+from fastcf.kernels.neighbours.matrix import Matrix, doubles
+from fastcf.kernels.neighbours.votes import fill_from_bits
+from fastcf.kernels.runtime.threads import Span, even_spans, run
 
 Weights = str | Callable[[Floats], Floats]
 Metric = Callable[[Array, Array], Floats]
@@ -95,7 +95,7 @@ def knn_impute(
     def fill_from_places(rows: Array) -> None:
         row, column = np.nonzero(unpack(gaps[rows], n_columns))
         distance, value = np.full((len(row), k), np.nan), np.zeros((len(row), k))
-        nearest_places(measure(rows), gaps[rows], values, donors.bits.seen, counts, distance, value)
+        nearest_donors(measure(rows), gaps[rows], values, donors.bits.seen, counts, distance, value)
         if not metric and weights != "uniform":
             distance = np.sqrt(distance * n_columns)
         means = _weighted_means(distance, value, weights)

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastcf.arrays import Array, Codes, Floats, Octets, Singles
-from fastcf.kernels.jit import kernel
-from fastcf.kernels.normal import distribution
-from fastcf.kernels.simd import SINGLES, convert, load, load_beside, splat, total
-from fastcf.kernels.threads import even_spans, run
+from fastcf.arrays import Array, Codes, Floats, Int8s, Singles
+from fastcf.kernels.runtime.jit import kernel
+from fastcf.kernels.runtime.normal import distribution
+from fastcf.kernels.runtime.simd import SINGLES, convert, load, load_beside, splat, total
+from fastcf.kernels.runtime.threads import even_spans, run
 
 _PAIRS_IN_A_CHUNK = 2048
 
@@ -16,14 +16,14 @@ _PAIRS_IN_A_CHUNK = 2048
 class Draws(NamedTuple):
     """A vector is `levels[row, :, draw] * step[:, draw]`. Draws come in multiples of sixteen."""
 
-    levels: Octets
+    levels: Int8s
     step: Singles
 
     def read(self, draw: int, rows: Array | slice = slice(None)) -> Singles:
         return self.levels[rows, :, draw] * self.step[:, draw]
 
 
-def to_levels(values: Array, step: Singles | float) -> Octets:
+def to_levels(values: Array, step: Singles | float) -> Int8s:
     return np.rint(values / step).clip(-127, 127).astype(np.int8)
 
 
@@ -41,8 +41,8 @@ def average_chances(
 
 @kernel
 def _average_chances(
-    users: Octets,
-    items: Octets,
+    users: Int8s,
+    items: Int8s,
     step: Singles,
     guess: Singles,
     user: Codes,

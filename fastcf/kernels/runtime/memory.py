@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastcf.arrays import Array
-from fastcf.kernels.simd import VECTOR_BYTES
+from fastcf.kernels.runtime.simd import VECTOR_BYTES
 
 
 def aligned(shape: tuple[int, ...], dtype: Any) -> Array:

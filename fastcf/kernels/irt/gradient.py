@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastcf.arrays import Bytes, Codes, Floats, Rows
-from fastcf.kernels.jit import inline, kernel
-from fastcf.kernels.simd import (
+from fastcf.arrays import Codes, Floats, Rows, UInt8s
+from fastcf.kernels.runtime.jit import inline, kernel
+from fastcf.kernels.runtime.simd import (
     DOUBLES,
     Lanes,
     any_lane,
@@ -23,27 +23,27 @@ from fastcf.kernels.simd import (
     total,
     where,
 )
-from fastcf.kernels.special import log_of_parts, split
-from fastcf.kernels.threads import Span, balanced_spans, run
+from fastcf.kernels.runtime.special import log_of_parts, split
+from fastcf.kernels.runtime.threads import Span, balanced_spans, run
 
 _ANSWERS_IN_A_CHUNK = 250_000
 _LARGEST_PARAMETER = 150.0  # keeps the product of four exponentials finite
 
 
-class Side(NamedTuple):
+class GroupedAnswers(NamedTuple):
     """The answers grouped by user or by item, padded so that a vector can start at any of them."""
 
     answers: Rows
-    counts: Bytes
+    counts: UInt8s
     own_guess: Floats
     partner_guess: Floats  # empty unless guessing differs within a row
     by_user: bool
     spans: list[Span]
 
 
-def prepare_side(answers: Rows, counts: Bytes, guess: Floats, by_user: bool) -> Side:
+def group_answers(answers: Rows, counts: UInt8s, guess: Floats, by_user: bool) -> GroupedAnswers:
     varies = by_user and guess.min() != guess.max()
-    return Side(
+    return GroupedAnswers(
         Rows(
             answers.start, np.pad(answers.column, (0, DOUBLES)), np.pad(answers.value, (0, DOUBLES))
         ),
@@ -55,7 +55,7 @@ def prepare_side(answers: Rows, counts: Bytes, guess: Floats, by_user: bool) -> 
     )
 
 
-def irt_gradient(side: Side, ability: Floats, difficulty: Floats, threads: int) -> Floats:
+def irt_gradient(side: GroupedAnswers, ability: Floats, difficulty: Floats, threads: int) -> Floats:
     """The gradient of the log-likelihood in the abilities or in the difficulties, by `side`."""
     arguments = _arguments(side, ability, difficulty)
     out = np.empty_like(ability if side.by_user else difficulty)
@@ -63,7 +63,7 @@ def irt_gradient(side: Side, ability: Floats, difficulty: Floats, threads: int) 
     return out if side.by_user else -out
 
 
-def irt_scores(side: Side, ability: Floats, difficulty: Floats, threads: int) -> Floats:
+def irt_scores(side: GroupedAnswers, ability: Floats, difficulty: Floats, threads: int) -> Floats:
     """Each member's log-likelihood, and its number of answers predicted rightly: [2, member]."""
     arguments = _arguments(side, ability, difficulty)
     out = np.empty((2, len(ability), side.answers.n_rows))
@@ -71,7 +71,7 @@ def irt_scores(side: Side, ability: Floats, difficulty: Floats, threads: int) ->
     return out.sum(axis=2)
 
 
-def _arguments(side: Side, ability: Floats, difficulty: Floats) -> tuple[object, ...]:
+def _arguments(side: GroupedAnswers, ability: Floats, difficulty: Floats) -> tuple[object, ...]:
     users = np.exp(-ability.clip(-_LARGEST_PARAMETER, _LARGEST_PARAMETER))
     items = np.exp(difficulty.clip(-_LARGEST_PARAMETER, _LARGEST_PARAMETER))
     own, partners = (users, items) if side.by_user else (items, users)
@@ -79,7 +79,7 @@ def _arguments(side: Side, ability: Floats, difficulty: Floats) -> tuple[object,
 
 
 @inline
-def _weights(counts: Bytes, member: int, entry: int, stop: int) -> Lanes:
+def _weights(counts: UInt8s, member: int, entry: int, stop: int) -> Lanes:
     lanes = lane_numbers(np.float64)
     weights = convert(load_beside(counts, (member, entry), lanes), np.float64)
     return where(lanes < stop - entry, weights, 0.0)
@@ -89,8 +89,8 @@ def _weights(counts: Bytes, member: int, entry: int, stop: int) -> Lanes:
 def _gradient(
     start: Codes,
     partner: Codes,
-    correct: Bytes,
-    counts: Bytes,
+    correct: UInt8s,
+    counts: UInt8s,
     own_guess: Floats,
     partner_guess: Floats,
     own: Floats,
@@ -118,8 +118,8 @@ def _gradient(
 def _scores(
     start: Codes,
     partner: Codes,
-    correct: Bytes,
-    counts: Bytes,
+    correct: UInt8s,
+    counts: UInt8s,
     own_guess: Floats,
     partner_guess: Floats,
     own: Floats,

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fastcf.arrays import Floats
-from fastcf.kernels.jit import inline, kernel
-from fastcf.kernels.simd import DOUBLES, Lanes, load, splat, store, total
-from fastcf.kernels.special import exp, log, maximum, minimum
-from fastcf.kernels.threads import even_spans, run
+from fastcf.kernels.runtime.jit import inline, kernel
+from fastcf.kernels.runtime.simd import DOUBLES, Lanes, load, splat, store, total
+from fastcf.kernels.runtime.special import exp, log, maximum, minimum
+from fastcf.kernels.runtime.threads import even_spans, run
 
 _ITEMS_IN_A_CHUNK = 500
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from fastcf.arrays import Array, Codes, Floats, Words
-from fastcf.kernels.bitsets import WORD, Bits
-from fastcf.kernels.jit import inline, kernel, subroutine
-from fastcf.kernels.ranking import Ranking, donors_to_rank, new_ranking, rank_nearest
-from fastcf.kernels.simd import (
+from fastcf.kernels.neighbours.bitsets import WORD, Bits
+from fastcf.kernels.neighbours.ranking import Ranking, donors_to_rank, new_ranking, rank_nearest
+from fastcf.kernels.runtime.jit import inline, kernel, subroutine
+from fastcf.kernels.runtime.simd import (
     DOUBLES,
     MASK_WORDS,
     Lanes,
@@ -27,7 +27,7 @@ from fastcf.kernels.simd import (
     view,
     where,
 )
-from fastcf.kernels.special import maximum
+from fastcf.kernels.runtime.special import maximum
 
 _LANES = WORD * MASK_WORDS
 TALLIES = 5, _LANES  # the shape of the scratch space that `vote_bits` takes

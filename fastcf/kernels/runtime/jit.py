@@ -27,8 +27,8 @@ _HELPER_OPTIONS = _OPTIONS | {"no_cpython_wrapper": True, "_nrt": False}
 def _cache_tag() -> str:
     """A digest of what shapes machine code but is missing from Numba's own cache key."""
     digest = hashlib.sha256(str(numba.config.BOUNDSCHECK).encode())
-    folder = Path(__file__).parent
-    for path in [*sorted(folder.glob("*.py")), folder.parent / "arrays.py"]:
+    folder = Path(__file__).parents[1]
+    for path in [*sorted(folder.rglob("*.py")), folder.parent / "arrays.py"]:
         digest.update(path.read_bytes())
     return digest.hexdigest()[:10]
 

@@ -7,10 +7,20 @@ they share none. It is one exact division, so equal fractions tie exactly.
 import numpy as np
 
 from fastcf.arrays import Array, Floats, Words
-from fastcf.kernels.bitsets import TILE, Bits, padded
-from fastcf.kernels.jit import inline, kernel
-from fastcf.kernels.memory import aligned
-from fastcf.kernels.simd import DOUBLES, Lanes, convert, load, popcount, splat, store, view, where
+from fastcf.kernels.neighbours.bitsets import TILE, Bits, padded
+from fastcf.kernels.runtime.jit import inline, kernel
+from fastcf.kernels.runtime.memory import aligned
+from fastcf.kernels.runtime.simd import (
+    DOUBLES,
+    Lanes,
+    convert,
+    load,
+    popcount,
+    splat,
+    store,
+    view,
+    where,
+)
 
 _COLUMNS_IN_CACHE = 64  # of a tile: 16 KB
 

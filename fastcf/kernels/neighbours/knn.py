@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastcf.arrays import Array, Bytes, Floats, Rows, Words
-from fastcf.kernels.bitsets import WORD, Bits, by_word, empty_sets, word_count
-from fastcf.kernels.distances import bit_distances
-from fastcf.kernels.jit import inline, kernel, subroutine
-from fastcf.kernels.ranking import Ranking, new_ranking, sort
-from fastcf.kernels.threads import balanced_spans, run
-from fastcf.kernels.votes import TALLIES, shared_mean, vote_bits
+from fastcf.arrays import Array, Floats, Rows, UInt8s, Words
+from fastcf.kernels.neighbours.bitsets import WORD, Bits, by_word, empty_sets, word_count
+from fastcf.kernels.neighbours.distances import bit_distances
+from fastcf.kernels.neighbours.ranking import Ranking, new_ranking, sort
+from fastcf.kernels.neighbours.votes import TALLIES, shared_mean, vote_bits
+from fastcf.kernels.runtime.jit import inline, kernel, subroutine
+from fastcf.kernels.runtime.threads import balanced_spans, run
 
 _STEPS_IN_A_CHUNK = 2e6
 _ROWS_AT_ONCE = 8  # share each load of the donors' bits
@@ -26,9 +26,9 @@ class Table(NamedTuple):
 
     rows: Rows
     columns: Rows
-    asking: Bytes  # by row: describe the row that is asked about
-    compared: Bytes  # by column: describe the rows that it is compared with
-    voting: Bytes  # by column: are averaged into predictions
+    asking: UInt8s  # by row: describe the row that is asked about
+    compared: UInt8s  # by column: describe the rows that it is compared with
+    voting: UInt8s  # by column: are averaged into predictions
 
 
 def knn_predict(table: Table, cells: Rows, ks: Array, threads: int) -> Floats:
@@ -89,7 +89,7 @@ def _has_mixed_cells(rows: Rows) -> bool:
 
 
 @kernel
-def _pack(answers: Rows, counts: Bytes, by_row: bool, out: Words) -> None:
+def _pack(answers: Rows, counts: UInt8s, by_row: bool, out: Words) -> None:
     """Set the bits [seen or right, member, row, word]."""
     for member in range(len(counts)):
         for major in range(len(answers.start) - 1):
@@ -138,7 +138,7 @@ def _predict_by_bits(
 
 
 @inline
-def _read_cell(answers: Rows, counts: Bytes, entry: int, stop: int) -> tuple[float, float, int]:
+def _read_cell(answers: Rows, counts: UInt8s, entry: int, stop: int) -> tuple[float, float, int]:
     """The cell that starts at `entry`: 1 if it is present, its value, and the next cell's start."""
     weight = counts[entry]
     if entry + 1 == stop or answers.column[entry + 1] != answers.column[entry]:

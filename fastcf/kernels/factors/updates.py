@@ -10,13 +10,29 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcf.arrays import Bytes, Codes, Rows, Singles
-from fastcf.kernels.jit import inline, kernel
-from fastcf.kernels.memory import aligned
-from fastcf.kernels.normal import LARGEST_SCORE, exp_single, normal, quantile, uniform, upper_tail
-from fastcf.kernels.simd import SINGLES, lane_numbers, load, load_beside, splat, store, total, where
-from fastcf.kernels.special import maximum, minimum
-from fastcf.kernels.threads import Span, balanced_spans, run
+from fastcf.arrays import Codes, Rows, Singles, UInt8s
+from fastcf.kernels.runtime.jit import inline, kernel
+from fastcf.kernels.runtime.memory import aligned
+from fastcf.kernels.runtime.normal import (
+    LARGEST_SCORE,
+    exp_single,
+    normal,
+    quantile,
+    uniform,
+    upper_tail,
+)
+from fastcf.kernels.runtime.simd import (
+    SINGLES,
+    lane_numbers,
+    load,
+    load_beside,
+    splat,
+    store,
+    total,
+    where,
+)
+from fastcf.kernels.runtime.special import maximum, minimum
+from fastcf.kernels.runtime.threads import Span, balanced_spans, run
 
 _ANSWERS_IN_A_CHUNK = 60_000
 _ANSWERS_IN_CACHE = 512
@@ -99,7 +115,7 @@ def solve_side(
 
 @kernel
 def draw_residuals(
-    values: Singles, count: int, correct: Bytes, offset: int, guess: float, seed: np.uint64
+    values: Singles, count: int, correct: UInt8s, offset: int, guess: float, seed: np.uint64
 ) -> float:
     """Replace predictors m by draws of z - m, and return the number of lucky guesses.
 
@@ -121,7 +137,7 @@ def draw_residuals(
 
 
 @inline
-def _working_residuals(values: Singles, count: int, correct: Bytes, offset: int) -> None:
+def _working_residuals(values: Singles, count: int, correct: UInt8s, offset: int) -> None:
     for first in range(0, count, SINGLES):
         m = maximum(minimum(load(values, first), 30.0), -30.0)
         wrong = 4.0 / (exp_single(m) + 1.0)
@@ -161,7 +177,7 @@ def _normal_equations(
 def _update(
     start: Codes,
     partner: Codes,
-    correct: Bytes,
+    correct: UInt8s,
     vectors: Singles,
     n_factors: int,
     bias_lane: int,

@@ -14,11 +14,20 @@ from typing import NamedTuple
 import numpy as np
 
 from fastcf.arrays import Array, Codes, Floats, Rows
-from fastcf.kernels.jit import inline, kernel, subroutine
-from fastcf.kernels.memory import aligned
-from fastcf.kernels.simd import DOUBLES, Lanes, lane_numbers, largest, load, splat, store, total
-from fastcf.kernels.special import exp, maximum
-from fastcf.kernels.threads import Span, balanced_spans, even_spans, run
+from fastcf.kernels.runtime.jit import inline, kernel, subroutine
+from fastcf.kernels.runtime.memory import aligned
+from fastcf.kernels.runtime.simd import (
+    DOUBLES,
+    Lanes,
+    lane_numbers,
+    largest,
+    load,
+    splat,
+    store,
+    total,
+)
+from fastcf.kernels.runtime.special import exp, maximum
+from fastcf.kernels.runtime.threads import Span, balanced_spans, even_spans, run
 
 N_NODES = 8 * DOUBLES
 STEP = 0.2

@@ -3,16 +3,16 @@
 import numpy as np
 
 from fastcf.arrays import Array, Floats, Words
-from fastcf.kernels.bitsets import WORD, has_bit
-from fastcf.kernels.jit import inline, kernel
-from fastcf.kernels.ranking import donors_to_rank, new_ranking, rank_nearest
-from fastcf.kernels.simd import lowest_bit
+from fastcf.kernels.neighbours.bitsets import WORD, has_bit
+from fastcf.kernels.neighbours.ranking import donors_to_rank, new_ranking, rank_nearest
+from fastcf.kernels.runtime.jit import inline, kernel
+from fastcf.kernels.runtime.simd import lowest_bit
 
 _ONE = np.uint64(1)
 
 
 @kernel
-def nearest_places(
+def nearest_donors(
     distances: Floats,
     gaps: Words,
     values: Floats,

@@ -10,7 +10,7 @@ from scipy.special import expit, logit
 from fastcf.arrays import Array, Floats, Rows
 from fastcf.checks import check_choice, check_count, check_memory, check_number
 from fastcf.data.grouping import cell_means, keep_entries
-from fastcf.models import network as net
+from fastcf.models.autoencoder import network as net
 from fastcf.models.base import Model
 from fastcf.models.history import log_likelihood, validation_scorer
 from fastcf.models.parameters import generator

@@ -5,10 +5,19 @@ from typing import NamedTuple
 import numpy as np
 
 from fastcf.arrays import Array, Codes, Floats, Words
-from fastcf.kernels.bitsets import WORD
-from fastcf.kernels.jit import inline, kernel, subroutine
-from fastcf.kernels.simd import DOUBLES, largest, load, lowest_bit, smallest, splat, store, to_bits
-from fastcf.kernels.special import maximum, minimum
+from fastcf.kernels.neighbours.bitsets import WORD
+from fastcf.kernels.runtime.jit import inline, kernel, subroutine
+from fastcf.kernels.runtime.simd import (
+    DOUBLES,
+    largest,
+    load,
+    lowest_bit,
+    smallest,
+    splat,
+    store,
+    to_bits,
+)
+from fastcf.kernels.runtime.special import maximum, minimum
 
 _FARTHEST = np.finfo(np.float64).max
 _FEW = 16  # insertion sort is the fastest up to here

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from fastcf.arrays import Array, Bytes, Codes, Floats, Words
-from fastcf.kernels.bootstrap import bootstrap_counts
-from fastcf.kernels.jit import kernel
-from fastcf.kernels.simd import DOUBLES, convert, load_beside, splat, store
-from fastcf.kernels.threads import even_spans, run
+from fastcf.arrays import Array, Codes, Floats, UInt8s, Words
+from fastcf.kernels.bootstrap.counts import bootstrap_counts
+from fastcf.kernels.runtime.jit import kernel
+from fastcf.kernels.runtime.simd import DOUBLES, convert, load_beside, splat, store
+from fastcf.kernels.runtime.threads import even_spans, run
 
 
 def bootstrap_scores(
-    users: Codes, correct: Bytes, chances: Floats, losses: Floats, seeds: Words, threads: int
+    users: Codes, correct: UInt8s, chances: Floats, losses: Floats, seeds: Words, threads: int
 ) -> Floats:
     """[log loss, AUC, accuracy] by replicate. The same seeds draw the same users for any model."""
     n_users = int(users.max()) + 1
@@ -33,10 +33,10 @@ def bootstrap_scores(
 
 @kernel
 def _score(
-    counts: Bytes,
+    counts: UInt8s,
     by_user: Floats,
     users: Codes,
-    correct: Bytes,
+    correct: UInt8s,
     ends_tie: Array,
     out: Floats,
     first: int,

@@ -6,9 +6,9 @@ from typing import Any, Self
 import numpy as np
 
 from fastcf.arrays import Array, Floats, Words
-from fastcf.kernels.bitsets import WORD, Bits, empty_sets, unpack
-from fastcf.kernels.jit import kernel
-from fastcf.kernels.threads import even_spans
+from fastcf.kernels.neighbours.bitsets import WORD, Bits, empty_sets, unpack
+from fastcf.kernels.runtime.jit import kernel
+from fastcf.kernels.runtime.threads import even_spans
 
 _CELLS_AT_ONCE = 2**17
 

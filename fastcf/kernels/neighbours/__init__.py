@@ -1,0 +1,1 @@
+"""Distances between rows with gaps, and the votes of the nearest."""

@@ -1,0 +1,1 @@
+"""Compilation, threads, vectors and special functions."""

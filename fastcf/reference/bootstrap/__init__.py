@@ -1,0 +1,1 @@
+"""Bootstrap samples, and scores under them."""

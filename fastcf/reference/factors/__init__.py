@@ -1,0 +1,1 @@
+"""Bilinear models of users and items."""
