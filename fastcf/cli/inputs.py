@@ -16,6 +16,7 @@ Flags = dict[str, Any]
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+NO_USE_FOR_SKILLS = "Only factor-model uses --skills."
 
 # From each reader's keyword to its flag.
 _TABLE = {name: f"--{name}" for name in ["exclude", "sheet", "encoding"]}
@@ -42,6 +43,9 @@ def _sheet(text: str) -> str | int:
     return int(text) if text.isdecimal() else text
 
 
+seed_flag = click.option(
+    "--seed", type=click.IntRange(0, 2**32 - 1), default=0, metavar="N", help="Seeds every draw."
+)
 table_flags = _together(
     click.option("--exclude", metavar="COLUMN", multiple=True, help="Skip a column; repeatable."),
     click.option("--sheet", type=_sheet, metavar="SHEET", help="A name, or a position from 0."),

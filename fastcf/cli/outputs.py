@@ -24,6 +24,9 @@ def output_flag(description: str, **settings: Any) -> Decorator:
     return click.option("-o", "--output", type=path, help=description, **settings)
 
 
+table_output = output_flag("A CSV or TSV file.  [default: standard output]")
+
+
 def check_output(output: Path | None, *, is_table: bool = False) -> None:
     """Refuse a bad destination before the work, not after it."""
     if output is None:

@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
@@ -15,6 +16,20 @@ COLUMNS = {"user": "user_id", "item": "item_id", "correct": "correct"}
 MAX_ANSWERS = 2_000_000_000
 
 
+def as_pandas(table: Any) -> Any:
+    """Any library's data frame or series as pandas, with its names. Anything else is unchanged."""
+    if isinstance(table, pd.DataFrame | pd.Series):
+        return table
+    wrapped = nw.from_native(table, pass_through=True, allow_series=True)
+    if isinstance(wrapped, nw.LazyFrame):
+        wrapped = wrapped.collect()
+    if isinstance(wrapped, nw.DataFrame | nw.Series):
+        return wrapped.to_pandas()
+    if hasattr(table, "__arrow_c_stream__") and hasattr(table, "schema"):  # such as a record batch
+        return nw.from_arrow(table, backend="pyarrow").to_pandas()
+    return table
+
+
 def split_pairs(X: Any) -> tuple[pd.Series, pd.Series]:
     """The user and item columns of a frame, or of an (n, 2) array."""
     frame = _as_frame(X)
@@ -23,7 +38,7 @@ def split_pairs(X: Any) -> tuple[pd.Series, pd.Series]:
 
 def split_answers(X: Any, y: Any = None) -> tuple[pd.Series, pd.Series, UInt8s]:
     """The users, items and 0/1 answers of a frame, or of pairs `X` with answers `y`."""
-    frame = _as_frame(X)
+    frame, y = _as_frame(X), as_pandas(y)
     users, items = _column(frame, "user"), _column(frame, "item")
     if y is None:
         correct = _column(frame, "correct")
@@ -39,6 +54,7 @@ def split_answers(X: Any, y: Any = None) -> tuple[pd.Series, pd.Series, UInt8s]:
 
 
 def _as_frame(X: Any) -> pd.DataFrame:
+    X = as_pandas(X)
     if not isinstance(X, pd.DataFrame):
         pairs = X if isinstance(X, np.ndarray) else np.array(X, dtype=object)
         if pairs.ndim != 2 or pairs.shape[1] != 2:

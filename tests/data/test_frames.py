@@ -1,5 +1,7 @@
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from scipy.sparse import csr_array
 
@@ -30,3 +32,14 @@ def test_answers_of_any_type_become_bytes(dtype):
 def test_what_is_not_a_table_is_pointed_to_the_reader(X):
     with pytest.raises(ValueError, match="read_responses"):
         split_pairs(X)
+
+
+@pytest.mark.parametrize("kind", [pl.DataFrame, pl.LazyFrame, pa.table, pa.record_batch])
+def test_any_data_frame_is_taken_by_its_column_names(kind):
+    table = kind({"item_id": ["q", "r"], "correct": [True, False], "user_id": [7, 8]})
+    assert [part.tolist() for part in split_answers(table)] == [[7, 8], ["q", "r"], [1, 0]]
+
+
+@pytest.mark.parametrize("kind", [pl.Series, pa.array, lambda y: pa.chunked_array([y])])
+def test_any_series_serves_as_y(kind):
+    assert split_answers(np.zeros((2, 2), int), kind([1, 0]))[2].tolist() == [1, 0]

@@ -1,0 +1,59 @@
+"""Ranking the models, on a file or on a simulated log."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import fastcf
+from fastcf.cli import inputs
+from fastcf.cli.inputs import FILE, response_flags, seed_flag, skill_flags
+from fastcf.cli.models import CLASSES, MODEL_NAME, build, takes_skills
+from fastcf.cli.outputs import (
+    check_output,
+    output_flag,
+    print_leaderboard,
+    write_table,
+)
+
+
+@click.command()
+@seed_flag
+def demo(seed: int) -> None:
+    """Compare the models on a simulated log."""
+    log, users, items, skills = fastcf.simulate(600, 150, 24_000, n_skills=4, random_state=seed)
+    click.echo(
+        f"Cross-validating on {len(log):,} simulated answers by {len(users)} users "
+        f"to {len(items)} items. Lower log loss is better.\n"
+    )
+    print_leaderboard(fastcf.compare(log, cv=3, skills=skills, random_state=seed))
+
+
+@click.command()
+@click.argument("file", type=FILE)
+@click.option(
+    "--model", "names", type=MODEL_NAME, metavar="NAME", multiple=True,
+    help=f"Compare only these; repeatable. From: {', '.join(CLASSES)}.",
+)  # fmt: skip
+@click.option("--folds", type=click.IntRange(2), default=5, help="Of cross-validation.")
+@seed_flag
+@output_flag("Write every column to this CSV or TSV file, instead of printing the main ones.")
+@skill_flags
+@response_flags
+def compare(
+    file: Path, names: tuple[str, ...], folds: int, seed: int, output: Path | None, **flags: Any
+) -> None:
+    """Rank the models on the answers in FILE."""
+    check_output(output, is_table=True)
+    skills = inputs.read_skills(flags)
+    models = {name: build(name, seed, skills) for name in names}
+    if models and skills is not None and not any(map(takes_skills, models.values())):
+        raise click.UsageError(inputs.NO_USE_FOR_SKILLS)
+    answers = inputs.read_answers(file, flags)
+    board = fastcf.compare(
+        answers, models=models or None, cv=folds, skills=skills, random_state=seed
+    )
+    if output:
+        write_table(board.reset_index(names="model"), output)
+    else:
+        print_leaderboard(board)

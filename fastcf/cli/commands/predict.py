@@ -1,0 +1,53 @@
+"""Putting a saved model to use."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import fastcf
+from fastcf.cli import inputs
+from fastcf.cli.inputs import FILE, response_flags
+from fastcf.cli.messages import warn
+from fastcf.cli.models import warn_of_strangers
+from fastcf.cli.outputs import (
+    check_output,
+    table_output,
+    write_table,
+)
+
+
+@click.command()
+@click.argument("model", type=FILE)
+@click.argument("pairs", type=FILE)
+@table_output
+@response_flags
+def predict(model: Path, pairs: Path, output: Path | None, **flags: Any) -> None:
+    """Give the chance of a right answer for each row of PAIRS.
+
+    MODEL is a file from `fastcf fit`. The rows keep their order.
+    """
+    check_output(output, is_table=True)
+    fitted = fastcf.load(model)
+    table = inputs.read_pairs(pairs, flags)[["user_id", "item_id"]]
+    warn_of_strangers(fitted, table)
+    chances = fitted.predict_proba(table)[:, 1]
+    write_table(table.assign(probability=chances, prediction=(chances >= 0.5).astype(int)), output)
+
+
+@click.command()
+@click.argument("model", type=FILE)
+@click.argument("user")
+@click.option("-n", type=click.IntRange(1), default=5, help="How many items.")
+@click.option("--target", type=click.FloatRange(0, 1), default=0.7, help="The chance to aim at.")
+@table_output
+def recommend(model: Path, user: str, n: int, target: float, output: Path | None) -> None:
+    """List the items to ask USER next.
+
+    They are the unanswered ones whose chance of a right answer is nearest the target.
+    """
+    check_output(output, is_table=True)
+    table = fastcf.load(model).recommend(user.strip(), n, target=target)
+    if table.empty:
+        warn(f"User {user} has answered every item.")
+    write_table(table, output)

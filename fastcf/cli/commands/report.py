@@ -1,0 +1,28 @@
+"""Writing the teacher's page."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import fastcf
+from fastcf.cli import inputs
+from fastcf.cli.inputs import FILE, response_flags, skill_flags
+from fastcf.cli.outputs import (
+    check_output,
+    output_flag,
+)
+
+
+@click.command()
+@click.argument("file", type=FILE)
+@output_flag("The page to write.", default="report.html")
+@click.option("--title", help="The page's heading.  [default: from the name of FILE]")
+@skill_flags
+@response_flags
+def report(file: Path, output: Path, title: str | None, **flags: Any) -> None:
+    """Write an HTML page on the questions and students in FILE."""
+    check_output(output)
+    skills, answers = inputs.read_skills(flags), inputs.read_answers(file, flags)
+    title = title or f"Report on {click.format_filename(file.name)}"
+    fastcf.write_report(answers, output, skills=skills, title=title)
