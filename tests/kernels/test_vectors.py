@@ -88,3 +88,40 @@ def test_aligned_arrays_start_on_a_cache_line():
         array = aligned((n_rows, 3), np.float32)
         assert array.ctypes.data % 64 == 0
         assert_array_equal(array, np.zeros((n_rows, 3), np.float32), strict=True)
+
+
+@numba.njit
+def on_signed(x, wide, out):
+    a = load(x, 0)
+    store(wide, 0, simd.convert(a, np.int64))
+    store(out, (0, 0), simd.where(a < 0, a, 7))
+    store(out, (1, 0), simd.where(a >= load(x, 1), a >> 1, 7))
+
+
+def test_signed_lanes_keep_their_sign():
+    x = RNG.integers(-99, 99, size=17, dtype=np.int32)
+    wide, out, a = np.empty(16, np.int64), np.empty((2, 16), np.int32), x[:16]
+    on_signed(x, wide, out)
+    assert_array_equal(wide, a)
+    assert_array_equal(out, [np.where(a < 0, a, 7), np.where(a >= x[1:], a >> 1, 7)])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "misuse", "cause"),
+    [
+        (np.float64, lambda x: simd.convert(load(x, 0), np.int32), "cannot hold"),
+        (np.int32, lambda x: simd.convert(load(x, 0), np.uint64), "cannot hold"),
+        (np.uint32, lambda x: simd.convert(load(x, 0), np.int32), "cannot hold"),
+        (np.uint32, lambda x: simd.view(load(x, 0), np.float64), "differ in width"),
+        (np.uint8, lambda x: load(x, 0) < 0.5, "would be cut"),
+        (np.uint8, lambda x: simd.where(load(x, 0) > 0, load(x, 0), 0.5), "would be cut"),
+        (np.int32, lambda x: load(x, 0) < simd.view(load(x, 0), np.uint32), "No implementation"),
+        (np.int32, lambda x: load(x, 0) / 2, "not defined"),
+        (np.float32, lambda x: load(x, 0) & 1, "not defined"),
+        (np.int32, lambda x: simd.total(load(x, 0)), "not defined"),
+        (np.int8, lambda x: simd.add_saturating(load(x, 0), 1), "not defined"),
+    ],
+)
+def test_wrong_use_does_not_compile(dtype, misuse, cause):
+    with pytest.raises(numba.TypingError, match=cause):
+        numba.njit(misuse)(np.zeros(64, dtype))
