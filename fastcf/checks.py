@@ -1,11 +1,16 @@
 """Checks of parameters and sizes, with messages that name the cause."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Any
 
 import psutil
+
+_ROOT = Path("/")
+_QUOTA_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # by controller
 
 
 class TooLargeError(ValueError, MemoryError):
@@ -37,9 +42,27 @@ def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
 
 
 def check_memory(n_bytes: float, purpose: str) -> None:
-    """Refuse work that needs more memory than the machine has."""
-    if n_bytes > 2**28 and n_bytes > (total := psutil.virtual_memory().total):
+    """Refuse work that needs more memory than the machine has, or than this process's quota."""
+    if n_bytes <= 2**28:
+        return
+    total = psutil.virtual_memory().total
+    if n_bytes > (limit := min([total, *_memory_quotas()])):
+        holder = "this machine has" if limit == total else "this container or job may use"
         raise TooLargeError(
             f"{purpose} would need {n_bytes / 1e9:,.1f} GB of memory, "
-            f"and this machine has {total / 1e9:,.1f} GB."
+            f"and {holder} {limit / 1e9:,.1f} GB."
         )
+
+
+def _memory_quotas() -> Iterator[int]:
+    """The limits of this process's Linux control groups, version 1 or 2, and of their parents."""
+    memberships = []
+    with suppress(OSError):
+        memberships = (_ROOT / "proc/self/cgroup").read_text().splitlines()
+    for _, controllers, group in (line.split(":", 2) for line in memberships):
+        if controllers in _QUOTA_FILES:
+            own = Path(group.lstrip("/"))
+            for folder in own, *own.parents:
+                file = _ROOT / "sys/fs/cgroup" / controllers / folder / _QUOTA_FILES[controllers]
+                with suppress(OSError, ValueError):  # there is none, or it says "max"
+                    yield int(file.read_text())

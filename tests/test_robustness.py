@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from textwrap import dedent
+from zipfile import ZipFile
 
 import joblib
 import numpy as np
@@ -174,3 +175,29 @@ def test_no_kernel_compiles_again_for_an_incidental_type_or_layout(name, tmp_pat
 
     compiled = {kernel for kernel, _ in before}
     assert not {(kernel, s) for kernel, s in signatures() - before if kernel in compiled}
+
+
+def test_threads_still_help_after_the_main_thread_has_ended():
+    code = """
+        import threading
+        from fastcf.kernels.runtime.threads import run
+        def late():
+            threading.main_thread().join()
+            meeting = threading.Barrier(2, timeout=30)
+            run(lambda *span: meeting.wait(), [(0, 1), (1, 2)], 2)
+            print(len(fastcf.IRT(n_jobs=2).fit(log).predict(log)))
+        threading.Thread(target=late).start()
+    """
+    assert run(code) == "400"
+
+
+@pytest.mark.parametrize(("name", "is_cached"), [("fastcf.zip", True), ("app.pyz", False)])
+def test_it_runs_from_a_zip(tmp_path, name, is_cached):
+    with ZipFile(archive := tmp_path / name, "w") as contents:
+        for path in PACKAGE.rglob("*.*"):
+            if "__pycache__" not in path.parts:
+                contents.write(path, path.relative_to(PACKAGE.parent))
+    code = "print(len(cheap.fit(log).predict(log)), fastcf.__path__[0])"
+    output = run(code, root=tmp_path, PYTHONPATH=archive, HOME=tmp_path, XDG_CACHE_HOME=tmp_path)
+    assert output == f"400 {archive / 'fastcf'}"
+    assert any(tmp_path.rglob("*.nbc")) or not is_cached

@@ -4,15 +4,18 @@ Chunk bounds depend on the data alone, so results never depend on the number of 
 chunks the calling thread is in Python, where it can draw progress and take Ctrl-C.
 """
 
+import multiprocessing
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 from numbers import Integral
+from threading import Thread
 
 import joblib
 import numba
@@ -30,8 +33,24 @@ _crowded = ContextVar("crowded", default=False)
 
 @cache
 def _available_cores() -> int:
-    # joblib lowers NUMBA_NUM_THREADS in its worker processes, which share the cores.
+    # joblib knows of affinity and a container's quota, and lowers NUMBA_NUM_THREADS in its workers.
     return min(joblib.cpu_count(), numba.config.NUMBA_NUM_THREADS)
+
+
+def _in_dask_task() -> bool:
+    worker = sys.modules.get("distributed.worker")
+    return hasattr(getattr(worker, "thread_state", None), "execution_state")
+
+
+def _default_threads() -> int:
+    """All cores, unless this is one of several workers that share them."""
+    if _crowded.get() or _in_dask_task():
+        return 1
+    # Whoever starts workers gives each its share in one of these. OpenMP's may be a list.
+    for variable in "NUMBA_NUM_THREADS", "OMP_NUM_THREADS":
+        if (share := os.environ.get(variable, "").partition(",")[0]).isdecimal() and int(share):
+            return min(int(share), _available_cores())
+    return 1 if multiprocessing.parent_process() else _available_cores()
 
 
 @contextmanager
@@ -45,9 +64,9 @@ def one_thread_by_default() -> Iterator[None]:
 
 
 def thread_count(n_jobs: int | None) -> int:
-    """The threads that `n_jobs` asks for: None or -1 is all cores, -2 all but one, and so on."""
+    """The threads that `n_jobs` asks for: -1 is all cores, -2 all but one, and so on."""
     if n_jobs is None:
-        return 1 if _crowded.get() else _available_cores()
+        return _default_threads()
     if not isinstance(n_jobs, Integral) or n_jobs == 0:
         raise ValueError(f"n_jobs must be None or a whole number other than 0; got {n_jobs!r}.")
     return min(n_jobs, MAX_THREADS) if n_jobs > 0 else max(_available_cores() + 1 + n_jobs, 1)
@@ -60,6 +79,26 @@ def _pool() -> ThreadPoolExecutor:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)  # threads do not survive a fork
+    os.register_at_fork(after_in_child=_available_cores.cache_clear)
+
+
+def _in_background(work: Callable[[], object]) -> Future[object]:
+    """Offer `work` to another thread. If none can start, the future stays pending."""
+    future: Future[object] = Future()
+
+    def call() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(work())
+            except BaseException as error:
+                future.set_exception(error)
+
+    try:
+        _pool().submit(call)
+    except RuntimeError:  # Python closes every pool when the main thread ends
+        with suppress(RuntimeError):
+            Thread(target=call, name="fastcf").start()
+    return future
 
 
 def even_spans(count: int, size: int) -> list[Span]:
@@ -101,7 +140,7 @@ def run(
             waiting.clear()  # after an error, the other threads stop too
 
     threads = max(min(threads, len(spans)), 1)
-    helpers = [_pool().submit(work, claimed()) for _ in range(threads - 1)]
+    helpers = [_in_background(partial(work, claimed())) for _ in range(threads - 1)]
     try:
         own = claimed()
         work(iter(track(own, label, -(-len(spans) // threads), progress)) if label else own)
