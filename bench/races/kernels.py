@@ -14,23 +14,22 @@ from bench.races import Race, race
 from fastcf.arrays import Rows
 from fastcf.data.grouping import group, transpose
 from fastcf.evaluation.metrics import losses
-from fastcf.kernels.bootstrap.counts import counts as bootstrap
-from fastcf.kernels.bootstrap.counts import scores as resampling
-from fastcf.kernels.factors.updates import draws, priors
-from fastcf.kernels.factors.updates import updates as factors
-from fastcf.kernels.irt import binary as item_curves
-from fastcf.kernels.irt import gradient as gradient_irt
-from fastcf.kernels.irt import quadrature
+from fastcf.kernels.bootstrap.counts import bootstrap_counts
+from fastcf.kernels.bootstrap.scores import bootstrap_scores
+from fastcf.kernels.factors import draws, priors, updates
+from fastcf.kernels.irt import binary, gradient, quadrature
 from fastcf.kernels.irt.quadrature import NODES, node_array
 from fastcf.kernels.neighbours import imputation, knn
 from fastcf.kernels.neighbours.matrix import Matrix
 from fastcf.models.factor_model.features import informative
 from fastcf.models.irt.em import Expectation
-from fastcf.reference.bootstrap.counts import counts as plain_bootstrap
-from fastcf.reference.bootstrap.counts import scores as plain_resampling
-from fastcf.reference.factors.updates import updates as plain_factors
-from fastcf.reference.irt.quadrature import gradient as plain_gradient
-from fastcf.reference.irt.quadrature import quadrature as plain_irt
+from fastcf.reference.bootstrap import counts as plain_counts
+from fastcf.reference.bootstrap import scores as plain_scores
+from fastcf.reference.factors import draws as plain_draws
+from fastcf.reference.factors import priors as plain_priors
+from fastcf.reference.factors import updates as plain_updates
+from fastcf.reference.irt import gradient as plain_gradient
+from fastcf.reference.irt import quadrature as plain_quadrature
 from fastcf.reference.neighbours import knn as plain_knn
 
 N_USERS, N_ITEMS, N_ANSWERS = 20_000, 2000, 1_000_000
@@ -111,13 +110,13 @@ def neighbours(shape: tuple[int, int, int]) -> Race:
 
 @kernel("GradientIRT log-likelihood", "irt_scores", ())
 @kernel("GradientIRT gradient", "irt_gradient", (True,))
-def gradient(name: str, extra: tuple[Any, ...]) -> Race:
+def gradient_irt(name: str, extra: tuple[Any, ...]) -> Race:
     rng, counts = np.random.default_rng(0), np.ones((1, N_ANSWERS), np.uint8)
     ability, difficulty = rng.normal(size=(1, N_USERS)), rng.normal(size=(1, N_ITEMS))
-    side = gradient_irt.group_answers(million(), counts, np.full(N_ITEMS, 0.25), True)
+    by_user = gradient.group_answers(million(), counts, np.full(N_ITEMS, 0.25), True)
     plain = triples(million()), counts[0], 0.25, ability[0], difficulty[0], *extra
     return Race(
-        lambda threads: getattr(gradient_irt, name)(side, ability, difficulty, threads).ravel(),
+        lambda threads: getattr(gradient, name)(by_user, ability, difficulty, threads).ravel(),
         lambda: getattr(plain_gradient, name)(*plain),
         close(1e-9),
     )
@@ -127,8 +126,8 @@ def gradient(name: str, extra: tuple[Any, ...]) -> Race:
 def counts() -> Race:
     arguments = np.arange(16, dtype=np.uint64), 56_688
     return Race(
-        partial(bootstrap.bootstrap_counts, *arguments),
-        lambda: plain_bootstrap.bootstrap_counts(*arguments),
+        partial(bootstrap_counts, *arguments),
+        lambda: plain_counts.bootstrap_counts(*arguments),
         close(0),
     )
 
@@ -139,8 +138,8 @@ def scores() -> Race:
     seeds = np.arange(1000, dtype=np.uint64)
     arguments = table.row, table.value, chances, losses(chances, table.value), seeds
     return Race(
-        partial(resampling.bootstrap_scores, *arguments),
-        lambda: plain_resampling.bootstrap_scores(*arguments),
+        partial(bootstrap_scores, *arguments),
+        lambda: plain_scores.bootstrap_scores(*arguments),
         close(1e-12),
     )
 
@@ -156,32 +155,32 @@ def marginal(part: str) -> Race:
     step = Expectation(million(), N_ITEMS, 1)
     step.run(curves, NODES)
     cells, table, weights, out = step.cells, step.table, step.weights, node_array(2 * N_ITEMS)
-    matrix = plain_irt.answer_matrix(*triples(million()), N_USERS, N_ITEMS)
+    matrix = plain_quadrature.answer_matrix(*triples(million()), N_USERS, N_ITEMS)
     pairs = rng.integers([[N_USERS], [2 * N_ITEMS]], size=(2, 100_000))
     return {
         "posteriors": Race(
             lambda n: quadrature.posteriors(cells.by_user, cells.user_spans, table, weights, n)[1],
-            lambda: plain_irt.posteriors(matrix, table, NODES)[1][1],
+            lambda: plain_quadrature.posteriors(matrix, table, NODES)[1][1],
             close(0.05),  # the reference does not refine narrow posteriors
         ),
         "counts": Race(
             lambda n: quadrature.expected_counts(cells, weights, out, n),
-            lambda: plain_irt.expected_counts(matrix, weights),
+            lambda: plain_quadrature.expected_counts(matrix, weights),
             lambda _, theirs: assert_allclose(out, theirs, atol=1e-9),
         ),
         "expectations": Race(
             partial(quadrature.expectations, weights, table, *pairs),
-            lambda: plain_irt.expectations(weights, table, *pairs),
+            lambda: plain_quadrature.expectations(weights, table, *pairs),
             close(1e-12),
         ),
         "curves": Race(
-            partial(item_curves.log_table, curves, NODES, out),
-            lambda: plain_irt.log_table(curves, NODES),
+            partial(binary.log_table, curves, NODES, out),
+            lambda: plain_quadrature.log_table(curves, NODES),
             close(1e-12),
         ),
         "derivatives": Race(
-            partial(item_curves.item_derivatives, curves, NODES, step.counts),
-            lambda: plain_irt.item_derivatives(curves, NODES, step.counts),
+            partial(binary.item_derivatives, curves, NODES, step.counts),
+            lambda: plain_quadrature.item_derivatives(curves, NODES, step.counts),
             lambda ours, theirs: assert_allclose(
                 np.vstack(ours[1:]), np.vstack(theirs[1:]), atol=1e-8
             ),
@@ -193,8 +192,8 @@ def marginal(part: str) -> Race:
 @kernel("Gibbs draw of the users", True)
 def update(sampling: bool) -> Race:
     rng, table, lanes = np.random.default_rng(0), million(), list(range(N_FACTORS + 1))
-    side = factors.new_side(table, N_FACTORS, by_user=True)
-    partners = factors.widened(rng.normal(0, 0.3, (N_ITEMS, N_FACTORS + 2)))
+    side = updates.new_side(table, N_FACTORS, by_user=True)
+    partners = updates.widened(rng.normal(0, 0.3, (N_ITEMS, N_FACTORS + 2)))
     partners[:, N_FACTORS], start = 1, side.vectors.copy()
     given = partners, np.zeros_like(start), np.full(16, 5, np.float32)
     plain = (
@@ -207,14 +206,14 @@ def update(sampling: bool) -> Race:
     def ours(threads: int) -> Any:
         side.vectors[:] = start
         if sampling:
-            factors.sample_side(side, *given, 0.2, 1, threads)
+            updates.sample_side(side, *given, 0.2, 1, threads)
         else:
-            factors.solve_side(side, *given, threads)
+            updates.solve_side(side, *given, threads)
         return side.vectors
 
     if sampling:
-        return Race(ours, lambda: plain_factors.sample_side(*plain, 0.2, 1)[0], close(0.01))
-    return Race(ours, lambda: plain_factors.solve_side(*plain), close(0.001))
+        return Race(ours, lambda: plain_updates.sample_side(*plain, 0.2, 1)[0], close(0.01))
+    return Race(ours, lambda: plain_updates.solve_side(*plain), close(0.001))
 
 
 @kernel("Gibbs draw of the priors")
@@ -222,21 +221,21 @@ def prior() -> Race:
     features = informative(transpose(million(), N_ITEMS), N_USERS)[0]
     matrix = csr_array((features.scale[features.holder], features.holder, features.start))
     rng = np.random.default_rng(0)
-    vectors, weights = (factors.widened(rng.normal(0, 0.3, (n, 16))) for n in matrix.shape[::-1])
+    vectors, weights = (updates.widened(rng.normal(0, 0.3, (n, 16))) for n in matrix.shape[::-1])
     centre, seeds = (
         np.zeros(16, np.float32),
-        [*plain_bootstrap.random_words(np.uint64(1), 3).tolist(), 1],
+        [*plain_counts.random_words(np.uint64(1), 3).tolist(), 1],
     )
 
     def ours(_: int) -> Any:
-        mean, drawn = factors.widened(np.zeros_like(vectors)), factors.widened(weights)
+        mean, drawn = updates.widened(np.zeros_like(vectors)), updates.widened(weights)
         priors.sample_prior(
             vectors, mean, centre.copy(), centre.copy(), 0.4, *features, drawn, 0.4, 1
         )
         return drawn
 
     arguments = vectors, centre, matrix, weights, (0.4, 0.4), seeds
-    return Race(ours, lambda: plain_factors.sample_prior(*arguments)[2], close(0.002))
+    return Race(ours, lambda: plain_priors.sample_prior(*arguments)[2], close(0.002))
 
 
 @kernel("Posterior-averaged predictions, 100,000 pairs")
@@ -247,6 +246,6 @@ def averages() -> Race:
     vectors = [part * step for part in levels]
     return Race(
         partial(draws.average_chances, *(draws.Draws(part, step) for part in levels), *rest),
-        lambda: plain_factors.average_chances(*vectors, *rest),
+        lambda: plain_draws.average_chances(*vectors, *rest),
         close(1e-4),
     )

@@ -16,7 +16,7 @@ from bench.races.imputer import untied
 from fastcf.arrays import Floats
 from fastcf.evaluation.metrics import losses
 from fastcf.models.autoencoder.network import initial_network
-from fastcf.reference.irt.quadrature import quadrature as plain_irt
+from fastcf.reference.irt import quadrature as plain_irt
 
 
 @race("models", "`KNN` by item, Eedi", "scikit-learn", 200, "item", slow=True)

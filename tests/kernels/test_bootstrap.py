@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import poisson
 
 from fastcf.kernels.bootstrap.counts import bootstrap_counts
-from fastcf.reference.bootstrap.counts import counts as reference
+from fastcf.reference.bootstrap import counts as reference
 
 SEEDS = np.array([0, 1, 2**64 - 1], np.uint64)
 

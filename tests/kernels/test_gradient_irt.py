@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 
 from fastcf.data.grouping import group
 from fastcf.kernels.irt.gradient import group_answers, irt_gradient, irt_scores
-from fastcf.reference.irt.quadrature import gradient as reference
+from fastcf.reference.irt import gradient as reference
 
 
 def problem(n_users, n_items, n_answers):
@@ -15,7 +15,7 @@ def problem(n_users, n_items, n_answers):
     return (users, items, correct.astype(np.uint8)), counts, *parameters
 
 
-def side_of(answers, counts, guess, n_users, by_user):
+def grouped(answers, counts, guess, n_users, by_user):
     order = 1 if by_user else -1
     positions = np.arange(counts.shape[1])
     table = group(*answers[:2][::order], positions, *(n_users, len(guess))[::order])
@@ -29,8 +29,8 @@ def side_of(answers, counts, guess, n_users, by_user):
 def test_gradient_and_scores_match_the_reference(size, guesses, by_user):
     answers, counts, ability, difficulty = problem(*size)
     guess = np.linspace(*guesses, size[1])
-    side = side_of(answers, counts, guess, size[0], by_user)
-    gradients, scores = (f(side, ability, difficulty, 2) for f in (irt_gradient, irt_scores))
+    table = grouped(answers, counts, guess, size[0], by_user)
+    gradients, scores = (f(table, ability, difficulty, 2) for f in (irt_gradient, irt_scores))
     for member in range(2):
         arguments = answers, counts[member], guess, ability[member], difficulty[member]
         assert_allclose(gradients[member], reference.irt_gradient(*arguments, by_user), atol=1e-10)
@@ -39,9 +39,9 @@ def test_gradient_and_scores_match_the_reference(size, guesses, by_user):
 
 def test_extreme_parameters_stay_finite():
     answers, counts, ability, difficulty = problem(50, 9, 500)
-    side = side_of(answers, counts, np.linspace(0, 0.5, 9), 50, by_user=True)
+    table = grouped(answers, counts, np.linspace(0, 0.5, 9), 50, by_user=True)
     for kernel in irt_gradient, irt_scores:
-        assert np.isfinite(kernel(side, 1e4 * ability, 1e4 * difficulty, 1)).all()
+        assert np.isfinite(kernel(table, 1e4 * ability, 1e4 * difficulty, 1)).all()
 
 
 @pytest.mark.parametrize("by_user", [True, False])

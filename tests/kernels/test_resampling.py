@@ -5,7 +5,8 @@ from sklearn.metrics import accuracy_score, log_loss, roc_auc_score
 
 from fastcf.evaluation.metrics import losses
 from fastcf.kernels.bootstrap.scores import bootstrap_scores
-from fastcf.reference.bootstrap.counts import scores as reference
+from fastcf.reference.bootstrap import scores as reference
+from fastcf.reference.bootstrap.counts import bootstrap_counts
 
 
 @pytest.mark.parametrize("decimals", [1, 2, 12])
@@ -19,6 +20,6 @@ def test_replicates_match_the_reference_and_scikit_learn(decimals):
     scores = bootstrap_scores(*arguments, 2)
     assert_allclose(scores, reference.bootstrap_scores(*arguments), rtol=1e-12)
 
-    weights = {"sample_weight": reference.bootstrap_counts(seeds, 40)[-1, users].astype(float)}
+    weights = {"sample_weight": bootstrap_counts(seeds, 40)[-1, users].astype(float)}
     expected = [metric(correct, chances, **weights) for metric in (log_loss, roc_auc_score)]
     assert_allclose(scores[:, -1], [*expected, accuracy_score(correct, chances >= 0.5, **weights)])

@@ -9,7 +9,6 @@ from scipy.sparse import csr_array
 from scipy.special import expit, ndtr, ndtri
 
 Floats = NDArray[np.floating]
-Integers = NDArray[np.integer]
 
 OVERRELAXATION = 0.6
 
@@ -70,7 +69,9 @@ def sample_side(
     vectors = vectors.copy()
     for k in lanes:
         pull = gradient[:, k] + precision[k] * (mean[:, k] - vectors[:, k])
-        step = _step(pull, gram[:, k, k] + precision[k], noise[:, k]).astype(vectors.dtype)
+        step = overrelaxed_step(pull, gram[:, k, k] + precision[k], noise[:, k]).astype(
+            vectors.dtype
+        )
         vectors[:, k] += step
         gradient -= gram[:, k] * step[:, None]
     return vectors, lucky
@@ -96,55 +97,7 @@ def solve_side(
     return vectors
 
 
-def _step(pull: Floats, precision: Floats, noise: Floats) -> Floats:
+def overrelaxed_step(pull: Floats, precision: Floats, noise: Floats) -> Floats:
     return (1 + OVERRELAXATION) * pull / precision + noise * np.sqrt(
         (1 - OVERRELAXATION**2) / precision
     )
-
-
-def _precision(values: Floats, rate: float, seed: int) -> Floats:
-    shape, noise = 3 + len(values) / 2, ndtri(uniform(seed, values.shape[1]))
-    gamma = shape * (1 - 1 / (9 * shape) + noise / np.sqrt(9 * shape)) ** 3
-    return gamma / (rate + (values**2).sum(axis=0) / 2)
-
-
-def sample_prior(
-    residuals: Floats,
-    centre: Floats,
-    features: csr_array,
-    weights: Floats,
-    rates: tuple[float, float],
-    seeds: list[int],
-) -> tuple[Floats, Floats, Floats, Floats]:
-    """The residuals, centre, weights and precision after one draw. `features` is [feature, row]."""
-    of_rows, of_weights = (
-        _precision(residuals, rates[0], seeds[0]),
-        _precision(weights, rates[1], seeds[1]),
-    )
-    pull, noise = of_rows * residuals.sum(axis=0) - centre, ndtri(uniform(seeds[2], len(centre)))
-    shift = _step(pull, of_rows * len(residuals) + 1, noise)
-    residuals, weights = residuals - shift, weights.copy()
-    noise = ndtri(uniform(seeds[3], weights.size)).reshape(weights.shape)
-    for feature, weight in enumerate(weights):
-        entries = slice(*features.indptr[feature : feature + 2])
-        rows, values = features.indices[entries], features.data[entries]
-        held = residuals[rows]
-        pull = of_rows * (values @ held) - of_weights * weight
-        step = _step(pull, of_rows * (values @ values) + of_weights, noise[feature])
-        weight += step
-        residuals[rows] = held - values[:, None] * step
-    return residuals, centre + shift, weights, of_rows
-
-
-def average_chances(
-    users: Floats, items: Floats, guess: Floats, user: Integers, item: Integers
-) -> Floats:
-    """The mean and standard deviation of P(correct), from vectors as [row, lane, draw]."""
-    out = np.empty((2, len(user)))
-    for first in range(0, len(user), 128):  # pieces that stay in cache
-        part = slice(first, first + 128)
-        chances = guess + (1 - guess) * ndtr(
-            np.einsum("pld,pld->pd", users[user[part]], items[item[part]])
-        )
-        out[:, part] = chances.mean(axis=1), chances.std(axis=1)
-    return out
