@@ -189,3 +189,38 @@ def test_distances_that_cannot_fit_are_refused():
 def test_progress_can_be_asked_for(capsys):
     KNNImputer(progress=True).fit_transform([[1, nan], [2, 3]])
     assert "Imputing" in capsys.readouterr().err
+
+
+def test_callable_weights_see_no_more_neighbours_than_a_column_has():
+    X = [[1, 2, 1], [2, nan, 3], [4, 5, nan], [9, 7, 8]]
+    options = {"weights": lambda d: np.exp(-d) / np.exp(-d).sum(axis=1, keepdims=True)}
+    filled = KNNImputer(**options).fit_transform(X)
+    assert filled[1, 1] == pytest.approx(2.980, abs=1e-3)
+    assert_allclose(filled, impute.KNNImputer(**options).fit_transform(X))
+
+
+@pytest.mark.parametrize("weights", ["uniform", "distance", lambda d: 1.0 + np.isinf(d)])
+def test_an_infinitely_far_donor_comes_last_and_counts(weights):
+    def metric(x, y, missing_values):
+        return np.inf if abs(x[0] - y[0]) > 2 else abs(x[0] - y[0])
+
+    X = [[0, nan], [1, 10], [2, 20], [9, 90], [40, nan]]
+    options = {"metric": metric, "weights": weights, "n_neighbors": 3}
+    filled = KNNImputer(**options).fit_transform(X)
+    assert_allclose(filled[0], impute.KNNImputer(**options).fit(X).transform(X[:1])[0])
+    assert filled[4, 1] == pytest.approx(40)
+
+
+@pytest.mark.parametrize("offset", [0, 20, 100_000])
+def test_decimals_tie_as_whole_numbers_do(offset):
+    X = np.array([[0.1, 0], [0.3, 10], [0.2, nan]]) + np.array([offset, 0])
+    assert KNNImputer(n_neighbors=1).fit_transform(X)[2, 1] == 5
+    for seed in range(8):
+        whole, k = matrix(seed, levels=4)
+        filled = KNNImputer(n_neighbors=k).fit_transform(whole / 10 + offset)
+        assert_allclose((filled - offset) * 10, reference.knn_impute(whole, k), atol=1e-6)
+
+
+def test_distances_that_barely_differ_do_not_tie():
+    X = [[1, 0], [3 + 1e-13, 10], [2, nan]]
+    assert KNNImputer(n_neighbors=1).fit_transform(X)[2, 1] == 0

@@ -7,8 +7,9 @@ import numpy as np
 from fastcf.arrays import Array, Floats
 from fastcf.kernels.neighbours.bitsets import Bits, by_word, padded, unpack
 from fastcf.kernels.neighbours.distances import bit_distances, float_distances, tile
-from fastcf.kernels.neighbours.donors import nearest_donors
+from fastcf.kernels.neighbours.donors import Nearest, nearest_donors
 from fastcf.kernels.neighbours.matrix import Matrix, doubles
+from fastcf.kernels.neighbours.ranking import FARTHEST
 from fastcf.kernels.neighbours.votes import fill_from_bits
 from fastcf.kernels.runtime.threads import Span, even_spans, run
 
@@ -44,10 +45,10 @@ def _python_measurer(
     return measure
 
 
-def _spans(n_rows: int, donors: Matrix, places_in_a_row: int) -> list[Span]:
+def _spans(n_rows: int, donors: Matrix, ranks_in_a_row: int) -> list[Span]:
     n_donors, n_columns = donors.values.shape
     worth_a_call = max(_STEPS_IN_A_CHUNK / (n_donors * (n_columns + 16)), 32)
-    fit_in_memory = _BYTES_IN_A_CHUNK / (8 * n_donors + 16 * places_in_a_row)
+    fit_in_memory = _BYTES_IN_A_CHUNK / (8 * n_donors + 16 * ranks_in_a_row)
     return even_spans(n_rows, int(min(worth_a_call, max(fit_in_memory, 4))))
 
 
@@ -92,13 +93,16 @@ def knn_impute(
     by_bits = donors.is_binary and weights == "uniform"
     values = np.empty((0, 0)) if by_bits else doubles(donors.values)
 
-    def fill_from_places(rows: Array) -> None:
+    def fill_from_nearest(rows: Array) -> None:
         row, column = np.nonzero(unpack(gaps[rows], n_columns))
-        distance, value = np.full((len(row), k), np.nan), np.zeros((len(row), k))
-        nearest_donors(measure(rows), gaps[rows], values, donors.bits.seen, counts, distance, value)
-        if not metric and weights != "uniform":
-            distance = np.sqrt(distance * n_columns)
-        means = _weighted_means(distance, value, weights)
+        distance, value = nearest = Nearest(np.full((len(row), k), np.nan), np.zeros((len(row), k)))
+        magnitudes = np.abs(receivers.with_gaps(0, rows)).max(axis=1) * (not metric)
+        seen = donors.bits.seen
+        nearest_donors(measure(rows), magnitudes, gaps[rows], values, seen, counts, nearest)
+        if weights != "uniform":
+            distance[distance == FARTHEST] = np.inf
+            distance = distance if metric else np.sqrt(distance * n_columns)
+        means = _weighted_means(distance, value, weights, counts[column])
         receivers.values[rows[row], column] = np.where(np.isnan(means), column_means[column], means)
 
     def task(first: int, last: int) -> None:
@@ -109,7 +113,7 @@ def knn_impute(
             fill_from_bits(measure(rows), gaps[rows], *arguments, rows - rows[0], out)
             given[:] = out
         else:
-            fill_from_places(rows)
+            fill_from_nearest(rows)
 
     # A user's own function need not be safe to call from several threads.
     threads = 1 if metric or callable(weights) else threads
@@ -117,19 +121,27 @@ def knn_impute(
     run(task, spans, threads, "Imputing", progress)
 
 
-def _weighted_means(distance: Floats, value: Floats, weights: Weights) -> Floats:
-    """The mean of each row of places, and NaN for one with no donor."""
-    empty = np.isnan(distance)
+def _weighted_means(distance: Floats, value: Floats, weights: Weights, n_donors: Array) -> Floats:
+    """The mean of each gap's nearest donors, or NaN. `n_donors` is how many its column has."""
     if weights == "uniform":
-        weight = 1.0 - empty
+        weight = 1.0 - np.isnan(distance)
     elif isinstance(weights, str):
         # Relative to the nearest, which also gives donors at distance zero all of the weight.
         nearest = distance[:, :1]
-        weight = np.divide(nearest, distance, out=1.0 * (distance == 0), where=distance > 0)
+        weight = np.divide(
+            nearest, distance, out=1.0 * (distance == nearest), where=distance > nearest
+        )
     else:
-        weight = np.zeros_like(distance)
-        if (some := ~empty[:, 0]).any():
-            weight[some] = weights(distance[some])
-        weight[empty | np.isnan(weight)] = 0.0
+        weight = _call_weights(weights, distance, n_donors)
     with np.errstate(invalid="ignore"):
         return np.einsum("ij,ij->i", weight, value) / np.einsum("ij->i", weight)
+
+
+def _call_weights(weights: Callable[[Floats], Floats], distance: Floats, n_donors: Array) -> Floats:
+    """As in scikit-learn, the function sees no more ranks than the gap's column has donors."""
+    weight, empty = np.zeros_like(distance), np.isnan(distance)
+    widths = np.where(empty[:, 0], 0, n_donors.clip(max=distance.shape[1]))
+    for width in np.unique(widths[widths > 0]):
+        weight[widths == width, :width] = weights(distance[widths == width, :width])
+    weight[empty | np.isnan(weight)] = 0.0
+    return weight

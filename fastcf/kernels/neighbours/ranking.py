@@ -19,7 +19,7 @@ from fastcf.kernels.runtime.simd import (
 )
 from fastcf.kernels.runtime.special import maximum, minimum
 
-_FARTHEST = np.finfo(np.float64).max
+FARTHEST = np.finfo(np.float64).max  # an infinite distance is ranked as this
 _FEW = 16  # insertion sort is the fastest up to here
 
 
@@ -67,7 +67,7 @@ def sort(ranking: Ranking, count: int) -> None:
         low, high = _extremes(distance, first, last)
         n_buckets = min(np.int64(last - first), 256 + np.int64(last - first) // 16)
         scale = (n_buckets - 1) / (high - low)
-        if not 0 < scale <= _FARTHEST:
+        if not 0 < scale <= FARTHEST:
             continue
         for b in range(n_buckets):
             bucket_end[b] = 0
@@ -103,10 +103,10 @@ def _bound_for(distances: Floats, wanted: int, ranking: Ranking) -> float:
     """A distance within which lie at least `wanted` donors, and seldom many more."""
     n_groups = (2 * wanted // DOUBLES + 1) * DOUBLES
     if 4 * n_groups > len(distances):
-        return _FARTHEST
+        return FARTHEST
     nearest = ranking.distance
     for group in range(0, n_groups, DOUBLES):
-        store(nearest, group, splat(_FARTHEST))
+        store(nearest, group, splat(FARTHEST))
     for first in range(0, len(distances) - n_groups + 1, n_groups):
         for group in range(0, n_groups, DOUBLES):
             store(nearest, group, minimum(load(distances, first + group), load(nearest, group)))
@@ -123,10 +123,10 @@ def rank_nearest(distances: Floats, wanted: int, ranking: Ranking) -> tuple[int,
     bound = _bound_for(distances, wanted, ranking)
     distance, donor = ranking.distance, ranking.donor
     count = 0
-    if bound == _FARTHEST:
+    if bound == FARTHEST:
         for candidate in range(len(distances)):
-            distance[count], donor[count] = distances[candidate], candidate
-            count += distances[candidate] <= bound
+            distance[count], donor[count] = min(distances[candidate], bound), candidate
+            count += not np.isnan(distances[candidate])
     else:
         for first in range(0, len(distances), DOUBLES):
             within = to_bits(load(distances, first) <= bound)
@@ -136,7 +136,7 @@ def rank_nearest(distances: Floats, wanted: int, ranking: Ranking) -> tuple[int,
                 distance[count], donor[count] = distances[candidate], candidate
                 count += 1
     sort(ranking, count)
-    return count, bound == _FARTHEST
+    return count, bound == FARTHEST
 
 
 @inline
