@@ -1,4 +1,4 @@
-"""Recompute the figures of Zhu and Liu's 2020 report, and redraw its plots."""
+"""Recompute the figures of Zhu and Liu's 2020 paper, and redraw its plots."""
 
 import os
 import sys

@@ -1,1 +1,1 @@
-"""The studies that reproduce_report.py runs, one for each model in the report."""
+"""The studies that reproduce_report.py runs, one for each model in the paper."""

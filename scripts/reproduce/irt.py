@@ -11,7 +11,7 @@ from reproduce.results import Result, Target, near
 from reproduce.study import Splits, panels
 
 SEEDS = range(40)
-TOLERANCE = 0.006  # the report's two runs of one setting are this far apart
+TOLERANCE = 0.006  # the paper's two runs of one setting are this far apart
 PLAIN, GUESSING = "No guessing", "Guess 0.25"
 SETTINGS = {  # guess, learning rate and iterations
     ("tuned", PLAIN): (0.0, 0.01, 16),
@@ -73,7 +73,7 @@ def _draw(fits: Fits, splits: Splits, out: Path) -> None:
         plots.history(tuned[PLAIN], "train_log_likelihood", ax=left)
         plots.history(tuned[PLAIN], "validation_log_likelihood", ax=right)
 
-    # The report does not name its questions; these run from easy to hard.
+    # The paper does not name its questions; these run from easy to hard.
     ranked = tuned[PLAIN].items_["difficulty"].sort_values().index
     items = ranked[[int(share * len(ranked)) for share in (0.02, 0.2, 0.5, 0.8, 0.98)]]
     with panels(out / "irt-curves.png", "Five questions", "The guessing floor") as (left, right):

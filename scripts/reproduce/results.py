@@ -45,7 +45,7 @@ class Result(NamedTuple):
     @property
     def verdict(self) -> str:
         verdicts = [] if self.target is None else ["met" if self.passed else "MISSED"]
-        # A target may come from elsewhere, and meeting it must not pass for matching the report.
+        # A target may come from elsewhere, and meeting it must not pass for matching the paper.
         if self.published is not None and not (self.target and self.target.admits(self.published)):
             verdicts.append(f"differs by {np.mean(self.runs) - self.published:+.4f}")
         return "; ".join(verdicts)
