@@ -22,6 +22,7 @@ def prepared(entry):
 @pytest.mark.benchmark(min_rounds=5, max_time=1)
 @pytest.mark.parametrize(("entry", "runner"), RUNS)
 def test_race(benchmark, entry, runner):
+    """Each side's first call is untimed: it compiles, loads and fills caches."""
     race, ours = prepared(entry)
     benchmark.group = entry.label
     benchmark.extra_info.update(
@@ -30,5 +31,6 @@ def test_race(benchmark, entry, runner):
     if runner != entry.rival:
         benchmark(race.ours, 1 if runner == ONE_THREAD else thread_count(None))
     else:
+        (race.warm_up or race.rival)()
         theirs = benchmark.pedantic(race.rival) if entry.slow else benchmark(race.rival)
         benchmark.extra_info["remark"] = race.check(ours, theirs)

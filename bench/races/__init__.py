@@ -7,11 +7,15 @@ OURS, ONE_THREAD = "fastcf", "fastcf, 1 thread"
 
 
 class Race(NamedTuple):
-    """`ours` takes a number of threads. `check` takes both results, and may return a remark."""
+    """`ours` takes a number of threads. `check` takes both results, and may return a remark.
+
+    The rival is warmed by one untimed call, or by `warm_up`: the same call on less work.
+    """
 
     ours: Callable[[int], Any]
     rival: Callable[[], Any]
     check: Callable[[Any, Any], str | None]
+    warm_up: Callable[[], Any] | None = None
 
 
 class Entry(NamedTuple):
@@ -19,7 +23,7 @@ class Entry(NamedTuple):
     label: str
     rival: str
     target: float | None
-    slow: bool  # the rival takes seconds and needs no warming up, so it runs once
+    slow: bool  # the rival takes seconds, so it is timed once after its warm-up
     prepare: Callable[[], Race]
 
 
