@@ -7,6 +7,9 @@ import pytest
 import fastcf
 from bench import data, irt_peers
 from bench.jobs import MODELS
+from bench.tables import published
+
+LEEWAY = 0.003  # from the figures in the docs: another CPU gives a sampler other draws
 
 CANDIDATES = {
     "ItemMean": fastcf.ItemMean,
@@ -27,7 +30,11 @@ def test_accuracy(benchmark, candidate, name):
     if "skills" in candidate and model.set_params(skills=data.skills(name)).skills is None:
         pytest.skip("this set has no skills")
     scores = fastcf.evaluate(benchmark.pedantic(model.fit, [train]), test)
-    assert scores["auc"] > 0.5
+    if candidate != "ItemMean":
+        assert scores["auc"] > fastcf.evaluate(fastcf.ItemMean().fit(train), test)["auc"]
+    if cell := published()["accuracy"].get(f"`{candidate}`", {}).get(name):
+        log_loss, auc, *_ = map(float, cell.split("/"))
+        assert scores["log_loss"] < log_loss + LEEWAY and scores["auc"] > auc - LEEWAY, scores
     cell = "{log_loss:.4f} / {auc:.3f} / {accuracy:.3f} / {calibration_error:.3f}".format(**scores)
     benchmark.extra_info.update(table="accuracy", row=f"`{candidate}`", cells={name: cell})
 

@@ -39,10 +39,10 @@ def test_permissions_are_those_of_a_plain_write(tmp_path):
     assert stat.S_IMODE(ours.stat().st_mode) == 0o640
 
 
-def test_a_read_only_file_is_kept(tmp_path):
+def test_a_read_only_file_is_kept(tmp_path, monkeypatch):
     (path := tmp_path / "out").touch(0o444)
-    if os.access(path, os.W_OK):
-        pytest.skip("this user may write to any file")
+    if os.access(path, os.W_OK):  # root may write to any file
+        monkeypatch.setattr(os, "access", lambda asked, _: asked != path)
     with pytest.raises(PermissionError):
         write(path)
 

@@ -174,6 +174,7 @@ def test_no_kernel_compiles_again_for_an_incidental_type_or_layout(name, tmp_pat
         version.fold_in(pairs[:1], [True]).predict(pairs[::-1])
 
     compiled = {kernel for kernel, _ in before}
+    assert compiled or name.startswith(("item-mean", "autoencoder"))  # these have no kernel
     assert not {(kernel, s) for kernel, s in signatures() - before if kernel in compiled}
 
 

@@ -29,6 +29,7 @@ def imputer(make: Callable[[], Floats], k: int, has_ties: bool) -> Race:
 
     def check(ours: Floats, theirs: Floats) -> str:
         cells = untied(matrix, k) if has_ties else np.ones(ours.shape, bool)
+        assert cells[np.isnan(matrix)].mean() > 0.3
         assert_allclose(ours[cells], theirs[cells], atol=1e-9)
         return (
             f"equal on the {cells[np.isnan(matrix)].mean():.0%} of gaps without a tie"
