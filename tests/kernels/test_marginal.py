@@ -9,7 +9,7 @@ from fastcf.data.grouping import group, transpose
 from fastcf.kernels.irt import quadrature
 from fastcf.kernels.irt.binary import item_derivatives, log_table
 from fastcf.kernels.irt.quadrature import NODES, node_array
-from fastcf.reference.irt.quadrature import quadrature as reference
+from fastcf.reference.irt import quadrature as reference
 
 FINE = np.linspace(NODES[0], NODES[-1], 12_601)
 
