@@ -1,8 +1,10 @@
 """Checks of parameters and sizes, with messages that name the cause."""
 
+import inspect
 import math
+import warnings
 from collections.abc import Collection, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,29 @@ _QUOTA_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # by contr
 
 class TooLargeError(ValueError, MemoryError):
     """A request is past a stated limit, or cannot fit in this machine's memory."""
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the line of the user's own code that led here."""
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").split(".")[0] in ("fastcf", "functools"):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, category, stacklevel=level)
+
+
+@contextmanager
+def refusing_damage(problem: str, advice: str) -> Iterator[None]:
+    """Report any failure to make sense of a file as one ValueError: "problem: cause. advice".
+
+    Parsers of binary formats raise almost any type of exception on a damaged file.
+    """
+    try:
+        yield
+    except (MemoryError, ImportError):
+        raise
+    except Exception as error:
+        cause = repr(error) if isinstance(error, LookupError) else str(error) or repr(error)
+        raise ValueError(f"{problem}: {cause.rstrip('.')}. {advice}") from error
 
 
 def check_count(name: str, value: Any, low: int = 1, high: int = 2**31 - 1) -> int:

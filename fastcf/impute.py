@@ -17,6 +17,7 @@ from fastcf.checks import check_choice, check_count, check_memory
 from fastcf.kernels.neighbours import imputation
 from fastcf.kernels.neighbours.matrix import Matrix
 from fastcf.kernels.runtime.threads import thread_count
+from fastcf.registry import public
 
 _FLOAT_TYPES = (np.float64, np.float32, np.float16)
 
@@ -53,6 +54,7 @@ def nan_euclidean_distances(
     return out
 
 
+@public
 class KNNImputer(TransformerMixin, BaseEstimator):
     """Fill each missing value from the k nearest rows that have it.
 
@@ -81,6 +83,8 @@ class KNNImputer(TransformerMixin, BaseEstimator):
 
     Examples
     --------
+    >>> import numpy as np
+    >>> from fastcf import KNNImputer
     >>> KNNImputer(n_neighbors=2).fit_transform([[1, 2], [3, 4], [2, np.nan], [9, 9]])[2]
     array([2., 3.])
     """
@@ -130,6 +134,20 @@ class KNNImputer(TransformerMixin, BaseEstimator):
         names = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
         added = [self.indicator_.get_feature_names_out(names)] if self.indicator_ else []
         return np.concatenate([names[self._valid_mask | self.keep_empty_features], *added])
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        if donors := state.pop("_donors", None):
+            state["donors"] = vars(donors) | {"bits": tuple(donors.bits)}
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        if "_donors" in state:  # the first release pickled the object itself
+            state["donors"] = vars(state["_donors"])
+        if "donors" in state:
+            state["_donors"] = Matrix.restored(**state.pop("donors"))
+        super().__setstate__(state)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

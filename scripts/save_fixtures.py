@@ -1,10 +1,12 @@
 """Save and pickle a small model of each kind, with its results, for every later release to open.
 
-Run it when a model's state or the file format changes. A released folder must never change.
+Run it, with a name for the new set, when a state or the file format changes. A released set
+must never change.
 """
 
 import itertools
 import pickle
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,6 @@ from sklearn.pipeline import make_pipeline
 
 import fastcf
 from fastcf.models.base import Model
-from fastcf.storage.archive import FORMAT_VERSION
 
 FIXTURES = Path(__file__).parents[1] / "tests" / "fixtures"
 
@@ -86,16 +87,16 @@ def _entry(fitted: Any, calls: dict[str, Any]) -> dict[str, Any]:
     return {"object": fitted, "calls": calls, "results": results, "tables": tables}
 
 
-def main() -> None:
-    folder = FIXTURES / f"format-{FORMAT_VERSION}"
-    folder.mkdir(parents=True, exist_ok=True)
+def main(name: str) -> None:
+    folder = FIXTURES / f"format-{name}"
+    folder.mkdir()  # never over a released set
     models, pairs = fitted_models()
-    for name, model in models.items():
-        model.save(folder / f"{name}.npz")
-    expected = {name: model.predict_proba(pairs)[:, 1] for name, model in models.items()}
+    for stem, model in models.items():
+        model.save(folder / f"{stem}.npz")
+    expected = {stem: model.predict_proba(pairs)[:, 1] for stem, model in models.items()}
     pairs.assign(**expected).to_csv(folder / "expected.csv", index=False, lineterminator="\n")
-    (FIXTURES / f"pickles-{FORMAT_VERSION}.pkl").write_bytes(pickle.dumps(pickled_objects()))
+    (FIXTURES / f"pickles-{name}.pkl").write_bytes(pickle.dumps(pickled_objects()))
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -5,19 +5,22 @@ from importlib.util import resolve_name
 from pathlib import Path
 
 import fastcf
+from fastcf.registry import EXPORTS
 
 PACKAGE = Path(fastcf.__file__).parent
 LAYERS = [
-    {"arrays", "atomic", "checks", "extras", "progress"},
+    {"arrays", "atomic", "checks", "errors", "extras", "losses", "progress", "registry"},
     {"data", "kernels"},
+    {"storage"},
     {"models", "impute"},
-    {"plots", "evaluation", "storage"},
+    {"evaluation", "measurement"},
+    {"plots"},
     {"report"},
     {"cli"},
     {"__init__", "__main__"},
 ]
 HEIGHT = {name: height for height, layer in enumerate(LAYERS) for name in layer}
-SHORTHANDS = {("models", "storage")}  # Model.save
+HOME = {name: module for module, names in EXPORTS.items() for name in names}
 
 
 def imports():
@@ -34,13 +37,13 @@ def imports():
 
 def test_imports_point_down():
     edges = {
-        (part, fastcf._MODULES.get(name[1], name[1]).split(".")[0])
+        (part, HOME.get(name[1], name[1]).split(".")[0])
         for part, name in imports()
         if name[0] == "fastcf" and name[1:] not in ([], ["__version__"])
     }
     edges = {(source, target) for source, target in edges if source != target}
     assert not [edge for edge in edges if "reference" in edge]
-    assert {(a, b) for a, b in edges if HEIGHT.get(a, 0) < HEIGHT.get(b, 0)} == SHORTHANDS
+    assert not {(a, b) for a, b in edges if HEIGHT.get(a, 0) < HEIGHT.get(b, 0)}
     assert not edges & {("data", "kernels"), ("kernels", "data")}
 
 

@@ -1,6 +1,7 @@
 """Models by their names on the command line."""
 
 import ast
+import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -8,22 +9,15 @@ import click
 
 import fastcf
 from fastcf.cli.messages import warn
+from fastcf.registry import MODELS
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from fastcf.models.base import Model
 
-CLASSES = {
-    "factor-model": "FactorModel",
-    "irt": "IRT",
-    "als": "ALS",
-    "knn": "KNN",
-    "gradient-irt": "GradientIRT",
-    "autoencoder": "Autoencoder",
-    "bagging": "Bagging",
-    "item-mean": "ItemMean",
-}
+# FactorModel is factor-model, and GradientIRT gradient-irt.
+CLASSES = {re.sub("(?<=[a-z])(?=[A-Z])", "-", name).lower(): name for name in MODELS}
 MODEL_NAME = click.Choice(list(CLASSES), case_sensitive=False)
 
 _WORDS = {"true": True, "false": False, "none": None}

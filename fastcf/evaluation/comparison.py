@@ -20,7 +20,7 @@ from fastcf.kernels.bootstrap.scores import bootstrap_scores
 from fastcf.kernels.runtime.threads import thread_count
 from fastcf.models.als import ALS
 from fastcf.models.autoencoder import Autoencoder
-from fastcf.models.base import Model
+from fastcf.models.base import Model, RightWrong
 from fastcf.models.factor_model import FactorModel
 from fastcf.models.gradient_irt import GradientIRT
 from fastcf.models.irt import IRT
@@ -139,7 +139,7 @@ def _fit_and_predict(
     known, asked = pairs.iloc[train], pairs.iloc[test]
     started = time.perf_counter()
     fitted = clone(model).fit(known, correct[train])
-    if isinstance(fitted, Model):  # strangers are the point of some folds, so they get no warning
+    if isinstance(fitted, RightWrong):  # strangers are the point of some folds: no warning
         codes = fitted._users.encode(asked["user_id"]), fitted._items.encode(asked["item_id"])
         chances = fitted._probabilities(*codes)
     else:

@@ -8,6 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 from fastcf.arrays import Array, Floats
 from fastcf.data.frames import split_answers
+from fastcf.losses import losses
 
 CALIBRATION_BINS = 10
 
@@ -43,10 +44,6 @@ def metrics(chances: Floats, correct: Array) -> dict[str, float]:
         "brier": float(np.mean((chances - correct) ** 2)),
         "calibration_error": float(np.average(np.abs(expected - observed), weights=count)),
     }
-
-
-def losses(chances: Floats, correct: Array) -> Floats:
-    return -np.log(np.where(correct, chances, 1 - chances).clip(min=1e-15))
 
 
 def calibration_curve(chances: Floats, correct: Array) -> Floats:

@@ -11,6 +11,7 @@ from fastcf.checks import check_count
 from fastcf.data.frames import split_pairs
 from fastcf.data.ids import Vocabulary
 from fastcf.models.parameters import generator
+from fastcf.registry import public
 
 
 class _UserSplitter(BaseCrossValidator):
@@ -39,11 +40,13 @@ class _UserSplitter(BaseCrossValidator):
         return folds
 
 
+@public
 class WithinUserKFold(_UserSplitter):
     """Folds that each hold out an equal, random share of every user's answers.
 
     Examples
     --------
+    >>> from fastcf import WithinUserKFold
     >>> pairs = [["a", 1], ["a", 2], ["b", 1], ["b", 2]]
     >>> [sorted(pairs[row][0] for row in test) for _, test in WithinUserKFold(2).split(pairs)]
     [['a', 'b'], ['a', 'b']]
@@ -54,11 +57,13 @@ class WithinUserKFold(_UserSplitter):
         return self._deal(shuffled[np.argsort(users[shuffled], kind="stable")], "answers")
 
 
+@public
 class UserKFold(_UserSplitter):
     """Folds that each hold out whole users, chosen at random, to test on strangers.
 
     Examples
     --------
+    >>> from fastcf import UserKFold
     >>> pairs = [["a", 1], ["a", 2], ["b", 1], ["b", 2]]
     >>> sorted(test.tolist() for _, test in UserKFold(2).split(pairs))
     [[0, 1], [2, 3]]

@@ -9,10 +9,11 @@ from fastcf.arrays import Array, Floats, Rows, Singles
 from fastcf.checks import check_count, check_memory, check_number
 from fastcf.data.grouping import keep_entries, transpose
 from fastcf.kernels.factors.updates import Side, new_side, solve_side, widened, width_for
-from fastcf.models.base import Model
-from fastcf.models.history import log_likelihood
+from fastcf.losses import losses
+from fastcf.models.base import Saved, UnorderedRightWrong, require
 from fastcf.models.parameters import generator
 from fastcf.progress import track
+from fastcf.registry import public
 
 _BIAS_L2 = 1.5
 _SHARES_OF_NOISE = 0.6, 0.42, 0.3, 0.21, 0.15
@@ -20,9 +21,11 @@ _HELD_OUT_SHARE = 0.1
 _TRIAL_ITERATIONS = 12
 _PASSES_TO_FOLD_IN = 40
 _PAIRS_AT_ONCE = 2**14
+_SAFE = -1e4, 1e4  # products of such numbers fit single precision
 
 
-class ALS(Model):
+@public
+class ALS(UnorderedRightWrong):
     """P(correct) = sigmoid(user factors . item factors + user bias + item bias), by ridge fits.
 
     Each half-step bounds the logistic loss by a quadratic, and lowers that least-squares problem
@@ -44,15 +47,15 @@ class ALS(Model):
 
     Examples
     --------
-    >>> from fastcf import simulate
+    >>> from fastcf import ALS, simulate
     >>> log = simulate(random_state=0).responses
     >>> ALS(random_state=0).fit(log[1000:]).score(log[:1000]) > 0.65
     True
     """
 
-    _user_vectors: Annotated[Singles, "users", "lanes"]
-    _item_vectors: Annotated[Singles, "items", "lanes"]
-    l2_: float
+    _user_vectors: Annotated[Singles, Saved("user_vectors", "users", "lanes", within=_SAFE)]
+    _item_vectors: Annotated[Singles, Saved("item_vectors", "items", "lanes", within=_SAFE)]
+    l2_: Annotated[float, Saved("l2", within=(1e-3, 1e30))]
 
     def __init__(
         self,
@@ -76,7 +79,11 @@ class ALS(Model):
             check_number("l2", self.l2, 1e-3, 1e30)
 
     def _axis_lengths(self) -> dict[str, int]:
-        return super()._axis_lengths() | {"lanes": max(self._item_vectors.shape[1], 2)}
+        return {"lanes": max(self._item_vectors.shape[1], 2)}
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        require((self._item_vectors[:, -2] == 1).all(), "ALS's constant lane is not 1")
 
     def _fit(self) -> None:
         n_bytes = 12 * (len(self._users) + len(self._items)) * width_for(self.n_factors)
@@ -96,7 +103,7 @@ class ALS(Model):
         for share in track(_SHARES_OF_NOISE, "Choosing l2"):
             self.l2_ = share * noise
             self._alternate(sides, _TRIAL_ITERATIONS, rng)
-            scores[self.l2_] = log_likelihood(self._predict(check.row, check.column), check.value)
+            scores[self.l2_] = -losses(self._predict(check.row, check.column), check.value).sum()
         return max(scores, key=scores.__getitem__)
 
     def _sides(self, answers: Rows) -> tuple[Side, Side]:

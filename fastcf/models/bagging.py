@@ -1,7 +1,7 @@
 """Bootstrap ensembles."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
@@ -11,16 +11,20 @@ from fastcf.arrays import Array, Floats, Rows, Words
 from fastcf.checks import check_count, check_memory
 from fastcf.data.ids import UNSEEN, Vocabulary
 from fastcf.kernels.bootstrap.counts import bootstrap_counts
-from fastcf.models.base import Model
+from fastcf.models.base import Saved, UnorderedRightWrong, require
+from fastcf.models.base.resampled import Resampled
 from fastcf.models.parameters import generator
-from fastcf.models.resampled import Resampled
 from fastcf.models.workers import run_fits
+from fastcf.registry import public
+
+Member = UnorderedRightWrong
 
 _MEMBERS_IN_A_BATCH = 16
 _COUNTS_IN_A_BATCH = 2**24  # drawing and regrouping them is one step, which Ctrl-C waits for
 
 
-class Bagging(Model):
+@public
+class Bagging(UnorderedRightWrong):
     """The mean prediction of models that are each fitted to a bootstrap sample of the answers.
 
     `KNN` and `GradientIRT` members share one copy of the data, and run in compiled code over
@@ -38,17 +42,18 @@ class Bagging(Model):
 
     Examples
     --------
-    >>> from fastcf import KNN, simulate
+    >>> from fastcf import Bagging, KNN, simulate
     >>> log = simulate(random_state=0).responses
     >>> Bagging(KNN(), random_state=0).fit(log).predict_std(log[:5]).shape
     (5,)
     """
 
-    _batches: list[Model]  # each is one member, or several if it is `Resampled`
+    # Each is one member, or several if it is `Resampled`.
+    _batches: Annotated[list[Member], Saved("batches")]
 
     def __init__(
         self,
-        estimator: Model | Sequence[Model],
+        estimator: Member | Sequence[Member],
         n_estimators: int = 3,
         *,
         random_state: Any = None,
@@ -67,12 +72,15 @@ class Bagging(Model):
         return self._moments(*self._encode(X))[1]
 
     @property
-    def _templates(self) -> list[Model]:
+    def _templates(self) -> list[Member]:
         given = self.estimator
         templates = list(given) if isinstance(given, list | tuple) else [given]
-        models = [template for template in templates if isinstance(template, Model)]
+        models = [template for template in templates if isinstance(template, Member)]
         if not models or len(models) < len(templates):
-            raise ValueError(f"estimator must be a fastcf model or a list of them; got {given!r}.")
+            raise ValueError(
+                "estimator must be a fastcf model of unordered right and wrong answers, or a list "
+                f"of them; got {given!r}."
+            )
         return models
 
     def _check_parameters(self) -> None:
@@ -100,13 +108,35 @@ class Bagging(Model):
                 member = self._configure(template, seed=int(rng.integers(2**31)))
                 jobs.append((member, self._users, self._items, self._answers, seeds[first:][:size]))
         self._batches = run_fits(_fit_batch, jobs, "Bagging")
-        for batch in self._batches:  # a worker process sends back copies
+        self._share_with_members()  # a worker process sends back copies
+
+    def _share_with_members(self) -> None:
+        for batch in self._batches:
             batch._users, batch._items = self._users, self._items
             if isinstance(batch, Resampled):
                 batch._answers = self._answers
 
-    def _configure(self, template: Model, seed: int) -> Model:
-        member: Model = clone(template)
+    def __setstate__(self, pickled: dict[str, Any]) -> None:
+        super().__setstate__(pickled)
+        if self.__sklearn_is_fitted__():
+            self._share_with_members()
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        fitted = [isinstance(b, Member) and b.__sklearn_is_fitted__() for b in self._batches]
+        require(fitted and all(fitted), "Bagging.batches has the wrong type")
+        belong = all(map(self._is_own, self._batches))
+        require(belong, "a member of Bagging.batches does not match its ensemble")
+
+    def _is_own(self, member: Member) -> bool:
+        """Members take the ensemble's codes, and a `Resampled` one its very answers."""
+        pairs = [(member._users.ids, self._users.ids), (member._items.ids, self._items.ids)]
+        if isinstance(member, Resampled):
+            pairs += zip(member._answers, self._answers, strict=True)
+        return all(ours is theirs or np.array_equal(ours, theirs) for ours, theirs in pairs)
+
+    def _configure(self, template: Member, seed: int) -> Member:
+        member: Member = clone(template)
         given = member.get_params(deep=False)
         if "random_state" in given:
             member.set_params(random_state=seed)
@@ -139,14 +169,12 @@ class Bagging(Model):
     def _fold_in(self, users: Array, added: Array) -> None:
         new = self._answers.row[added], self._answers.column[added], self._answers.value[added]
         self._batches = [batch._with_answers(self._users, *new) for batch in self._batches]
-        for batch in self._batches:
-            if isinstance(batch, Resampled):
-                batch._answers = self._answers
+        self._share_with_members()
 
 
 def _fit_batch(
-    template: Model, users: Vocabulary, items: Vocabulary, answers: Rows, seeds: Words
-) -> Model:
+    template: Member, users: Vocabulary, items: Vocabulary, answers: Rows, seeds: Words
+) -> Member:
     if isinstance(template, Resampled):
         batch = template._blank(users, items, answers)
         batch._fit_members(seeds)

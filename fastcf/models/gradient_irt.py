@@ -12,15 +12,19 @@ from fastcf.checks import check_count, check_number
 from fastcf.data.grouping import numbered, transpose
 from fastcf.kernels.bootstrap.counts import bootstrap_counts
 from fastcf.kernels.irt.gradient import GroupedAnswers, group_answers, irt_gradient, irt_scores
+from fastcf.models.base import Saved
+from fastcf.models.base.resampled import Resampled
+from fastcf.models.base.state import BELOW_ONE
 from fastcf.models.history import validation_scorer
 from fastcf.models.parameters import Guess, generator, guess_by_item
-from fastcf.models.resampled import Resampled
 from fastcf.progress import track
+from fastcf.registry import public
 
 # A step is stable while learning_rate * answers < 8, which this keeps for the default rate.
 _LONGEST_RECORD = 600
 
 
+@public
 class GradientIRT(Resampled):
     """P(correct) = guess + (1 - guess) * sigmoid(ability - difficulty), by gradient ascent.
 
@@ -48,16 +52,16 @@ class GradientIRT(Resampled):
 
     Examples
     --------
-    >>> from fastcf import simulate
+    >>> from fastcf import GradientIRT, simulate
     >>> model = GradientIRT(random_state=0).fit(simulate(random_state=0).responses)
     >>> list(model.history_.columns)
     ['train_log_likelihood', 'train_accuracy']
     """
 
-    _ability: Annotated[Floats, "users", "members"]
-    _difficulty: Annotated[Floats, "items", "members"]
-    _guess: Annotated[Floats, "items"]
-    history_: pd.DataFrame
+    _ability: Annotated[Floats, Saved("ability", "users", "members")]
+    _difficulty: Annotated[Floats, Saved("difficulty", "items", "members")]
+    _guess: Annotated[Floats, Saved("guess", "items", within=(0, BELOW_ONE))]
+    history_: Annotated[pd.DataFrame, Saved("history")]
 
     def __init__(
         self,

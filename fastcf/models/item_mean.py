@@ -1,14 +1,17 @@
 """The baseline."""
 
 from fastcf.arrays import Array, Floats
-from fastcf.models.base import Model
+from fastcf.models.base import UnorderedRightWrong
+from fastcf.registry import public
 
 
-class ItemMean(Model):
+@public
+class ItemMean(UnorderedRightWrong):
     """Each item's rate of right answers, smoothed towards the overall rate. Users are all alike.
 
     Examples
     --------
+    >>> from fastcf import ItemMean
     >>> ItemMean().fit([["a", 1], ["b", 1], ["b", 2]], [1, 1, 0]).predict([["a", 1]])
     array([1])
     """

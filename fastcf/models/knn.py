@@ -14,9 +14,12 @@ from fastcf.data.grouping import cell_means, group, numbered, row_sums, transpos
 from fastcf.data.ids import UNSEEN
 from fastcf.kernels.bootstrap.counts import bootstrap_counts
 from fastcf.kernels.neighbours.knn import Table, knn_predict
-from fastcf.models.resampled import Resampled
+from fastcf.models.base import Saved
+from fastcf.models.base.resampled import Resampled
+from fastcf.registry import public
 
 
+@public
 class KNN(Resampled):
     """The mean answer of the k nearest users who met the item, or nearest items that the user met.
 
@@ -35,14 +38,17 @@ class KNN(Resampled):
 
     Examples
     --------
+    >>> from fastcf import KNN
     >>> pairs = [["a", 1], ["b", 1], ["b", 2], ["c", 1], ["c", 2]]
     >>> KNN(n_neighbors=1).fit(pairs, [1, 1, 1, 0, 0]).predict([["a", 2]])
     array([1])
     """
 
-    _by_user: bool
-    _trained: Annotated[UInt8s, "answers"]  # 0 for an answer that was folded in
-    _seeds: Annotated[Words, "seeds"]  # of the bootstrap members, if any
+    _by_user: Annotated[bool, Saved("by_user")]
+    # 0 for an answer that was folded in
+    _trained: Annotated[UInt8s, Saved("trained", "answers", within=(0, 1))]
+    # of the bootstrap members, if any
+    _seeds: Annotated[Words, Saved("seeds", "seeds", empty=True)]
 
     def __init__(self, n_neighbors: int = 11, *, by: str = "user", n_jobs: int | None = None):
         self.n_neighbors = n_neighbors
@@ -83,7 +89,7 @@ class KNN(Resampled):
         self._trained = trained
 
     def _axis_lengths(self) -> dict[str, int]:
-        return super()._axis_lengths() | {"answers": len(self._answers.value)}
+        return {"answers": len(self._answers.value)}
 
     def _predict_members(self, users: Array, items: Array) -> Floats:
         k = check_count("n_neighbors", self.n_neighbors)

@@ -1,32 +1,32 @@
-"""Model files: a JSON header and plain arrays in one npz, with no pickle."""
+"""The file format: a JSON header and plain arrays in one npz, with no pickle. It knows no model."""
 
+from collections.abc import Callable
 from os import PathLike
+from typing import Any, TypeVar
 
-from fastcf.models.base import Model
-from fastcf.storage.archive import read_archive, refusing_damage, write_archive
+from fastcf.storage.archive import as_damage, read_archive, write_archive
 from fastcf.storage.decoding import decode
 from fastcf.storage.encoding import encode
+from fastcf.storage.record import NewerVersionError, Record
 
-__all__ = ["load", "save"]
+__all__ = ["NewerVersionError", "Record", "read", "write"]
+
+T = TypeVar("T")
 
 
-def save(model: Model, path: str | PathLike[str]) -> None:
-    """Write a fitted model to `path`, exactly as named. A failure leaves any old file whole."""
-    contents, arrays = encode(model)
-    decode(contents, arrays)  # never replace a good file with one that `load` would refuse
+def write(path: str | PathLike[str], record: Record, revive: Callable[[Record], Any]) -> None:
+    """Write to `path`, exactly as named. A failure leaves any old file whole."""
+    contents, arrays = encode(record)
+    decode(contents, arrays, revive)  # never replace a good file with one that `read` would refuse
     write_archive(path, contents, arrays)
 
 
-def load(path: str | PathLike[str]) -> Model:
-    """Read a model that `save` wrote. It predicts exactly as it did, and can still `fold_in`.
-
-    Nothing in the file is run as code, and everything in it is checked before use.
-
-    Raises
-    ------
-    ValueError
-        If the file is not a fastcf model, is truncated or damaged, or has a newer format.
-    """
+def read(path: str | PathLike[str], revive: Callable[[Record], T]) -> T:
+    """What `revive` makes of the file's record. Whatever it refuses is reported as damage."""
     contents, arrays = read_archive(path)
-    with refusing_damage(path):
-        return decode(contents, arrays)
+    with as_damage(path):
+        try:
+            return decode(contents, arrays, revive)
+        except NewerVersionError as error:
+            newer = error
+    raise NewerVersionError(f"{path} is from fastcf {contents.get('written_by')}. {newer}")

@@ -3,8 +3,7 @@
 import io
 import json
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -15,8 +14,9 @@ from numpy.lib import format as npy
 from fastcf import __version__
 from fastcf.arrays import Array
 from fastcf.atomic import replacing
+from fastcf.checks import refusing_damage
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _HEADER = "header.json"
 _FIRST_NAME_AT = 30  # bytes into a zip file
@@ -42,7 +42,7 @@ def read_archive(path: str | PathLike[str]) -> tuple[dict[str, Any], dict[str, A
         if file.read(_FIRST_NAME_AT + len(_HEADER))[_FIRST_NAME_AT:] != _HEADER.encode():
             raise foreign
         size = file.seek(0, io.SEEK_END)
-        with refusing_damage(path):
+        with as_damage(path):
             archive = _open_zip(file, size)
             header = json.loads(archive.read(_HEADER))
         if not isinstance(header, dict) or header.get("format") != "fastcf":
@@ -53,25 +53,15 @@ def read_archive(path: str | PathLike[str]) -> tuple[dict[str, Any], dict[str, A
                 f"{path} has format version {version}, from fastcf {header.get('written_by')}. "
                 f"This fastcf ({__version__}) reads up to version {FORMAT_VERSION}: upgrade it."
             )
-        with refusing_damage(path):
-            if version != FORMAT_VERSION:
+        with as_damage(path):
+            if version not in range(1, FORMAT_VERSION + 1):
                 raise ValueError(f"there is no format version {version!r}")
             names = [name for name in archive.namelist() if name != _HEADER]
             return header, {name: _read_array(archive, name) for name in names}
 
 
-@contextmanager
-def refusing_damage(path: str | PathLike[str]) -> Iterator[None]:
-    """Report a failure to make sense of the file, whichever parser met it, as one ValueError."""
-    try:
-        yield
-    except (MemoryError, ImportError):
-        raise
-    except Exception as error:
-        cause = str(error) if isinstance(error, ValueError | BadZipFile) else repr(error)
-        raise ValueError(
-            f"{path} is damaged: {cause.rstrip('.')}. Copy or save the model again."
-        ) from error
+def as_damage(path: str | PathLike[str]) -> AbstractContextManager[None]:
+    return refusing_damage(f"{path} is damaged", "Copy or save the model again.")
 
 
 def _open_zip(file: io.BufferedIOBase, size: int) -> ZipFile:

@@ -1,6 +1,7 @@
-"""From JSON and arrays, which may be anything at all, to a model that is safe to use."""
+"""From JSON and arrays, which may be anything at all, to records of plain values."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -8,36 +9,31 @@ import pandas as pd
 from fastcf.arrays import Array, Rows
 from fastcf.checks import check_count
 from fastcf.data.ids import Vocabulary, factorize
-from fastcf.models.base import Model
-from fastcf.storage.schema import fields, model_class
-from fastcf.storage.validation import check_model
+from fastcf.storage.record import Record
+
+T = TypeVar("T")
 
 _BIT_GENERATORS = "MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64"
 
 
-def decode(contents: dict[str, Any], arrays: dict[str, Array]) -> Model:
-    decoder = _Decoder(arrays)
+def decode(contents: dict[str, Any], arrays: dict[str, Array], revive: Callable[[Record], T]) -> T:
+    """`revive` turns each record, innermost first, into its object."""
+    decoder = _Decoder(arrays, revive)
     decoder.vocabularies = [_vocabulary(decoder.column(ids)) for ids in contents["vocabularies"]]
-    model = decoder.model(contents["model"])
-    model._check_fitted()
-    return model
+    return revive(decoder.record(contents["model"]))
 
 
 class _Decoder:
-    def __init__(self, arrays: dict[str, Array]) -> None:
-        self.arrays = arrays
+    def __init__(self, arrays: dict[str, Array], revive: Callable[[Record], Any]) -> None:
+        self.arrays, self.revive = arrays, revive
         self.vocabularies: list[Vocabulary] = []
 
-    def model(self, body: dict[str, Any]) -> Model:
-        cls = model_class(body["class"])
-        model = cls(**{name: self.value(node) for name, node in body["parameters"].items()})
-        if state := body["state"]:  # the estimator that an ensemble was given has none
-            if odd := sorted(state.keys() ^ fields(cls).keys()):
-                raise ValueError(f"{cls.__name__}.{odd[0]} is missing or unexpected")
-            for name, node in state.items():
-                setattr(model, name, self.value(node))
-            check_model(model)
-        return model
+    def record(self, body: dict[str, Any]) -> Record:
+        parameters, state = (
+            {name: self.value(node) for name, node in body[part].items()}
+            for part in ("parameters", "state")
+        )
+        return Record(body["class"], body.get("version", 1), parameters, state)
 
     def value(self, node: Any) -> Any:
         match node:
@@ -71,7 +67,7 @@ class _Decoder:
                 legacy.set_state(self.value(state))  # with the normal draw that it holds in reserve
                 return legacy
             case {"model": body}:
-                return self.model(body)
+                return self.revive(self.record(body))
         raise ValueError(f"cannot make sense of {node!r:.60}")
 
     def column(self, node: Any) -> pd.Index:

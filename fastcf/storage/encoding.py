@@ -1,4 +1,4 @@
-"""From a model to JSON and arrays. What JSON lacks becomes an object with one key, its tag."""
+"""From a record to JSON and arrays. What JSON lacks becomes an object with one key, its tag."""
 
 import math
 from collections.abc import Mapping
@@ -10,14 +10,13 @@ import pandas as pd
 
 from fastcf.arrays import Array, Rows
 from fastcf.data.ids import Vocabulary
-from fastcf.models.base import Model
-from fastcf.storage.schema import MODELS, fields, model_class
+from fastcf.storage.record import Record, Recordable
 
 
-def encode(model: Model) -> tuple[dict[str, Any], dict[str, Array]]:
+def encode(record: Record) -> tuple[dict[str, Any], dict[str, Array]]:
     """The contents of the header, and the arrays that it names."""
     encoder = _Encoder()
-    body = encoder.model(model)
+    body = encoder.record(record)
     vocabularies = [encoder.column(vocabulary.ids) for vocabulary in encoder.vocabularies]
     return {"model": body, "vocabularies": vocabularies}, dict(encoder.arrays.values())
 
@@ -29,16 +28,12 @@ class _Encoder:
         self.arrays: dict[int, tuple[str, Array]] = {}
         self.vocabularies: dict[Vocabulary, int] = {}
 
-    def model(self, model: Model) -> dict[str, Any]:
-        name = type(model).__name__
-        if name not in MODELS or model_class(name) is not type(model):
-            raise ValueError(f"Only fastcf's own models can be saved. Use pickle for a {name}.")
-        parameters = model.get_params(deep=False)
-        state = fields(type(model)) if model.__sklearn_is_fitted__() else {}
+    def record(self, record: Record) -> dict[str, Any]:
         return {
-            "class": name,
-            "parameters": {key: self.value(value) for key, value in parameters.items()},
-            "state": {key: self.value(getattr(model, key)) for key in state},
+            "class": record.kind,
+            "version": record.version,
+            "parameters": {key: self.value(value) for key, value in record.parameters.items()},
+            "state": {key: self.value(value) for key, value in record.state.items()},
         }
 
     def value(self, value: Any) -> Any:
@@ -75,8 +70,8 @@ class _Encoder:
                 return {"generator": self.value(value.bit_generator.state)}
             case np.random.RandomState():
                 return {"random_state": self.value(value.get_state(legacy=False))}
-            case Model():
-                return {"model": self.model(value)}
+            case Recordable():
+                return {"model": self.record(value._record())}
         raise ValueError(f"A model file cannot hold a {type(value).__name__}, such as {value!r}.")
 
     def column(self, values: pd.Series | pd.Index) -> Any:

@@ -1,6 +1,7 @@
 import pytest
 from sklearn.base import clone
 
+import fastcf
 from fastcf import (
     ALS,
     IRT,
@@ -11,10 +12,12 @@ from fastcf import (
     GradientIRT,
     ItemMean,
     read_responses,
+    registry,
     simulate,
 )
+from fastcf.models.base import UnorderedRightWrong
 
-# A model joins the contract suite by being listed here.
+# Settings worth holding to the contract. Any other model of its kind joins with its defaults.
 MODELS = {
     "item-mean": ItemMean(),
     "knn-user": KNN(),
@@ -30,6 +33,10 @@ MODELS = {
     "bagging-one": Bagging(KNN(), random_state=0),
     "bagging-list": Bagging([KNN(by="item"), GradientIRT(), IRT("rasch")], 2, random_state=0),
 }
+for name in registry.MODELS:
+    cls = getattr(fastcf, name)
+    if issubclass(cls, UnorderedRightWrong) and cls not in map(type, MODELS.values()):
+        MODELS[name] = cls(**{"random_state": 0} if "random_state" in cls().get_params() else {})
 
 
 @pytest.fixture(scope="session", params=MODELS)

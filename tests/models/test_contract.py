@@ -11,7 +11,7 @@ from sklearn.model_selection import GridSearchCV
 
 import fastcf
 from fastcf import ItemMean, UnseenIdsWarning, evaluate, simulate
-from fastcf.models.base import Model
+from fastcf.models.base import UnorderedRightWrong
 from tests.models.conftest import MODELS
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -28,8 +28,8 @@ def answers(user, items, correct):
 
 
 def test_every_exported_model_is_under_contract():
-    names = [name for name, module in fastcf._MODULES.items() if module.startswith("models.")]
-    exported = {cls for name in names if issubclass(cls := getattr(fastcf, name), Model)}
+    classes = [getattr(fastcf, name) for name in fastcf.__all__ if name[0].isupper()]
+    exported = {cls for cls in classes if issubclass(cls, UnorderedRightWrong)}
     assert exported == {type(model) for model in MODELS.values()}
 
 

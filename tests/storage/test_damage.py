@@ -39,7 +39,7 @@ def test_truncated_files(fixtures, path):
 
 
 @pytest.mark.parametrize(
-    ("version", "message"), [(2, "version 2, from fastcf 9.0.*upgrade"), ("1", "damaged")]
+    ("version", "message"), [(3, "version 3, from fastcf 9.0.*upgrade"), ("1", "damaged")]
 )
 def test_other_versions(path, version, message):
     write_archive(path, {"version": version, "written_by": "9.0"}, {})

@@ -10,8 +10,6 @@ from sklearn.exceptions import NotFittedError
 
 import fastcf
 from fastcf.models.base import Model
-from fastcf.storage import save
-from fastcf.storage.schema import MODELS, fields
 
 LOG = fastcf.simulate(30, 8, 180, random_state=0).responses
 
@@ -37,11 +35,11 @@ def test_files_of_every_release_open(saved, expected, newcomer):
     assert np.isfinite(model.fold_in(newcomer).predict_proba(newcomer)).all()
 
 
-def test_every_public_model_has_a_fixture(fixtures):
+def test_every_public_model_has_a_fixture(fresh):
     public = [getattr(fastcf, name) for name in fastcf.__all__ if name[0].isupper()]
-    models = {cls.__name__ for cls in public if issubclass(cls, Model)}
-    assert {type(fastcf.load(path)).__name__ for path in fixtures.glob("*.npz")} == models
-    assert set(MODELS) == models
+    assert {type(model) for model in fresh[0].values()} == {
+        c for c in public if issubclass(c, Model)
+    }
 
 
 def test_a_loaded_model_is_the_same_bit_for_bit(saved, fresh, reloaded, newcomer):
@@ -56,7 +54,7 @@ def test_a_loaded_model_is_the_same_bit_for_bit(saved, fresh, reloaded, newcomer
 
 def test_models_declare_all_of_their_state(fresh):
     for model in fresh[0].values():
-        assert model.__getstate__().keys() - model.get_params().keys() == fields(type(model)).keys()
+        assert model.__getstate__()["attributes"].keys() == model.get_params(deep=False).keys()
 
 
 @pytest.mark.parametrize(
@@ -124,8 +122,8 @@ def test_the_file_is_a_plain_npz_with_the_name_given(tmp_path):
     assert (tmp_path / "a.model").read_bytes() == (tmp_path / "b").read_bytes()
     with np.load(tmp_path / "b", allow_pickle=False) as archive:
         header = json.loads(archive["header.json"])
-        assert header["version"] == 1
-        assert archive[header["model"]["state"]["_item_rates"]["array"]].shape == (8,)
+        assert header["version"] == 2
+        assert archive[header["model"]["state"]["item_rates"]["array"]].shape == (8,)
 
 
 def test_an_interrupted_save_leaves_the_old_file(tmp_path, monkeypatch):
@@ -144,7 +142,7 @@ def test_what_could_not_be_loaded_is_not_saved(tmp_path):
         pass
 
     with pytest.raises(NotFittedError):
-        save(fastcf.KNN(), tmp_path / "model")
+        fastcf.KNN().save(tmp_path / "model")
     with pytest.raises(ValueError, match="Only fastcf's own"):
         KNN().fit(LOG).save(tmp_path / "model")
     with pytest.raises(ValueError, match="n_neighbors must be"):

@@ -30,11 +30,16 @@ class Matrix:
             )
         self.column_means = sums / np.maximum(self.column_counts, 1)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    @classmethod
+    def restored(
+        cls, bits: tuple[Words, Words], column_counts: Array, column_means: Floats, **others: Any
+    ) -> Self:
+        """A matrix from its pickled attributes."""
+        matrix = object.__new__(cls)
         # joblib sends large arrays to workers read-only, and kernels would compile again for them.
-        vars(self).update(state, bits=Bits(*map(np.array, state["bits"])))
-        self.column_counts = np.array(self.column_counts)
-        self.column_means = np.array(self.column_means)
+        vars(matrix).update(others, bits=Bits(*map(np.array, bits)))
+        matrix.column_counts, matrix.column_means = np.array(column_counts), np.array(column_means)
+        return matrix
 
     def detached(self) -> Self:
         """The same matrix, safe from changes to `values`. Its gaps may hold anything."""

@@ -10,11 +10,13 @@ from scipy.special import expit, logit
 from fastcf.arrays import Array, Floats, Rows
 from fastcf.checks import check_choice, check_count, check_memory, check_number
 from fastcf.data.grouping import cell_means, keep_entries
+from fastcf.losses import losses
 from fastcf.models.autoencoder import network as net
-from fastcf.models.base import Model
-from fastcf.models.history import log_likelihood, validation_scorer
+from fastcf.models.base import Saved, UnorderedRightWrong
+from fastcf.models.history import validation_scorer
 from fastcf.models.parameters import generator
 from fastcf.progress import track
+from fastcf.registry import public
 
 _DEFAULTS = {
     "denoising": {"l2": 2.0, "learning_rate": 0.1, "n_epochs": 100},
@@ -32,7 +34,8 @@ _COINS_ERROR = 0.25  # mean squared
 _ERROR_MARGIN = 0.05
 
 
-class Autoencoder(Model):
+@public
+class Autoencoder(UnorderedRightWrong):
     """A network with one hidden layer that reconstructs a user's row from its observed answers.
 
     Parameters
@@ -65,17 +68,17 @@ class Autoencoder(Model):
 
     Examples
     --------
-    >>> from fastcf import simulate
+    >>> from fastcf import Autoencoder, simulate
     >>> log = simulate(random_state=0).responses
     >>> Autoencoder(random_state=0).fit(log[1000:]).score(log[:1000]) > 0.65
     True
     """
 
-    _item_weights: Annotated[Floats, "items", "weights"]
-    _hidden_bias: Annotated[Floats, "hidden"]
-    _hidden: Annotated[Floats, "users", "hidden"]
-    _denoising: bool
-    history_: pd.DataFrame
+    _item_weights: Annotated[Floats, Saved("item_weights", "items", "weights")]
+    _hidden_bias: Annotated[Floats, Saved("hidden_bias", "hidden")]
+    _hidden: Annotated[Floats, Saved("hidden", "users", "hidden")]
+    _denoising: Annotated[bool, Saved("denoising")]
+    history_: Annotated[pd.DataFrame, Saved("history")]
 
     def __init__(
         self,
@@ -113,7 +116,7 @@ class Autoencoder(Model):
         check_number("dropout", self.dropout, high=1, exclusive=True)
 
     def _axis_lengths(self) -> dict[str, int]:
-        return super()._axis_lengths() | {"weights": 2 * len(self._hidden_bias) + 1}
+        return {"weights": 2 * len(self._hidden_bias) + 1}
 
     @property
     def _network(self) -> net.Network:
@@ -180,7 +183,7 @@ class Autoencoder(Model):
             if not held.any():
                 continue
             logits = net.decode(network, net.encode(network, inputs), check.row, check.column)
-            score = log_likelihood(expit(logits), check.value > 0.5) / len(logits)
+            score = -losses(expit(logits), check.value > 0.5).mean()
             waited = 0 if score > best_score + 1e-4 else waited + 1
             if score > best_score:
                 best, best_score = net.Network(*map(np.copy, network)), score

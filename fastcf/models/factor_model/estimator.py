@@ -12,17 +12,19 @@ from scipy.special import ndtri
 
 from fastcf.arrays import Array, Floats, Int8s, Rows, Singles, UInt8s
 from fastcf.checks import check_count, check_memory
-from fastcf.data.grouping import group, keep_entries, transpose
-from fastcf.data.ids import Vocabulary
+from fastcf.data.grouping import keep_entries, transpose
+from fastcf.data.skills import Skills, skill_columns
 from fastcf.kernels.factors.draws import Draws, average_chances, to_levels
 from fastcf.kernels.factors.updates import new_side, sample_side, widened, width_for
 from fastcf.kernels.runtime.simd import SINGLES
 from fastcf.kernels.runtime.threads import even_spans, run
-from fastcf.models.base import Model
+from fastcf.models.base import Saved, UnorderedRightWrong, require
+from fastcf.models.base.state import BELOW_ONE
 from fastcf.models.factor_model.chain import Chain, Population
-from fastcf.models.factor_model.features import informative, skill_columns, unit_rows
+from fastcf.models.factor_model.features import informative, unit_rows
 from fastcf.models.parameters import generator
 from fastcf.progress import track
+from fastcf.registry import public
 
 _N_CHAINS = 2
 _BURN_IN = 0.25
@@ -33,7 +35,8 @@ _SWEEPS_TO_SETTLE, _SWEEPS_TO_FOLLOW = 30, 4  # of folded-in users: at first, an
 _SKILL_RIDGE = 10.0
 
 
-class FactorModel(Model):
+@public
+class FactorModel(UnorderedRightWrong):
     """Bayesian multidimensional IRT: the most accurate model here.
 
     P(correct) = guess + (1 - guess) * Phi(user factors . item factors + user bias + item bias),
@@ -60,22 +63,25 @@ class FactorModel(Model):
 
     Examples
     --------
-    >>> from fastcf import simulate
+    >>> from fastcf import FactorModel, simulate
     >>> log, _, _, skills = simulate(200, 60, n_skills=3, random_state=0)
     >>> FactorModel(skills=skills, random_state=0).fit(log).mastery_.shape
     (600, 5)
     """
 
-    _user_levels: Annotated[Int8s, "users", "lanes", "draws"]
-    _item_levels: Annotated[Int8s, "items", "lanes", "draws"]
-    _exposure_levels: Annotated[Int8s, "items", "lanes", "draws"]  # weights in the users' prior
-    _steps: Annotated[Singles, 3, "lanes", "draws"]  # of those three
-    _user_prior: Annotated[Singles, 2, "lanes", "draws"]  # centre and precision
-    _is_feature: Annotated[UInt8s, "items"]
-    _guess: Annotated[Singles, "draws"]
-    _skills: Vocabulary
-    _tags: Annotated[Rows, "items", "skills"]
-    _seed: int
+    _user_levels: Annotated[Int8s, Saved("user_levels", "users", "lanes", "draws")]
+    _item_levels: Annotated[Int8s, Saved("item_levels", "items", "lanes", "draws")]
+    # weights in the users' prior
+    _exposure_levels: Annotated[Int8s, Saved("exposure_levels", "items", "lanes", "draws")]
+    # of those three
+    _steps: Annotated[Singles, Saved("steps", 3, "lanes", "draws")]
+    # centre and precision
+    _user_prior: Annotated[Singles, Saved("user_prior", 2, "lanes", "draws")]
+    _is_feature: Annotated[UInt8s, Saved("is_feature", "items", within=(0, 1))]
+    _guess: Annotated[Singles, Saved("guess", "draws", within=(0, BELOW_ONE))]
+    _skills: Annotated[Skills, Saved("skills")]
+    _retired_names = frozenset({"tags"})
+    _seed: Annotated[int, Saved("seed")]
 
     def __init__(
         self,
@@ -100,13 +106,13 @@ class FactorModel(Model):
     @cached_property
     def mastery_(self) -> pd.DataFrame:
         self._check_fitted()
-        n_users, n_skills = len(self._users), len(self._skills)
+        n_users, n_skills = len(self._users), len(self._skills.names)
         if not n_skills:
             raise AttributeError("mastery_ needs a model that was fitted with skills=.")
         check_memory(
             80 * n_users * n_skills, f"Mastery of {n_users:,} users in {n_skills:,} skills"
         )
-        tags = unit_rows(self._tags, n_skills).sign()
+        tags = unit_rows(self._skills.by_item, n_skills).sign()
         totals = tags.T.astype(np.float32) @ self._item_levels.reshape(len(self._items), -1)
         typical = to_levels(totals, tags.sum(axis=0)[:, None].clip(min=1))
         skills = Draws(typical.reshape(n_skills, *self._steps.shape[1:]), self._steps[1])
@@ -115,7 +121,7 @@ class FactorModel(Model):
         answered = unit_rows(self._answers, len(self._items)).sign() @ tags
         return pd.DataFrame({
             "user_id": self._users.ids[user],
-            "skill": self._skills.ids[skill],
+            "skill": self._skills.names.ids[skill],
             "mastery": mean,
             "mastery_se": sd,
             "n_answers": answered.toarray().ravel().astype(np.int64),
@@ -131,11 +137,18 @@ class FactorModel(Model):
 
     def _axis_lengths(self) -> dict[str, int]:
         _, n_lanes, n_draws = self._steps.shape
-        return super()._axis_lengths() | {
-            "skills": len(self._skills),
-            "lanes": max(n_lanes, 2),
-            "draws": max(n_draws // SINGLES, 1) * SINGLES,
-        }
+        return {"lanes": max(n_lanes, 2), "draws": max(n_draws // SINGLES, 1) * SINGLES}
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        require((self._user_prior[1] > 0).all(), "FactorModel's prior has no precision")
+
+    @classmethod
+    def _upgrade(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
+        state = super()._upgrade(state, version)
+        if version == 1:
+            state["skills"] = state["skills"], state.pop("tags")
+        return state
 
     @property
     def _draws(self) -> list[Draws]:
@@ -152,7 +165,7 @@ class FactorModel(Model):
         n_draws -= n_draws % SINGLES
         row_bytes = 2 * n_draws * n_lanes + 16 * _N_CHAINS * width_for(self.n_factors)
         check_memory(sum(n_rows) * row_bytes, f"n_factors={self.n_factors}")
-        self._read_skills()
+        self._skills = Skills.of(self.skills, self._items, self._answers.column)
         self._seed = int(rng.integers(2**31))
         chains = self._start_chains(rng)
 
@@ -179,23 +192,16 @@ class FactorModel(Model):
         )
         self._describe_unanswered_items()
 
-    def _read_skills(self) -> None:
-        item_ids, skill_ids = skill_columns(self.skills)
-        self._skills, skills = Vocabulary.of(skill_ids)
-        ones = np.ones(len(skills), np.uint8)
-        items = self._items.encode(item_ids)
-        if len(items) and not np.isin(self._answers.column, items).any():
-            raise ValueError("None of the items in skills has an answer. Do their ids match?")
-        self._tags = group(items, skills, ones, len(self._items), len(self._skills))
-
     def _start_chains(self, rng: np.random.Generator) -> list[Chain]:
         n_users, n_items = len(self._users), len(self._items)
         by_user, by_item = self._answers, transpose(self._answers, n_items)
         items_met, kept = informative(by_item, n_users)
         self._is_feature = np.bincount(kept, minlength=n_items).astype(np.uint8)
         of_items = [informative(by_user, n_items)[0]]
-        if len(self._skills):
-            of_items.append(informative(transpose(self._tags, len(self._skills)), n_items)[0])
+        if len(self._skills.names):
+            of_items.append(
+                informative(transpose(self._skills.by_item, len(self._skills.names)), n_items)[0]
+            )
         user_side = new_side(by_user, self.n_factors, by_user=True)
         item_side = new_side(by_item, self.n_factors, by_user=False)
         n_wrong = len(by_user.value) - int(np.count_nonzero(by_user.value))
@@ -222,11 +228,11 @@ class FactorModel(Model):
     def _describe_unanswered_items(self) -> None:
         """Replace their prior draws, which lack exposure, by a regression on the skills."""
         answered = np.bincount(self._answers.column, minlength=len(self._items)) > 0
-        if answered.all() or not len(self._skills):
+        if answered.all() or not len(self._skills.names):
             return
-        tags = unit_rows(self._tags, len(self._skills))
+        tags = unit_rows(self._skills.by_item, len(self._skills.names))
         known, new = tags[answered], tags[~answered]
-        ridge = splu((known.T @ known + _SKILL_RIDGE * eye_array(len(self._skills))).tocsc())
+        ridge = splu((known.T @ known + _SKILL_RIDGE * eye_array(len(self._skills.names))).tocsc())
         users, items, _ = self._draws
         for draw in range(len(self._guess)):
             vectors = items.read(draw, answered)

@@ -1,9 +1,6 @@
 """What is known of a user or an item apart from the answers: whom it met, and its skills."""
 
-from typing import Any
-
 import numpy as np
-import pandas as pd
 from scipy.sparse import csr_array, diags_array
 
 from fastcf.arrays import Array, Rows
@@ -11,18 +8,6 @@ from fastcf.data.grouping import without_repeats
 from fastcf.kernels.factors.priors import Features
 
 _COMMON = 2 / 3  # a feature that more of the rows hold says next to nothing
-
-
-def skill_columns(skills: Any) -> tuple[pd.Series, pd.Series]:
-    """The items and the skills of the `skills` parameter."""
-    if skills is None:
-        skills = pd.DataFrame({"item_id": [], "skill": []})
-    if not isinstance(skills, pd.DataFrame) or not {"item_id", "skill"} <= set(skills.columns):
-        raise ValueError(
-            "skills must be a DataFrame with the columns item_id and skill, "
-            "such as fastcf.read_skills returns."
-        )
-    return skills["item_id"], skills["skill"]
 
 
 def informative(holders: Rows, n_rows: int) -> tuple[Features, Array]:

@@ -1,6 +1,5 @@
 """The IRT estimator."""
 
-import warnings
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Annotated, Any
@@ -10,18 +9,20 @@ import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 
 from fastcf.arrays import Array, Floats, Rows, UInt8s
-from fastcf.checks import check_choice, check_count, check_memory, check_number
+from fastcf.checks import check_choice, check_count, check_memory, check_number, warn
 from fastcf.kernels.irt import quadrature
-from fastcf.models.base import Model
+from fastcf.models.base import Saved, UnorderedRightWrong, require
 from fastcf.models.irt import curves, diagnostics, em, endpoints
 from fastcf.models.irt.bank import bank_ids, given_parameters
 from fastcf.models.irt.standard_errors import item_errors
 from fastcf.models.parameters import Guess, guess_by_item
+from fastcf.registry import public
 
 _PARAMETERS = ["discrimination", "difficulty", "guess"]
 
 
-class IRT(Model):
+@public
+class IRT(UnorderedRightWrong):
     """Rasch, 2PL and 3PL models by marginal maximum likelihood, at a cost that follows the answers.
 
     P(correct) = guess + (1 - guess) * sigmoid(discrimination * (ability - difficulty)), and
@@ -58,26 +59,29 @@ class IRT(Model):
 
     Examples
     --------
-    >>> from fastcf import simulate
+    >>> from fastcf import IRT, simulate
     >>> log, users, _, _ = simulate(random_state=0)
     >>> float(IRT().fit(log).users_["ability"].corr(users["ability"])) > 0.8
     True
     """
 
-    _training: Annotated[Rows, "trained users", "items"]
-    _estimate: Annotated[Floats, 3, "items"]  # slope, intercept and logit of the guess
-    _given: Annotated[Floats, 3, "items"]  # discrimination, difficulty and guess; NaN if not given
-    _free: Annotated[UInt8s, 3, "items"]
-    _population: Annotated[Floats, 2]
-    _priors: Annotated[Floats, 2, 3]  # means, and logs of standard deviations
-    _uses_priors: bool
-    _scale: str
-    _population_is_given: bool
-    log_likelihood_: float
-    aic_: float
-    bic_: float
-    converged_: bool
-    n_iter_: int
+    _training: Annotated[Rows, Saved("training", "trained users", "items")]
+    # slope, intercept and logit of the guess
+    _estimate: Annotated[Floats, Saved("estimate", 3, "items")]
+    # discrimination, difficulty and guess; NaN if not given
+    _given: Annotated[Floats, Saved("given", 3, "items", nan=True)]
+    _free: Annotated[UInt8s, Saved("free", 3, "items", within=(0, 1))]
+    _population: Annotated[Floats, Saved("population", 2)]
+    # means, and logs of standard deviations
+    _priors: Annotated[Floats, Saved("priors", 2, 3)]
+    _uses_priors: Annotated[bool, Saved("uses_priors")]
+    _scale: Annotated[str, Saved("scale")]
+    _population_is_given: Annotated[bool, Saved("population_is_given")]
+    log_likelihood_: Annotated[float, Saved("log_likelihood")]
+    aic_: Annotated[float, Saved("aic")]
+    bic_: Annotated[float, Saved("bic")]
+    converged_: Annotated[bool, Saved("converged")]
+    n_iter_: Annotated[int, Saved("n_iter")]
 
     def __init__(
         self,
@@ -186,6 +190,13 @@ class IRT(Model):
             check_number("population's mean", self.population[0], -1e6, 1e6)
             check_number("population's standard deviation", self.population[1], 1e-6, 1e6)
 
+    def _check_state(self) -> None:
+        super()._check_state()
+        held = self._given[2, self._free[2] == 0]
+        require(((held >= 0) & (held < 1)).all(), "IRT has a guess out of range")
+        require(self._population[1] > 0, "IRT's population has no spread")
+        require(self._scale in ("both", "mean", "neither"), "IRT has an unknown scale")
+
     def _extra_items(self) -> Iterable[pd.Series]:
         return [] if self.fixed_items is None else [bank_ids(self.fixed_items)]
 
@@ -208,11 +219,10 @@ class IRT(Model):
         self.bic_ = float(n_parameters * np.log(step.active.sum()) - 2 * self.log_likelihood_)
         self.converged_ = result.change <= self.tol
         if not self.converged_:
-            warnings.warn(
+            warn(
                 f"IRT did not converge in max_iter={self.max_iter} cycles: parameters still moved "
                 f"by {result.change:.2g}. Raise max_iter, or use priors or a simpler model.",
                 ConvergenceWarning,
-                stacklevel=4,
             )
         self._warn_of_runaways()
 
@@ -236,13 +246,12 @@ class IRT(Model):
     def _warn_of_runaways(self) -> None:
         runaway = endpoints.runaways(self._estimate, self._design, self._given)
         if runaway.any():
-            warnings.warn(
+            warn(
                 f"{runaway.sum():,} items have no finite estimate, such as "
                 f"{self._items.ids[runaway].tolist()[0]!r}: their answers are all alike, or split "
                 "the users perfectly. They are held at a large value; see items_['flag']."
                 + ("" if self.priors else " priors=True gives them finite estimates."),
                 ConvergenceWarning,
-                stacklevel=5,
             )
 
     def _fold_in(self, users: Array, added: Array) -> None:

@@ -1,0 +1,26 @@
+# The one list of public names. Type checkers read it, and so does `registry.py`.
+
+from fastcf import plots as plots
+from fastcf.data.readers import read_responses as read_responses
+from fastcf.data.readers import read_skills as read_skills
+from fastcf.data.simulation import simulate as simulate
+from fastcf.evaluation.comparison import compare as compare
+from fastcf.evaluation.metrics import evaluate as evaluate
+from fastcf.evaluation.splitters import UserKFold as UserKFold
+from fastcf.evaluation.splitters import WithinUserKFold as WithinUserKFold
+from fastcf.impute import KNNImputer as KNNImputer
+from fastcf.impute import nan_euclidean_distances as nan_euclidean_distances
+from fastcf.models.als import ALS as ALS
+from fastcf.models.autoencoder import Autoencoder as Autoencoder
+from fastcf.models.bagging import Bagging as Bagging
+from fastcf.models.base import UnseenIdsWarning as UnseenIdsWarning
+from fastcf.models.base import load as load
+from fastcf.models.factor_model import FactorModel as FactorModel
+from fastcf.models.gradient_irt import GradientIRT as GradientIRT
+from fastcf.models.irt import IRT as IRT
+from fastcf.models.item_mean import ItemMean as ItemMean
+from fastcf.models.knn import KNN as KNN
+from fastcf.report import write_report as write_report
+
+__version__: str
+__all__: list[str]

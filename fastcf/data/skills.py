@@ -1,0 +1,39 @@
+"""Which skills each item needs."""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from fastcf.arrays import Array, Rows
+from fastcf.data.frames import as_pandas
+from fastcf.data.grouping import group, without_repeats
+from fastcf.data.ids import Vocabulary
+
+
+class Skills(NamedTuple):
+    """The skills' ids, and for each item the codes of its own. It may have several, or none."""
+
+    names: Vocabulary
+    by_item: Rows
+
+    @classmethod
+    def of(cls, table: Any, items: Vocabulary, answered: Array) -> Self:
+        """From a `skills` parameter, whose ids `items` has. `answered` holds codes of items."""
+        item_ids, skill_ids = skill_columns(table)
+        (names, skill), item = Vocabulary.of(skill_ids), items.encode(item_ids)
+        if len(item) and not np.isin(answered, item).any():
+            raise ValueError("None of the items in skills has an answer. Do their ids match?")
+        ones = np.ones(len(skill), np.uint8)
+        return cls(names, without_repeats(group(item, skill, ones, len(items), len(names))))
+
+
+def skill_columns(table: Any) -> tuple[pd.Series, pd.Series]:
+    """The items and the skills of a `skills` parameter, which may be None."""
+    table = pd.DataFrame({"item_id": [], "skill": []}) if table is None else as_pandas(table)
+    if not isinstance(table, pd.DataFrame) or not {"item_id", "skill"} <= set(table.columns):
+        raise ValueError(
+            "skills must be a DataFrame with the columns item_id and skill, "
+            "such as fastcf.read_skills returns."
+        )
+    return table["item_id"], table["skill"]

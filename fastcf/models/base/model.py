@@ -1,0 +1,251 @@
+"""What every model has: ids, a fit that is all or nothing, and a state that can be saved."""
+
+import inspect
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from os import PathLike
+from pkgutil import resolve_name
+from typing import Annotated, Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+
+from fastcf import __version__, storage
+from fastcf.arrays import Array
+from fastcf.checks import check_count, warn
+from fastcf.data.frames import split_pairs
+from fastcf.data.ids import UNSEEN, Vocabulary
+from fastcf.data.log import Log
+from fastcf.kernels.runtime.threads import thread_count
+from fastcf.models.base.state import Saved, check_fields, fields, from_plain, require, to_plain
+from fastcf.registry import EXPORTS, public
+
+
+@public
+class UnseenIdsWarning(UserWarning):
+    """Ids were given that the model does not know."""
+
+
+class Model(BaseEstimator):
+    """The base of every model.
+
+    A subclass declares its fitted state as attributes annotated with `Saved`; those are what files
+    and pickles hold. Whatever follows from them is a `cached_property`. To change a released
+    state, raise `_state_version` and extend `_upgrade`.
+    """
+
+    _state_version: ClassVar[int] = 2  # in version 1, the saved names were the attributes'
+
+    _users: Annotated[Vocabulary, Saved("users", "users", empty=True)]
+    _items: Annotated[Vocabulary, Saved("items", "items")]
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the model to one file, which `fastcf.load` reads."""
+        self._check_fitted()
+        storage.write(path, self._record(), _revive)
+
+    # What a subclass implements.
+
+    def _check_parameters(self) -> None:
+        raise NotImplementedError
+
+    def _extra_items(self) -> Iterable[pd.Series]:
+        """Ids of items that the parameters describe, which are known even without answers."""
+        return ()
+
+    @classmethod
+    def _upgrade(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
+        """A state of `version`, as the next version holds it."""
+        if version == 1:
+            return {name.strip("_"): value for name, value in state.items()}
+        return state
+
+    def _axis_lengths(self) -> dict[str, int]:
+        """The lengths that named axes must have, where agreeing with each other is not enough."""
+        return {}
+
+    def _check_state(self) -> None:
+        """Raise ValueError for a loaded state that the model could not safely use."""
+        check_fields(self)
+
+    # Fitting.
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_items" in vars(self)
+
+    def _check_fitted(self) -> None:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
+
+    @contextmanager
+    def _stand_in(self) -> Iterator[Self]:
+        """A model to fit in this one's place, so that an error or Ctrl-C changes nothing."""
+        self._check_parameters()
+        thread_count(getattr(self, "n_jobs", 1))
+        fitted = self._unfitted()
+        yield fitted
+        self.__dict__ = self._without_caches() | vars(fitted)
+
+    def _unfitted(self) -> Self:
+        return type(self)(**self.get_params(deep=False))
+
+    @property
+    def _threads(self) -> int:
+        return thread_count(getattr(self, "n_jobs", 1))
+
+    # Ids.
+
+    def _adopt_ids(self, log: Log) -> Log:
+        """Know the ids of a training log, and the extra items. Return the log with all of them."""
+        self._users, self._items = log.users, log.items
+        for ids in self._extra_items():
+            self._items = self._items.extended(ids)
+        return log._replace(items=self._items)
+
+    def _encode(self, X: Any) -> tuple[Array, Array]:
+        """The codes of each pair's user and item, with UNSEEN for strangers."""
+        self._check_fitted()
+        user_ids, item_ids = split_pairs(X)
+        return self._codes("user", user_ids), self._codes("item", item_ids)
+
+    def _codes(self, role: str, ids: pd.Series) -> Array:
+        known = self._users if role == "user" else self._items
+        codes = known.encode(ids)
+        if len(codes) and codes.max() == UNSEEN:
+            like = f", and the known ones like {known.ids[:1].tolist()[0]!r}" if len(known) else ""
+            warn(
+                f"None of these {role} ids is known to the model: they look like "
+                f"{ids.iloc[:1].tolist()[0]!r}{like}. Predictions are for a typical {role}.",
+                UnseenIdsWarning,
+            )
+        return codes
+
+    def _with_user_rows(self, old: Array, users: Array, rows: Array) -> Array:
+        """A copy of an array by user, grown to hold every user, with new rows for `users`."""
+        grown = np.empty((len(self._users), *old.shape[1:]), old.dtype)
+        grown[: len(old)], grown[users] = old, rows
+        return grown
+
+    # Copies, files and pickles.
+
+    def _without_caches(self) -> dict[str, Any]:
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if not isinstance(inspect.getattr_static(type(self), name, None), cached_property)
+        }
+
+    def __copy__(self) -> Self:
+        """A copy that shares the fitted arrays, and forgets what was derived from them."""
+        twin = object.__new__(type(self))
+        twin.__dict__ = self._without_caches()
+        return twin
+
+    def _state(self) -> dict[str, Any]:
+        declared = fields(type(self)) if self.__sklearn_is_fitted__() else {}
+        return {name: getattr(self, field.attribute) for name, field in declared.items()}
+
+    def _restore(self, state: dict[str, Any], version: int) -> None:
+        cls, declared = type(self), fields(type(self))
+        if check_count("A state's version", version) > cls._state_version:
+            raise storage.NewerVersionError(
+                f"This {cls.__name__} was saved in state version {version}, and this fastcf "
+                f"({__version__}) reads up to version {cls._state_version}: upgrade it."
+            )
+        if not state:
+            return
+        for older in range(version, cls._state_version):
+            state = cls._upgrade(state, older)
+        if odd := sorted(state.keys() ^ declared.keys()):
+            raise ValueError(f"{cls.__name__}.{odd[0]} is missing or unexpected")
+        for name, field in declared.items():
+            setattr(self, field.attribute, from_plain(state[name], field.kind))
+
+    def _record(self) -> storage.Record:
+        name = type(self).__name__
+        if _public_model(name) is not type(self):
+            raise ValueError(f"Only fastcf's own models can be saved. Use pickle for a {name}.")
+        return storage.Record(name, self._state_version, self.get_params(deep=False), self._state())
+
+    def __getstate__(self) -> dict[str, Any]:
+        fitted = {field.attribute for field in fields(type(self)).values()}
+        return {
+            "attributes": {k: v for k, v in self._without_caches().items() if k not in fitted},
+            "state": {name: to_plain(value) for name, value in self._state().items()},
+            "state_version": self._state_version,
+        }
+
+    def __setstate__(self, pickled: dict[str, Any]) -> None:
+        if "state_version" not in pickled:
+            pickled = self._sort_first_pickle(pickled)
+        self.__dict__.update(self._defaults() | pickled["attributes"])
+        self._restore(pickled["state"], pickled["state_version"])
+
+    @classmethod
+    def _defaults(cls) -> dict[str, Any]:
+        """Of the parameters, for a pickle that is older than some of them."""
+        given = inspect.signature(cls).parameters.values()
+        return {each.name: each.default for each in given if each.default is not each.empty}
+
+    @classmethod
+    def _sort_first_pickle(cls, attributes: dict[str, Any]) -> dict[str, Any]:
+        """The first release pickled one dict, of its state among parameters and anything else."""
+        names = fields(cls).keys() | cls._retired_names
+        state = {
+            name: value
+            for name, value in attributes.items()
+            if name.strip("_") in names and name != name.strip("_") and "_items" in attributes
+        }
+        others = {name: value for name, value in attributes.items() if name not in state}
+        return {"attributes": others, "state": state, "state_version": 1}
+
+    _retired_names: ClassVar[frozenset[str]] = frozenset()  # of version 1, and no longer saved
+
+    def _get_fitted_attr_html(self, *args: Any, **kwargs: Any) -> Any:
+        """scikit-learn's display reads every attribute, so it is shown only the stored ones."""
+        stored = BaseEstimator()
+        vars(stored).update(self._without_caches())
+        table = stored._get_fitted_attr_html(*args, **kwargs)
+        table.estimator_class = type(self)
+        return table
+
+
+def load(path: str | PathLike[str]) -> Any:
+    """Read a model that `save` wrote. It predicts exactly as it did, and can still `fold_in`.
+
+    Nothing in the file is run as code, and everything in it is checked before use.
+
+    Raises
+    ------
+    ValueError
+        If the file is not a fastcf model, is truncated or damaged, or is from a newer release.
+    """
+    model = storage.read(path, _revive)
+    require(model.__sklearn_is_fitted__(), f"{path} is damaged: its model is not fitted.")
+    return model
+
+
+def _public_model(name: Any) -> type[Model] | None:
+    """Files name a class as pickles do, by its public name."""
+    if not any(name in names for names in EXPORTS.values()):
+        return None
+    found = resolve_name(f"fastcf:{name}")
+    return found if isinstance(found, type) and issubclass(found, Model) else None
+
+
+def _revive(record: storage.Record) -> Model:
+    if (cls := _public_model(record.kind)) is None:
+        raise ValueError(
+            f"{record.kind!r} is not one of fastcf's models, unless of a newer release"
+        )
+    model = object.__new__(cls)
+    model._restore(record.state, record.version)  # first, as a newer one may have new parameters
+    model.__dict__.update(vars(cls(**record.parameters)))
+    if record.state:  # the estimator that an ensemble was given has none
+        model._check_parameters()
+        thread_count(getattr(model, "n_jobs", 1))
+        model._check_state()
+    return model

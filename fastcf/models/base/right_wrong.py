@@ -1,0 +1,78 @@
+"""Models of answers that are right or wrong."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
+
+from fastcf.arrays import Array, Floats
+from fastcf.checks import check_count, check_number
+from fastcf.data.frames import split_answers
+from fastcf.data.ids import UNSEEN
+from fastcf.models.base.model import Model
+
+
+class RightWrong(ClassifierMixin, Model):
+    """A scikit-learn classifier of pairs of user and item."""
+
+    def predict_proba(self, X: Any) -> Floats:
+        """P(wrong) and P(correct) for each pair of user and item, as an (n, 2) array."""
+        correct = self._probabilities(*self._encode(X))
+        return np.column_stack([1 - correct, correct])
+
+    def predict(self, X: Any) -> Array:
+        """1 for each pair whose P(correct) is at least one half, and 0 for the others."""
+        return (self.predict_proba(X)[:, 1] >= 0.5).astype(np.int64)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The accuracy of `predict`."""
+        correct = split_answers(X, y)[2]
+        return float(accuracy_score(correct, self.predict(X), sample_weight=sample_weight))
+
+    def recommend(self, user_id: Any, n: int = 5, *, target: float = 0.7) -> pd.DataFrame:
+        """The `n` unanswered items whose chance of success is nearest `target`, nearest first.
+
+        Returns
+        -------
+        DataFrame[item_id, probability]
+        """
+        check_count("n", n)
+        check_number("target", target, high=np.nextafter(1, 2))
+        table = self._unanswered(user_id)[0]
+        nearest = np.argsort(np.abs(table["probability"].to_numpy() - target), kind="stable")
+        return table.iloc[nearest[:n]].reset_index(drop=True)
+
+    @property
+    def classes_(self) -> Array:
+        self._check_fitted()
+        return np.array([0, 1])
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        tags.input_tags.string = tags.input_tags.categorical = True
+        return tags
+
+    def _probabilities(self, users: Array, items: Array) -> Floats:
+        """P(correct) for pairs of codes, which may be UNSEEN."""
+        raise NotImplementedError
+
+    def _items_answered(self, user: int) -> Array:
+        """The codes of the items that a known user has answered."""
+        raise NotImplementedError
+
+    def _unanswered(self, user_id: Any) -> tuple[pd.DataFrame, Array, Array]:
+        """A table of a user's unanswered items with their chances, and the pairs as codes."""
+        self._check_fitted()
+        user = self._codes("user", pd.Series([user_id], name="user_id", dtype=object))
+        items = np.arange(len(self._items))
+        if user[0] != UNSEEN:
+            items = np.setdiff1d(items, self._items_answered(user[0]))
+        users = np.repeat(user, len(items))
+        table = {
+            "item_id": self._items.ids[items],
+            "probability": self._probabilities(users, items),
+        }
+        return pd.DataFrame(table), users, items
