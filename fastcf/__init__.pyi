@@ -1,6 +1,7 @@
 # The one list of public names. Type checkers read it, and so does `registry.py`.
 
 from fastcf import plots as plots
+from fastcf.data.readers import read_marks as read_marks
 from fastcf.data.readers import read_responses as read_responses
 from fastcf.data.readers import read_skills as read_skills
 from fastcf.data.simulation import simulate as simulate

@@ -19,7 +19,7 @@ class TooLargeError(ValueError, MemoryError):
     """A request is past a stated limit, or cannot fit in this machine's memory."""
 
 
-def warn(message: str, category: type[Warning] = UserWarning) -> None:
+def warn(message: str | Warning, category: type[Warning] = UserWarning) -> None:
     """Warn at the line of the user's own code that led here."""
     level, frame = 1, inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").split(".")[0] in ("fastcf", "functools"):

@@ -31,3 +31,20 @@ def read(as_text: bool) -> Race:
 
     log.to_csv(path(), index=False, header=["user_id", "item_id", "correct"])
     return Race(lambda _: fastcf.read_responses(path()), lambda: pd.read_csv(path()), check)
+
+
+@race("files", "12 x 41,871, gzipped", "pandas", 1 / 1.5)
+def read_wide() -> Race:
+    answers = np.random.default_rng(0).integers(2, size=(12, 41_871))
+    models = pd.Index([f"model-{n}" for n in range(12)], name="model")
+    folder = tempfile.TemporaryDirectory()
+
+    def path() -> Path:
+        return Path(folder.name) / "wide.csv.gz"
+
+    def check(ours: pd.DataFrame, theirs: pd.DataFrame) -> str:
+        assert_array_equal(ours["correct"], theirs.iloc[:, 1:].to_numpy().ravel())
+        return "equal"
+
+    pd.DataFrame(answers, models).add_prefix("q").to_csv(path())
+    return Race(lambda _: fastcf.read_responses(path()), lambda: pd.read_csv(path()), check)

@@ -1,6 +1,6 @@
 """The flags that say how to read a file, and the reading itself."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,12 +15,17 @@ if TYPE_CHECKING:
 Flags = dict[str, Any]
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
-FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+FILE = click.Path(exists=True, path_type=Path)  # or a folder of Parquet files or logs
 NO_USE_FOR_SKILLS = "Only factor-model uses --skills."
 
 # From each reader's keyword to its flag.
-_TABLE = {name: f"--{name}" for name in ["exclude", "sheet", "encoding"]}
-_RESPONSES = _TABLE | {name: f"--{name}" for name in ["user", "item", "correct", "key", "layout"]}
+_TABLE = {name: f"--{name}" for name in ["exclude", "sheet", "encoding", "delimiter"]}
+_ANSWERS = _TABLE | {
+    name: f"--{name}" for name in ["user", "item", "key", "layout", "blank", "time"]
+}
+_RESPONSES = _ANSWERS | {"correct": "--correct", "partial": "--partial"}
+_MARKS = _ANSWERS | {"score": "--correct"}
+_USERS = {"user": "--users-id", "sheet": "--users-sheet", "encoding": "--encoding"}
 _SKILLS = {
     "names": "--skills-names",
     "item": "--skills-item",
@@ -43,6 +48,10 @@ def _sheet(text: str) -> str | int:
     return int(text) if text.isdecimal() else text
 
 
+def _delimiter(text: str) -> str:
+    return "\t" if text in ("\\t", "tab") else text
+
+
 seed_flag = click.option(
     "--seed", type=click.IntRange(0, 2**32 - 1), default=0, metavar="N", help="Seeds every draw."
 )
@@ -50,16 +59,37 @@ table_flags = _together(
     click.option("--exclude", metavar="COLUMN", multiple=True, help="Skip a column; repeatable."),
     click.option("--sheet", type=_sheet, metavar="SHEET", help="A name, or a position from 0."),
     click.option("--encoding", metavar="NAME", help="Of text files.  [default: utf-8]"),
-)
-response_flags = _together(
+    click.option(
+        "--delimiter", type=_delimiter, metavar="CHAR",
+        help="Between cells.  [default: a comma, semicolon or tab]",
+    ),
+)  # fmt: skip
+mark_flags = _together(
     click.option("--user", metavar="COLUMN", help="The column of user ids."),
     click.option("--item", metavar="COLUMN", help="The column of item ids."),
-    click.option("--correct", metavar="COLUMN", help="The column of answers."),
+    click.option("--correct", "--score", metavar="COLUMN", help="The column of answers or marks."),
     click.option("--key", type=FILE, help="Each item's right choice, to mark letters."),
     click.option(
         "--layout", type=click.Choice(["long", "wide"]), help="A row an answer, or a user."
     ),
+    click.option(
+        "--blank", type=click.Choice(["skip", "wrong"]), help="What an empty answer counts as."
+    ),
+    click.option("--time", metavar="COLUMN", help="The column of times: numbers or dates."),
     table_flags,
+)
+response_flags = _together(
+    click.option(
+        "--partial",
+        type=click.Choice(["refuse", "wrong"]),
+        help="With wrong, only full marks are right.",
+    ),
+    mark_flags,
+)
+user_flags = _together(
+    click.option("--users", type=FILE, help="A table with a row for each user."),
+    click.option("--users-id", metavar="COLUMN", help="The id column of --users."),
+    click.option("--users-sheet", type=_sheet, metavar="SHEET", help="The sheet of --users."),
 )
 skill_flags = _together(
     click.option("--skills", type=FILE, help="The skills that each item needs."),
@@ -76,8 +106,25 @@ def read_pairs(path: Path, flags: Flags) -> "pd.DataFrame":
 
 
 def read_answers(path: Path, flags: Flags) -> "pd.DataFrame":
-    table = read_pairs(path, flags)
-    blank = table["correct"].isna()
+    """Right and wrong answers, for a command with `response_flags`."""
+    return _answered(read_pairs(path, flags), "correct", path)
+
+
+def read_marks(path: Path, flags: Flags, *, keep_blanks: bool = False) -> "pd.DataFrame":
+    """Marks with partial credit, for a command with `mark_flags` or `response_flags`."""
+    if flags.get("partial") == "wrong":
+        answers = read_pairs(path, flags)
+        marks = answers.assign(score=answers.pop("correct").astype(float), max_score=1.0)
+    else:
+        with naming_flags(_MARKS):
+            marks = fastcf.read_marks(path, **_keywords(_MARKS, flags))
+    return (
+        marks if keep_blanks and marks["score"].notna().any() else _answered(marks, "score", path)
+    )
+
+
+def _answered(table: "pd.DataFrame", column: str, path: Path) -> "pd.DataFrame":
+    blank = table[column].isna()
     if blank.all():
         raise ValueError(f"{path} has no answers to learn from, only pairs of user and item.")
     if not blank.any():
@@ -87,13 +134,30 @@ def read_answers(path: Path, flags: Flags) -> "pd.DataFrame":
 
 
 def read_skills(flags: Flags) -> "pd.DataFrame | None":
-    keywords = _keywords(_SKILLS, flags)
-    if flags["skills"] is None:
+    return _read_if_given("skills", _SKILLS, flags)
+
+
+def read_users(flags: Flags, columns: Sequence[str] | None = None) -> "pd.DataFrame | None":
+    """The table of --users by user id, or just its `columns`, for a command with `user_flags`."""
+    users = _read_if_given("users", _USERS, flags)
+    if users is None or columns is None:
+        return users
+    if unknown := [name for name in columns if name not in users]:
+        raise ValueError(f"{flags['users']} has no column {unknown[0]!r}. It has {list(users)}.")
+    return users[list(columns)]
+
+
+def _read_if_given(name: str, reader: dict[str, str], flags: Flags) -> "pd.DataFrame | None":
+    keywords = _keywords(reader, flags)
+    if flags[name] is None:
         if strays := sorted(keywords.keys() - {"encoding"}):
-            raise click.UsageError(f"{_SKILLS[strays[0]]} needs --skills.")
+            raise click.UsageError(f"{reader[strays[0]]} needs --{name}.")
         return None
-    with naming_flags(_SKILLS):
-        return fastcf.read_skills(flags["skills"], **keywords)
+    from fastcf.data import readers
+
+    read = {"skills": readers.read_skills, "users": readers.read_users}[name]
+    with naming_flags(reader):
+        return read(flags[name], **keywords)  # type: ignore[operator]
 
 
 def read_matrix(path: Path, flags: Flags) -> "pd.DataFrame":

@@ -1,6 +1,5 @@
 """Errors and warnings, in the words of the command line."""
 
-import re
 import shlex
 import warnings
 from collections.abc import Iterator, Mapping
@@ -35,17 +34,24 @@ def warn(message: str) -> None:
 
 @contextmanager
 def naming_flags(flags: Mapping[str, str]) -> Iterator[None]:
-    """Reword a reader's advice, so that `exclude=["Total"]` becomes `--exclude Total`."""
-    advice = re.compile(rf'(?<!\S)({"|".join(flags)})=(?:\["(.*?)"\]|"(.*?)")?')
+    """Word a reader's advice in flags, so that `exclude=["Total"]` becomes `--exclude Total`."""
+    from fastcf.data.readers.errors import Advice, Option, ReadError
 
-    def reword(match: re.Match[str]) -> str:
-        values = [shlex.quote(value) for value in match.groups()[1:] if value is not None]
-        return " ".join([flags[match[1]], *values])
+    def spell(option: Option) -> str:
+        if option.name not in flags:
+            return str(option)
+        values = option.value if isinstance(option.value, list) else [option.value]
+        return " ".join([flags[option.name], *(shlex.quote(v) for v in values if v is not None)])
 
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(advice.sub(reword, str(error))) from error
+    def show(message: Warning | str, *_: Any, **__: Any) -> None:
+        warn(message.worded(spell) if isinstance(message, Advice) else str(message))
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show
+        try:
+            yield
+        except ReadError as error:
+            raise ValueError(error.worded(spell)) from error
 
 
 def _one_line(message: str) -> str:

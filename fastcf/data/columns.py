@@ -9,6 +9,9 @@ USUAL_NAMES = {
     | {"participantid", "participant", "candidateid", "candidate", "pupilid", "pupil"},
     "item": {"itemid", "item", "questionid", "question", "problemid", "exerciseid"},
     "correct": {"correct", "iscorrect", "resp", "answeredcorrectly"},
+    "score": {"score", "points", "marks", "mark", "pointsearned", "earnedpoints", "itemscore"},
+    "maximum": {"maxscore", "maxpoints", "maxmarks", "maxmark", "maximum", "max", "outof"}
+    | {"possiblepoints", "pointspossible"},
     "choice": {"answervalue", "answer", "useranswer", "response", "resp", "choice"},
     "key": {"key", "answerkey", "correctanswer", "rightanswer"},
     "skill": {"skillid", "skillids", "subjectid", "subjectids", "topicid", "kcid"},
@@ -17,17 +20,25 @@ USUAL_NAMES = {
 
 # These can mean something else, so they count only where no usual name is present.
 FALLBACK_NAMES = {
-    "user": {"id", "name", "username", "studentname", "subjectid", "model", "modelid"},
+    "user": {"id", "name", "username", "studentname", "subjectid", "model", "modelid", "player"},
     "item": {"problem", "problemname", "exercise", "itemname"},
     "correct": {"score", "response", "outcome"},
     "key": {"answer", "correct", "solution"},
     "skill": {"skill", "skills", "skillname", "subject", "subjects", "topic", "topics", "kc"},
 }
 
+# A header gives itself away by one of these. Words for marks are too common in titles and notes.
+KNOWN_NAMES = set().union(
+    *(names for role, names in USUAL_NAMES.items() if role not in ("score", "maximum")),
+    *FALLBACK_NAMES.values(),
+)
+
+_PUNCTUATION = re.compile(r"[\W_]")
+
 
 def simplified(name: Hashable) -> str:
     """A column's name in lower case, without blanks or punctuation."""
-    return re.sub(r"[\W_]", "", str(name)).lower()
+    return _PUNCTUATION.sub("", str(name)).lower()
 
 
 def candidates(columns: Iterable[Hashable], role: str) -> list[Hashable]:

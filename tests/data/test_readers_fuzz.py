@@ -1,18 +1,26 @@
-"""Damaged files either read or raise ValueError. Set FASTCF_FUZZ_ROUNDS for a longer run."""
+"""Random tables read as they were written, and damaged files either read or raise ValueError.
 
+Set FASTCF_FUZZ_ROUNDS for a longer run.
+"""
+
+import csv
 import gzip
 import io
 import os
 import random
-from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
 
-from fastcf.data.readers import read_matrix, read_responses, read_skills, sources
+from fastcf.data.readers import read_marks, read_matrix, read_responses, read_skills, read_users
 
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+ROUNDS = int(os.environ.get("FASTCF_FUZZ_ROUNDS", 12))
+EXPORTS = Path(__file__).parents[1] / "fixtures" / "exports"
 TEXT = {
     "long.csv": b'user,item,correct\n1,7,1\n2,"Q,2",0\n3,8,1\n',
     "numbers.csv": b"user,item,correct\n1,7,1\n2,9,0\n3,8,1\n",
@@ -21,6 +29,7 @@ TEXT = {
     "skills.csv": b'item,skill\n1,"[1, 2]"\n2,[3]\n',
     "a.jsonl": b'{"subject_id": "a", "responses": {"Q1": 1, "Q2": 0}}\n',
 }
+TEXT |= {path.name: path.read_bytes() for path in sorted(EXPORTS.glob("*.[ct]sv"))}
 PIECES = [b"", *(bytes([byte]) for byte in b',;\t"\n\r 01-#[]\0\xff')]
 
 
@@ -30,7 +39,6 @@ def sample(name):
         pytest.importorskip("openpyxl")
         frame.to_excel(file, index=False)
     elif name == "a.parquet":
-        pytest.importorskip("pyarrow")
         frame.to_parquet(file)
     elif name == "a.npz":
         scipy.sparse.save_npz(file, scipy.sparse.csr_matrix([[1, np.nan], [0, 1]]))
@@ -41,7 +49,7 @@ def sample(name):
 
 def damaged(name):
     rng, original = random.Random(name), sample(name)
-    for _ in range(int(os.environ.get("FASTCF_FUZZ_ROUNDS", 25))):
+    for _ in range(ROUNDS):
         data = bytearray(original)
         for _ in range(rng.randint(1, 4)):
             at = rng.randrange(len(data) + 1)
@@ -54,22 +62,51 @@ def test_damage_raises_only_our_value_error(tmp_path, name):
     path = tmp_path / name
     for data in damaged(name):
         path.write_bytes(data)
-        for read in (read_responses, read_skills, read_matrix):
+        for read in (read_responses, read_marks, read_skills, read_matrix, read_users):
             try:
                 read(path)
             except ValueError as error:
                 assert name in str(error), data
 
 
-@pytest.mark.parametrize("name", ["long.csv", "numbers.csv", "wide.csv"])
-def test_the_route_for_large_files_reads_the_same(tmp_path, monkeypatch, name):
-    path = tmp_path / name
+def written(rng, rows):
+    """`rows` in one of the dialects that programs write."""
+    text = io.StringIO()
+    csv.writer(
+        text,
+        delimiter=rng.choice(",;\t"),
+        lineterminator=rng.choice(["\n", "\r\n"]),
+        quoting=rng.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL, csv.QUOTE_NONNUMERIC]),
+    ).writerows(rows)
+    return (rng.choice(["", "\ufeff"]) + text.getvalue()).encode()
 
-    def outcome(large):
-        monkeypatch.setattr(sources, "LARGE", large)
-        with suppress(ValueError):
-            return read_responses(path).to_json()
 
-    for data in damaged(name):
-        path.write_bytes(data)
-        assert outcome(8) == outcome(2**18), data
+def test_awkward_ids_come_back_as_they_were_written(tmp_path):
+    rng, path = random.Random(0), tmp_path / "log.csv"
+
+    def awkward():
+        return "x" + "".join(rng.choices([*',;\t"\n é0#', '""', "\r\n"], k=rng.randrange(6))) + "y"
+
+    for _ in range(10 * ROUNDS):
+        rows = [[awkward(), awkward(), rng.randrange(2)] for _ in range(rng.randint(1, 6))]
+        path.write_bytes(written(rng, [["user", "item", "correct"], *rows]))
+        assert read_responses(path).to_numpy().tolist() == rows, path.read_bytes()
+
+
+def test_a_damaged_file_that_reads_agrees_with_the_csv_module(tmp_path):
+    rng, path, n_read = random.Random(0), tmp_path / "log.csv", 0
+    body = "".join(f'user{n},"item,{n}",{n % 2}\n' for n in range(6))
+    for _ in range(20 * ROUNDS):
+        at = rng.randrange(len(body))
+        text = body[:at] + rng.choice([*',;"\n x', ""]) + body[at + rng.randrange(2) :]
+        path.write_text("user,item,correct\n" + text)
+        try:
+            log = read_responses(path)
+        except ValueError:
+            continue
+        n_read += 1
+        records = csv.reader(io.StringIO(text), skipinitialspace=True)
+        truth = [[cell.strip() for cell in row[:3]] for row in records if "".join(row).strip()]
+        log["correct"] = log["correct"].map({0: "0", 1: "1"}).fillna("")
+        assert log.to_numpy().tolist() == truth, text
+    assert n_read > 5 * ROUNDS

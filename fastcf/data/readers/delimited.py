@@ -1,213 +1,209 @@
-"""CSV and TSV: pandas parses the cells, and the csv module finds the line of a fault."""
+"""CSV and TSV. The first rows give the delimiter and the header, and pyarrow parses the rest."""
 
 import csv
-import warnings
+import re
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
 
-from fastcf.data.columns import FALLBACK_NAMES, USUAL_NAMES, simplified
-from fastcf.data.readers.scan import CHUNK, Scan, scan
-from fastcf.data.readers.table import Table, header_position
+from fastcf.data.readers.errors import NOT_A_TABLE, Option, ReadError
+from fastcf.data.readers.header import SAMPLE_ROWS, header_position
+from fastcf.data.readers.table import Table, ragged
 
-SAMPLE_LINES = 200
+LONGEST_ROW = 2**24  # bytes
+MOST_COLUMNS = 1_000_000
+DELIMITERS = "\t;,"  # on a tie the comma loses, since it is also found in names and in decimals
+
+_MOST_SHORT_ROWS = 10_000  # an export may leave a few unfinished, but more is a fault
+_QUOTED = rb'"(?:[^"]++|"")*+"'
 
 
-def _records(lines: Iterable[str], delimiter: str, strict: bool = False) -> Any:
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+def read_delimited(data: bytes, source: str, delimiter: str | None) -> Table:
+    """Every cell of UTF-8 `data` as the text that was typed."""
+    if b"\0" in data:
+        raise ReadError(
+            f"{source} is damaged or is not text. If it is UTF-16, pass ",
+            Option("encoding", "utf-16"),
+            ".",
+        )
+    file = _Text(data, source, delimiter or _delimiter(data))
+    records = list(islice(_records(data, file.delimiter), SAMPLE_ROWS))
+    sample = [file.split(record[0]) for record in records]
+    if not any(cell.strip() for row in sample for cell in row):
+        raise ReadError(f"{source} is empty.")
+    top = header_position(sample)
+    header = [name.strip() for name in sample[top]]
+    if len(header) > MOST_COLUMNS:
+        raise ReadError(f"{source} has {len(header):,} columns; the limit is {MOST_COLUMNS:,}.")
+    # Some programs end the header with a delimiter, and some end every other line with one.
+    n_named = max(n for n, name in enumerate(header, 1) if name)
+    body = [row for row in sample[top + 1 :] if len(row) > 1]
+    if body and all(len(row) == len(header) + 1 and not row[-1] for row in body):
+        header.append("")
+    elif body and len(sample) == SAMPLE_ROWS and all(len(row) == n_named for row in body):
+        header = header[:n_named]
+    if records[top][0].count(b'"') % 2:
+        file.check_quotes(records[top].start())
+    rows = _Body(file, records[top].end(), len(header), n_named)
+    cells, cut_short = rows.parse()
+    details = {"delimiter": file.delimiter, "above": sample[:top], "cut_short": cut_short}
+    return Table.of(source, header, cells, rows.locate, **details)
 
 
-def _delimiter(lines: list[str]) -> str:
-    """The delimiter that splits the most lines into one same number of cells."""
+def _records(data: bytes, delimiters: str, start: int = 0) -> Iterator[re.Match[bytes]]:
+    """The lines of `data`, where a line break inside quotes does not end one."""
+    cell_start = rb"(?<![^%s\r\n ])" % re.escape(delimiters.encode())
+    record = rb'(?!\Z)(?:[^"\r\n]++|%s%s|")*+(?:\r\n?|\n|\Z)' % (cell_start, _QUOTED)
+    return re.compile(record).finditer(data, start)
+
+
+def _delimiter(data: bytes) -> str:
+    """The delimiter that splits the most rows into one same number of cells."""
+    records = islice(_records(data, DELIMITERS), SAMPLE_ROWS)
+    unquoted = [re.sub(rb"(?<![^\t;, ])" + _QUOTED, b"", record[0]) for record in records]
 
     def evenness(delimiter: str) -> int:
-        with suppress(csv.Error):  # the wrong delimiter can leave a cell too long for csv
-            widths = Counter(len(row) for row in _records(lines, delimiter) if len(row) > 1)
-            return max(widths.values(), default=0)
-        return 0
+        widths = Counter(record.count(delimiter.encode()) for record in unquoted)
+        return max((n_rows for width, n_rows in widths.items() if width), default=0)
 
-    # On a tie the comma loses, since it is also found in names and in decimals.
-    best = max("\t;,", key=evenness)
+    best = max(DELIMITERS, key=evenness)
     return best if evenness(best) else ","
 
 
-class DelimitedText:
-    """Delimited text whose delimiter and header are told from its first lines."""
+@dataclass(frozen=True)
+class _Text:
+    data: bytes
+    source: str
+    delimiter: str
 
-    def __init__(self, open_text: Callable[[], TextIO], source: str) -> None:
-        self.open_text, self.source = open_text, source
-        with open_text() as stream:
-            lines = list(islice(stream, SAMPLE_LINES))
-        if any("\0" in line for line in lines):
-            raise self._not_text()
-        self.delimiter = _delimiter(lines)
-        reader = _records(lines, self.delimiter)
-        try:
-            sample = [(record, reader.line_num) for record in reader]
-        except csv.Error as error:
-            raise ValueError(f"{source} is not a table: check its quotes ({error}).") from None
-        if not any(cell.strip() for record, _ in sample for cell in record):
-            raise ValueError(f"{source} is empty.")
-        rows = [record for record, _ in sample]
-        top = header_position(rows)
-        self.above, self.header_line = rows[:top], sample[top][1]
-        self.header = [name.strip() for name in rows[top]]
-        # Some programs end the header with a delimiter, and some end every other line with one.
-        self.n_named = max(n for n, name in enumerate(self.header, 1) if name)
-        body = [row for row in rows[top + 1 :] if row]
-        if body and all(len(row) == len(self.header) + 1 and not row[-1] for row in body):
-            self.header.append("")
-        self.width = len(self.header)
-        if body and len(body[0]) > self.width:  # pandas would take the first cells for an index
-            self._check_rows()
-
-    def read(self) -> Table:
-        """Every cell as the text that was typed."""
-        seen = self._scan()
-        if seen.has_nul:
-            raise self._not_text()
-        try:
-            with self._body() as stream:
-                # With blank lines kept, the rows are the csv module's records, one for one.
-                cells = self._parse(
-                    stream, dtype=object, skip_blank_lines=False, skipinitialspace=True
-                )
-        except pd.errors.ParserError as error:
-            self._check_rows()
-            raise ValueError(f"{self.source} is damaged: {error}") from None
-        if self._may_be_ragged(cells, seen):
-            cells = cells.drop(self._check_rows(), errors="ignore").reset_index(drop=True)
-        return self._table(cells)
-
-    def read_inferring_types(self, path: Path, id_names: Iterable[Hashable]) -> Table | None:
-        """Many times faster than `read`. None if pandas' choice of types may have changed an id.
-
-        pandas is at its fastest given a path, no types and no `skipinitialspace`.
-        """
-        if self.width < 2 or self.header_line != len(self.above) + 1:
-            return None
-        with self.open_text() as stream:
-            list(islice(stream, SAMPLE_LINES))
-            if stream.newlines not in ("\n", "\r\n"):
-                return None
-        with ThreadPoolExecutor(1) as pool:
-            scanning = pool.submit(self._scan_file, path)
+    def split(self, record: bytes) -> list[str]:
+        """The cells of one row. It is cut off at a cell too long for the csv module."""
+        line = record.decode().rstrip("\r\n")
+        for attempt in line, line[: csv.field_size_limit()]:
             try:
-                cells = self._parse(path, skiprows=self.header_line, compression=None)
-            except (ValueError, OverflowError):
-                return None
-        seen = scanning.result()
-        if seen.has_nul or seen.has_lone_returns or seen.has_spaced_quotes:
-            return None
-        for column in self._possible_ids(id_names):
-            is_exact = cells[column].dtype == np.int64 and not seen.has_padded_integers
-            if not is_exact and not pd.api.types.is_string_dtype(cells[column]):
-                return None
-        if self._may_be_ragged(cells, seen):
-            self._check_rows()
-            if len(cells) != sum(1 for _ in self._filled_lines()):
-                return None
-        return self._table(cells, is_stripped=not seen.may_have_blanks)
+                return next(csv.reader([attempt], delimiter=self.delimiter, skipinitialspace=True))
+            except csv.Error:
+                continue
+        return line.split(self.delimiter)
 
-    def _possible_ids(self, id_names: Iterable[Hashable]) -> set[int]:
-        def called(names: set[str]) -> set[int]:
-            return {c for c, name in enumerate(self.header) if simplified(name) in names}
-
-        users = called(USUAL_NAMES["user"] | FALLBACK_NAMES["user"]) or {0}
-        items = called(USUAL_NAMES["item"] | FALLBACK_NAMES["item"])
-        return users | items | called(set(map(simplified, id_names)))
-
-    def _table(self, cells: pd.DataFrame, is_stripped: bool = False) -> Table:
-        return Table(
-            self.source,
-            self.header,
-            cells,
-            self._locate,
-            delimiter=self.delimiter,
-            above=self.above,
-            is_stripped=is_stripped,
+    def line_at(self, offset: int) -> str:
+        n_feeds, n_returns, n_both = (
+            self.data.count(ending, 0, offset) for ending in (b"\n", b"\r", b"\r\n")
         )
+        return f"line {n_feeds + n_returns - n_both + 1}"
 
-    def _parse(self, source: Any, **options: Any) -> pd.DataFrame:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # the ids' types are checked
-            return pd.read_csv(
-                source,
-                sep=self.delimiter,
-                names=range(self.width),
-                na_filter=False,
-                **options,
+    def check_quotes(self, start: int) -> None:
+        """Refuse a quote that is never closed: the parser would let it swallow the next rows."""
+        edge = re.escape(self.delimiter.encode()) + rb"\r\n"
+        whole_cell, within_a_cell = rb"%s *(?![^%s])" % (_QUOTED, edge), rb'(?<=[^%s])"' % edge
+        sound = re.compile(rb'(?:[^"]++|(?<![^%s ])%s|%s)*+' % (edge, whole_cell, within_a_cell))
+        match = sound.match(self.data, start)
+        if match and match.end() < len(self.data):
+            raise ReadError(
+                f"{self.source}, {self.line_at(match.end())}: check its quotes. One is not closed, "
+                "or has more text after it in the same cell."
             )
 
-    def _body(self) -> TextIO:
-        stream = self.open_text()
-        for _ in range(self.header_line):
-            stream.readline()
-        return stream
 
-    def _scan(self) -> Scan:
-        with self._body() as stream:
-            chunks = iter(lambda: (stream.read(CHUNK) + stream.readline()).encode(), b"")
-            return scan(chunks, self.delimiter)
+@dataclass(frozen=True)
+class _Body:
+    """The rows under the header."""
 
-    def _scan_file(self, path: Path) -> Scan:
-        with path.open("rb") as file:
-            for _ in range(self.header_line):
-                file.readline()
-            return scan(iter(lambda: file.read(CHUNK) + file.readline(), b""), self.delimiter)
+    file: _Text
+    start: int
+    width: int
+    n_named: int  # a row may leave out the unnamed columns at the end
 
-    def _not_text(self) -> ValueError:
-        return ValueError(
-            f'{self.source} is damaged or is not text. If it is UTF-16, pass encoding="utf-16".'
-        )
+    def parse(self) -> tuple[pa.Table, tuple[tuple[int, int], ...]]:
+        """The cells, and the position and length of each row that was too short."""
+        data = self.file.data
+        try:
+            cells = self._parse()
+        except pa.ArrowInvalid:
+            self.file.check_quotes(self.start)
+            return self._parse_unevenly()
+        if b'"' in data:  # they can have done harm only in a row of several lines, or in the last
+            n_lines = data.count(b"\n", self.start, len(data) - 1) + 1
+            last_line = max(self.start, data.rfind(b"\n", 0, len(data) - 1) + 1)
+            self.file.check_quotes(last_line if n_lines == len(cells) else self.start)
+        return cells, ()
 
-    def _may_be_ragged(self, cells: pd.DataFrame, seen: Scan) -> bool:
-        # pandas pads short rows silently, and quoted delimiters could hide that from the count.
-        return (
-            seen.n_delimiters != len(cells) * (self.width - 1)
-            or not isinstance(cells.index, pd.RangeIndex)
-            or (seen.has_quotes and bool(cells[self.width - 1].eq("").any()))
-        )
-
-    def _numbered(self) -> Iterator[tuple[int, list[str] | None]]:
-        """Each record under the header (None for an empty line), and the line it starts on."""
-        with self._body() as stream:
-            reader, line = _records(stream, self.delimiter, strict=True), self.header_line + 1
-            try:
-                for record in reader:
-                    is_empty = len(record) <= 1 < self.width and not "".join(record).strip()
-                    yield line, None if is_empty else record
-                    line = self.header_line + reader.line_num + 1
-            except csv.Error as error:
-                raise ValueError(
-                    f"{self.source}, line {line}: check its quotes ({error})."
-                ) from None
-
-    def _filled_lines(self) -> Iterator[int]:
-        return (line for line, record in self._numbered() if record is not None)
-
-    def _locate(self, row: int) -> str:
+    def locate(self, row: int) -> str:
         if row < 0:  # the header, or a row above it, read as data
-            return f"line {self.header_line + row + 1}"
-        return f"line {next(islice(self._filled_lines(), row, None), 'at the end')}"
+            return self.file.line_at(
+                self.start - 1 - self.file.data.endswith(b"\r\n", 0, self.start)
+            )
+        records = _records(self.file.data, self.file.delimiter, self.start)
+        filled = (record for record in records if self.width == 1 or record[0].strip())
+        record = next(islice(filled, row, None), None)
+        return self.file.line_at(record.start() if record else len(self.file.data))
 
-    def _check_rows(self) -> list[int]:
-        """Refuse a ragged row, and return the positions of the empty lines."""
-        empty = []
-        for row, (line, record) in enumerate(self._numbered()):
-            if record is None:
-                empty.append(row)
-            elif record and not self.n_named <= len(record) <= self.width:
-                raise ValueError(
-                    f"{self.source}, line {line}: the header has {self.width} cells, but this "
-                    f"line has {len(record)}. Complete or delete it, and put quotes round any "
-                    f"cell that holds {self.delimiter!r}."
-                )
-        return empty
+    def _parse(self, on_uneven_row: Any = None) -> pa.Table:
+        names = [str(column) for column in range(self.width)]
+        body = pa.py_buffer(self.file.data)[self.start :]
+        if not body.size:
+            return pa.table([pa.array([], pa.string())] * self.width, names)
+        return pyarrow.csv.read_csv(
+            body,
+            # Only a single thread knows the number of an uneven row.
+            pyarrow.csv.ReadOptions(
+                column_names=names,
+                block_size=LONGEST_ROW,
+                use_threads=on_uneven_row is None and body.size > LONGEST_ROW,
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=self.file.delimiter,
+                newlines_in_values=b'"' in self.file.data,
+                ignore_empty_lines=self.width > 1,
+                invalid_row_handler=on_uneven_row,
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()), check_utf8=False
+            ),
+        )
+
+    def _parse_unevenly(self) -> tuple[pa.Table, tuple[tuple[int, int], ...]]:
+        """Set aside the rows of another width, pad them, and put them back in their places."""
+        uneven: dict[int, list[str]] = {}
+        short: list[tuple[int, int]] = []
+        too_long: list[tuple[int, int]] = []
+        n_blank = 0
+
+        def set_aside(row: Any) -> str:
+            nonlocal n_blank
+            if not row.text.strip():
+                n_blank += 1
+                return "skip"
+            position, cells = row.number - 1 - n_blank, self.file.split(row.text.encode())
+            uneven[position] = (cells + [""] * self.width)[: self.width]
+            if len(cells) > self.width and "".join(cells).strip():
+                too_long.append((position, len(cells)))
+            elif len(cells) < self.n_named and "".join(cells).strip():
+                short.append((position, len(cells)))
+            is_hopeless = len(short) > min(_MOST_SHORT_ROWS, 10**7 // self.width)
+            return "error" if too_long or is_hopeless else "skip"
+
+        try:
+            even = self._parse(set_aside)
+        except pa.ArrowInvalid as error:
+            raise self._refusal(too_long or short, error) from None
+        padded = np.array(list(uneven.values()), object).reshape(-1, self.width)
+        cells = pa.concat_tables([even, pa.table(list(padded.T), schema=even.schema)])
+        is_uneven = np.zeros(len(cells), bool)
+        is_uneven[list(uneven)] = True
+        return cells.take(is_uneven.argsort(kind="stable").argsort()), tuple(short)
+
+    def _refusal(self, faults: list[tuple[int, int]], error: Exception) -> ReadError:
+        source = self.file.source
+        if not faults:
+            return ReadError(f"{source} is damaged, or has a row of over 16 MB ({error}).")
+        if self.width == 1:
+            return ReadError(f"{source}: {NOT_A_TABLE}")
+        row, n_cells = faults[0]
+        return ragged(source, self.locate(row), self.width, n_cells, self.file.delimiter)

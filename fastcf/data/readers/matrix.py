@@ -1,6 +1,5 @@
 """`read_matrix`: a table of measurements with gaps, for imputation."""
 
-import math
 import os
 import re
 from collections.abc import Hashable, Iterable
@@ -11,11 +10,12 @@ import pandas as pd
 
 from fastcf.data.columns import candidates
 from fastcf.data.readers.cells import MISSING, NUMBER, folded, text
-from fastcf.data.readers.sources import open_file
-from fastcf.data.readers.table import Table
-from fastcf.data.readers.wide import is_unnamed, refuse_summary_rows
-
-THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+from fastcf.data.readers.errors import Option
+from fastcf.data.readers.ids import ids_in_header
+from fastcf.data.readers.sources import Format, open_table
+from fastcf.data.readers.table import Header, Table
+from fastcf.data.readers.values import numbers
+from fastcf.data.readers.wide import is_unnamed, refuse_closing_total
 
 
 def read_matrix(
@@ -24,6 +24,7 @@ def read_matrix(
     exclude: str | Iterable[Hashable] = (),
     sheet: str | int | None = None,
     encoding: str = "utf-8-sig",
+    delimiter: str | None = None,
 ) -> pd.DataFrame:
     """Read a table of numbers, some of them missing.
 
@@ -38,17 +39,19 @@ def read_matrix(
         A sheet's name, or its position from 0.
     encoding : str
         The encoding of a text file.
+    delimiter : str, optional
+        The character between cells, if it is not a comma, semicolon or tab.
 
     Returns
     -------
     DataFrame
         The whole table: numbers as float64 with NaN for the gaps, and labels as text.
     """
-    table = _with_first_row(open_file(path, sheet, encoding)).without_blank_columns()
-    if table.cells.empty:
+    table = _with_first_row(open_table(path, Format(sheet, encoding, delimiter)))
+    if not len(table):
         raise table.error("there are no numbers. Expected a header row with rows under it.")
     labels = set(table.all_named(exclude))
-    first = table.cells.columns[0]
+    first = table.columns[0]
     name = table.header[first]
     is_text = table.map(first, lambda value: not _is_number(value), bool)
     is_filled = table.map(first, lambda value: folded(value) not in MISSING, bool)
@@ -61,7 +64,7 @@ def read_matrix(
         labels.add(first)
         # Without labels an empty row is one to impute; with them it is spacing.
         table = table.without_blank_rows()
-        refuse_summary_rows(replace(table, cells=table.cells.tail(1)), first)
+        refuse_closing_total(table, first)
     numbered = [folded(other) for other in table.names if NUMBER.fullmatch(folded(other))]
     is_mostly_numbers = isinstance(name, str) and 2 * len(numbered) >= len(table.names)
     if (
@@ -73,10 +76,10 @@ def read_matrix(
             f"the first row ({table.listing()}) could be a header or data. "
             "Start with a header of names, in which a column of ids is called id."
         )
-    table.drop(first if is_unnamed(name) else None).column_ids("column")
+    ids_in_header(table.drop(first if is_unnamed(name) else None), "column")
     columns = {
         table.header[c]: table.map(c, text, object) if c in labels else _numbers(table, c)
-        for c in table.cells
+        for c in table.columns
     }
     return pd.DataFrame(columns)
 
@@ -98,36 +101,34 @@ def _with_first_row(table: Table) -> Table:
         raise table.error("the first row, 0, 1, 2..., could be a header or data. Name the columns.")
     # Empty rows under a title are spacing; at the very top they are rows with every value missing.
     rows = [*(rows if len(rows) == len(table.above) else []), header]
-    top = pd.DataFrame(rows, index=range(-len(rows), 0), dtype=object)
-    cells = pd.concat([top, table.cells.astype(object)])
-    return replace(table, header=range(len(header)), cells=cells)
+    cells = pd.DataFrame(
+        np.vstack([np.array(rows, object), table.map(range(len(header)), text, object)])
+    )
+    return replace(
+        table,
+        header=Header(range(len(header))),
+        cells=cells,
+        rows=pd.RangeIndex(-len(rows), len(table)),
+        columns=range(len(header)),
+    )
 
 
 def _numbers(table: Table, column: int) -> np.ndarray:
-    cells = table.cells[column]
-    if cells.dtype.kind in "iuf":
-        numbers = cells.to_numpy(np.float64, na_value=np.nan)
+    if (
+        isinstance(table.cells, pd.DataFrame)
+        and (cells := table.series(column)).dtype.kind in "iuf"
+    ):
+        values = cells.to_numpy(np.float64, na_value=np.nan)
     else:
-        name = table.header[column]
-        advice = f'Correct or empty it, or keep the column as text with exclude=["{name}"].'
-        codes, values = table.distinct(column)
-        words = [folded(value) for value in values]
-        stray = np.array([word not in MISSING and not NUMBER.fullmatch(word) for word in words])
-        table.refuse(column, stray[codes], f"is not a number. {advice}")
-        # Semicolons go with decimal commas, where a point may separate thousands.
-        foreign = "." if table.delimiter == ";" else ","
-        marked = [word for word in words if foreign in word and word not in MISSING]
-        is_mixed = any(
-            word not in MISSING and {".": ",", ",": "."}[foreign] in word for word in words
+        codes, distinct = table.distinct(column)
+        words = [folded(value) for value in distinct]
+        table.refuse(
+            column,
+            np.array([word not in MISSING and not NUMBER.fullmatch(word) for word in words])[codes],
+            "is not a number. Correct or empty it, or keep the column as text with ",
+            Option("exclude", [table.header.texts[column]]),
+            ".",
         )
-        if marked and (is_mixed or all(map(THOUSANDS.fullmatch, marked))):
-            table.refuse(
-                column,
-                np.array([foreign in word and word not in MISSING for word in words])[codes],
-                f"is ambiguous: {foreign!r} could mark decimals or thousands. "
-                "Save the file with commas between cells, decimal points and no thousands marks.",
-            )
-        parsed = [math.nan if word in MISSING else float(word.replace(",", ".")) for word in words]
-        numbers = np.array(parsed)[codes]
-    table.refuse(column, np.isinf(numbers), "is not a finite number. Correct or empty it.")
-    return numbers
+        values = numbers(table, column, codes, words)
+    table.refuse(column, np.isinf(values), "is not a finite number. Correct or empty it.")
+    return values

@@ -1,8 +1,7 @@
-"""`read_responses`: tell a table's layout, and read it as one row for each answer."""
+"""`read_responses` and `read_marks`: any table of answers as one row for each."""
 
 import os
 from collections.abc import Hashable, Iterable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +9,13 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from fastcf.data.columns import simplified
-from fastcf.data.readers.cells import NOT_AN_ANSWER, answer
-from fastcf.data.readers.scoring import marks, marks_by_key, read_key
-from fastcf.data.readers.sources import open_table
+from fastcf.checks import check_choice
+from fastcf.data.readers.errors import ReadError
+from fastcf.data.readers.keys import read_key
+from fastcf.data.readers.layouts import find_marks
+from fastcf.data.readers.marks import Marks, Request
+from fastcf.data.readers.sources import Format
 from fastcf.data.readers.sparse import read_npz, read_sparse
-from fastcf.data.readers.table import Table
-from fastcf.data.readers.wide import read_wide, refuse_summary_rows
 
 
 def read_responses(
@@ -27,9 +26,14 @@ def read_responses(
     correct: Hashable = None,
     exclude: str | Iterable[Hashable] = (),
     key: Any = None,
+    blank: str = "skip",
+    partial: str = "refuse",
+    time: Hashable = None,
+    keep: str | Iterable[Hashable] = (),
     layout: str | None = None,
     sheet: str | int | None = None,
     encoding: str = "utf-8-sig",
+    delimiter: str | None = None,
 ) -> pd.DataFrame:
     """Read right and wrong answers from a file, a DataFrame or a matrix.
 
@@ -38,19 +42,31 @@ def read_responses(
     source : path, DataFrame, 2-D array or sparse matrix
         A long table (a row for each answer) or a wide one (a row for each user, a column for
         each item). Files may be CSV, TSV, either of them gzipped, xlsx, Parquet, py-irt's
-        JSON Lines or a SciPy sparse ``.npz``.
+        JSON Lines or a SciPy sparse ``.npz``. Exports of Moodle, Canvas, Gradescope and other
+        programs are recognised, and so are folders of Parquet files or lm-evaluation-harness logs.
     user, item, correct : str, optional
         The columns to use, where they do not have a usual name.
     exclude : list of str
         Columns to leave out, such as the totals of a wide table.
     key : path, mapping or Series, optional
         The right choice for each item, when `source` holds the letters that users chose.
+        ``"A or B"``, or a list, accepts either.
+    blank : {"skip", "wrong"}
+        Whether an empty cell is no answer, or a wrong one.
+    partial : {"refuse", "wrong"}
+        Whether partial credit is an error, or a wrong answer. `read_marks` keeps it.
+    time : str, optional
+        A column of numbers or dates, which is returned as ``time``.
+    keep : list of str
+        Other columns to return.
     layout : {"long", "wide"}, optional
         Told from the columns' names by default.
     sheet : str or int, optional
         A sheet's name, or its position from 0. Needed if several sheets hold data.
     encoding : str
         The encoding of `source` and `key`, where they are text files.
+    delimiter : str, optional
+        The character between cells. A comma, semicolon or tab is recognised without it.
 
     Returns
     -------
@@ -66,94 +82,138 @@ def read_responses(
 
     Examples
     --------
+    >>> from fastcf import read_responses
     >>> read_responses([[1, 0], [float("nan"), 1]])
        user_id  item_id  correct
     0        0        0        1
     1        0        1        0
     2        1        1        1
     """
-    if layout not in (None, "long", "wide"):
-        raise ValueError(f'layout must be "long" or "wide", not {layout!r}.')
-    exclude = [exclude] if isinstance(exclude, str) else list(exclude)
-    is_npz = isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".npz"
-    if is_npz or scipy.sparse.issparse(source):
-        if (
-            exclude
-            or layout == "long"
-            or any(x is not None for x in (user, item, correct, key, sheet))
-        ):
-            raise ValueError("A sparse matrix is read as users by items, and takes no options.")
-        return read_npz(Path(source).expanduser()) if is_npz else read_sparse(source, "the matrix")
-
-    id_names = [name for name in (user, item) if name is not None]
-    table = open_table(source, sheet, encoding, id_names, infer_types=key is None and not exclude)
-    table = table.without_blank_rows()
-    table = table.drop(*table.all_named(exclude))
-    if table.cells.empty:
-        raise table.error("there are no answers. Expected a header row with rows under it.")
+    check_choice("partial", partial, ["refuse", "wrong"])
+    exclude, keep = _listed(exclude), _listed(keep)
+    if _is_sparse(source):
+        return _read_sparse(
+            source, layout, blank, user, item, correct, key, time, sheet, *exclude, *keep
+        )
     right_choices = None if key is None else read_key(key, encoding)
-    # A column that an option claims cannot play another role by its name.
-    claimed = table.all_named(name for name in (user, item, correct) if name is not None)
-    unclaimed = table.drop(*claimed)
-
-    def find(role: str, given: Hashable, option: str) -> int | None:
-        return (unclaimed if given is None else table).find(role, given, option)
-
-    if len(set(claimed)) < len(claimed):
-        raise table.error("user=, item= and correct= must name different columns.")
-    user_column = find("user", user, "user")
-    if layout == "wide":
-        if item is not None or correct is not None:
-            raise table.error('item= and correct= are for long tables, not for layout="wide".')
-        return read_wide(table, user_column, right_choices)
-    item_column = find("item", item, "item")
-    if layout is None and item_column is None and correct is None:
-        return read_wide(table, user_column, right_choices)
-    if user_column is None or item_column is None:
-        role = "user" if user_column is None else "item"
-        raise table.error(
-            f"none of {table.listing()} is a usual name for the {role} column. Name it with "
-            f'{role}=, or pass layout="wide" if each row is a user and each column an item.'
-        )
-    answer_column = find("correct" if key is None else "choice", correct, "correct")
-    if user is None:
-        _refuse_row_numbers(table, user_column)
-    return _read_long(table, user_column, item_column, answer_column, right_choices)
+    extras = [name for name in (time, *keep) if name is not None]
+    request = Request(
+        user, item, correct, "correct", right_choices, layout, partial == "wrong", extras
+    )
+    marks = _read(source, Format(sheet, encoding, delimiter), request, exclude, blank)
+    marks = marks.right_or_wrong(partial)
+    answers = _to_frame(marks, {"correct": marks.scores}, time, keep)
+    if answers["correct"].dtype != np.int8 and answers["correct"].notna().all():
+        answers["correct"] = answers["correct"].astype(np.int8)
+    return answers
 
 
-def _refuse_row_numbers(table: Table, user: int) -> None:
-    """A column called "id" is the user in some exports, and the row's own number in others."""
-    is_vague = simplified(table.header[user]) == "id" and len(table.names) > 3
-    if is_vague and len(table.cells) > 1 and table.cells[user].is_unique:
-        raise table.error(
-            f"{table.header[user]!r} differs in every row, so it may number the rows. "
-            f"Name the user column with user=. The columns are {table.listing()}."
-        )
-
-
-def _read_long(
-    table: Table, user: int, item: int, correct: int | None, key: dict[str, str] | None
+def read_marks(
+    source: Any,
+    *,
+    user: Hashable = None,
+    item: Hashable = None,
+    score: Hashable = None,
+    exclude: str | Iterable[Hashable] = (),
+    key: Any = None,
+    blank: str = "skip",
+    time: Hashable = None,
+    keep: str | Iterable[Hashable] = (),
+    layout: str | None = None,
+    sheet: str | int | None = None,
+    encoding: str = "utf-8-sig",
+    delimiter: str | None = None,
 ) -> pd.DataFrame:
-    refuse_summary_rows(replace(table, cells=table.cells.tail(1)), user)
-    users, items = table.ids(user, "user"), table.ids(item, "item")
-    if correct is None:
-        others = table.drop(user, item)
-        for column, name in zip(others.cells, others.names, strict=True):
-            found = others.map(column, answer, np.float32)
-            if key is not None or (found >= 0).sum() > (found == NOT_AN_ANSWER).sum():
-                raise table.error(
-                    f'if {name!r} holds the answers, pass correct="{name}"; '
-                    f'if not, pass exclude=["{name}"]. The columns are {table.listing()}.'
-                )
-        values = np.full(len(users), np.nan)
-    elif key is None:
-        advice = (
-            "Mark each answer right or wrong, choose another column with correct=, or pass key=."
+    """Read marks, with any partial credit, from whatever `read_responses` reads.
+
+    Parameters
+    ----------
+    source : path, DataFrame, 2-D array or sparse matrix
+    user, item, score : str, optional
+        The columns to use, where they do not have a usual name.
+    exclude, key, blank, time, keep, layout, sheet, encoding, delimiter
+        As for `read_responses`. With ``blank="wrong"``, an empty cell scores 0.
+
+    Returns
+    -------
+    DataFrame
+        ``user_id``, ``item_id``, ``score`` and ``max_score``, in the input's order. ``max_score``
+        is NaN where the file does not say, and ``score`` where a long table has no answer.
+        ``choice`` and ``key`` follow, where the file has them or `key` is given.
+
+    Raises
+    ------
+    ValueError
+        If the input is damaged or ambiguous, or a score is above its maximum.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from fastcf import read_marks
+    >>> read_marks(pd.DataFrame({"student": ["Out of", "ann"], "Q1": [1, 1], "Q2": [4, 2.5]}))
+      user_id item_id  score  max_score
+    0     ann      Q1    1.0        1.0
+    1     ann      Q2    2.5        4.0
+    """
+    exclude, keep = _listed(exclude), _listed(keep)
+    if _is_sparse(source):
+        log = _read_sparse(
+            source, layout, blank, user, item, score, key, time, sheet, *exclude, *keep
         )
-        values = marks(table, correct, advice)
-    else:
-        values = marks_by_key(table, correct, items, key)
-    if values.dtype != np.int8:
-        values = values.astype(np.float64 if np.isnan(values).any() else np.int8)
-    answers = {"user_id": users, "item_id": items, "correct": values}
-    return pd.DataFrame(answers, copy=table.in_memory)
+        return log.assign(score=log.pop("correct").astype(float), max_score=1.0)
+    right_choices = None if key is None else read_key(key, encoding)
+    extras = [name for name in (time, *keep) if name is not None]
+    request = Request(user, item, score, "score", right_choices, layout, True, extras)
+    marks = _read(source, Format(sheet, encoding, delimiter), request, exclude, blank)
+    fields = {
+        "score": marks.scores.astype(float),
+        "max_score": np.nan if marks.maxima is None else marks.maxima,
+        "choice": marks.choices,
+        "key": marks.keys,
+    }
+    return _to_frame(
+        marks, {n: field for n, field in fields.items() if field is not None}, time, keep
+    )
+
+
+def _listed(names: str | Iterable[Hashable]) -> list[Hashable]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _read(
+    source: Any, saved: Format, request: Request, exclude: list[Hashable], blank: str
+) -> Marks:
+    check_choice("blank", blank, ["skip", "wrong"])
+    if request.layout not in (None, "long", "wide"):
+        raise ValueError(f'layout must be "long" or "wide", not {request.layout!r}.')
+    marks = find_marks(source, saved, request, exclude)
+    marks.check_maxima()
+    return marks.blanks_as_zero() if blank == "wrong" else marks
+
+
+def _to_frame(
+    marks: Marks, fields: dict[str, Any], time: Hashable, keep: list[Hashable]
+) -> pd.DataFrame:
+    taken = {"user_id", "item_id", *fields, *([] if time is None else ["time"])}
+    if clashes := [name for name in keep if name in taken]:
+        raise ReadError(f"The result has a column {clashes[0]!r} of its own, so it cannot be kept.")
+    table = marks.table
+    kept = {name: table.named(name)[0] for name in keep}
+    frame = marks.to_frame(fields, None if time is None else table.named(time)[0], kept)
+    if marks.program:
+        # Such a program has marked the blanks itself, so a report must not fill the gaps.
+        frame.attrs["program"] = marks.program
+    return frame
+
+
+def _is_sparse(source: Any) -> bool:
+    is_npz = isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".npz"
+    return is_npz or scipy.sparse.issparse(source)
+
+
+def _read_sparse(source: Any, layout: str | None, blank: str, *options: Any) -> pd.DataFrame:
+    if layout not in (None, "wide") or blank != "skip" or any(x is not None for x in options):
+        raise ValueError("A sparse matrix is read as users by items, and takes no options.")
+    if scipy.sparse.issparse(source):
+        return read_sparse(source, "the matrix")
+    return read_npz(Path(source).expanduser())

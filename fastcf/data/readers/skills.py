@@ -10,11 +10,14 @@ import numpy as np
 import pandas as pd
 
 from fastcf.data.columns import simplified
-from fastcf.data.readers.cells import NOT_AN_ANSWER, answer, text
-from fastcf.data.readers.scoring import marks
-from fastcf.data.readers.sources import open_table
-from fastcf.data.readers.table import Table, typed_ids
-from fastcf.data.readers.wide import SUMMARY, is_unnamed, refuse_summary_rows
+from fastcf.data.frames import as_pandas
+from fastcf.data.readers.cells import is_answer, score, text
+from fastcf.data.readers.errors import Option, ReadError
+from fastcf.data.readers.exports import datashop
+from fastcf.data.readers.ids import ids_in_column, ids_in_header, typed_ids
+from fastcf.data.readers.sources import Format, open_table
+from fastcf.data.readers.table import Header, Table
+from fastcf.data.readers.wide import SUMMARY, is_unnamed, refuse_closing_total
 
 LIST_ENTRY = r"""\s*(?:"([^"]*)"|'([^']*)'|([^,\[\]"'][^,\[\]]*))\s*(?:,|$)"""
 
@@ -27,6 +30,7 @@ def read_skills(
     names: Any = None,
     sheet: str | int | None = None,
     encoding: str = "utf-8-sig",
+    delimiter: str | None = None,
 ) -> pd.DataFrame:
     """Read the skills that each item needs.
 
@@ -34,8 +38,8 @@ def read_skills(
     ----------
     source : path, DataFrame, mapping or Series
         A table with an item column and a skill column, whose cells hold one skill or a list
-        such as ``[0, 1, 5]``; a Q-matrix, with a 0/1 column for each skill; or a mapping from
-        each item to its skill or skills.
+        such as ``[0, 1, 5]``; a Q-matrix, with a 0/1 column for each skill; a DataShop export;
+        or a mapping from each item to its skill or skills.
     item, skill : str, optional
         The columns to use, where they do not have a usual name.
     names : path, DataFrame, mapping or Series, optional
@@ -44,6 +48,8 @@ def read_skills(
         The sheet of `source`, by name or by position from 0.
     encoding : str
         The encoding of `source` and `names`, where they are text files.
+    delimiter : str, optional
+        The character between the cells of `source`, if it is not a comma, semicolon or tab.
 
     Returns
     -------
@@ -58,17 +64,21 @@ def read_skills(
     1      Q1  carry
     2      Q2    add
     """
+    source = as_pandas(source)
     if isinstance(source, Mapping | pd.Series):
         source = pd.DataFrame(list(source.items()), columns=["item_id", "skill"])
-    table = open_table(source, sheet, encoding, wanted=(item, skill)).without_blank_rows()
-    if table.cells.empty:
+    table = open_table(source, Format(sheet, encoding, delimiter), (item, skill))
+    table = table.without_blank_rows()
+    if not len(table):
         raise table.error("there are no skills. Expected a header row with rows under it.")
+    if item is None and (listed := datashop.skills(table, skill)) is not None:
+        table, skill = listed, None
     skill_column = table.find("skill", skill, "skill")
     item_column = table.drop(skill_column).find("item", item, "item")
     if item_column is None:
         table, item_column = _unnamed_items(table)
-    refuse_summary_rows(replace(table, cells=table.cells.tail(1)), item_column)
-    items = table.ids(item_column, "item")
+    refuse_closing_total(table, item_column)
+    items = ids_in_column(table, item_column, "item")
     if skill_column is None:
         rows, skills = _from_q_matrix(table.drop(item_column))
     else:
@@ -82,33 +92,42 @@ def read_skills(
 
 def _unnamed_items(table: Table) -> tuple[Table, int]:
     """Item ids from a first column of row labels, or else from a DataFrame's index."""
-    first = table.cells.columns[0]
+    first = table.columns[0]
     if is_unnamed(table.header[first]) or simplified(table.header[first]) == "id":
         return table, first
     index = table.row_ids
     if index is None or (
         index.name is None
         and index.equals(pd.RangeIndex(len(index)))
-        and (table.map(first, answer, float) == NOT_AN_ANSWER).any()
+        and not table.map(first, is_answer, bool).all()
     ):
         raise table.error(
-            f"none of {table.listing()} is a usual name for the item column. Name it with item=."
+            f"none of {table.listing()} is a usual name for the item column. Name it with ",
+            Option("item"),
+            ".",
         )
     cells = table.cells.copy()
-    cells[len(table.header)] = index.take(cells.index)
-    return replace(table, header=[*table.header, "index"], cells=cells), len(table.header)
+    added = len(table.header)
+    cells[added] = index.take(table.rows)
+    header, columns = Header([*table.header, "index"]), [*table.columns, added]
+    return replace(table, header=header, cells=cells, columns=columns), added
 
 
 def _from_q_matrix(table: Table) -> tuple[np.ndarray, pd.Series]:
     if not table.names:
         raise table.error("there is no skill column.")
-    skills = table.column_ids("skill")
+    skills = ids_in_header(table, "skill")
     for name in table.names:
         if simplified(name).startswith("total") and SUMMARY.fullmatch(simplified(name)):
             raise table.error(f"the column {name!r} looks like a total. Delete or rename it.")
-    advice = "A Q-matrix holds only those. If a column names the skills, pass it as skill=."
-    needs = np.column_stack([marks(table, column, advice) for column in table.cells])
-    rows, columns = np.nonzero(needs == 1)
+    table.refuse(
+        table.columns,
+        ~table.map(table.columns, is_answer, bool),
+        "is not 0 or 1. A Q-matrix holds only those. If a column names the skills, pass it as ",
+        Option("skill"),
+        ".",
+    )
+    rows, columns = np.nonzero(table.map(table.columns, score, float) == 1)
     return rows, skills.take(columns)
 
 
@@ -129,7 +148,9 @@ def _entries(cell: Any) -> list[Any] | None:
 
 
 def _from_lists(table: Table, column: int) -> tuple[np.ndarray, pd.Series]:
-    lists = [_entries(cell) for cell in table.cells[column]]
+    is_text = not isinstance(table.cells, pd.DataFrame)
+    cells = table.map(column, text, object) if is_text else table.series(column)
+    lists = [_entries(cell) for cell in cells]
     broken = [entries is None for entries in lists]
     table.refuse(column, broken, "is not a skill or a list. Write a list as [1, 2], in brackets.")
     pairs = [
@@ -141,24 +162,28 @@ def _from_lists(table: Table, column: int) -> tuple[np.ndarray, pd.Series]:
 
 
 def _named(skills: pd.Series, source: Any, encoding: str) -> pd.Series:
+    source = as_pandas(source)
     if isinstance(source, Mapping | pd.Series):
         source = pd.DataFrame(list(source.items()), columns=["skill_id", "name"])
-    table = open_table(source, None, encoding).without_blank_rows()
+    table = open_table(source, Format(encoding=encoding)).without_blank_rows()
     name_column = table.find("name")
     id_column = table.drop(name_column).find("skill")
     if id_column is None and len(table.names) == 2:
-        id_column = table.drop(name_column).cells.columns[0]
+        id_column = table.drop(name_column).columns[0]
     if name_column is None and id_column is not None and len(table.names) == 2:
-        name_column = table.drop(id_column).cells.columns[0]
+        name_column = table.drop(id_column).columns[0]
     if id_column is None or name_column is None:
         raise table.error(
             f"skill names need the columns 'skill_id' and 'name', not {table.listing()}."
         )
-    ids, words = table.ids(id_column, "skill").map(text), table.map(name_column, text, object)
+    ids, words = (
+        ids_in_column(table, id_column, "skill").map(text),
+        table.map(name_column, text, object),
+    )
     names = dict(zip(ids, words, strict=True))
     table.refuse(id_column, ids.map(names).to_numpy() != words, "has two names. Keep one.")
     used = skills.map(text)
     if unnamed := [skill for skill in used.unique() if not names.get(skill)]:
-        raise ValueError(f"names= has no name for the skill {unnamed[0]!r}. Add one.")
+        raise ReadError(Option("names"), f" has no name for the skill {unnamed[0]!r}. Add one.")
     counts = Counter(names[skill] for skill in used.unique())
     return used.map(lambda s: names[s] if counts[names[s]] == 1 else f"{names[s]} ({s})")

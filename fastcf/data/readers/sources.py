@@ -1,103 +1,179 @@
-"""Open a file or an object in memory as a table, whatever its format."""
+"""Open a file, a folder or an object in memory as a table, whatever its format."""
 
 import codecs
 import gzip
 import io
-import json
 import os
 from collections.abc import Hashable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from fastcf.data.columns import simplified
-from fastcf.data.readers.cells import text
-from fastcf.data.readers.delimited import DelimitedText
-from fastcf.data.readers.table import KNOWN_NAMES, Table, refusing_damage
+from fastcf.checks import check_memory, refusing_damage
+from fastcf.data.columns import KNOWN_NAMES, simplified
+from fastcf.data.frames import as_pandas
+from fastcf.data.readers.delimited import LONGEST_ROW, read_delimited
+from fastcf.data.readers.errors import SAVE_AGAIN, Option, ReadError
+from fastcf.data.readers.json_lines import read_json_lines
+from fastcf.data.readers.table import Table
 from fastcf.data.readers.workbook import read_workbook
-from fastcf.extras import require
 
-LARGE = 2**18  # bytes
-BINARY = GZIP, ZIP, PARQUET = b"\x1f\x8b", b"PK\x03\x04", b"PAR1\x15"
+GZIP, ZIP, PARQUET = b"\x1f\x8b", b"PK\x03\x04", b"PAR1\x15"
+
+_JSON_SUFFIXES = {".jsonl", ".jsonlines", ".ndjson", ".json"}
+# What we do not read, by its suffixes and its first bytes.
+_OTHER_FORMATS = {
+    "an SPSS file": ({".sav", ".zsav"}, (b"$FL2", b"$FL3")),
+    "a Stata file": ({".dta"}, (b"<stata_dta>",)),
+    "a SAS file": ({".sas7bdat", ".xpt"}, ()),
+    "an R data file": ({".rds", ".rda", ".rdata"}, ()),
+    "an old Excel workbook (.xls)": ({".xls"}, (b"\xd0\xcf\x11\xe0",)),
+    "an OpenDocument spreadsheet (.ods)": ({".ods"}, ()),
+    "a Numbers spreadsheet": ({".numbers"}, ()),
+    "a .zip archive": ({".zip"}, ()),
+}
+
+
+class Format(NamedTuple):
+    """How a file was saved."""
+
+    sheet: str | int | None = None
+    encoding: str = "utf-8-sig"
+    delimiter: str | None = None
 
 
 def open_table(
-    source: Any,
-    sheet: str | int | None,
-    encoding: str,
-    wanted: Sequence[Hashable] = (),
-    infer_types: bool = False,
+    source: Any, saved: Format, wanted: Sequence[Hashable] = (), *, may_be_short: bool = False
 ) -> Table:
     """Open `source`. A DataFrame's index becomes a column if its name is usual or `wanted`.
 
-    With `infer_types`, a large text file's columns other than its ids may come back as numbers.
+    With `may_be_short`, it is left to the caller to refuse rows that have too few cells.
     """
+    if isinstance(source, str | os.PathLike):
+        table = _open_path(Path(source).expanduser(), str(source), saved, wanted)
+        if not may_be_short:
+            table.refuse_short_rows()
+        return table.without_blank_columns()
+    source = as_pandas(source)
     if isinstance(source, pd.DataFrame):
         return _from_frame(source, "the DataFrame", wanted, in_memory=True)
-    if isinstance(source, str | os.PathLike):
-        return open_file(source, sheet, encoding, wanted, infer_types).without_blank_columns()
     if np.ndim(source) != 2:
-        raise ValueError(
+        raise ReadError(
             f"Expected a path, a DataFrame or a 2-D array, not this {type(source).__name__}."
         )
     return _from_frame(pd.DataFrame(source), "the array", (), in_memory=True)
 
 
-def open_file(
-    name: str | os.PathLike[str],
-    sheet: str | int | None,
-    encoding: str,
-    wanted: Sequence[Hashable] = (),
-    infer_types: bool = False,
-) -> Table:
-    path, source = Path(name).expanduser(), str(name)
+def _open_path(path: Path, source: str, saved: Format, wanted: Sequence[Hashable]) -> Table:
     if path.is_dir():
-        raise ValueError(f"{source} is a folder. Name a file in it.")
-    with path.open("rb") as file:
-        data = file.read(LARGE)
-        # Large plain text stays on disk. Anything else is read once, so that pipes work too.
-        is_on_disk = len(data) == LARGE and path.is_file() and not data.startswith(BINARY)
-        data += b"" if is_on_disk else file.read()
-    if data.startswith(GZIP):
-        with refusing_damage(source, "a gzip file"):
-            data = gzip.decompress(data)
+        return _from_frame(_parquet_folder(path, source), source, wanted, in_memory=False)
+    data = contents(path, source)
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    if suffix in (".xls", ".ods", ".zip"):
-        raise ValueError(
-            f"{source}: {suffix} files are not supported. Save the table as CSV or xlsx."
-        )
+    for kind, (suffixes, openings) in _OTHER_FORMATS.items():
+        if suffix in suffixes or data.startswith(openings):
+            raise ReadError(f"{source} is {kind}, which is not supported. Save the table as CSV.")
     if suffix == ".xlsx" or data.startswith(ZIP):
-        return read_workbook(data, source, sheet)
-    if sheet is not None:
-        raise ValueError(f"{source} is not a workbook, so leave out sheet=.")
+        return read_workbook(data, source, saved.sheet)
+    if saved.sheet is not None:
+        raise ReadError(f"{source} is not a workbook, so leave out ", Option("sheet"), ".")
     if suffix == ".parquet" or data.startswith(PARQUET):
-        parquet = require("pyarrow.parquet", "parquet")
-        with refusing_damage(source, "a Parquet file"):
-            contents = parquet.ParquetFile(io.BytesIO(data)).read(use_threads=False)
-            contents.validate(full=True)
-            frame = contents.to_pandas(integer_object_nulls=True)
-        return _from_frame(frame, source, wanted, in_memory=False)
+        return _from_frame(_parquet_file(data, source), source, wanted, in_memory=False)
+    data = as_utf8(data, source, saved.encoding)
+    if suffix in _JSON_SUFFIXES or data.startswith(b'{"'):
+        return read_json_lines(data, source)
+    return read_delimited(data, source, _checked(saved.delimiter))
 
-    def open_text() -> TextIO:
-        return io.TextIOWrapper(
-            path.open("rb") if is_on_disk else io.BytesIO(data), encoding=encoding
-        )
 
+def contents(path: Path, source: str) -> bytes:
+    """A file's bytes, unzipped. It is read once, so that pipes work too."""
+    with path.open("rb") as file:
+        data = _read_all(file)
+    if data is not None and data.startswith(GZIP):
+        with refusing_damage(f"{source} is damaged or is not a gzip file", SAVE_AGAIN):
+            data = _read_all(gzip.GzipFile(fileobj=io.BytesIO(data)))
+    if data is None:
+        raise ReadError(f"{source} has a line of over 16 MB, which is the limit. Is it a table?")
+    return data
+
+
+def _read_all(file: io.BufferedIOBase) -> bytes | None:
+    """None as soon as a line of text runs past the limit."""
+    data, unbroken, is_text = io.BytesIO(), 0, True
+    while block := file.read(LONGEST_ROW // 64):
+        is_text = is_text and (data.tell() > 0 or not block.startswith((GZIP, ZIP, PARQUET)))
+        unbroken = 0 if b"\n" in block or b"\r" in block else unbroken + len(block)
+        if is_text and unbroken >= LONGEST_ROW:
+            return None
+        data.write(block)
+        if data.tell() % 2**28 == 0:
+            check_memory(3 * data.tell(), "Reading this file")
+    return data.getvalue()
+
+
+def as_utf8(data: bytes, source: str, encoding: str) -> bytes:
     try:
-        if suffix in (".jsonl", ".jsonlines", ".ndjson", ".json") or data.startswith(b'{"'):
-            with open_text() as stream:
-                return _from_json_lines(stream, source)
-        delimited = DelimitedText(open_text, source)
-        if infer_types and is_on_disk and codecs.lookup(encoding).name in ("utf-8", "utf-8-sig"):
-            return delimited.read_inferring_types(path, wanted) or delimited.read()
-        return delimited.read()
+        if codecs.lookup(encoding).name.startswith("utf-8") and data.isascii():
+            return data  # which spares two copies of a large file
+        return data.decode(encoding).removeprefix("\ufeff").encode()
     except (UnicodeError, LookupError) as error:
-        raise ValueError(
-            f"{source} cannot be read as {encoding} text ({error}). "
-            'Name its encoding, such as encoding="cp1252" or encoding="utf-16".'
+        raise ReadError(
+            f"{source} cannot be read as {encoding} text ({error}). Name its encoding, such as ",
+            Option("encoding", "cp1252"),
+            " or ",
+            Option("encoding", "utf-16"),
+            ".",
         ) from None
+
+
+def _checked(delimiter: Any) -> str | None:
+    is_one = isinstance(delimiter, str) and len(delimiter) == 1 and delimiter.isascii()
+    if delimiter is not None and (not is_one or delimiter in '"\r\n\0'):
+        raise ReadError(
+            Option("delimiter"), f" takes one character, such as ';', not {delimiter!r}."
+        )
+    return delimiter
+
+
+def _parquet_file(data: bytes, source: str) -> pd.DataFrame:
+    import pyarrow.parquet
+
+    with refusing_damage(f"{source} is damaged or is not a Parquet file", SAVE_AGAIN):
+        return _from_arrow(pyarrow.parquet.ParquetFile(io.BytesIO(data)).read(use_threads=False))
+
+
+def _parquet_folder(path: Path, source: str) -> pd.DataFrame:
+    """One table, with a column for each partition such as `school=north/`."""
+    import pyarrow.dataset
+
+    found = [*path.rglob("*.parquet"), *path.rglob("*.parq"), *path.rglob("*.pq")]
+    parts = {file: file.relative_to(path).parts for file in found if file.is_file()}
+    files = sorted(f for f, names in parts.items() if not any(n[0] in "._" for n in names))
+    if not files:
+        raise ReadError(f"{source} is a folder with no Parquet files. Name a file in it.")
+    # Left to infer their types, pyarrow would read the partition user=007 as 7.
+    keys = [folder.partition("=")[0] for folder in parts[files[0]][:-1] if "=" in folder]
+    with refusing_damage(
+        f"{source} is damaged or is not a folder of Parquet files with the same columns", SAVE_AGAIN
+    ):
+        stored = pa.unify_schemas(
+            [pyarrow.dataset.dataset(file).schema for file in files], promote_options="permissive"
+        )
+        added = pa.schema([(key, pa.string()) for key in keys if key not in stored.names])
+        dataset = pyarrow.dataset.dataset(
+            list(map(str, files)),
+            schema=pa.unify_schemas([stored, added]),
+            partitioning=pyarrow.dataset.partitioning(added, flavor="hive"),
+            partition_base_dir=str(path),
+        )
+        return _from_arrow(dataset.to_table())
+
+
+def _from_arrow(table: pa.Table) -> pd.DataFrame:
+    table.validate(full=True)
+    return table.to_pandas(integer_object_nulls=True)
 
 
 def _from_frame(
@@ -111,29 +187,6 @@ def _from_frame(
             cells[len(header)] = index.get_level_values(level)
             header.append(name)
     row_ids = index if index.nlevels == 1 else None
-    return Table(source, header, cells, lambda row: f"row {index[row]}", row_ids, in_memory)
-
-
-def _from_json_lines(stream: TextIO, source: str) -> Table:
-    rows, lines = [], []
-    for number, line in enumerate(stream, 1):
-        if not line.strip():
-            continue
-        try:
-            # Objects stay tuples of pairs, since a dict would drop the answers to a repeated item.
-            fields = json.loads(line, object_pairs_hook=tuple)
-            (user,) = (value for name, value in fields if name == "subject_id")
-            (responses,) = (value for name, value in fields if name == "responses")
-            if isinstance(user, list | tuple) or not isinstance(responses, tuple):
-                raise TypeError("a field has the wrong type")
-            rows += [(text(user), item, text(value)) for item, value in responses]
-            lines += [number] * len(responses)
-        except (ValueError, TypeError, RecursionError):
-            raise ValueError(
-                f"{source}, line {number}: expected one JSON object a line, such as "
-                '{"subject_id": "ann", "responses": {"Q1": 1, "Q2": 0}}.'
-            ) from None
-    cells = pd.DataFrame(rows, columns=range(3), dtype=object)
-    return Table(
-        source, ["subject_id", "item", "response"], cells, lambda row: f"line {lines[row]}"
+    return Table.of(
+        source, header, cells, lambda row: f"row {index[row]}", row_ids=row_ids, in_memory=in_memory
     )

@@ -7,11 +7,15 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from fastcf.data.readers.table import refusing_damage
+from fastcf.checks import refusing_damage
+from fastcf.data.readers.errors import SAVE_AGAIN
 
 
 def read_npz(path: Path) -> pd.DataFrame:
-    with path.open("rb") as file, refusing_damage(str(path), "a SciPy sparse matrix"):
+    with (
+        path.open("rb") as file,
+        refusing_damage(f"{path} is damaged or is not a SciPy sparse matrix", SAVE_AGAIN),
+    ):
         matrix = scipy.sparse.load_npz(file)
         if matrix.format not in ("csr", "csc", "coo"):
             raise ValueError(f"its format is {matrix.format}, not csr, csc or coo")
@@ -19,7 +23,9 @@ def read_npz(path: Path) -> pd.DataFrame:
 
 
 def read_sparse(matrix: Any, source: str) -> pd.DataFrame:
-    with refusing_damage(source, "a 2-D sparse matrix of numbers"):
+    with refusing_damage(
+        f"{source} is damaged or is not a 2-D sparse matrix of numbers", SAVE_AGAIN
+    ):
         # SciPy's compiled code trusts the indices, so they are checked before it runs.
         if matrix.format in ("csr", "csc"):
             if (matrix.indptr[1:] < matrix.indptr[:-1]).any():

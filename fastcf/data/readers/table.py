@@ -1,19 +1,33 @@
 """A table of raw cells that can say where each came from."""
 
-import warnings
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
-from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from fastcf.data.columns import FALLBACK_NAMES, USUAL_NAMES, candidates, simplified
-from fastcf.data.readers.cells import NUMBER, folded, is_integer, text
+from fastcf.arrays import Array
+from fastcf.data.columns import FALLBACK_NAMES, USUAL_NAMES, simplified
+from fastcf.data.readers import text_columns
+from fastcf.data.readers.cells import folded, text
+from fastcf.data.readers.errors import Option, Part, ReadError
 
-KNOWN_NAMES = set().union(*USUAL_NAMES.values(), *FALLBACK_NAMES.values())
+Columns = int | Sequence[int]  # one column gives 1-D results, and a list of them 2-D ones
+
+
+class Header(tuple[Hashable, ...]):
+    """The columns' names. A table may have 100,000, so each form of them is worked out once."""
+
+    @cached_property
+    def texts(self) -> list[str]:
+        return [text(name) for name in self]
+
+    @cached_property
+    def simple(self) -> list[str]:
+        return [simplified(name) for name in self]
 
 
 @dataclass(frozen=True)
@@ -21,172 +35,194 @@ class Table:
     """Cells under a header. Rows and columns keep their positions when others are dropped."""
 
     source: str
-    header: Sequence[Hashable]
-    cells: pd.DataFrame  # its index and its columns are positions
+    header: Header
+    cells: pa.Table | pd.DataFrame  # Arrow holds a text file's cells, as they were typed
+    rows: pd.Index
+    columns: Sequence[int]
     locate: Callable[[int], str]  # a row's position -> "line 7"
     row_ids: pd.Index | None = None  # a DataFrame's index
     in_memory: bool = False
     delimiter: str = ""
     above: Sequence[Sequence[str]] = ()  # the rows before the header
-    is_stripped: bool = False  # text columns are known to need no cleaning
+    cut_short: tuple[tuple[int, int], ...] = ()  # each short row's position and number of cells
+
+    @classmethod
+    def of(
+        cls, source: str, names: Iterable[Hashable], cells: Any, locate: Any, **details: Any
+    ) -> "Table":
+        rows, columns = pd.RangeIndex(cells.shape[0]), range(cells.shape[1])
+        return cls(source, Header(names), cells, rows, columns, locate, **details)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    # Columns by name
 
     @property
     def names(self) -> list[Hashable]:
-        return [self.header[column] for column in self.cells]
+        return [self.header[column] for column in self.columns]
 
-    def error(self, message: str) -> ValueError:
-        return ValueError(f"{self.source}: {message}")
+    def called(self, simple_names: Collection[str]) -> list[int]:
+        """The columns with any of these names, whatever their case and punctuation."""
+        simple = self.header.simple
+        return [column for column in self.columns if simple[column] in simple_names]
 
-    def refuse(self, column: int, bad: Any, message: str) -> None:
-        """Raise for the first cell of `column` at which `bad` holds, if there is one."""
-        if np.any(bad):
-            row = int(np.argmax(bad))
-            value = text(self.cells[column].iloc[row])
-            raise ValueError(
-                f"{self.source}, {self.locate(int(self.cells.index[row]))}, "
-                f"column {self.header[column] if text(self.header[column]) else column + 1!r}: "
-                f"{repr(value[:60]) if value else 'an empty cell'} {message}"
-            )
-
-    def listing(self) -> str:
-        more = ", ..." if len(self.names) > 12 else ""
-        return ", ".join(repr(text(name)[:40]) for name in self.names[:12]) + more
+    def first_called(self, *simple_names: str) -> int | None:
+        """The column with the first of these names that the table has."""
+        found = self.called(set(simple_names))
+        return min(found, key=lambda c: simple_names.index(self.header.simple[c]), default=None)
 
     def named(self, name: Hashable) -> list[int]:
         """The columns called `name`, exactly or else in another case."""
-        exact = [column for column in self.cells if text(self.header[column]) == text(name)]
-        found = exact or [c for c in self.cells if folded(self.header[c]) == folded(name)]
+        texts, word = self.header.texts, text(name)
+        exact = [column for column in self.columns if texts[column] == word]
+        found = exact or [c for c in self.columns if folded(texts[c]) == folded(word)]
         if not found:
             raise self.error(f"there is no column {name!r}. The columns are {self.listing()}.")
         return found
-
-    def find(self, role: str, given: Hashable = None, option: str = "") -> int | None:
-        """The one column that plays `role`: the `given` one, or the one with a usual name."""
-        names = candidates(self.names, role) if given is None else [given]
-        found = sorted({column for name in names for column in self.named(name)})
-        if len({self.header[column] for column in found}) < len(found):
-            raise self.error(f"two columns are called {names[0]!r}. Rename or delete one.")
-        if len(found) > 1:
-            fix = f'Choose one, as in {option}="{names[0]}".' if option else "Keep only one."
-            raise self.error(f"{' and '.join(map(repr, names))} could each be the {role}. {fix}")
-        return found[0] if found else None
-
-    def drop(self, *columns: int | None) -> "Table":
-        kept = {column: self.cells[column] for column in self.cells if column not in columns}
-        return replace(self, cells=pd.DataFrame(kept, index=self.cells.index, copy=False))
 
     def all_named(self, names: str | Iterable[Hashable]) -> list[int]:
         return [
             c for name in ([names] if isinstance(names, str) else names) for c in self.named(name)
         ]
 
-    def map(self, column: int, meaning: Callable[[Any], Any], dtype: Any) -> np.ndarray:
+    def find(self, role: str, given: Hashable = None, option: str = "") -> int | None:
+        """The one column that plays `role`: the `given` one, or the one with a usual name."""
+        if given is None:
+            found = self.called(USUAL_NAMES[role]) or self.called(FALLBACK_NAMES.get(role, ()))
+        else:
+            found = self.named(given)
+        names = [self.header[column] for column in found]
+        if len(set(names)) < len(names):
+            raise self.error(f"two columns are called {names[0]!r}. Rename or delete one.")
+        if len(found) > 1:
+            choose = "Choose one, as in ", Option(option, text(names[0])), "."
+            raise self.error(
+                f"{' and '.join(map(repr, names))} could each be the {role}. ",
+                *(choose if option else ["Keep only one."]),
+            )
+        return found[0] if found else None
+
+    # Cells
+
+    def cell(self, row: int, column: int) -> Any:
+        """The cell in the `row`th of the rows that are left."""
+        if isinstance(self.cells, pa.Table):
+            return self.cells.column(column)[row].as_py()
+        return self.cells.iat[row, column]
+
+    def series(self, column: int) -> pd.Series:
+        if isinstance(self.cells, pa.Table):
+            return self.cells.column(column).to_pandas().rename(None)
+        return self.cells.iloc[:, column].reset_index(drop=True)
+
+    def distinct(self, columns: Columns) -> tuple[Array, list[Any]]:
+        """Each cell's position among the distinct values, and those values."""
+        is_one = isinstance(columns, int)
+        chosen = [columns] if isinstance(columns, int) else list(columns)
+        encode = _encode_text if isinstance(self.cells, pa.Table) else _encode_frame
+        codes, values = encode(self.cells, chosen)
+        return codes if is_one else codes.reshape(len(chosen), len(self)).T, values
+
+    def map(self, columns: Columns, meaning: Callable[[Any], Any], dtype: Any) -> Array:
         """`meaning` of every cell, worked out once for each distinct value."""
-        codes, values = self.distinct(column)
+        codes, values = self.distinct(columns)
         return np.array([meaning(value) for value in values], dtype=dtype)[codes]
 
-    def distinct(self, column: int) -> tuple[np.ndarray, list[Any]]:
-        cells = self.cells[column]
-        try:
-            codes, values = pd.factorize(cells)
-        except (TypeError, NotImplementedError):  # cells that hold lists
-            codes, values = pd.factorize(cells.astype(object).map(text))
-        # The code of a missing cell is -1, which picks the last value.
-        return codes, values.tolist() + ([None] if (codes < 0).any() else [])
+    def is_blank(self, column: int) -> Array:
+        if isinstance(self.cells, pa.Table):
+            return text_columns.are_blank(self.cells.column(column))
+        if (cells := self.series(column)).dtype.kind in "iufbM":
+            return cells.isna().to_numpy()
+        return ~self.map(column, lambda value: bool(text(value)), bool)
+
+    # Smaller tables
+
+    def drop(self, *columns: int | None) -> "Table":
+        dropped = set(columns)
+        return replace(self, columns=[c for c in self.columns if c not in dropped])
+
+    def where(self, kept: Array) -> "Table":
+        if kept.all():
+            return self
+        cells = self.cells.filter(kept) if isinstance(self.cells, pa.Table) else self.cells[kept]
+        return replace(self, cells=cells, rows=self.rows[kept])
 
     def without_blank_columns(self) -> "Table":
         # An empty first column is kept: it may be where the ids should be.
-        unnamed = [column for column in self.cells if column and not text(self.header[column])]
-        return self.drop(*(c for c in unnamed if not any(map(text, self.distinct(c)[1]))))
+        unnamed = [column for column in self.columns if column and not self.header.texts[column]]
+        is_filled = self.map(unnamed, lambda value: bool(text(value)), bool).any(axis=0)
+        return self.drop(*np.array(unnamed)[~is_filled].tolist())
 
     def without_blank_rows(self) -> "Table":
-        if any(dtype.kind in "iub" and isinstance(dtype, np.dtype) for dtype in self.cells.dtypes):
-            return self
-        blank = self
-        for column in reversed(self.cells.columns):
-            blank = replace(
-                self, cells=blank.cells[~blank.map(column, lambda v: bool(text(v)), bool)]
-            )
-        return replace(self, cells=self.cells.drop(blank.cells.index)) if len(blank.cells) else self
+        blank = np.array(
+            self.is_blank(self.columns[0]) if self.columns else np.ones(len(self), bool)
+        )
+        if blank.any():
+            is_filled = self.where(blank).map(self.columns, lambda value: bool(text(value)), bool)
+            blank[blank.copy()] = ~is_filled.any(axis=1)
+        return self.where(~blank)
 
-    def ids(self, column: int, role: str) -> pd.Series:
-        """A column as ids: int64 if all are plain integers, else text; as given if in memory."""
-        cells = self.cells[column].reset_index(drop=True)
-        if cells.dtype == np.int64 or (self.is_stripped and not cells.eq("").any()):
-            return cells
-        codes, values = self.distinct(column)
-        words = [text(value) for value in values]
-        if "" in words:
-            blank = np.array([not word for word in words])[codes]
-            self.refuse(
-                column, blank, f"where the {role} id should be. Fill it in or delete the row."
-            )
-        return (
-            cells if self.in_memory else pd.Series(typed_ids(words).array.take(codes), copy=False)
+    # Refusals
+
+    def listing(self) -> str:
+        more = ", ..." if len(self.columns) > 12 else ""
+        return ", ".join(repr(self.header.texts[c][:40]) for c in self.columns[:12]) + more
+
+    def error(self, *message: Part) -> ReadError:
+        return ReadError(f"{self.source}: ", *message)
+
+    def fault(self, row: int, column: int, *message: Part) -> ReadError:
+        """An error that opens with a cell's place and value."""
+        value = text(self.cell(row, column))
+        name = self.header[column] if self.header.texts[column] else column + 1
+        return ReadError(
+            f"{self.source}, {self.locate(int(self.rows[row]))}, column {name!r}: "
+            f"{repr(value[:60]) if value else 'an empty cell'} ",
+            *message,
         )
 
-    def column_ids(self, role: str) -> pd.Series:
-        """The header as ids."""
-        words = [text(name) for name in self.names]
-        if "" in words:
-            position = self.cells.columns[words.index("")] + 1
-            raise self.error(
-                f'column {position} has no {role} name. Name it, or pass exclude=[""].'
-            )
-        if (repeated := pd.Index(words).duplicated()).any():
-            raise self.error(
-                f"two columns are called {words[repeated.argmax()]!r}. "
-                "The first row must give each column a name of its own."
-            )
-        return pd.Series(self.names) if self.in_memory else typed_ids(words)
+    def refuse(self, columns: Columns, bad: Any, *message: Part) -> None:
+        """Raise for the first cell at which `bad` holds, if there is one."""
+        if np.any(bad):
+            raise self.fault(*first_cell(columns, bad), *message)
+
+    def refuse_short_rows(self) -> None:
+        for row, n_cells in self.cut_short:
+            if row in self.rows:
+                raise ragged(
+                    self.source, self.locate(row), len(self.header), n_cells, self.delimiter
+                )
 
 
-def typed_ids(words: list[str]) -> pd.Series:
-    if all(map(is_integer, words)):
-        return pd.Series([int(word) for word in words], dtype=np.int64)
-    _warn_of_look_alikes(words)
-    return pd.Series(words)
+def first_cell(columns: Columns, bad: Any) -> tuple[int, int]:
+    """The row and column of the first cell at which `bad` holds, in reading order."""
+    chosen = [columns] if isinstance(columns, int) else columns
+    row, position = divmod(int(np.argmax(bad)), len(chosen))
+    return row, chosen[position]
 
 
-def _warn_of_look_alikes(words: list[str]) -> None:
-    first_spelling: dict[str, str] = {}
-    for word in words:
-        other = first_spelling.setdefault(" ".join(normalize("NFC", word).split()), word)
-        if other != word:
-            warnings.warn(
-                f"The ids {other!a} and {word!a} look alike, but differ in their spaces or in how "
-                "an accent is stored, so they count as two. Retype one if they are the same.",
-                stacklevel=2,
-            )
-            return
+def ragged(source: str, line: str, width: int, n_cells: int, delimiter: str) -> ReadError:
+    return ReadError(
+        f"{source}, {line}: the header has {width} cells, but this line has {n_cells}. "
+        f"Complete or delete it, and put quotes round any cell that holds {delimiter!r}."
+    )
 
 
-def header_position(rows: Sequence[Sequence[str]]) -> int:
-    """Which of a table's first rows is its header: titles and notes may come before it."""
-    filled = [[cell for cell in map(folded, row) if cell] for row in rows]
-    widest = 1
-    for position, cells in enumerate(filled[:30]):
-        named = any(simplified(cell) in KNOWN_NAMES for cell in cells)
-        if named and len(cells) > widest and not {"0", "1"}.issuperset(cells[1:]):
-            return position
-        # Nothing that could be a row of data, or the header itself, is passed over.
-        if (named and len(cells) > 1) or (cells and NUMBER.fullmatch(cells[-1])):
-            break
-        widest = max(widest, len(cells))
-    for position, (row, cells) in enumerate(zip(rows, filled, strict=True)):
-        is_title = len(cells) == 1 and row[0].strip() and not NUMBER.fullmatch(cells[0])
-        is_note = cells and cells[0].startswith("#") and len(row) < len(rows[-1])
-        if cells and not is_title and not is_note:
-            return position
-    return next((position for position, cells in enumerate(filled) if cells), 0)
+def _encode_text(cells: pa.Table, columns: list[int]) -> tuple[Array, list[Any]]:
+    chunks = [chunk for column in columns for chunk in cells.column(column).chunks]
+    is_wide = len(columns) > 1 and chunks  # then one long array is quicker than many short ones
+    return text_columns.encode([pa.concat_arrays(chunks)] if is_wide else chunks)
 
 
-@contextmanager
-def refusing_damage(source: str, kind: str) -> Iterator[None]:
-    """Parsers of binary formats raise almost any type of exception on a damaged file."""
+def _encode_frame(cells: pd.DataFrame, columns: list[int]) -> tuple[Array, list[Any]]:
+    if len(columns) == 1:
+        flat = cells.iloc[:, columns[0]]
+    else:
+        flat = pd.Series(cells.iloc[:, columns].to_numpy().ravel("F"), copy=False)
     try:
-        yield
-    except Exception as error:
-        raise ValueError(
-            f"{source} is damaged or is not {kind} ({error}). Save it again."
-        ) from error
+        codes, values = pd.factorize(flat)
+    except (TypeError, NotImplementedError):  # cells that hold lists
+        codes, values = pd.factorize(flat.astype(object).map(text))
+    # The code of a missing cell is -1, which picks the last value.
+    return codes, values.tolist() + ([None] if (codes < 0).any() else [])

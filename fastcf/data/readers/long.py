@@ -1,0 +1,125 @@
+"""Tables with a row for each answer."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from fastcf.checks import warn
+from fastcf.data.columns import USUAL_NAMES
+from fastcf.data.readers.cells import NOT_A_SCORE, choice, comparable, score
+from fastcf.data.readers.errors import Option
+from fastcf.data.readers.ids import ids_in_column
+from fastcf.data.readers.keys import mark_by_key
+from fastcf.data.readers.marks import Marks, Request, first_stray, read_scores
+from fastcf.data.readers.table import Table
+from fastcf.data.readers.wide import refuse_closing_total
+
+
+def read_long(table: Table, user: int, item: int, request: Request) -> Marks:
+    if request.user is None:
+        _refuse_row_numbers(table, user)
+    refuse_closing_total(table, user)
+    users, items = ids_in_column(table, user, "user"), ids_in_column(table, item, "item")
+    if not table.in_memory and items.dtype.kind == "O":
+        _warn_of_merged_tenths(table, items)
+    marks = Marks(table, [], users, items, np.broadcast_to(np.nan, (len(table), 1)), is_long=True)
+    others = table.drop(user, item)
+    column = _score_column(others, request)
+    if column is None:
+        return _without_scores(marks, others, request)
+    if request.key is not None:
+        scores, choices, keys = mark_by_key(table, [column], items.to_numpy()[:, None], request.key)
+        return replace(
+            marks, columns=[column], scores=scores, maxima=1.0, choices=choices, keys=keys
+        )
+
+    others = others.drop(column)
+    is_right_or_wrong = table.header.simple[column] in USUAL_NAMES["correct"] - {"resp"}
+    maximum = None if is_right_or_wrong else others.find("maximum")
+    scores = read_scores(table, [column])
+    if stray := first_stray(table, [column], scores, request.takes_partial or maximum is not None):
+        row, _, problem = stray
+        raise table.fault(
+            row, column, *problem, "Mark each answer right or wrong, choose another column with ",
+            Option(request.score_option), ", or pass ", Option("key"), ".",
+        )  # fmt: skip
+    marks = replace(marks, columns=[column], scores=scores)
+    if maximum is not None:
+        maxima = table.map([maximum], score, float)
+        table.refuse([maximum], maxima < 0, "is not a maximum score. Correct or empty it.")
+        marks = replace(marks, maxima=maxima, absent=(maxima == 0) & ~(scores > 0))
+    if request.score_option == "score":
+        chosen, right = _only(others, "choice"), _only(others, "key")
+        if chosen:
+            marks = replace(marks, choices=table.map(chosen, choice, object))
+        if chosen and right:
+            marks = replace(marks, keys=table.map(right, choice, object))
+    return marks
+
+
+def _score_column(table: Table, request: Request) -> int | None:
+    if request.score is None and request.key is None:
+        # Beside a column of maxima, marks say more than right or wrong does.
+        wants_marks = request.score_option == "score" and table.find("maximum") is not None
+        roles = ("score", "correct") if wants_marks else ("correct", "score")
+        for role in roles if request.takes_partial or wants_marks else ["correct"]:
+            if (column := table.find(role, None, request.score_option)) is not None:
+                return column
+        return None
+    return table.find("choice", request.score, request.score_option)
+
+
+def _only(table: Table, role: str) -> list[int]:
+    found = table.called(USUAL_NAMES[role])
+    return found if len(found) == 1 else []
+
+
+def _without_scores(marks: Marks, others: Table, request: Request) -> Marks:
+    """Choices beside their keys, or else pairs to predict."""
+    choices, keys = _only(others, "choice"), _only(others, "key")
+    if choices and keys and request.key is None:
+        chosen, right = (others.map(columns, comparable, object) for columns in (choices, keys))
+        return replace(
+            marks,
+            columns=choices,
+            scores=np.where((chosen == "") | (right == ""), np.nan, chosen == right),
+            maxima=1.0,
+            choices=others.map(choices, choice, object),
+            keys=others.map(keys, choice, object),
+        )
+    for column in others.drop(*marks.table.all_named(request.extras)).columns:
+        found, name = others.map(column, score, float), others.header.texts[column]
+        is_answer = found > NOT_A_SCORE if request.takes_partial else np.isin(found, (0, 1))
+        if request.key is not None or 2 * is_answer.sum() > (~np.isnan(found)).sum():
+            raise others.error(
+                f"if {name!r} holds the answers, pass ", Option(request.score_option, name),
+                "; if not, pass ", Option("exclude", [name]),
+                f". The columns are {marks.table.listing()}.",
+            )  # fmt: skip
+    return marks
+
+
+def _refuse_row_numbers(table: Table, user: int) -> None:
+    """A column called "id" is the user in some exports, and the row's own number in others."""
+    is_vague = table.header.simple[user] == "id" and len(table.columns) > 3
+    if is_vague and len(table) > 1 and table.series(user).is_unique:
+        raise table.error(
+            f"{table.header[user]!r} differs in every row, so it may number the rows. "
+            "Name the user column with ", Option("user"), f". The columns are {table.listing()}.",
+        )  # fmt: skip
+
+
+def _warn_of_merged_tenths(table: Table, items: pd.Series) -> None:
+    """A spreadsheet stores the item 1.10 as 1.1, which then has twice the answers of 1.9."""
+    if not re.fullmatch(r"[\d.]+", items.iloc[0]):
+        return
+    counts = items.value_counts()
+    for ninth in counts.index[counts.index.str.fullmatch(r"\d+\.9")]:
+        first = ninth[:-1] + "1"
+        if first + "0" not in counts and counts.get(first, 0) >= 1.8 * counts[ninth]:
+            warn(
+                f"{table.source}: item {first} has twice the answers of {ninth}, and there is no "
+                f"{first}0. If a spreadsheet turned {first}0 into {first}, retype those as text."
+            )

@@ -1,0 +1,41 @@
+"""`read_users`: a table of facts about users, such as their school or age."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import pandas as pd
+
+from fastcf.data.readers.errors import Option
+from fastcf.data.readers.ids import ids_in_column, ids_in_header
+from fastcf.data.readers.sources import Format, open_table
+from fastcf.data.readers.values import facts
+from fastcf.data.readers.wide import is_unnamed, refuse_closing_total
+
+
+def read_users(
+    source: Any,
+    *,
+    user: Hashable = None,
+    sheet: str | int | None = None,
+    encoding: str = "utf-8-sig",
+) -> pd.DataFrame:
+    """The other columns, by user id. Each is numbers if it can be, else text; blanks are NaN."""
+    table = open_table(source, Format(sheet, encoding), [user]).without_blank_rows()
+    if not len(table):
+        raise table.error("there are no users. Expected a header row with rows under it.")
+    column = table.find("user", user, "user")
+    first = table.columns[0]
+    if column is None and not is_unnamed(table.header[first]):
+        raise table.error(
+            f"none of {table.listing()} is a usual name for the user column. Name it with ",
+            Option("user"),
+            ".",
+        )
+    column = first if column is None else column
+    refuse_closing_total(table, column)
+    ids = ids_in_column(table, column, "user")
+    table.refuse(column, ids.duplicated().to_numpy(), "has two rows. Keep one.")
+    others = table.drop(column, first if is_unnamed(table.header[first]) else None)
+    ids_in_header(others, "column")
+    columns = {others.header[c]: facts(others, c) for c in others.columns}
+    return pd.DataFrame(columns, index=ids.index).set_axis(pd.Index(ids, name="user_id"))
