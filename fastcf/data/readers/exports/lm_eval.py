@@ -67,7 +67,8 @@ def read_samples(files: dict[tuple[str, str], Path], source: str, request: Reque
             warn(
                 ReadWarning(
                     f"{source}: {task} is read by its first metric and filter, "
-                    f"{_label(measure)!r}. Choose another as in ", Option(request.score_option, _label(others[0])), ".",
+                    f"{_label(measure)!r}. Choose another as in ",
+                    Option(request.score_option, _label(others[0])), ".",
                 )
             )  # fmt: skip
             break
