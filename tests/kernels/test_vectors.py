@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastcf.kernels.neighbours.bitsets import unpack
 from fastcf.kernels.runtime import simd, special
 from fastcf.kernels.runtime.memory import aligned
 from fastcf.kernels.runtime.simd import DOUBLES, load, store
@@ -33,12 +32,11 @@ def on_floats(x, indices, out):
 
 @numba.njit
 def on_bits(words, octets):
-    word, mask = words[0], simd.from_bits(simd.load_words(words, 0))
+    word, block = words[0], simd.load_words(words, 0)
     store(words, 0, simd.popcount((load(words, 0) >> 3) ^ 5))
-    before = simd.load_beside(octets, 0, mask)
-    store(octets, 0, simd.add_saturating(before, simd.convert(mask, np.uint8)))
+    mask = simd.load_beside(octets, 0, block) > 252
     found = simd.any_lane(mask), simd.any_lane(mask ^ mask)
-    return simd.to_bits(load(octets, 0) == 255), simd.lowest_bit(word), found
+    return simd.to_bits(load(octets, 0) >= 254), simd.lowest_bit(word), found
 
 
 @numba.njit(boundscheck=True)
@@ -68,12 +66,10 @@ def test_float_lanes_match_numpy():
 def test_integer_lanes_match_numpy():
     words = RNG.integers(2**64, size=8, dtype=np.uint64)
     words[0] = 0xF0F0_0000_0000_FF20
-    octets = np.resize(np.arange(192, 256), 64 * simd.MASK_WORDS).astype(np.uint8)
-    sums = np.minimum(octets + unpack(words, len(octets)).astype(int), 255)
+    octets = np.arange(255, 191, -1, dtype=np.uint8)
     ones = np.bitwise_count((words >> 3) ^ 5)
-    assert on_bits(words, octets) == (0b11 << 62, 5, (True, False))
+    assert on_bits(words, octets) == (0b11, 5, (True, False))
     assert_array_equal(words, ones)
-    assert_array_equal(octets, sums)
 
 
 @pytest.mark.skipif(numba.config.BOUNDSCHECK == 0, reason="bounds checks are forced off")
@@ -119,7 +115,6 @@ def test_signed_lanes_keep_their_sign():
         (np.int32, lambda x: load(x, 0) / 2, "not defined"),
         (np.float32, lambda x: load(x, 0) & 1, "not defined"),
         (np.int32, lambda x: simd.total(load(x, 0)), "not defined"),
-        (np.int8, lambda x: simd.add_saturating(load(x, 0), 1), "not defined"),
     ],
 )
 def test_wrong_use_does_not_compile(dtype, misuse, cause):

@@ -4,17 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastcf.arrays import Array, Words
+from fastcf.arrays import Array, Codes, Words
 from fastcf.kernels.runtime.jit import inline
 from fastcf.kernels.runtime.memory import aligned
-from fastcf.kernels.runtime.simd import DOUBLES, MASK_WORDS
+from fastcf.kernels.runtime.simd import BLOCK_WORDS, SINGLES
 
 WORD = 64
-TILE = 4 * DOUBLES  # donors whose sums stay in registers
+TILE = 4 * SINGLES  # donors whose sums stay in registers; half as many in double precision
 
 
 class Bits(NamedTuple):
-    """Each is [row, word], in whole masks of words, or else in the layout of `by_word`."""
+    """Each is [row, word], in whole blocks of words, or else in the layout of `by_word`."""
 
     seen: Words
     right: Words
@@ -30,16 +30,20 @@ def word_count(n_columns: int) -> int:
 
 def empty_sets(*shape: int) -> Words:
     """Cleared bits for a matrix, or for a stack of matrices, of this shape."""
-    n_words = -(-word_count(shape[-1]) // MASK_WORDS) * MASK_WORDS
+    n_words = -(-word_count(shape[-1]) // BLOCK_WORDS) * BLOCK_WORDS
     return aligned((*shape[:-1], n_words), np.uint64)
 
 
-def by_word(sets: Words, n_columns: int) -> Words:
-    """The same bits as [word, row], with the rows padded to whole tiles."""
-    *stack, n_rows, _ = sets.shape
-    turned = aligned((*stack, word_count(n_columns), padded(n_rows)), np.uint64)
-    turned[..., :n_rows] = sets[..., : word_count(n_columns)].swapaxes(-1, -2)
+def by_word(sets: Array, n_columns: int) -> Array:
+    """The same bits as [word, row], with the rows padded to whole tiles. Words may be halves."""
+    (*stack, n_rows, _), n_words = sets.shape, -(-n_columns // (8 * sets.itemsize))
+    turned = aligned((*stack, n_words, padded(n_rows)), sets.dtype)
+    turned[..., :n_rows] = sets[..., :n_words].swapaxes(-1, -2)
     return turned
+
+
+def half_words(sets: Words) -> Codes:
+    return sets.astype("<u8", copy=False).view("<u4").astype(np.uint32, copy=False)
 
 
 def unpack(sets: Words, n_columns: int) -> Array:

@@ -4,14 +4,17 @@ A distance here is the mean squared difference over the columns that two rows sh
 they share none. It is one exact division, so equal fractions tie exactly.
 """
 
+from typing import Any
+
 import numpy as np
 
-from fastcf.arrays import Array, Floats, Words
+from fastcf.arrays import Array, Floats
 from fastcf.kernels.neighbours.bitsets import TILE, Bits, padded
 from fastcf.kernels.runtime.jit import inline, kernel
 from fastcf.kernels.runtime.memory import aligned
 from fastcf.kernels.runtime.simd import (
     DOUBLES,
+    VECTOR_BYTES,
     Lanes,
     convert,
     load,
@@ -25,20 +28,21 @@ from fastcf.kernels.runtime.simd import (
 _COLUMNS_IN_CACHE = 64  # of a tile: 16 KB
 
 
-def tile(matrix: Array) -> Floats:
-    """A matrix as [tile, column, row within the tile], padded with NaN."""
-    n_rows, n_columns = matrix.shape
-    whole, rest = divmod(n_rows, TILE)
-    tiles = aligned((padded(n_rows) // TILE, n_columns, TILE), np.float64)
-    tiles[:whole] = matrix[: whole * TILE].reshape(whole, TILE, n_columns).transpose(0, 2, 1)
-    tiles[whole:, :, :rest] = matrix[whole * TILE :].T
-    tiles[whole:, :, rest:] = np.nan
+def tile(matrix: Array) -> Array:
+    """A float matrix as [tile, column, row within the tile], padded with NaN."""
+    (n_rows, n_columns), size = matrix.shape, TILE * 4 // matrix.itemsize
+    tiles = aligned((padded(n_rows) // size, n_columns, size), matrix.dtype)
+    whole, rest = divmod(n_rows, size)
+    tiles[:whole] = matrix[: whole * size].reshape(whole, size, n_columns).transpose(0, 2, 1)
+    tiles[whole:] = np.nan
+    tiles[whole : whole + 1, :, :rest] = matrix[whole * size :].T
     return tiles
 
 
 @inline
-def _as_floats(counts: Lanes) -> Lanes:
-    return convert(view(convert(counts, np.uint32), np.int32), np.float64)
+def as_floats(counts: Lanes, dtype: Any = np.float64) -> Lanes:
+    """Counts below 2**31, by the one conversion that every CPU has."""
+    return convert(view(convert(counts, np.uint32), np.int32), dtype)
 
 
 @inline
@@ -62,20 +66,25 @@ def bit_distances(receivers: Bits, rows: Array, donors: Bits) -> Floats:
                 seen, right = receivers.seen[rows[r], word], receivers.right[rows[r], word]
                 low = _compare(low, donors, (word, first), seen, right)
                 high = _compare(high, donors, (word, first + DOUBLES), seen, right)
-            store(out, (r, first), _as_floats(low[1]) / _as_floats(low[0]))
-            store(out, (r, first + DOUBLES), _as_floats(high[1]) / _as_floats(high[0]))
+            store(out, (r, first), as_floats(low[1]) / as_floats(low[0]))
+            store(out, (r, first + DOUBLES), as_floats(high[1]) / as_floats(high[0]))
     return out
 
 
 @inline
-def _add_square(total: Lanes, difference: Lanes) -> Lanes:
-    return where(difference == difference, total + difference * difference, total)
+def add_square(total: Lanes, difference: Lanes) -> Lanes:
+    """NaN adds nothing. Clearing the difference is quicker than choosing between two totals."""
+    difference = where(difference == difference, difference, 0.0)
+    return total + difference * difference
 
 
 @kernel
-def float_distances(receivers: Floats, seen: Words, tiles: Floats, donors_seen: Words) -> Floats:
-    """The distances from each receiver to every donor. `donors_seen` is by word.
+def float_distances(
+    receivers: Array, seen: Array, tiles: Array, donors_seen: Array, out: Array
+) -> None:
+    """Write the distances from each receiver to every donor. `donors_seen` is by word.
 
+    It works in double or in single precision, with bit sets in words as wide as the floats.
     Differences are taken before squaring, since the shortcut through a matrix product cancels
     catastrophically between large, nearly equal rows.
     """
@@ -90,29 +99,29 @@ def float_distances(receivers: Floats, seen: Words, tiles: Floats, donors_seen: 
             count += not np.isnan(receivers[r, column])
             block_start[r, column // _COLUMNS_IN_CACHE + 1] = count
 
-    out = np.empty((n_receivers, len(tiles) * TILE))
-    sums = np.zeros((n_receivers, TILE))
+    lanes, zero = VECTOR_BYTES // tiles.itemsize, splat(tiles.dtype.type(0))
     for t in range(len(tiles)):
+        first = 4 * lanes * t
         for block in range(n_blocks):
             for r in range(n_receivers):
-                s0, s1 = load(sums, (r, 0)), load(sums, (r, DOUBLES))
-                s2, s3 = load(sums, (r, 2 * DOUBLES)), load(sums, (r, 3 * DOUBLES))
+                s0 = s1 = s2 = s3 = zero
+                if block:
+                    s0, s1 = load(out, (r, first)), load(out, (r, first + lanes))
+                    s2, s3 = load(out, (r, first + 2 * lanes)), load(out, (r, first + 3 * lanes))
                 for entry in range(block_start[r, block], block_start[r, block + 1]):
                     column = observed[r, entry]
                     x = receivers[r, column]
-                    s0 = _add_square(s0, load(tiles, (t, column, 0)) - x)
-                    s1 = _add_square(s1, load(tiles, (t, column, DOUBLES)) - x)
-                    s2 = _add_square(s2, load(tiles, (t, column, 2 * DOUBLES)) - x)
-                    s3 = _add_square(s3, load(tiles, (t, column, 3 * DOUBLES)) - x)
-                store(sums, (r, 0), s0)
-                store(sums, (r, DOUBLES), s1)
-                store(sums, (r, 2 * DOUBLES), s2)
-                store(sums, (r, 3 * DOUBLES), s3)
+                    s0 = add_square(s0, load(tiles, (t, column, 0)) - x)
+                    s1 = add_square(s1, load(tiles, (t, column, lanes)) - x)
+                    s2 = add_square(s2, load(tiles, (t, column, 2 * lanes)) - x)
+                    s3 = add_square(s3, load(tiles, (t, column, 3 * lanes)) - x)
+                store(out, (r, first), s0)
+                store(out, (r, first + lanes), s1)
+                store(out, (r, first + 2 * lanes), s2)
+                store(out, (r, first + 3 * lanes), s3)
         for r in range(n_receivers):
-            for lane in range(0, TILE, DOUBLES):
-                shared = splat(np.uint64(0))
-                for word in range(len(donors_seen)):
-                    shared += popcount(load(donors_seen, (word, t * TILE + lane)) & seen[r, word])
-                store(out, (r, t * TILE + lane), load(sums, (r, lane)) / _as_floats(shared))
-                store(sums, (r, lane), splat(0.0))
-    return out
+            for donor in range(first, first + 4 * lanes, lanes):
+                shared = popcount(load(donors_seen, (0, donor)) & seen[r, 0])
+                for word in range(1, len(donors_seen)):
+                    shared += popcount(load(donors_seen, (word, donor)) & seen[r, word])
+                store(out, (r, donor), load(out, (r, donor)) / as_floats(shared, tiles.dtype.type))

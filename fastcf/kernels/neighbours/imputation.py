@@ -1,21 +1,26 @@
 """Imputes a dense matrix a few rows at a time, so that all n x n distances never exist at once."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
-from fastcf.arrays import Array, Floats
-from fastcf.kernels.neighbours.bitsets import Bits, by_word, padded, unpack
+from fastcf.arrays import Array, Floats, Singles, Words
+from fastcf.kernels.neighbours.bitsets import Bits, by_word, half_words, padded, unpack
 from fastcf.kernels.neighbours.distances import bit_distances, float_distances, tile
 from fastcf.kernels.neighbours.donors import Nearest, nearest_donors
 from fastcf.kernels.neighbours.matrix import Matrix, doubles
 from fastcf.kernels.neighbours.ranking import FARTHEST
+from fastcf.kernels.neighbours.screening import LARGEST_VALUE, Donors, Receivers, screened_donors
 from fastcf.kernels.neighbours.votes import fill_from_bits
+from fastcf.kernels.runtime.simd import DOUBLES
 from fastcf.kernels.runtime.threads import Span, even_spans, run
 
 Weights = str | Callable[[Floats], Floats]
 Metric = Callable[[Array, Array], Floats]
+Finder = Callable[[Array, Words, Nearest], None]  # takes some rows and their gaps
 
+_DONORS_FOR_EACH_RANKED = 20  # about where screening starts to pay, on Gaussian matrices
 _BYTES_IN_A_CHUNK = 2**24
 _STEPS_IN_A_CHUNK = 2e6
 
@@ -27,9 +32,13 @@ def _measurer(receivers: Matrix, donors: Matrix) -> Callable[[Array], Floats]:
         bits = Bits(seen, by_word(donors.bits.right, donors.values.shape[1]))
         return lambda rows: bit_distances(receivers.bits, rows, bits)
     tiles = tile(donors.with_gaps(np.nan))
-    return lambda rows: float_distances(
-        receivers.with_gaps(np.nan, rows), receivers.bits.seen[rows], tiles, seen
-    )
+
+    def measure(rows: Array) -> Floats:
+        out, values = np.empty((len(rows), seen.shape[1])), receivers.with_gaps(np.nan, rows)
+        float_distances(values, receivers.bits.seen[rows], tiles, seen, out)
+        return out
+
+    return measure
 
 
 def _python_measurer(
@@ -45,11 +54,10 @@ def _python_measurer(
     return measure
 
 
-def _spans(n_rows: int, donors: Matrix, ranks_in_a_row: int) -> list[Span]:
+def _spans(n_rows: int, donors: Matrix, bytes_in_a_row: int, fewest: int = 32) -> list[Span]:
     n_donors, n_columns = donors.values.shape
-    worth_a_call = max(_STEPS_IN_A_CHUNK / (n_donors * (n_columns + 16)), 32)
-    fit_in_memory = _BYTES_IN_A_CHUNK / (8 * n_donors + 16 * ranks_in_a_row)
-    return even_spans(n_rows, int(min(worth_a_call, max(fit_in_memory, 4))))
+    worth_a_call = max(_STEPS_IN_A_CHUNK / (n_donors * (n_columns + 16)), fewest)
+    return even_spans(n_rows, int(min(worth_a_call, max(_BYTES_IN_A_CHUNK / bytes_in_a_row, 4))))
 
 
 def nan_distances(
@@ -66,7 +74,7 @@ def nan_distances(
             :, :n_donors
         ]
 
-    run(task, _spans(len(out), donors, 0), threads, "Distances")
+    run(task, _spans(len(out), donors, 8 * n_donors), threads, "Distances")
 
 
 def knn_impute(
@@ -79,46 +87,131 @@ def knn_impute(
     progress: bool | None = None,
 ) -> None:
     """Fill the gaps of `receivers.values` in place, in every column that has a donor."""
-    n_columns = donors.values.shape[1]
-    counts, column_means = donors.column_counts, donors.column_means
+    (n_donors, n_columns), counts = donors.values.shape, donors.column_counts
     gaps = np.bitwise_or.reduce(donors.bits.seen) & ~receivers.bits.seen
     n_gaps = np.bitwise_count(gaps).sum(axis=1)
     needy = np.flatnonzero(n_gaps)
     if not len(needy):
         return
     k = int(min(k, counts.max()))
-    measure = (
-        _python_measurer(receivers, donors, metric) if metric else _measurer(receivers, donors)
-    )
-    by_bits = donors.is_binary and weights == "uniform"
-    values = np.empty((0, 0)) if by_bits else doubles(donors.values)
+    bytes_of_nearest = 16 * k * int(n_gaps.max())
 
-    def fill_from_nearest(rows: Array) -> None:
-        row, column = np.nonzero(unpack(gaps[rows], n_columns))
-        distance, value = nearest = Nearest(np.full((len(row), k), np.nan), np.zeros((len(row), k)))
-        magnitudes = np.abs(receivers.with_gaps(0, rows)).max(axis=1) * (not metric)
-        seen = donors.bits.seen
-        nearest_donors(measure(rows), magnitudes, gaps[rows], values, seen, counts, nearest)
-        if weights != "uniform":
-            distance[distance == FARTHEST] = np.inf
-            distance = distance if metric else np.sqrt(distance * n_columns)
-        means = _weighted_means(distance, value, weights, counts[column])
-        receivers.values[rows[row], column] = np.where(np.isnan(means), column_means[column], means)
+    def measurer() -> Callable[[Array], Floats]:
+        return (
+            _python_measurer(receivers, donors, metric) if metric else _measurer(receivers, donors)
+        )
 
-    def task(first: int, last: int) -> None:
-        rows = needy[first:last]
-        if by_bits:
-            given = receivers.values[rows[0] : rows[-1] + 1]
-            out, arguments = doubles(given), (donors.bits, counts, column_means, k)
-            fill_from_bits(measure(rows), gaps[rows], *arguments, rows - rows[0], out)
-            given[:] = out
-        else:
-            fill_from_nearest(rows)
+    if donors.is_binary and weights == "uniform":
+        fill = partial(_fill_from_bits, receivers, donors, k, measurer())
+        spans = _spans(len(needy), donors, 8 * n_donors)
+    elif not metric and _screening_pays(receivers, donors, gaps, k):
+        fill = partial(
+            _fill_from_nearest, receivers, donors, k, weights, _screener(receivers, donors)
+        )
+        spans = _spans(
+            len(needy), donors, bytes_of_nearest + 20 * n_columns, min(len(needy) // 16, 128)
+        )
+    else:
+        find = _ranker(receivers, donors, measurer(), bool(metric))
+        fill = partial(_fill_from_nearest, receivers, donors, k, weights, find)
+        spans = _spans(len(needy), donors, bytes_of_nearest + 8 * n_donors)
 
     # A user's own function need not be safe to call from several threads.
     threads = 1 if metric or callable(weights) else threads
-    spans = _spans(len(needy), donors, 0 if by_bits else k * int(n_gaps.max()))
-    run(task, spans, threads, "Imputing", progress)
+    run(lambda a, b: fill(needy[a:b], gaps[needy[a:b]]), spans, threads, "Imputing", progress)
+
+
+def _fill_from_bits(
+    receivers: Matrix,
+    donors: Matrix,
+    k: int,
+    measure: Callable[[Array], Floats],
+    rows: Array,
+    gaps: Words,
+) -> None:
+    given = receivers.values[rows[0] : rows[-1] + 1]
+    out, columns = doubles(given), (donors.column_counts, donors.column_means)
+    fill_from_bits(measure(rows), gaps, donors.bits, *columns, k, rows - rows[0], out)
+    if out is not given:
+        given[:] = out
+
+
+def _fill_from_nearest(
+    receivers: Matrix,
+    donors: Matrix,
+    k: int,
+    weights: Weights,
+    find: Finder,
+    rows: Array,
+    gaps: Words,
+) -> None:
+    row, column = np.nonzero(unpack(gaps, donors.values.shape[1]))
+    nearest = Nearest(np.full((len(row), k), np.nan), np.zeros((len(row), k)))
+    find(rows, gaps, nearest)
+    means = _weighted_means(*nearest, weights, donors.column_counts[column])
+    means = np.where(np.isnan(means), donors.column_means[column], means)
+    receivers.values[rows[row], column] = means
+
+
+def _ranker(
+    receivers: Matrix, donors: Matrix, measure: Callable[[Array], Floats], is_custom: bool
+) -> Finder:
+    """Finds the nearest donors from all of their exact distances."""
+    values = doubles(donors.values)
+
+    def find(rows: Array, gaps: Words, out: Nearest) -> None:
+        magnitudes = _magnitudes(receivers.with_gaps(0, rows)) * (not is_custom)
+        nearest_donors(
+            measure(rows), magnitudes, gaps, values, donors.bits.seen, donors.column_counts, out
+        )
+        out.distance[out.distance == FARTHEST] = np.inf
+        if not is_custom:
+            _to_euclidean(out.distance, values.shape[1])
+
+    return find
+
+
+def _screening_pays(receivers: Matrix, donors: Matrix, gaps: Words, k: int) -> bool:
+    """It does if few donors will pass, even for the emptiest column that has a gap."""
+    fewest = donors.column_counts[unpack(np.bitwise_or.reduce(gaps), donors.values.shape[1])].min()
+    if (donors.is_binary and receivers.is_binary) or fewest < _DONORS_FOR_EACH_RANKED * (2 * k + 8):
+        return False
+    largest = max(_magnitudes(matrix.with_gaps(0)).max() for matrix in {receivers, donors})
+    return bool(largest < LARGEST_VALUE / 2)
+
+
+def _screener(receivers: Matrix, donors: Matrix) -> Finder:
+    """Finds the nearest donors by a screen in single precision."""
+    n_columns = donors.values.shape[1]
+
+    def exact_and_rough(matrix: Matrix, rows: Array | slice) -> tuple[Floats, Singles]:
+        values = matrix.with_gaps(np.nan, rows)
+        exact = np.full((len(values), n_columns + -n_columns % DOUBLES), np.nan)
+        exact[:, :n_columns] = values
+        return exact, (values - donors.column_means).astype(np.float32)
+
+    (exact, rough), seen = exact_and_rough(donors, slice(None)), donors.bits.seen
+    laid_out = Donors(
+        exact, seen, tile(rough), by_word(half_words(seen), n_columns), donors.column_counts
+    )
+
+    def find(rows: Array, gaps: Words, out: Nearest) -> None:
+        exact, rough = exact_and_rough(receivers, rows)
+        seen = half_words(receivers.bits.seen[rows])
+        some = Receivers(exact, rough, seen, _magnitudes(exact), _magnitudes(rough))
+        screened_donors(some, gaps, laid_out, out)
+        _to_euclidean(out.distance, n_columns)
+
+    return find
+
+
+def _magnitudes(values: Array) -> Floats:
+    """Each row's largest absolute value, apart from NaN."""
+    return np.fmax.reduce(np.abs(values), axis=1, initial=0).astype(np.float64)
+
+
+def _to_euclidean(mean_squares: Floats, n_columns: int) -> None:
+    np.sqrt(mean_squares * n_columns, out=mean_squares)
 
 
 def _weighted_means(distance: Floats, value: Floats, weights: Weights, n_donors: Array) -> Floats:

@@ -12,7 +12,7 @@ from fastcf.arrays import Array, Floats, Rows, UInt8s, Words
 from fastcf.kernels.neighbours.bitsets import WORD, Bits, by_word, empty_sets, word_count
 from fastcf.kernels.neighbours.distances import bit_distances
 from fastcf.kernels.neighbours.ranking import Ranking, new_ranking, sort
-from fastcf.kernels.neighbours.votes import TALLIES, shared_mean, vote_bits
+from fastcf.kernels.neighbours.votes import COUNTERS, shared_mean, vote_bits
 from fastcf.kernels.runtime.jit import inline, kernel, subroutine
 from fastcf.kernels.runtime.threads import balanced_spans, run
 
@@ -114,7 +114,7 @@ def _predict_by_bits(
 ) -> None:
     n_words = voting.shape[3]
     means, wanted = np.empty((len(ks), n_words * WORD)), np.empty(n_words, np.uint64)
-    ranking, tallies = new_ranking(compared.shape[3]), np.empty(TALLIES, np.int32)
+    ranking, counters = new_ranking(compared.shape[3]), np.empty(COUNTERS, np.uint64)
     for member in range(len(out)):
         own, others = (
             Bits(asking[0, member], asking[1, member]),
@@ -131,7 +131,7 @@ def _predict_by_bits(
                 for cell in row_cells:
                     column = cells.column[cell]
                     wanted[column // WORD] |= np.uint64(1) << np.uint64(column % WORD)
-                vote_bits(distances[r], donors, sizes, wanted, ks, ranking, tallies, means)
+                vote_bits(distances[r], donors, sizes, wanted, ks, ranking, counters, means)
                 for cell in row_cells:
                     for index in range(len(ks)):
                         out[member, index, cells.value[cell]] = means[index, cells.column[cell]]

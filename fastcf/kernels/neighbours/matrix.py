@@ -37,7 +37,9 @@ class Matrix:
         """A matrix from its pickled attributes."""
         matrix = object.__new__(cls)
         # joblib sends large arrays to workers read-only, and kernels would compile again for them.
-        vars(matrix).update(others, bits=Bits(*map(np.array, bits)))
+        vars(matrix).update(others, bits=Bits(*(empty_sets(*others["values"].shape) for _ in bits)))
+        for sets, saved in zip(matrix.bits, bits, strict=True):
+            sets[:, : saved.shape[1]] = saved  # the first release padded its rows to fewer words
         matrix.column_counts, matrix.column_means = np.array(column_counts), np.array(column_means)
         return matrix
 

@@ -1,7 +1,11 @@
-"""The mean of the k nearest donors' values, with ties shared, from ranked donors.
+"""The mean of the k nearest 0/1 donors' values, with ties shared, from ranked donors.
 
 Donors tied at the k-th distance split the places that the nearer ones leave. A donor without a
 distance is never ranked, so it never counts.
+
+A block of columns is counted at once, in bit-sliced counters: digit d of a counter is a bit set,
+which holds that binary digit of every column's count. Adding a donor is then a few logical
+operations on words, which are quick on any CPU.
 """
 
 from typing import Any
@@ -10,27 +14,25 @@ import numpy as np
 
 from fastcf.arrays import Array, Codes, Floats, Words
 from fastcf.kernels.neighbours.bitsets import WORD, Bits
+from fastcf.kernels.neighbours.distances import as_floats
 from fastcf.kernels.neighbours.ranking import Ranking, donors_to_rank, new_ranking, rank_nearest
 from fastcf.kernels.runtime.jit import inline, kernel, subroutine
 from fastcf.kernels.runtime.simd import (
-    DOUBLES,
-    MASK_WORDS,
+    BLOCK_WORDS,
+    SINGLES,
     Lanes,
-    add_saturating,
     any_lane,
-    convert,
-    from_bits,
-    load_beside,
+    lane_numbers,
     load_words,
     splat,
     store,
-    view,
     where,
 )
 from fastcf.kernels.runtime.special import maximum
 
-_LANES = WORD * MASK_WORDS
-TALLIES = 5, _LANES  # the shape of the scratch space that `vote_bits` takes
+# The donors that have a column and those with a 1 in it; then the same without the last tie.
+_SEEN, _ONES, _NEARER_SEEN, _NEARER_ONES = range(4)
+COUNTERS = 4, 32, BLOCK_WORDS  # the shape of the scratch space: [counter, digit, word]
 
 
 @inline
@@ -51,8 +53,10 @@ def _find_ties(ranking: Ranking, count: int, ends: Codes) -> np.uint64:
 
 
 @inline
-def _add(counts: Lanes, bits: Lanes, amount: int) -> Lanes:
-    return where(from_bits(bits), add_saturating(counts, amount), counts)
+def _digits_for(number: int, at_least: int) -> int:
+    while number >> at_least:
+        at_least += 1
+    return at_least
 
 
 @inline
@@ -61,57 +65,96 @@ def _full_adder(a: Lanes, b: Lanes, c: Lanes) -> tuple[Lanes, Lanes]:
 
 
 @inline
-def _add_seven(counts: Lanes, sets: Words, word: int, order: Codes, first: int) -> Lanes:
-    """Widening bits is the dear step, so seven donors are first added into three binary digits."""
+def _add_digit(counters: Words, counter: int, digit: int, a: Lanes, b: Lanes) -> Lanes:
+    """Add two bits of each column to one digit, and return the carry."""
+    total, carry = _full_adder(load_words(counters, (counter, digit, 0)), a, b)
+    store(counters, (counter, digit, 0), total)
+    return carry
+
+
+@inline
+def _add_four(
+    counters: Words, counter: int, sets: Words, word: int, order: Codes, first: int, masks: Any
+) -> Lanes:
+    """Add four donors to the two lowest digits, and return the carry."""
 
     def bits(n: int) -> Lanes:
-        return load_words(sets, (order[np.uint64(first + n)], word))
+        return load_words(sets, (order[np.uint64(first + n)], word)) & masks[n]
 
-    ones, first_twos = _full_adder(bits(0), bits(1), bits(2))
-    ones, second_twos = _full_adder(ones, bits(3), bits(4))
-    ones, third_twos = _full_adder(ones, bits(5), bits(6))
-    twos, fours = _full_adder(first_twos, second_twos, third_twos)
-    return _add(_add(_add(counts, ones, 1), twos, 2), fours, 4)
+    twos = _add_digit(counters, counter, 0, bits(0), bits(1))
+    return _add_digit(
+        counters, counter, 1, twos, _add_digit(counters, counter, 0, bits(2), bits(3))
+    )
 
 
 @inline
-def _tally(
-    donors: Bits, wanted: Words, word: int, order: Codes, ends: Codes, k: int, dtype: Any
-) -> tuple[Any, Any]:
-    """The arguments of `shared_mean` for one mask of columns, and those short of k donors."""
-    short = from_bits(load_words(wanted, word))
-    nearer = nearer_ones = tied = tied_ones = zero = convert(short, dtype) & 0
-    first = 0
+def _count_block(
+    donors: Bits, short: Lanes, word: int, order: Codes, ends: Codes, k: int, counters: Words
+) -> tuple[Lanes, int, int]:
+    """Count donors, a tie at a time, in each of the `short` columns until it has k of them.
+
+    The count of donors starts k below a power of two, so a carry into that digit says that a column
+    has enough. Return the columns that are still short, that digit, and the digits in use.
+    """
+    top, none = _digits_for(k - 1, 2), short & 0
+    start, n_digits, first = (1 << top) - k, top + 1, 0
+    for digit in range(_digits_for((1 << top) + (ends[-1] if len(ends) else 0), top)):
+        for counter in range(len(counters)):
+            is_set = start >> digit & 1 if counter in (_SEEN, _NEARER_SEEN) else 0
+            store(counters, (counter, digit, 0), none - is_set)
+
     for end in ends:
-        count = ones = zero
-        while first + 7 <= end:
-            count = _add_seven(count, donors.seen, word, order, first)
-            ones = _add_seven(ones, donors.right, word, order, first)
-            first += 7
-        while first != end:
-            count = _add(count, load_words(donors.seen, (order[np.uint64(first)], word)), 1)
-            ones = _add(ones, load_words(donors.right, (order[np.uint64(first)], word)), 1)
-            first += 1
-        tied, tied_ones = where(short, count, tied), where(short, ones, tied_ones)
-        short &= add_saturating(nearer, count) < k
-        nearer = where(short, nearer + count, nearer)
-        nearer_ones = where(short, nearer_ones + ones, nearer_ones)
-        if not any_lane(short):
+        needed = _digits_for((1 << top) + end - first - 1, top + 1)
+        n_digits = max(n_digits, needed)
+        for at in range(first, end, 4):
+            left = end - at  # past the end of the tie, a donor is masked out
+            masks = short, short & -(left > 1), short & -(left > 2), short & -(left > 3)
+            seen = _add_four(counters, _SEEN, donors.seen, word, order, at, masks)
+            ones = _add_four(counters, _ONES, donors.right, word, order, at, masks)
+            for digit in range(2, needed):
+                seen = _add_digit(counters, _SEEN, digit, seen, none)
+                ones = _add_digit(counters, _ONES, digit, ones, none)
+        for digit in range(top, needed):
+            short ^= short & load_words(counters, (_SEEN, digit, 0))
+        if not any_lane(short > 0):
             break
-    return (where(short, nearer, k), nearer, nearer_ones, maximum(tied, 1), tied_ones), short
+        for digit in range(top):
+            for counter, nearer in (_SEEN, _NEARER_SEEN), (_ONES, _NEARER_ONES):
+                old = load_words(counters, (nearer, digit, 0))
+                new = load_words(counters, (counter, digit, 0))
+                store(counters, (nearer, digit, 0), old ^ ((old ^ new) & short))
+        first = end
+    return short, top, n_digits
 
 
 @inline
-def _write_means(tally: Any, scratch: Array, out: Floats, first: int) -> None:
-    for index in range(len(tally)):
-        store(scratch, (index, 0), view(convert(tally[index], np.uint32), np.int32))
+def _read(counters: Words, counter: int, n_digits: int, word: int, shift: int) -> Lanes:
+    """The counts of the sixteen columns that start at a bit of a word."""
+    counts = splat(np.uint32(0))
+    for digit in range(n_digits - 1, -1, -1):
+        bits = counters[counter, np.uint64(digit), word] >> shift
+        counts += counts + (bits >> lane_numbers(np.uint32) & 1)
+    return counts
 
-    def term(index: int, lane: int) -> Any:
-        return convert(load_beside(scratch, (index, lane), splat(0.0)), np.float64)
 
-    for i in range(0, _LANES, DOUBLES):
-        mean = shared_mean(term(0, i), term(1, i), term(2, i), term(3, i), term(4, i))
-        store(out, first + i, mean)
+@inline
+def _write_means(
+    counters: Words, n_digits: int, top: int, k: int, wanted: Words, word: int, out: Floats
+) -> None:
+    """Turn the counters back into numbers, a vector of columns at a time."""
+    for column in range(0, BLOCK_WORDS * WORD, SINGLES):
+        at, shift = np.uint64(column // WORD), np.uint64(column % WORD)
+        if not np.uint16(wanted[word + column // WORD] >> shift):
+            continue
+        seen = _read(counters, _SEEN, n_digits, at, shift)
+        ones = _read(counters, _ONES, n_digits, at, shift)
+        nearer = _read(counters, _NEARER_SEEN, top, at, shift)
+        nearer_ones = _read(counters, _NEARER_ONES, top, at, shift)
+        tied, tied_ones = as_floats(seen - nearer), as_floats(ones - nearer_ones)
+        n_nearer = as_floats(nearer - ((1 << top) - k))
+        places = where(tied > 0, k, n_nearer)  # a column that stayed short has no last tie
+        mean = shared_mean(places, n_nearer, as_floats(nearer_ones), maximum(tied, 1), tied_ones)
+        store(out, word * WORD + column, mean)
 
 
 @subroutine
@@ -122,7 +165,7 @@ def vote_bits(
     wanted: Words,
     ks: Array,
     ranking: Ranking,
-    tallies: Array,
+    counters: Words,
     out: Floats,
 ) -> None:
     """Write `out[index of k, column]` for each column in `wanted`; NaN if no donor counts."""
@@ -131,18 +174,16 @@ def vote_bits(
         count, everyone = rank_nearest(distances, to_rank, ranking)
         ends = ranking.bucket_end[: _find_ties(ranking, count, ranking.bucket_end)]
         order, enough = ranking.donor, True
-        for word in range(0, len(wanted), MASK_WORDS):
-            if not any_lane(from_bits(load_words(wanted, word))):
+        for position in range(count, count + 3):
+            order[position] = 0  # read by the last group of four, which masks it out
+        for word in range(0, len(wanted), BLOCK_WORDS):
+            if not any_lane(load_words(wanted, word) > 0):
                 continue
             for index in range(len(ks)):
-                k = ks[index]
-                small, short = _tally(donors, wanted, word, order, ends, min(k, 255), np.uint8)
-                if k < 255 and not any_lane(small[3] == 255):
-                    _write_means(small, tallies, out[index], word * WORD)
-                else:  # a byte is too narrow
-                    large, short = _tally(donors, wanted, word, order, ends, k, np.uint32)
-                    _write_means(large, tallies, out[index], word * WORD)
-                enough &= not any_lane(short)
+                k, block = min(ks[index], count + 1), load_words(wanted, word)
+                short, top, n_digits = _count_block(donors, block, word, order, ends, k, counters)
+                _write_means(counters, n_digits, top, k, wanted, word, out[index])
+                enough &= not any_lane(short > 0)
         if everyone or enough:
             return
         to_rank = 4 * count
@@ -161,9 +202,9 @@ def fill_from_bits(
 ) -> None:
     """Write the mean of the k nearest 0/1 donors, or else the column's, into the `rows`' gaps."""
     means, ks = np.empty((1, gaps.shape[1] * WORD)), np.empty(1, np.int64)
-    ranking, tallies, ks[0] = new_ranking(distances.shape[1]), np.empty(TALLIES, np.int32), k
+    ranking, counters, ks[0] = new_ranking(distances.shape[1]), np.empty(COUNTERS, np.uint64), k
     for r in range(len(rows)):
-        vote_bits(distances[r], donors, column_counts, gaps[r], ks, ranking, tallies, means)
+        vote_bits(distances[r], donors, column_counts, gaps[r], ks, ranking, counters, means)
         row = out[rows[r]]
         for word in range(gaps.shape[1]):
             first, bits = np.uint64(word * WORD), gaps[r, word]

@@ -32,7 +32,7 @@ Lanes = Any  # a Vector, as the kernels' annotations name it
 
 DOUBLES = VECTOR_BYTES // 8
 SINGLES = VECTOR_BYTES // 4
-MASK_WORDS = 2
+BLOCK_WORDS = 4
 
 
 def _load(array: Any, lanes: int | None) -> tuple[Vector, Callable[..., Any]]:
@@ -167,15 +167,9 @@ def view(_: Any, vector: Any, dtype: Any) -> Any:
 
 @intrinsic
 def load_words(_: Any, array: Any, index: Any) -> Any:
-    """Like `load`, with `MASK_WORDS` lanes."""
-    vector, emit = _load(array, MASK_WORDS)
+    """Like `load`, with `BLOCK_WORDS` lanes."""
+    vector, emit = _load(array, BLOCK_WORDS)
     return vector(array, index), emit
-
-
-@intrinsic
-def from_bits(_: Any, words: Any) -> Any:
-    """A mask with a lane for each bit of a vector of words."""
-    return Vector(types.boolean, 64 * words.lanes)(words), codegen(_bitcast)
 
 
 @intrinsic
@@ -246,12 +240,3 @@ def _lanewise(name: str, kinds: str) -> Any:
 sqrt = _lanewise("sqrt", "f")
 absolute = _lanewise("fabs", "f")
 popcount = _lanewise("ctpop", "iu")
-
-
-@intrinsic
-def add_saturating(_: Any, left: Any, right: Any) -> Any:
-    """An unsigned sum that stops at the type's largest value."""
-    require("u", left, right)
-    return left(left, right), codegen(
-        lambda e, x, y: e.call("uadd.sat", left, left, x, e.broadcast(y, right, left))
-    )

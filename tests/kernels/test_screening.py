@@ -1,0 +1,58 @@
+"""The screen in single precision must never change a result, however hard the data is on it."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from fastcf import KNNImputer
+from fastcf.kernels.neighbours import imputation
+from fastcf.reference.neighbours import knn as reference
+
+KINDS = {
+    "normal": lambda x: x,
+    "few levels": lambda x: x.round().clip(-1, 2),
+    "decimals": lambda x: (2 * x).round() / 10,
+    "far from zero": lambda x: x + 1e9,
+    "far clusters": lambda x: x + 1e7 * (np.arange(len(x)) % 3)[:, None],
+    "clusters that blur": lambda x: x + 1e6 * (np.arange(len(x)) % 2)[:, None],
+    "mixed scales": lambda x: x * np.geomspace(1e-6, 1e6, x.shape[1]),
+    "heavy tails": lambda x: x**9,
+    "tiny": lambda x: x * 1e-22,
+    "copies": lambda x: x[np.arange(len(x)) % 7],
+}
+
+
+def matrix(kind, n_columns, missing):
+    rng = np.random.default_rng(n_columns)
+    values = KINDS[kind](rng.normal(size=(900, n_columns)))
+    return np.where(rng.random(values.shape) < missing, np.nan, values)
+
+
+@pytest.fixture
+def screened(monkeypatch):
+    calls, kernel = [], imputation.screened_donors
+    monkeypatch.setattr(imputation, "screened_donors", lambda *a: calls.append(kernel(*a)))
+    return calls
+
+
+@pytest.mark.parametrize(("n_columns", "missing"), [(3, 0.3), (12, 0.6), (70, 0.1)])
+@pytest.mark.parametrize("kind", KINDS)
+def test_it_gives_what_exact_distances_give(kind, n_columns, missing, screened, monkeypatch):
+    X, imputer = matrix(kind, n_columns, missing), KNNImputer(n_neighbors=3, weights="distance")
+    filled = imputer.fit_transform(X)
+    assert screened
+    monkeypatch.setattr(imputation, "_screening_pays", lambda *_: False)
+    assert_allclose(filled, imputer.fit_transform(X), rtol=1e-9, atol=1e-12 * np.nanmedian(abs(X)))
+
+
+def test_it_matches_the_reference(screened):
+    X = matrix("few levels", 12, 0.3)
+    assert_allclose(KNNImputer().fit_transform(X), reference.knn_impute(X, 5), atol=1e-12)
+    assert screened
+
+
+def test_values_past_single_precision_are_not_screened(screened):
+    X = matrix("normal", 12, 0.3)
+    filled = KNNImputer().fit_transform(X * 2.0**150)
+    assert not screened
+    assert_allclose(filled, KNNImputer().fit_transform(X) * 2.0**150)
