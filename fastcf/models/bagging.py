@@ -65,9 +65,12 @@ class Bagging(UnorderedRightWrong):
         self.n_jobs = n_jobs
 
     def predict_std(self, X: Any) -> Floats:
-        """The standard deviation of the members' P(correct) for each pair, as an uncertainty.
+        """The standard deviation of the members' P(correct) for each pair.
 
-        It reflects the sampling of answers alone, so it says little about an unseen user or item.
+        It measures how far a prediction moves when the training answers are resampled. Every member
+        gets all the answers that are folded in, so it leaves out how little is known of a folded-in
+        user, as of an unseen user or item. For that, see `IRT`'s `ability_se` or `FactorModel`'s
+        `mastery_se`.
         """
         return self._moments(*self._encode(X))[1]
 

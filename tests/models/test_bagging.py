@@ -62,3 +62,12 @@ def test_accuracy_on_eedi(eedi):
     assert Bagging(KNN(), random_state=0).fit(eedi[0]).score(eedi[1]) == pytest.approx(
         0.667, abs=0.01
     )
+
+
+def test_predict_std_reflects_training_answers_and_not_folded_in_ones(train):
+    theirs, pairs = train.query("user_id == 3")[:5], [[3, item] for item in range(40)]
+    model, others = Bagging(IRT("rasch"), 12, random_state=0), train.query("user_id != 3")
+    folded = model.fit(others).fold_in(theirs).predict_std(pairs).mean()
+    assert (
+        model.fit(train.loc[[*others.index, *theirs.index]]).predict_std(pairs).mean() > 2 * folded
+    )
