@@ -153,8 +153,10 @@ class GradientIRT(Resampled):
             f"The fit diverged at learning_rate={self.learning_rate:g}: {sign}. Lower the rate."
         )
 
-    def _step_sizes(self, side: GroupedAnswers) -> Floats:
-        return self.learning_rate * (_LONGEST_RECORD / side.answers.lengths.clip(_LONGEST_RECORD))
+    def _step_sizes(self, grouped: GroupedAnswers) -> Floats:
+        return self.learning_rate * (
+            _LONGEST_RECORD / grouped.answers.lengths.clip(_LONGEST_RECORD)
+        )
 
     def _predict_members(self, users: Array, items: Array) -> Floats:
         guess = self._guess[items]
@@ -165,12 +167,12 @@ class GradientIRT(Resampled):
         answers = self._answers.select(users)
         n_members = self._ability.shape[1]
         counts = np.ones((n_members, len(answers.value)), np.uint8)
-        side = group_answers(answers, counts, self._guess, by_user=True)
+        by_user = group_answers(answers, counts, self._guess, by_user=True)
         difficulty = np.ascontiguousarray(self._difficulty.T)
         mean = self._ability.mean(axis=0)[:, None]
         precision = 1 / self._ability.var(axis=0).clip(min=0.25)[:, None]
         ability, step = np.tile(mean, len(users)), 8.0
         while (step := step / 2) > 1e-9:  # bisection on the sign of the gradient
-            slope = irt_gradient(side, ability, difficulty, self._threads)
+            slope = irt_gradient(by_user, ability, difficulty, self._threads)
             ability += step * np.sign(slope - precision * (ability - mean))
         self._ability = self._with_user_rows(self._ability, users, ability.T)

@@ -43,16 +43,16 @@ class Autoencoder(UnorderedRightWrong):
     n_hidden : int
     l2 : float, optional
         The penalty l2 / 2 * |weights|^2, once in the whole objective. By default 2, or 0 under the
-        report's protocol. Denoising measures an item's weights from those of a typical item.
+        paper's protocol. Denoising measures an item's weights from those of a typical item.
     protocol : {"denoising", "report"}
         "denoising" hides a share of each user's answers and learns to predict them from the rest,
         by cross-entropy and mini-batch Adagrad, until a held-out twentieth of the answers stops
         improving. "report" feeds missing answers as 0 and takes a plain gradient step on the
         squared error of one user at a time, for all of `n_epochs`.
     learning_rate : float, optional
-        By default 0.1, or 0.05 under the report's protocol.
+        By default 0.1, or 0.05 under the paper's protocol.
     n_epochs : int, optional
-        By default at most 100, or 10 under the report's protocol.
+        By default at most 100, or 10 under the paper's protocol.
     dropout : float
         The share of answers hidden in each denoising step.
     random_state : int, optional
@@ -131,7 +131,7 @@ class Autoencoder(UnorderedRightWrong):
         self._item_weights, self._hidden_bias = map(np.copy, start)
         validate = validation_scorer(self, validation)
         history: list[dict[str, float]] = []
-        epochs = self._denoise(cells, rng) if self._denoising else self._follow_report(cells, rng)
+        epochs = self._denoise(cells, rng) if self._denoising else self._follow_paper(cells, rng)
         with np.errstate(over="ignore", invalid="ignore"):  # divergence is reported below
             for loss in track(epochs, "Autoencoder", self._setting("n_epochs")):
                 if not np.abs(self._item_weights).max() < 100:
@@ -150,7 +150,7 @@ class Autoencoder(UnorderedRightWrong):
         rate = self._setting("learning_rate")
         return ValueError(f"The fit diverged at learning_rate={rate:g}: {sign}. Lower the rate.")
 
-    def _follow_report(self, cells: Rows, rng: np.random.Generator) -> Iterator[float]:
+    def _follow_paper(self, cells: Rows, rng: np.random.Generator) -> Iterator[float]:
         rate, l2 = self._setting("learning_rate"), self._setting("l2")
         if rate * l2 >= cells.n_rows:
             raise self._diverged(f"with l2={l2:g}, each step's penalty overshoots zero")
