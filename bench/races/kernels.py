@@ -102,7 +102,7 @@ def neighbours(shape: tuple[int, int, int]) -> Race:
     asked = np.random.default_rng(0).integers(shape[:2], size=(7000, 2)).T
     cells = group(*asked, np.arange(7000, dtype=np.uint32), *shape[:2])
     return Race(
-        lambda threads: knn.knn_predict(table, cells, ks, threads)[0],
+        lambda threads: knn.knn_predict(table, cells, ks, threads)[0, 0],
         lambda: plain_knn.knn_predict(matrix, *asked, ks),
         close(1e-12),
     )

@@ -25,7 +25,7 @@ from fastcf.models.factor_model import FactorModel
 from fastcf.models.gradient_irt import GradientIRT
 from fastcf.models.irt import IRT
 from fastcf.models.item_mean import ItemMean
-from fastcf.models.knn import KNN
+from fastcf.models.knn import KNN, SMOOTHING
 from fastcf.models.parameters import generator
 from fastcf.models.workers import run_fits
 
@@ -106,7 +106,15 @@ def compare(
 
 def _named(models: Mapping[str, Any] | Sequence[Any] | None) -> Mapping[str, Any]:
     if models is None:
-        models = [ItemMean(), KNN(), GradientIRT(), Autoencoder(), ALS(), IRT(), FactorModel()]
+        models = [
+            ItemMean(),
+            KNN(smoothing=SMOOTHING),
+            GradientIRT(),
+            Autoencoder(),
+            ALS(),
+            IRT(),
+            FactorModel(),
+        ]
     if isinstance(models, list | tuple):
         kinds = [type(model).__name__ for model in models]
         names = kinds if len(set(kinds)) == len(kinds) else [repr(model) for model in models]

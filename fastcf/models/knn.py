@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fastcf.arrays import Array, Floats, UInt8s, Words
-from fastcf.checks import check_choice, check_count, check_memory
+from fastcf.checks import check_choice, check_count, check_memory, check_number
 from fastcf.data.frames import split_answers
 from fastcf.data.grouping import cell_means, group, numbered, row_sums, transpose
 from fastcf.data.ids import UNSEEN
@@ -17,6 +17,9 @@ from fastcf.kernels.neighbours.knn import Table, knn_predict
 from fastcf.models.base import Saved
 from fastcf.models.base.resampled import Resampled
 from fastcf.registry import public
+
+# For comparisons. Of 1 to 20, 4 and 6 had the least log loss on six sets' validation answers.
+SMOOTHING = 4.0
 
 
 @public
@@ -33,6 +36,9 @@ class KNN(Resampled):
     n_neighbors : int
     by : {"user", "item"}
         Whether the neighbours are users or items.
+    smoothing : float
+        Extra votes, cast at the item's rate of right answers (by item, at the user's). Without them
+        a prediction can be 0 or 1, and is no probability. `compare` uses 4.
     n_jobs : int, optional
         Threads; all cores by default.
 
@@ -50,9 +56,17 @@ class KNN(Resampled):
     # of the bootstrap members, if any
     _seeds: Annotated[Words, Saved("seeds", "seeds", empty=True)]
 
-    def __init__(self, n_neighbors: int = 11, *, by: str = "user", n_jobs: int | None = None):
+    def __init__(
+        self,
+        n_neighbors: int = 11,
+        *,
+        by: str = "user",
+        smoothing: float = 0.0,
+        n_jobs: int | None = None,
+    ):
         self.n_neighbors = n_neighbors
         self.by = by
+        self.smoothing = smoothing
         self.n_jobs = n_jobs
 
     def score_neighbors(self, X: Any, y: Any = None, *, n_neighbors: Iterable[int]) -> pd.Series:
@@ -65,7 +79,7 @@ class KNN(Resampled):
         users, items = self._encode(X)
         known = (users != UNSEEN) & (items != UNSEEN)
         ascending, place = np.unique(ks, return_inverse=True)
-        check_memory(18 * len(ascending) * len(users), "These predictions")
+        check_memory(26 * len(ascending) * len(users), "These predictions")
         chances = np.tile(self._predict_unseen(users, items), (len(ascending), 1))
         chances[:, known] = self._vote(users[known], items[known], ascending)[0]
         accuracy = ((chances >= 0.5) == correct).mean(axis=1)[place]
@@ -74,6 +88,7 @@ class KNN(Resampled):
     def _check_parameters(self) -> None:
         check_count("n_neighbors", self.n_neighbors)
         check_choice("by", self.by, ["user", "item"])
+        check_number("smoothing", self.smoothing)
 
     def _fit(self) -> None:
         self._fit_members(np.empty(0, np.uint64))
@@ -97,15 +112,18 @@ class KNN(Resampled):
 
     def _vote(self, users: Array, items: Array, ks: Array) -> Floats:
         table = self._table if not len(self._seeds) else self._build_table()
-        check_memory(8 * len(table.asking) * len(ks) * len(users), "These predictions")
+        check_memory(16 * len(table.asking) * len(ks) * len(users), "These predictions")
         rows, columns = (users, items) if self._by_user else (items, users)
         positions = np.arange(len(rows), dtype=np.uint32)
         cells = group(rows, columns, positions, table.rows.n_rows, table.columns.n_rows)
-        chances = knn_predict(table, cells, ks, self._threads)
+        chances, n_votes = knn_predict(table, cells, ks, self._threads)
         lonely = np.isnan(chances)
         for member in np.flatnonzero(lonely.any(axis=(1, 2))).tolist():
             pairs = np.flatnonzero(lonely[member, 0])
             chances[member][:, pairs] = self._column_means(table, member, columns[pairs])
+        if smoothing := check_number("smoothing", self.smoothing):
+            rates = self._item_rates[items] if self._by_user else self._user_rates[users]
+            chances += (rates - chances) * (smoothing / (n_votes + smoothing))
         return chances
 
     def _column_means(self, table: Table, member: int, columns: Array) -> Floats:

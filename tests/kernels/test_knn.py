@@ -52,12 +52,15 @@ def test_predictions_match_the_reference(paths, path, shape, n_answers, mixed_re
         *(counts.take(side.value, axis=1) for side in (by_row, by_column, by_column)),
     )
     asked = rng.integers(shape, size=(200, 2)).T
-    result = knn.knn_predict(table, group(*asked, np.arange(200, dtype=np.uint32), *shape), KS, 2)
+    cells = group(*asked, np.arange(200, dtype=np.uint32), *shape)
+    means, n_votes = knn.knn_predict(table, cells, KS, 2)
 
     assert paths == {path}
-    for member, weights in zip(result, counts, strict=True):
+    for member, votes, weights in zip(means, n_votes, counts, strict=True):
         matrix = reference.mean_matrix(rows, columns, values, weights, shape)
         assert_allclose(member, reference.knn_predict(matrix, *asked, KS), atol=1e-12)
+        donors = ~np.isnan(reference.distances(matrix, matrix)[asked[0]] + matrix.T[asked[1]])
+        assert_allclose(votes, np.minimum(KS[:, None], donors.sum(axis=1)))
 
 
 def test_the_reference_shares_ties_and_skips_strangers():

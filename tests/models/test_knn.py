@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastcf import KNN, UnseenIdsWarning
+from fastcf import KNN, UnseenIdsWarning, compare, evaluate
 from fastcf.reference.neighbours import knn as reference
 
 KS = [1, 6, 11, 16, 21, 26]
@@ -56,3 +56,25 @@ def test_folding_in_a_user_predicts_as_a_refit_would(train, held_out):
     folded = KNN().fit(train[~theirs]).fold_in(train[theirs])
     assert np.ptp(folded.predict_proba(asked)[:, 1]) > 0
     assert_array_equal(folded.predict_proba(asked), KNN().fit(train).predict_proba(asked))
+
+
+@pytest.mark.parametrize("by", ["user", "item"])
+def test_smoothing_adds_votes_at_the_columns_rate(by):
+    """Of the three rows that have column 1, two share a column with the row that is asked about."""
+    pairs = np.array([[0, 0], [1, 0], [1, 1], [2, 0], [2, 1], [3, 1]])
+    flip = slice(None, None, 1 if by == "user" else -1)
+    model = KNN(by=by, smoothing=3).fit(pairs[:, flip], [1, 1, 1, 0, 1, 0])
+    rate = (2 + 5 * 5 / 8) / (3 + 5)
+    assert model.predict_proba([[0, 1][flip]])[0, 1] == pytest.approx((2 + 3 * rate) / (2 + 3))
+
+
+def test_smoothing_makes_shares_into_probabilities(train, held_out):
+    plain, smooth = (KNN(3, smoothing=s).fit(train) for s in (0, 4))
+    assert (
+        evaluate(plain, held_out)["log_loss"] > np.log(2) > evaluate(smooth, held_out)["log_loss"]
+    )
+    assert smooth.score_neighbors(held_out, n_neighbors=[3])[3] == smooth.score(held_out)
+
+
+def test_compare_smooths_it(log):
+    assert compare(log, cv=2).loc["KNN", "log_loss"] < 0.65

@@ -47,6 +47,10 @@ def compare(
     check_output(output, is_table=True)
     skills = inputs.read_skills(flags)
     models = {name: build(name, seed, skills) for name in names}
+    if "knn" in models:
+        from fastcf.models.knn import SMOOTHING
+
+        models["knn"].set_params(smoothing=SMOOTHING)
     if models and skills is not None and not any(map(takes_skills, models.values())):
         raise click.UsageError(inputs.NO_USE_FOR_SKILLS)
     answers = inputs.read_answers(file, flags)

@@ -32,10 +32,13 @@ class Table(NamedTuple):
 
 
 def knn_predict(table: Table, cells: Rows, ks: Array, threads: int) -> Floats:
-    """Predict [member, index of k, `cells.value`] for ascending `ks`; NaN where no donor counts."""
+    """The mean vote and the number of votes, each [member, index of k, `cells.value`].
+
+    `ks` ascend. The mean is NaN where no donor counts.
+    """
     rows, columns = table.rows, table.columns
     n_members, n_rows, n_words = len(table.asking), rows.n_rows, word_count(columns.n_rows)
-    out = np.empty((n_members, len(ks), len(cells.value)))
+    out = np.empty((2, n_members, len(ks), len(cells.value)))
     sizes = columns.lengths
     asked = cells.lengths > 0
     walk_steps = _sum_by_row(rows, sizes) * asked + 4 * _sum_by_row(cells, sizes)
@@ -113,9 +116,9 @@ def _predict_by_bits(
     out: Floats,
 ) -> None:
     n_words = voting.shape[3]
-    means, wanted = np.empty((len(ks), n_words * WORD)), np.empty(n_words, np.uint64)
+    means, wanted = np.empty((len(ks), 2, n_words * WORD)), np.empty(n_words, np.uint64)
     ranking, counters = new_ranking(compared.shape[3]), np.empty(COUNTERS, np.uint64)
-    for member in range(len(out)):
+    for member in range(out.shape[1]):
         own, others = (
             Bits(asking[0, member], asking[1, member]),
             Bits(compared[0, member], compared[1, member]),
@@ -134,7 +137,9 @@ def _predict_by_bits(
                 vote_bits(distances[r], donors, sizes, wanted, ks, ranking, counters, means)
                 for cell in row_cells:
                     for index in range(len(ks)):
-                        out[member, index, cells.value[cell]] = means[index, cells.column[cell]]
+                        for part in range(2):
+                            vote = means[index, part, cells.column[cell]]
+                            out[part, member, index, cells.value[cell]] = vote
 
 
 @inline
@@ -183,8 +188,11 @@ def _walk(table: Table, has_repeats: Array, member: int, row: int, sums: Floats)
 @subroutine
 def _vote(
     table: Table, member: int, column: int, sums: Floats, ks: Array, ranking: Ranking, out: Floats
-) -> None:
-    """Write the mean of one column's nearest donors for each k. `out` has room for their values."""
+) -> int:
+    """Write the mean of one column's nearest donors for each k, and return how many it has.
+
+    `out` has room for their values.
+    """
     columns, voting, distance = table.columns, table.voting[member], ranking.distance
     values, count = out[len(ks) :], 0
     entry, stop = np.int64(columns.start[column]), np.int64(columns.start[column + 1])
@@ -205,6 +213,7 @@ def _vote(
                 found_sum += values[ranking.donor[found]]
                 found += 1
         out[index] = shared_mean(k, nearer, nearer_sum, found - nearer, found_sum - nearer_sum)
+    return count
 
 
 @kernel
@@ -225,6 +234,7 @@ def _predict_by_walk(
                     sums[columns.column[entry], 0] = sums[columns.column[entry], 1] = 0.0
             _walk(table, has_repeats, member, row, sums)
             for cell in range(cells.start[row], cells.start[row + 1]):
-                _vote(table, member, np.int64(cells.column[cell]), sums, ks, ranking, means)
+                count = _vote(table, member, np.int64(cells.column[cell]), sums, ks, ranking, means)
                 for index in range(len(ks)):
-                    out[member, index, cells.value[cell]] = means[index]
+                    out[0, member, index, cells.value[cell]] = means[index]
+                    out[1, member, index, cells.value[cell]] = min(ks[index], count)

@@ -154,7 +154,8 @@ def _write_means(
         n_nearer = as_floats(nearer - ((1 << top) - k))
         places = where(tied > 0, k, n_nearer)  # a column that stayed short has no last tie
         mean = shared_mean(places, n_nearer, as_floats(nearer_ones), maximum(tied, 1), tied_ones)
-        store(out, word * WORD + column, mean)
+        store(out, (0, word * WORD + column), mean)
+        store(out, (1, word * WORD + column), places)
 
 
 @subroutine
@@ -168,7 +169,10 @@ def vote_bits(
     counters: Words,
     out: Floats,
 ) -> None:
-    """Write `out[index of k, column]` for each column in `wanted`; NaN if no donor counts."""
+    """Write `out[index of k, :, column]` for each column in `wanted`.
+
+    That is the mean, which is NaN if no donor counts, and the number of places that donors fill.
+    """
     to_rank = donors_to_rank(ks[-1], len(distances), wanted, column_counts)
     while True:
         count, everyone = rank_nearest(distances, to_rank, ranking)
@@ -201,7 +205,7 @@ def fill_from_bits(
     out: Floats,
 ) -> None:
     """Write the mean of the k nearest 0/1 donors, or else the column's, into the `rows`' gaps."""
-    means, ks = np.empty((1, gaps.shape[1] * WORD)), np.empty(1, np.int64)
+    means, ks = np.empty((1, 2, gaps.shape[1] * WORD)), np.empty(1, np.int64)
     ranking, counters, ks[0] = new_ranking(distances.shape[1]), np.empty(COUNTERS, np.uint64), k
     for r in range(len(rows)):
         vote_bits(distances[r], donors, column_counts, gaps[r], ks, ranking, counters, means)
@@ -209,6 +213,6 @@ def fill_from_bits(
         for word in range(gaps.shape[1]):
             first, bits = np.uint64(word * WORD), gaps[r, word]
             for bit in range(np.uint64(max(min(WORD, len(row) - word * WORD), 0))):
-                mean = means[0, first + bit]
+                mean = means[0, 0, first + bit]
                 estimate = mean if mean == mean else column_means[first + bit]
                 row[first + bit] = estimate if bits >> bit & np.uint64(1) else row[first + bit]
