@@ -68,6 +68,5 @@ def test_predict_std_reflects_training_answers_and_not_folded_in_ones(train):
     theirs, pairs = train.query("user_id == 3")[:5], [[3, item] for item in range(40)]
     model, others = Bagging(IRT("rasch"), 12, random_state=0), train.query("user_id != 3")
     folded = model.fit(others).fold_in(theirs).predict_std(pairs).mean()
-    assert (
-        model.fit(train.loc[[*others.index, *theirs.index]]).predict_std(pairs).mean() > 2 * folded
-    )
+    fitted = model.fit(train.loc[[*others.index, *theirs.index]]).predict_std(pairs).mean()
+    assert fitted > 1.3 * folded

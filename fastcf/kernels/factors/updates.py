@@ -49,6 +49,7 @@ class Side(NamedTuple):
     n_factors: int
     bias_lane: int
     spans: list[Span]
+    cost: int  # of an update, in answers of the narrowest width
 
     @property
     def arguments(self) -> tuple[Any, ...]:
@@ -79,6 +80,7 @@ def new_side(answers: Rows, n_factors: int, by_user: bool) -> Side:
         int(n_factors),
         int(n_factors) + (not by_user),
         balanced_spans(costs, budget),
+        int(costs.sum()),
     )
 
 

@@ -1,48 +1,80 @@
-"""One Markov chain of the factor model."""
+"""The Gibbs sampler of the factor model.
 
-from collections.abc import Sequence
+With a latent z ~ N(user . item, 1) behind each answer, the probit model is a linear regression
+(Albert and Chib, 1993). A sweep draws in turn the users' prior, the users, the guessing floor, and
+then the same for the items. `kernels.factors` gives each conditional.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
-from fastcf.arrays import Floats, Singles
+from fastcf.arrays import Floats, Rows, Singles
+from fastcf.data.grouping import transpose
+from fastcf.data.skills import Skills
 from fastcf.kernels.factors.priors import SHAPE, Features, sample_prior
-from fastcf.kernels.factors.updates import Side, sample_side, widened
+from fastcf.kernels.factors.updates import Side, new_side, sample_side, widened
 from fastcf.kernels.runtime.memory import aligned
+from fastcf.kernels.runtime.threads import even_spans, run
+from fastcf.models.factor_model.features import informative
+from fastcf.progress import track
+
+N_CHAINS = 2
 
 # Rates of the gamma priors on the precisions: of the rows, and of each kind of feature's weights.
 _ROW_RATE = 0.4
-_WEIGHT_RATES = 0.4, 0.05
+_WEIGHT_RATES = 0.4, 0.05  # whom a row met; an item's skills
 _START_WEIGHT_SDS = 0.3, 0.05
 _START_SD = 0.1
 _START_GUESS = 0.15
+_LARGEST_GUESS = 0.9
+_COST_BETWEEN_PAUSES = 5e6  # in answers; at a pause the bar moves and Ctrl-C is taken
+
+
+class Design:
+    """The answers and the features of both sides, laid out once for all chains."""
+
+    def __init__(self, by_user: Rows, n_items: int, skills: Skills, n_factors: int) -> None:
+        by_item = transpose(by_user, n_items)
+        self.users = new_side(by_user, n_factors, by_user=True)
+        self.items = new_side(by_item, n_factors, by_user=False)
+        items_met, kept = informative(by_item, by_user.n_rows)
+        self.is_feature = np.bincount(kept, minlength=n_items).astype(np.uint8)  # by item
+        self.user_features, self.item_features = [items_met], [informative(by_user, n_items)[0]]
+        if n_skills := len(skills.names):
+            self.item_features.append(informative(transpose(skills.by_item, n_skills), n_items)[0])
+        self.n_wrong = len(by_user.value) - int(np.count_nonzero(by_user.value))
 
 
 class Population:
     """The vectors of the users or of the items, with their prior."""
 
-    def __init__(self, side: Side, features: Sequence[Features]) -> None:
+    def __init__(
+        self, side: Side, features: Sequence[Features], biases: Floats, rng: np.random.Generator
+    ) -> None:
         n_rows, width = side.vectors.shape
         self.side = side._replace(vectors=widened(side.vectors))
-        self.features = features
-        self.mean = aligned((n_rows, width), np.float32)
+        self.vectors, self.features = self.side.vectors, features
+        self.mean = aligned((n_rows, width), np.float32)  # centre + features @ weights
         self.centre = np.zeros(width, np.float32)
         self.precision = np.full(width, SHAPE / _ROW_RATE, np.float32)
         self.weights = [aligned((len(kind.start) - 1, width), np.float32) for kind in features]
 
-    def start_at(self, biases: Floats, rng: np.random.Generator) -> None:
-        vectors, n_factors = self.side.vectors, self.side.n_factors
-        vectors[:, :n_factors] = rng.normal(0, _START_SD, (len(vectors), n_factors))
-        vectors[:, self.side.bias_lane] = biases
-        self.mean[:, self.side.bias_lane] = self.centre[self.side.bias_lane] = biases.mean()
+        self.vectors[:, : side.n_factors] = rng.normal(0, _START_SD, (n_rows, side.n_factors))
+        self.vectors[:, side.bias_lane] = biases
+        self.mean[:, side.bias_lane] = self.centre[side.bias_lane] = biases.mean()
 
     def sample_vectors(self, partners: Singles, guess: float, seed: int, threads: int) -> float:
+        """Return the number of right answers that were drawn as lucky guesses."""
         return sample_side(self.side, partners, self.mean, self.precision, guess, seed, threads)
 
-    def sample_prior(self, seed: int, first: bool) -> None:
-        state = self.side.vectors, self.mean, self.centre, self.precision, _ROW_RATE
+    def sample_prior(self, seed: int, is_first: bool) -> None:
+        state = self.vectors, self.mean, self.centre, self.precision, _ROW_RATE
         for kind, (features, weights) in enumerate(zip(self.features, self.weights, strict=True)):
-            # Weights start at zero, and their spread would take many sweeps to grow from there.
-            rate = _WEIGHT_RATES[kind] + first * len(weights) * _START_WEIGHT_SDS[kind] ** 2 / 2
+            rate = _WEIGHT_RATES[kind]
+            if is_first:  # weights start at zero, and their spread would be slow to grow from there
+                rate += len(weights) * _START_WEIGHT_SDS[kind] ** 2 / 2
             sample_prior(*state, *features, weights, rate, seed ^ (kind << 40))
 
 
@@ -50,15 +82,38 @@ class Chain:
     """Users, items and the guessing floor, each drawn in turn given the others."""
 
     def __init__(
-        self, users: Population, items: Population, n_wrong: int, rng: np.random.Generator
+        self,
+        design: Design,
+        user_biases: Floats,
+        item_biases: Floats,
+        seed: int,
+        start: np.random.Generator,
     ) -> None:
-        self.users, self.items, self.n_wrong, self.rng = users, items, n_wrong, rng
+        self.rng, self.n_wrong = np.random.default_rng(seed), design.n_wrong
+        self.users = Population(design.users, design.user_features, user_biases, start)
+        self.items = Population(design.items, design.item_features, item_biases, start)
         self.guess = _START_GUESS
 
-    def update(self, half_sweep: int, threads: int) -> None:
-        """Draw the users in an even half of a sweep, and the items in an odd one."""
-        own, other = (self.items, self.users) if half_sweep % 2 else (self.users, self.items)
-        first_seed, second_seed = (self.rng.bit_generator.random_raw() >> 1 for _ in range(2))
-        own.sample_prior(first_seed, half_sweep < 2)
-        lucky = own.sample_vectors(other.side.vectors, self.guess, second_seed, threads)
-        self.guess = min(self.rng.beta(lucky + 1, self.n_wrong + 2), 0.9)
+    def sweep(self, number: int, threads: int) -> None:
+        for own, other in (self.users, self.items), (self.items, self.users):
+            prior_seed, seed = (self.rng.bit_generator.random_raw() >> 1 for _ in range(2))
+            own.sample_prior(prior_seed, is_first=number == 0)
+            n_lucky = own.sample_vectors(other.vectors, self.guess, seed, threads)
+            # Of the answers with z < 0, the lucky are right and the rest wrong. Prior: Beta(1, 2).
+            self.guess = min(self.rng.beta(n_lucky + 1, self.n_wrong + 2), _LARGEST_GUESS)
+
+
+def run_chains(
+    chains: Sequence[Chain], n_sweeps: int, threads: int, watch: Callable[[int, int, Chain], None]
+) -> None:
+    """Run the chains side by side. After each sweep, call `watch(sweep, index, chain)`."""
+    threads_each = -(-threads // len(chains))
+
+    def advance(sweeps: range, index: int, _: int) -> None:
+        for sweep in sweeps:
+            chains[index].sweep(sweep, threads_each)
+            watch(sweep, index, chains[index])
+
+    cost = chains[0].users.side.cost + chains[0].items.side.cost
+    for span in track(even_spans(n_sweeps, int(_COST_BETWEEN_PAUSES / cost)), "FactorModel"):
+        run(partial(advance, range(*span)), even_spans(len(chains), 1), threads)
