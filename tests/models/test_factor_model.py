@@ -97,3 +97,29 @@ def test_a_dense_exam_does_not_suffer(data_dir):
     log = read_responses(data_dir / "ecpe" / "responses.csv").sample(frac=1, random_state=0)
     train, test = log[16000:], log[:16000]
     assert loss(FactorModel(random_state=0).fit(train), test) < loss(IRT().fit(train), test) + 0.003
+
+
+@pytest.mark.parametrize("correct", [0, 1])
+def test_one_more_answer_moves_its_skill_its_own_way(correct):
+    log, _, _, skills = simulate(150, 60, 3000, n_skills=4, random_state=0)
+    model = FactorModel(skills=skills, random_state=0).fit(log)
+    new = pd.DataFrame({"user_id": range(150), "item_id": np.arange(150) % 60, "correct": correct})
+    before, after = (m.mastery_.merge(new.merge(skills)) for m in (model, model.fold_in(new)))
+    assert len(before) == 150
+    assert ((after["mastery"] > before["mastery"]) == correct).all()
+
+
+def test_answers_folded_in_one_by_one_add_up(skilled):
+    """Each is far less than a level of the draws, and must not be lost to rounding."""
+    log, skills, _ = skilled
+    late = log.query("user_id < 40").groupby("user_id").head(25)
+    model = stepwise = FactorModel(skills=skills, random_state=0).fit(log.drop(late.index))
+    for _, answers in late.groupby(late.groupby("user_id").cumcount()):
+        stepwise = stepwise.fold_in(answers)
+    afresh = model.fold_in(log.query("user_id < 40").eval("user_id = user_id + 1000"))
+    before, after, exact = model.mastery_[:160], stepwise.mastery_[:160], afresh.mastery_[-160:]
+    gaps = [
+        np.abs(each["mastery"].to_numpy() - exact["mastery"]).mean() for each in (before, after)
+    ]
+    assert gaps[1] < 0.5 * gaps[0]
+    assert after["mastery_se"].mean() == pytest.approx(exact["mastery_se"].mean(), rel=0.1)

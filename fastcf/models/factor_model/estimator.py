@@ -10,16 +10,18 @@ from scipy.special import ndtri
 
 from fastcf.arrays import Array, Floats, Int8s, Singles, UInt8s
 from fastcf.checks import check_count, check_memory
+from fastcf.data.grouping import row_sums
 from fastcf.data.skills import Skills, skill_columns
 from fastcf.kernels.factors.draws import Draws, average_chances
 from fastcf.kernels.runtime.simd import SINGLES
 from fastcf.models.base import Saved, UnorderedRightWrong, require
 from fastcf.models.base.state import BELOW_ONE
 from fastcf.models.factor_model.chain import N_CHAINS, Chain, Design, run_chains
-from fastcf.models.factor_model.fold_in import sample_users
+from fastcf.models.factor_model.fold_in import move_user, sample_users
 from fastcf.models.factor_model.posterior import Posterior, Recorder
 from fastcf.models.factor_model.skills import describe_unanswered_items, items_met, mastery
 from fastcf.models.parameters import generator
+from fastcf.progress import track
 from fastcf.registry import public
 
 
@@ -168,7 +170,13 @@ class FactorModel(UnorderedRightWrong):
         return chances[0].clip(1e-6, 1 - 1e-6)
 
     def _fold_in(self, users: Array, added: Array) -> None:
-        levels = sample_users(
-            self._posterior, self._answers.select(users), self._seed, self._threads
-        )
+        posterior, (start, items, correct) = self._posterior, self._answers
+        levels = np.empty((len(users), *self._user_levels.shape[1:]), np.int8)
+        mostly_new = 2 * row_sums(self._answers, added)[users] > self._answers.lengths[users]
+        if mostly_new.any():
+            answers = self._answers.select(users[mostly_new])
+            levels[mostly_new] = sample_users(posterior, answers, self._seed, self._threads)
+        for row in track(np.flatnonzero(~mostly_new), "Folding in"):
+            own = slice(start[users[row]], start[users[row] + 1])
+            levels[row] = move_user(posterior, users[row], items[own], correct[own], added[own])
         self._user_levels = self._with_user_rows(self._user_levels, users, levels)
