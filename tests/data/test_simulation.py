@@ -3,6 +3,7 @@ import pytest
 from scipy.special import expit
 
 from fastcf import simulate
+from fastcf.data.simulation import learned
 
 
 def joined(**settings):
@@ -44,3 +45,23 @@ def test_targeting_matches_items_to_users():
 def test_bad_settings_are_named(name, value):
     with pytest.raises(ValueError, match=name):
         simulate(**{name: value})
+
+
+def test_practice_helps_and_fades():
+    def gains(**settings):
+        log = joined(unevenness=0, **settings)
+        assert log["time"].is_monotonic_increasing
+        gain = log.correct - expit(log.discrimination * (log.ability - log.difficulty))
+        step = log.groupby("user_id").cumcount()
+        return gain[step == 0].mean(), gain[step > 30].mean()
+
+    (first, kept), (_, faded) = gains(learning=0.1), gains(learning=0.1, forgetting=0.5)
+    assert abs(first) < 0.06 and 0.1 < faded < kept - 0.05
+    assert "time" not in joined()
+
+
+def test_learning_follows_its_formula():
+    users, skills, days = np.array([[0, 1, 0, 0, 0], [0, 0, 1, 0, 0], [0, 0, 1, 1, 3]])
+    practice = np.array([0, 0, 0, 1 / 2, 3 / 8])
+    found = learned(users, skills, 86_400 * days, 0.3, np.log(2))
+    assert found == pytest.approx(3 * (1 - np.exp(-0.1 * practice)))
