@@ -1,0 +1,226 @@
+"""One user, live. `Session` checks what it is given, and a model's `Tracker` does the rest."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fastcf.arrays import Array
+from fastcf.checks import check_number, refusing_damage
+from fastcf.data.ids import factorize
+from fastcf.models.base.model import Model
+
+_STATE_VERSION = 1
+_BOOLEANS = frozenset({bool, np.bool_})  # which hash as 0 and 1, but are not ids
+
+
+class Tracker:
+    """A model's own part of a session: what it knows of one user, and how it chooses items.
+
+    Items are codes, and times are as the user gave them. A method that refuses its input raises
+    ValueError before it changes anything.
+    """
+
+    def predict(self, item: int, time: Any) -> Any:
+        raise NotImplementedError
+
+    def update(self, item: int, answer: int, time: Any) -> None:
+        """Take in an answer, which is from 0 to `best_answer(item)`."""
+        raise NotImplementedError
+
+    def choose(self, among: Array | None, target: float | None, time: Any) -> int:
+        raise NotImplementedError
+
+    def done(self) -> bool:
+        raise NotImplementedError
+
+    def ability(self) -> tuple[float, float]:
+        """The estimate and its standard error."""
+        raise NotImplementedError
+
+    def mastery(self) -> pd.Series:
+        raise AttributeError("mastery needs a Tracer that was fitted with skills=.")
+
+    def save(self) -> dict[str, Any]:
+        """All that `restore` needs, as JSON's types. Whole numbers must be below 2**53."""
+        raise NotImplementedError
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        """Undo `save`, on a new tracker. Any exception is reported as a damaged state.
+
+        The checksum has passed, but anyone can make one: check whatever a kernel indexes with.
+        """
+        raise NotImplementedError
+
+    def best_answer(self, item: int) -> int:
+        return 1
+
+    def unknown_item(self, item_id: int | str) -> int:
+        """A code for an item that the model does not know, if the tracker can use one."""
+        raise ValueError(f"The model does not know the item {item_id!r}.")
+
+
+class Live(Model):
+    """A model that has sessions. Its own `session` method returns `Session(self, tracker)`."""
+
+    def _identity(self) -> Iterable[Array | pd.Index]:
+        """What a session's state depends on. `fold_in` and `without_users` leave it as it is."""
+        raise NotImplementedError
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        digest = hashlib.sha256(type(self).__name__.encode())
+        for part in self._identity():
+            is_ids = isinstance(part, pd.Index)
+            digest.update(json.dumps(list(map(str, part))).encode() if is_ids else part.tobytes())
+        return digest.hexdigest()[:16]
+
+    @cached_property
+    def _item_codes(self) -> dict[int | str, int]:
+        """By id, and by its text. A look-up here is a thousand times quicker than in pandas."""
+        ids = self._items.ids.tolist()
+        return {key: code for code, id_ in enumerate(ids) for key in (id_, str(id_))}
+
+
+class Session:
+    """One user's answers as they come. A model's `session` method makes it.
+
+    A call that raises an error leaves the session as it was. The model is never changed, so any
+    number of threads may each run their own session on it.
+    """
+
+    def __init__(self, model: Live, tracker: Tracker, state: Any = None) -> None:
+        self._model, self._tracker, self._codes = model, tracker, model._item_codes
+        if state is not None:
+            self._restore(state)
+
+    def predict(self, item_id: Any, time: Any = None) -> Any:
+        """P(correct) if the user answered this item next."""
+        return self._tracker.predict(self._code(item_id), time)
+
+    def update(self, item_id: Any, answer: Any, time: Any = None) -> None:
+        """Take in the user's answer to an item: 0 for wrong and 1 for right, or a score."""
+        item = self._code(item_id)
+        best = self._tracker.best_answer(item)
+        is_number = type(answer) is int or isinstance(answer, Real | np.bool_)
+        if not (is_number and 0 <= answer <= best and answer == int(answer)):
+            allowed = "0 or 1" if best == 1 else f"a whole number from 0 to {best}"
+            raise ValueError(f"An answer to item {item_id!r} must be {allowed}; got {answer!r}.")
+        self._tracker.update(item, int(answer), time)
+
+    def next_item(
+        self, target: float | None = None, *, among: Iterable[Any] | None = None, time: Any = None
+    ) -> Any:
+        """The id of the item to ask next.
+
+        Parameters
+        ----------
+        target : float, optional
+            The chance of success to aim at. By default, the model's `session` says how it chooses.
+        among : list of item ids, optional
+            The items to choose from. By default, those that the user has not answered.
+        time : number or datetime, optional
+            When the item will be answered.
+        """
+        if target is not None:
+            check_number("target", target, high=np.nextafter(1, 2))
+        choices = None if among is None else self._known_codes(among)
+        chosen = self._model._items.ids[self._tracker.choose(choices, target, time)]
+        return chosen if isinstance(chosen, str) else int(chosen)
+
+    @property
+    def done(self) -> bool:
+        """Whether there is nothing more to ask."""
+        return self._tracker.done()
+
+    @property
+    def ability(self) -> float:
+        """The estimate of the user's overall ability."""
+        return self._tracker.ability()[0]
+
+    @property
+    def ability_se(self) -> float:
+        """The standard error of `ability`."""
+        return self._tracker.ability()[1]
+
+    @property
+    def mastery(self) -> pd.Series:
+        """By skill, the chance of a right answer to a typical item of it."""
+        return self._tracker.mastery()
+
+    def state(self) -> dict[str, Any]:
+        """The session as a dict that `json.dumps` takes, for `model.session(state=...)`.
+
+        Its checksum finds damage, and not forgery: keep it where the user cannot edit it.
+        """
+        state = {
+            "version": _STATE_VERSION,
+            "model": self._model._fingerprint,
+            "user": self._tracker.save(),
+        }
+        return state | {"checksum": _checksum(state)}
+
+    def _restore(self, state: Any) -> None:
+        damage = "The session's state is damaged", "Pass what Session.state() returned, unchanged."
+        with refusing_damage(*damage):
+            state = json.loads(state) if isinstance(state, str | bytes) else state
+            if not isinstance(state, Mapping):
+                raise ValueError(f"it is a {type(state).__name__}, not a dict")
+            version, fingerprint, user = state["version"], state["model"], state["user"]
+            if state["checksum"] != _checksum({k: state[k] for k in state if k != "checksum"}):
+                raise ValueError("its checksum does not match")
+        if version != _STATE_VERSION:
+            raise ValueError("The session's state is from a newer release of fastcf: upgrade it.")
+        if fingerprint != self._model._fingerprint:
+            raise ValueError(
+                "The session's state was made by a different model. After a refit, start a new "
+                "session and give it the user's answers."
+            )
+        with refusing_damage(*damage):
+            self._tracker.restore(user)
+
+    def _code(self, item_id: Any) -> int:
+        try:
+            if type(item_id) not in _BOOLEANS:
+                return self._codes[item_id]
+        except (KeyError, TypeError):
+            pass
+        id_ = _checked_id(item_id)
+        code = self._codes.get(str(id_))
+        return self._tracker.unknown_item(id_) if code is None else code
+
+    def _known_codes(self, ids: Iterable[Any]) -> Array:
+        is_list = isinstance(ids, Iterable) and not isinstance(ids, str)
+        if not is_list or not (listed := [_checked_id(id_) for id_ in ids]):
+            raise ValueError(f"among must be a list of at least one item id; got {ids!r}.")
+        if unknown := [id_ for id_ in listed if str(id_) not in self._codes]:
+            raise ValueError(f"The model does not know the item {unknown[0]!r}.")
+        return np.array([self._codes[str(id_)] for id_ in listed])
+
+
+def _checked_id(value: Any) -> Any:
+    if isinstance(value, Integral) and not isinstance(value, bool):
+        return int(value)
+    if isinstance(value, str) and value.strip():
+        return value
+    try:
+        return factorize(pd.Series([value], dtype=object))[1].tolist()[0]
+    except ValueError:
+        raise ValueError(
+            f"{value!r} is not an item id. Ids are integers or strings that are not blank."
+        ) from None
+
+
+def _checksum(state: Mapping[str, Any]) -> str:
+    """Of the values alone, since a database may sort the keys, or write 1.0 as 1 and -0.0 as 0."""
+
+    def number(text: str) -> float:
+        return float(text) + 0.0
+
+    plain = json.loads(json.dumps(state, allow_nan=False), parse_int=number, parse_float=number)
+    return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()[:16]
