@@ -1,0 +1,1 @@
+"""Following users through their answers, in order."""

@@ -1,0 +1,275 @@
+"""Describes a user's past, as it bears on their next item, in a fixed number of figures.
+
+Features are numbers. Tokens are names, such as "a third try at this item" or "just got that item
+wrong", for each of which the network learns a vector. Token 0 is none.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastcf.arrays import Array, Codes, Singles
+from fastcf.kernels.runtime.jit import inline, kernel, subroutine
+from fastcf.kernels.runtime.threads import balanced_spans, run
+from fastcf.kernels.tracing.effects import AUDIENCE, EFFECT, SUPPORT
+from fastcf.kernels.tracing.layout import (
+    ALL,
+    BY_SKILL,
+    BY_TRY,
+    RETRIES,
+    RUN,
+    UNANSWERED,
+    Course,
+    Sequences,
+    Tally,
+    new_state,
+)
+from fastcf.kernels.tracing.ratings import (
+    ABILITY_VARIANCE,
+    belief,
+    forget,
+    forget_user,
+    moderated,
+    revise,
+    sigmoid,
+    skill_level,
+    skill_share,
+    skills_of,
+)
+from fastcf.kernels.tracing.repeats import IN_A_ROW, Repeat, as_repeat
+
+N_FEATURES, N_TOKENS = 80, 8
+RATED_LOG_ODDS, CONSTANT = 0, 1  # the first two features
+
+# The columns of `Course.tokens`.
+ITEM, SKILL_SET, SKILL, RETRY, AFTER_ITEM, AFTER_SET = 0, 1, 2, 5, 10, 12
+MOST_SKILLS, MOST_RETRIES, N_COLUMNS = RETRY - SKILL, AFTER_ITEM - RETRY, AFTER_SET + 2
+
+_SURPRISE_RATES = 1.0, 0.4, 0.12, 0.02
+_ANSWERS_IN_A_CHUNK = 20_000
+_SUMMARY = 11  # features of one tally
+_LONGEST_PACE = 5.0  # as a log of seconds; anything longer is a break
+
+
+def describe_rows(
+    answers: Sequences,
+    course: Course,
+    repeats: Array,
+    evidence: Singles,
+    known: Array,
+    threads: int,
+) -> tuple[Singles, Codes]:
+    """The features and tokens of each user's rows after their first `known`.
+
+    `evidence` has a row for each of those.
+    """
+    features = np.empty((len(evidence), N_FEATURES), np.float32)
+    tokens = np.empty((len(evidence), N_TOKENS), np.uint32)
+    asked = np.concatenate([[0], np.cumsum(answers.lengths - known)])
+
+    def task(first: int, last: int) -> None:
+        users = answers._replace(start=answers.start[first : last + 1])
+        rows, state = slice(asked[first], asked[last]), new_state(course.n_skills)
+        out = features[rows], tokens[rows]
+        _describe_rows(users, course, repeats, evidence[rows], known[first:last], state, *out)
+
+    run(task, balanced_spans(answers.lengths, _ANSWERS_IN_A_CHUNK), threads)
+    return features, tokens
+
+
+def final_state(answers: Sequences, course: Course, repeats: Array) -> Array:
+    """The state of one user after these answers."""
+    state = new_state(course.n_skills)
+    _observe_rows(answers, course, repeats, state)
+    return state
+
+
+@inline
+def _log1p(x: float) -> float:
+    return math.log(1.0 + x) if x else 0.0  # quicker than math.log1p, and as good here
+
+
+@inline
+def _pace(state: Array, time: float) -> float:
+    return min(_log1p(time - state[ALL].time), _LONGEST_PACE) if state[ALL].count else 0.0
+
+
+@inline
+def _try_row(in_a_row: int) -> int:
+    return min(BY_TRY + in_a_row, BY_SKILL - 1)
+
+
+@inline
+def _continues_run(state: Array, course: Course, item: int) -> bool:
+    return course.skill_set[state[RUN].item] == course.skill_set[item]
+
+
+@subroutine
+def _count(tally: Tally, step: int, answer: tuple[Any, ...]) -> None:
+    item, sign, time, surprise, easiness, pace = answer
+    tally.count += 1
+    tally.step, tally.item, tally.time = step, item, time
+    tally.streak = tally.streak + sign if tally.streak * sign > 0 else sign
+    # A running mean starts as a plain one, which the slow ones shrink towards zero.
+    plain, shrunk = 1 / tally.count, 1 / (tally.count + 4)
+    for speed, rate in enumerate(_SURPRISE_RATES):
+        tally.surprise[speed] += max(rate, shrunk) * (surprise - tally.surprise[speed])
+    tally.success += max(0.04, shrunk) * (sign - tally.success)
+    tally.easiness += max(0.25, plain) * (easiness - tally.easiness)
+    tally.pace += max(0.25, plain) * (pace - tally.pace)
+
+
+@subroutine
+def observe(
+    state: Array,
+    course: Course,
+    item: int,
+    easiness: float,
+    in_a_row: int,
+    time: float,
+    correct: int,
+) -> None:
+    """Move a user's state past an answer, which comes just after `in_a_row` tries at its item."""
+    surprise = revise(state, course, item, easiness, correct)
+    answer = item, 2 * correct - 1, time, surprise, easiness, _pace(state, time)
+    step = np.int64(state[ALL].count)
+    if not _continues_run(state, course, item):
+        forget(state[RUN])
+    for row in ALL, RUN, _try_row(in_a_row):
+        _count(state[row], step, answer)
+    if in_a_row:
+        _count(state[RETRIES], step, answer)
+    for entry in skills_of(course, item):
+        _count(state[BY_SKILL + course.skill[entry]], step, answer)
+
+
+@inline
+def _add(out: Singles, first: int, weight: float, values: tuple[float, ...]) -> int:
+    for offset in range(len(values)):
+        out[first + offset] += weight * values[offset]
+    return first + len(values)
+
+
+@subroutine
+def _summarise(
+    tally: Tally, now: tuple[int, float, float], weight: float, first: int, out: Singles
+) -> None:
+    step, time, easiness = now
+    if tally.count:
+        for speed in range(len(_SURPRISE_RATES)):
+            out[first + speed] += weight * tally.surprise[speed]
+        summary = (
+            _log1p(tally.count),
+            _log1p(step - tally.step),
+            _log1p(time - tally.time),
+            math.copysign(_log1p(abs(tally.streak)), tally.streak),
+            np.float64(tally.success),
+            tally.easiness - easiness,
+            np.float64(tally.pace),
+        )
+        _add(out, first + len(_SURPRISE_RATES), weight, summary)
+
+
+@subroutine
+def describe(
+    state: Array,
+    course: Course,
+    item: int,
+    easiness: float,
+    evidence: Singles,
+    repeat: Repeat,
+    time: float,
+    out: Singles,
+) -> None:
+    """Write the features of an item that comes next."""
+    overall, share = state[ALL], skill_share(course, item)
+    tries, n_right, last_answer, lag, in_a_row = repeat
+    for feature in range(N_FEATURES):
+        out[feature] = 0.0
+
+    ability, variance, _, _ = belief(state, course, item)
+    log_odds, weakest = moderated(ability + easiness, variance), ability
+    for entry in skills_of(course, item):
+        weakest = min(weakest, skill_level(overall, state[BY_SKILL + course.skill[entry]])[0])
+    at = _add(out, 0, 1.0, (log_odds, 1.0, sigmoid(log_odds), variance, weakest - ability))
+    spread = ABILITY_VARIANCE + overall.variance_change
+    at = _add(out, at, 1.0, (np.float64(overall.level), ability - overall.level, spread))
+
+    effect, audience = np.float64(evidence[EFFECT]), np.float64(evidence[AUDIENCE])
+    of_item = np.float64(easiness), effect, _log1p(evidence[SUPPORT]), audience, share
+    at = _add(out, at, 1.0, of_item)
+
+    success, last_sign = (2 * n_right - tries) / max(tries, 1), 2.0 * last_answer - 1
+    of_tries = 1.0, _log1p(tries), success, last_sign, _log1p(lag)
+    at = _add(out, at, 1.0 * (tries > 0), of_tries)
+    at = _add(out, at, 1.0, (1.0 * (in_a_row == 1), 1.0 * (in_a_row == 2), _log1p(in_a_row)))
+
+    latest = state[RUN]
+    of_run = _log1p(latest.count), np.float64(latest.surprise[1]), np.float64(latest.surprise[3])
+    at = _add(out, at, 1.0 * _continues_run(state, course, item), of_run)
+    at = _add(out, at, 1.0, (_pace(state, time),))
+
+    now = np.int64(overall.count), time, np.float64(easiness)
+    # The last is of the try that this one is or, on a first try, of what comes if it fails.
+    for row in ALL, BY_TRY, RETRIES, _try_row(max(in_a_row, 1)):
+        _summarise(state[row], now, 1.0, at, out)
+        at += _SUMMARY
+    for entry in skills_of(course, item):
+        _summarise(state[BY_SKILL + course.skill[entry]], now, share, at, out)
+
+
+@subroutine
+def name_tokens(state: Array, course: Course, item: int, in_a_row: int, out: Codes) -> None:
+    """Write the tokens of an item that comes next."""
+    for column in range(RETRY):
+        out[column] = course.tokens[item, column]
+    out[RETRY] = course.tokens[item, RETRY + min(in_a_row, MOST_RETRIES) - 1] if in_a_row else 0
+    last, was_right = state[ALL], np.int64(state[ALL].streak > 0)
+    out[RETRY + 1] = course.tokens[last.item, AFTER_ITEM + was_right] if last.count else 0
+    out[RETRY + 2] = course.tokens[last.item, AFTER_SET + was_right] if last.count else 0
+
+
+@inline
+def _observe_row(
+    answers: Sequences, course: Course, repeats: Array, row: int, state: Array
+) -> None:
+    item, correct = np.int64(answers.item[row]), np.int64(answers.correct[row])
+    time = answers.time[row] if len(answers.time) else 0.0
+    observe(
+        state, course, item, answers.easiness[row], np.int64(repeats[row, IN_A_ROW]), time, correct
+    )
+
+
+@kernel
+def _observe_rows(answers: Sequences, course: Course, repeats: Array, state: Array) -> None:
+    for row in range(len(answers.item)):
+        _observe_row(answers, course, repeats, row, state)
+
+
+@kernel
+def _describe_rows(
+    answers: Sequences,
+    course: Course,
+    repeats: Array,
+    evidence: Singles,
+    known: Array,
+    state: Array,
+    features: Singles,
+    tokens: Codes,
+) -> None:
+    asked = 0
+    for user in range(len(known)):
+        for row in range(np.int64(answers.start[user]), np.int64(answers.start[user + 1])):
+            if row >= answers.start[user] + known[user]:
+                item, easiness = np.int64(answers.item[row]), answers.easiness[row]
+                repeat = as_repeat(repeats[row])
+                time = answers.time[row] if len(answers.time) else 0.0
+                describe(
+                    state, course, item, easiness, evidence[asked], repeat, time, features[asked]
+                )
+                name_tokens(state, course, item, repeat[IN_A_ROW], tokens[asked])
+                asked += 1
+            if answers.correct[row] != UNANSWERED:
+                _observe_row(answers, course, repeats, row, state)
+        forget_user(state, course, answers, user)

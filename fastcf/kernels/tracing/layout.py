@@ -1,0 +1,76 @@
+"""The arrays that the tracing kernels share."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastcf.arrays import Array, Codes, Floats, Singles, UInt8s
+
+UNANSWERED = 2  # in place of 0 or 1: a question to predict, which teaches nothing
+
+# What is kept of some of a user's answers. All zeros is a user with no answer.
+TALLY = np.dtype(
+    [
+        ("time", "<f8"),  # of the last answer
+        ("step", "<u4"),  # how many answers of any kind came before the last one
+        ("item", "<u4"),  # of the last answer
+        ("count", "<u4"),
+        ("streak", "<i4"),  # right answers in a row, or minus the wrong ones
+        ("surprise", "<f4", 4),  # running means of answer - chance, from quick to slow
+        ("success", "<f4"),  # running means of the answer as 1 or -1,
+        ("easiness", "<f4"),  # of the item's easiness,
+        ("pace", "<f4"),  # and of the log of the seconds since the answer before
+        ("level", "<f4"),  # these three are a rating: see ratings.py
+        ("variance_change", "<f4"),
+        ("coupling", "<f4"),
+    ],
+    align=True,
+)
+Tally = Any  # one record, as the kernels' annotations name it
+
+# A user's state is an array of tallies. These are its rows.
+ALL = 0
+RUN = 1  # the latest unbroken run of items with the same skills
+RETRIES = 2  # answers to the same item as the one before
+BY_TRY = 3  # first tries in a row at an item, then second, third, and later ones
+BY_SKILL = 7
+
+
+class Course(NamedTuple):
+    """The items. The last is a stand-in, with no skill, for any that came after the fit."""
+
+    skill_start: Codes  # an item's skills are skill[skill_start[item]:skill_start[item + 1]]
+    skill: Codes
+    skill_set: Codes  # the same for items with the same skills
+    tokens: Codes  # [item, column]: see features.py
+    n_skills: int
+
+
+class Sequences(NamedTuple):
+    """Answers in order. User `u` has the rows `start[u]:start[u + 1]`."""
+
+    start: Codes
+    item: Codes
+    correct: UInt8s
+    time: Floats  # empty if the log has none
+    easiness: Singles  # the log odds of a right answer from an average user
+
+    @property
+    def lengths(self) -> Array:
+        return np.diff(self.start).astype(np.int64)
+
+    def rows_of(self, users: Array) -> tuple[Codes, Array]:
+        """The `start` of these users on their own, and their rows. One past the last has none."""
+        first, last = (self.start.take(users + end, mode="clip").astype(np.int64) for end in (0, 1))
+        start = np.concatenate([[0], np.cumsum(last - first)])
+        rows = np.arange(start[-1]) + (first - start[:-1]).repeat(last - first)
+        return start.astype(np.uint32), rows
+
+    def of(self, users: Array) -> "Sequences":
+        start, rows = self.rows_of(users)
+        time = self.time[rows] if len(self.time) else self.time
+        return Sequences(start, self.item[rows], self.correct[rows], time, self.easiness[rows])
+
+
+def new_state(n_skills: int) -> Array:
+    return np.zeros(BY_SKILL + n_skills, TALLY)
