@@ -7,6 +7,7 @@ from fastcf.data.readers import read_skills as read_skills
 from fastcf.data.simulation import simulate as simulate
 from fastcf.evaluation.comparison import compare as compare
 from fastcf.evaluation.metrics import evaluate as evaluate
+from fastcf.evaluation.splitters import TimeSplit as TimeSplit
 from fastcf.evaluation.splitters import UserKFold as UserKFold
 from fastcf.evaluation.splitters import WithinUserKFold as WithinUserKFold
 from fastcf.impute import KNNImputer as KNNImputer
@@ -21,6 +22,7 @@ from fastcf.models.gradient_irt import GradientIRT as GradientIRT
 from fastcf.models.irt import IRT as IRT
 from fastcf.models.item_mean import ItemMean as ItemMean
 from fastcf.models.knn import KNN as KNN
+from fastcf.models.tracer import Tracer as Tracer
 from fastcf.report import write_report as write_report
 
 __version__: str

@@ -45,10 +45,10 @@ def takes_skills(model: "Model") -> bool:
     return "skills" in model.get_params() or any(map(takes_skills, members))
 
 
-def warn_of_strangers(model: "Model", pairs: "pd.DataFrame") -> None:
+def warn_of_strangers(model: "Model", pairs: "pd.DataFrame", roles: Iterable[str]) -> None:
     """A misspelt id gets a plausible prediction, which nothing in the output would give away."""
-    for role, known in ("user", model._users), ("item", model._items):
-        ids = pairs[f"{role}_id"]
+    for role in roles:
+        ids, known = pairs[f"{role}_id"], model._users if role == "user" else model._items
         strangers = ids[known.encode(ids) < 0]
         if 0 < len(strangers) < len(ids):  # the model itself warns if it knows none
             warn(

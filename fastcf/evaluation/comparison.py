@@ -1,6 +1,7 @@
 """Cross-validates models side by side, with intervals that keep noise from looking like a win."""
 
 import time
+import warnings
 from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any
@@ -11,11 +12,14 @@ from sklearn.base import clone
 from sklearn.model_selection import check_cv
 
 from fastcf.arrays import Array, Floats
-from fastcf.checks import check_count
-from fastcf.data.frames import split_answers
+from fastcf.checks import check_choice, check_count
+from fastcf.data.copies import CopiedRowsWarning, warn_of_copies
+from fastcf.data.frames import as_pandas, split_answers
 from fastcf.data.ids import Vocabulary
+from fastcf.data.log import Log
+from fastcf.data.times import times_of
 from fastcf.evaluation.metrics import calibration_curve, losses, metrics
-from fastcf.evaluation.splitters import WithinUserKFold
+from fastcf.evaluation.splitters import TimeSplit, UserKFold, WithinUserKFold
 from fastcf.kernels.bootstrap.scores import bootstrap_scores
 from fastcf.kernels.runtime.threads import thread_count
 from fastcf.models.als import ALS
@@ -27,6 +31,7 @@ from fastcf.models.irt import IRT
 from fastcf.models.item_mean import ItemMean
 from fastcf.models.knn import KNN, SMOOTHING
 from fastcf.models.parameters import generator
+from fastcf.models.tracer import Tracer
 from fastcf.models.workers import run_fits
 
 _RESAMPLED = "log_loss", "auc", "accuracy"  # in the kernel's order
@@ -38,6 +43,7 @@ def compare(
     y: Any = None,
     *,
     models: Mapping[str, Any] | Sequence[Any] | None = None,
+    protocol: str = "random",
     cv: Any = 5,
     skills: pd.DataFrame | None = None,
     n_resamples: int = 1000,
@@ -50,9 +56,14 @@ def compare(
     X, y : answers, as for `fit`
     models : list, or dict by name, optional
         fastcf models, or any classifiers of a frame of user_id and item_id. By default, one of each
-        kind here, with `ItemMean` as the baseline.
+        kind that suits the protocol, with `ItemMean` as the baseline.
+    protocol : "random" or "next"
+        "random" predicts held-out answers from all of the training ones, earlier or later. "next"
+        holds out whole users, and predicts each of their answers from their earlier ones. It takes
+        `ItemMean`, and models that have `predict_sequence`: by default `Tracer` and `IRT`.
     cv : int, splitter, or list of (training rows, test rows)
-        A number means that many folds of `WithinUserKFold`.
+        A number means that many folds of `WithinUserKFold`, or with "next" of `UserKFold`.
+        `TimeSplit` trains on the past and tests on the future.
     skills : DataFrame[item_id, skill], optional
         For each model that takes `skills` and has none.
     n_resamples : int
@@ -75,18 +86,32 @@ def compare(
     >>> compare(simulate(random_state=0).responses, models=[ItemMean(), IRT()])["verdict"].to_dict()
     {'IRT': 'best', 'ItemMean': 'worse'}
     """
+    check_choice("protocol", protocol, ("random", "next"))
     check_count("n_resamples", n_resamples, low=100, high=10**6)
     rng = generator(random_state)
     fold_seed, model_seed = rng.integers(2**31, size=2).tolist()
-    named = {name: _prepare(model, skills, model_seed) for name, model in _named(models).items()}
+    named = _named(_default_models(protocol) if models is None else models)
+    named = {name: _prepare(model, protocol, skills, model_seed) for name, model in named.items()}
+    X = as_pandas(X)
     user_ids, item_ids, correct = split_answers(X, y)
     pairs = pd.DataFrame({"user_id": user_ids.array, "item_id": item_ids.array})
     if isinstance(cv, Integral):
-        cv = WithinUserKFold(int(cv), random_state=fold_seed)
+        cv = (UserKFold if protocol == "next" else WithinUserKFold)(int(cv), random_state=fold_seed)
+    uses_time = protocol == "next" or any(
+        isinstance(x, Tracer | TimeSplit) for x in [cv, *named.values()]
+    )
+    log = Log.of(user_ids, item_ids, correct, times_of(X)[0] if uses_time else None)
+    warn_of_copies(X, log)
+    if log.time is not None:
+        pairs["time"] = log.time
     folds = list(check_cv(cv).split(pairs, correct))
+    if protocol == "next":
+        folds = [(np.sort(train), np.sort(test)) for train, test in folds]  # rows keep their order
+        _check_no_peeking(log, folds)
 
-    jobs = [(model, pairs, correct, *fold) for model in named.values() for fold in folds]
-    results = iter(run_fits(_fit_and_predict, jobs, "Comparing"))
+    jobs = [(model, protocol, pairs, correct, *fold) for model in named.values() for fold in folds]
+    with warnings.catch_warnings(action="ignore", category=CopiedRowsWarning):  # once is enough
+        results = iter(run_fits(_fit_and_predict, jobs, "Comparing"))
     tested = np.concatenate([test for _, test in folds])
     users, correct = Vocabulary.of(user_ids.iloc[tested])[1], correct[tested]
     seeds = rng.integers(2**63, size=n_resamples, dtype=np.uint64)
@@ -104,17 +129,14 @@ def compare(
     return table
 
 
-def _named(models: Mapping[str, Any] | Sequence[Any] | None) -> Mapping[str, Any]:
-    if models is None:
-        models = [
-            ItemMean(),
-            KNN(smoothing=SMOOTHING),
-            GradientIRT(),
-            Autoencoder(),
-            ALS(),
-            IRT(),
-            FactorModel(),
-        ]
+def _default_models(protocol: str) -> list[Model]:
+    if protocol == "next":
+        return [ItemMean(), Tracer()]
+    knn = KNN(smoothing=SMOOTHING)
+    return [ItemMean(), knn, GradientIRT(), Autoencoder(), ALS(), IRT(), FactorModel()]
+
+
+def _named(models: Mapping[str, Any] | Sequence[Any]) -> Mapping[str, Any]:
     if isinstance(models, list | tuple):
         kinds = [type(model).__name__ for model in models]
         names = kinds if len(set(kinds)) == len(kinds) else [repr(model) for model in models]
@@ -126,9 +148,16 @@ def _named(models: Mapping[str, Any] | Sequence[Any] | None) -> Mapping[str, Any
     return models
 
 
-def _prepare(model: Any, skills: pd.DataFrame | None, seed: int) -> Any:
+def _prepare(model: Any, protocol: str, skills: pd.DataFrame | None, seed: int) -> Any:
     if isinstance(model, type) or not hasattr(model, "predict_proba"):
         raise ValueError(f"Each model must be an instance with predict_proba; got {model!r}.")
+    if protocol == "next" and not (
+        isinstance(model, ItemMean) or hasattr(model, "predict_sequence")
+    ):
+        raise ValueError(
+            f"{type(model).__name__} cannot predict answers in sequence, as the protocol "
+            "'next' needs. Tracer, IRT and ItemMean can."
+        )
     defaults = {"skills": skills, "random_state": seed}
     unset = {
         name: defaults[kind]
@@ -141,13 +170,30 @@ def _prepare(model: Any, skills: pd.DataFrame | None, seed: int) -> Any:
     return model
 
 
+def _check_no_peeking(log: Log, folds: list[tuple[Array, Array]]) -> None:
+    position = np.argsort(log.order())
+    for train, test in folds:
+        last_known = np.full(len(log.users), -1)
+        np.maximum.at(last_known, log.user[train], position[train])
+        if (position[test] <= last_known[log.user[test]]).any():
+            raise ValueError(
+                "These folds train on answers that come after ones that they test, by the same "
+                "user. With the protocol 'next', give cv a number, UserKFold or TimeSplit."
+            )
+
+
 def _fit_and_predict(
-    model: Any, pairs: pd.DataFrame, correct: Array, train: Array, test: Array
+    model: Any, protocol: str, pairs: pd.DataFrame, correct: Array, train: Array, test: Array
 ) -> tuple[Floats, float]:
+    in_sequence = protocol == "next" and hasattr(model, "predict_sequence")
+    if not (in_sequence or isinstance(model, Tracer)):
+        pairs = pairs[["user_id", "item_id"]]
     known, asked = pairs.iloc[train], pairs.iloc[test]
     started = time.perf_counter()
     fitted = clone(model).fit(known, correct[train])
-    if isinstance(fitted, RightWrong):  # strangers are the point of some folds: no warning
+    if in_sequence:
+        chances = fitted.predict_sequence(asked, correct[test])
+    elif isinstance(fitted, RightWrong):  # strangers are the point of some folds: no warning
         codes = fitted._users.encode(asked["user_id"]), fitted._items.encode(asked["item_id"])
         chances = fitted._probabilities(*codes)
     else:

@@ -4,6 +4,7 @@ Each function draws on the matplotlib Axes `ax`, or on a new pyplot figure, and 
 Where a function takes `models`, a mapping of names to models draws them together.
 """
 
+from fastcf.plots.learning import mastery
 from fastcf.plots.measurement import information, response_curves, wright_map
 from fastcf.plots.performance import calibration, history, validation_curve
 
@@ -11,6 +12,7 @@ __all__ = [
     "calibration",
     "history",
     "information",
+    "mastery",
     "response_curves",
     "validation_curve",
     "wright_map",

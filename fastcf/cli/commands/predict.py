@@ -20,18 +20,29 @@ from fastcf.cli.outputs import (
 @click.command()
 @click.argument("model", type=FILE)
 @click.argument("pairs", type=FILE)
+@click.option(
+    "--sequence", is_flag=True,
+    help="Predict each row from the user's earlier answers in PAIRS too. For tracer and irt.",
+)  # fmt: skip
 @table_output
 @response_flags
-def predict(model: Path, pairs: Path, output: Path | None, **flags: Any) -> None:
+def predict(model: Path, pairs: Path, sequence: bool, output: Path | None, **flags: Any) -> None:
     """Give the chance of a right answer for each row of PAIRS.
 
     MODEL is a file from `fastcf fit`. The rows keep their order.
     """
     check_output(output, is_table=True)
     fitted = fastcf.load(model)
-    table = inputs.read_pairs(pairs, flags)[["user_id", "item_id"]]
-    warn_of_strangers(fitted, table)
-    chances = fitted.predict_proba(table)[:, 1]
+    if sequence and not hasattr(fitted, "predict_sequence"):
+        raise ValueError(f"--sequence needs a tracer or an irt, and {model} holds neither.")
+    if sequence and getattr(fitted, "_clock", None) and flags["time"] is None:
+        raise ValueError(f"{model} was fitted with times, so name their column with --time.")
+    table = inputs.read_pairs(pairs, flags)
+    if sequence and (n_blank := table["correct"].isna().sum()):
+        raise ValueError(f"--sequence needs every answer, and {pairs} lacks {n_blank:,}.")
+    warn_of_strangers(fitted, table, ["item"] if sequence else ["user", "item"])
+    chances = fitted.predict_sequence(table) if sequence else fitted.predict_proba(table)[:, 1]
+    table = table[["user_id", "item_id"]]
     write_table(table.assign(probability=chances, prediction=(chances >= 0.5).astype(int)), output)
 
 

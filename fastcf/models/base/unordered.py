@@ -10,6 +10,7 @@ from scipy.special import expit, logit
 
 from fastcf.arrays import Array, Floats, Rows
 from fastcf.checks import warn
+from fastcf.data.copies import warn_of_copies
 from fastcf.data.frames import split_answers
 from fastcf.data.grouping import group, row_sums
 from fastcf.data.ids import UNSEEN, Vocabulary
@@ -63,7 +64,9 @@ class Unordered(Model):
         raise NotImplementedError
 
     def _training_log(self, X: Any, y: Any) -> Log:
-        return self._adopt_ids(Log.of_answers(X, y))
+        log = Log.of_answers(X, y)
+        warn_of_copies(X, log)
+        return self._adopt_ids(log)
 
     def _split(self, X: Any, y: Any) -> tuple[pd.Series, pd.Series, Array]:
         """The users, items and outcomes of a table that a fitted model is given."""

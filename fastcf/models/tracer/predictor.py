@@ -1,0 +1,84 @@
+"""What a fitted `Tracer` predicts with, in codes. It knows no user: each call brings a history."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from fastcf.arrays import Array, Floats, Singles
+from fastcf.kernels.runtime.threads import balanced_spans
+from fastcf.kernels.tracing.features import RATED_LOG_ODDS, describe_rows
+from fastcf.kernels.tracing.layout import Course, Sequences
+from fastcf.kernels.tracing.network import Networks, corrections
+from fastcf.kernels.tracing.repeats import TRIES, repeats
+from fastcf.models.tracer.easiness import cells
+
+SUREST = 15.0  # in log odds, so that no chance rounds to 0 or 1
+
+_ANSWERS_AT_ONCE = 250_000
+
+
+class Continued(NamedTuple):
+    """Users' histories, each followed by new rows."""
+
+    answers: Sequences
+    repeats: Array
+    is_new: Array
+    cell: Array  # of each new row
+
+
+class Predictor(NamedTuple):
+    course: Course
+    networks: Networks
+    easiness: Singles  # by cell, and so is
+    evidence: Singles  # this; their last item stands for any that the model does not know
+
+    def on_course(self, answers: Sequences) -> Sequences:
+        """The answers with the course's stand-in for each item that came after the fit."""
+        return answers._replace(item=np.minimum(answers.item, len(self.course.tokens) - 1))
+
+    def continued(self, history: Sequences, new: Sequences) -> Continued:
+        """Both hold the same users. The new rows get their easiness here."""
+        answers = joined(history, new)
+        seen = repeats(*answers[:3])
+        is_new = np.insert(np.zeros(len(history.item), bool), _ends(history, new), True)
+        cell = cells(np.minimum(new.item, len(self.easiness) // 2 - 1), seen[is_new, TRIES] > 0)
+        answers.easiness[is_new] = self.easiness[cell]
+        return Continued(self.on_course(answers), seen, is_new, cell)
+
+    def chances(self, history: Sequences, new: Sequences, threads: int) -> Floats:
+        """P(correct) for each new row, given the user's history and their answers above it."""
+        parts = []
+        for span in balanced_spans(history.lengths + new.lengths, _ANSWERS_AT_ONCE):
+            users = np.arange(*span)
+            past = history.of(users)
+            answers, seen, _, cell = self.continued(past, new.of(users))
+            evidence = self.evidence[cell]
+            features, tokens = describe_rows(
+                answers, self.course, seen, evidence, past.lengths, threads
+            )
+            correction = corrections(self.networks, features, tokens, threads)
+            parts.append(features[:, RATED_LOG_ODDS] + correction)
+        return expit(np.concatenate(parts).clip(-SUREST, SUREST))
+
+
+def joined(history: Sequences, new: Sequences) -> Sequences:
+    """Each user's history and then their new rows. Both hold the same users."""
+    ends = _ends(history, new)
+    return Sequences(
+        history.start + new.start,
+        np.insert(history.item, ends, new.item),
+        np.insert(history.correct, ends, new.correct),
+        np.insert(history.time, ends, new.time) if len(new.time) else history.time,
+        np.insert(history.easiness, ends, new.easiness),
+    )
+
+
+def _ends(history: Sequences, new: Sequences) -> Array:
+    return history.start[1:].astype(np.intp).repeat(new.lengths)
+
+
+def mastery(levels: Singles, skill_easiness: Floats) -> tuple[Floats, Floats]:
+    """The chance on a typical item of each skill, and its standard error, from `skill_levels`."""
+    chance = expit(levels[..., 0] + skill_easiness)
+    return chance, chance * (1 - chance) * np.sqrt(levels[..., 1])

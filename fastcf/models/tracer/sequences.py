@@ -1,0 +1,61 @@
+"""Puts answers in each user's order, and checks them against what came before."""
+
+import numpy as np
+
+from fastcf.arrays import Array, Floats, UInt8s
+from fastcf.kernels.tracing.layout import Sequences
+
+_TOO_LONG_FOR_CHANCE = 10  # answers
+
+
+def in_order(
+    user: Array, item: Array, correct: UInt8s, time: Floats | None
+) -> tuple[Sequences, Array, Array]:
+    """The rows as sequences, their positions in the table, and the code of each sequence's user."""
+    order = np.argsort(user, kind="stable") if time is None else np.lexsort((time, user))
+    lengths = np.bincount(user)
+    users = np.flatnonzero(lengths)
+    answers = Sequences(
+        np.append(0, lengths[users].cumsum()).astype(np.uint32),
+        item[order].astype(np.uint32, copy=False),
+        correct[order],
+        np.empty(0) if time is None else time[order],
+        np.zeros(len(order), np.float32),
+    )
+    return answers, order, users
+
+
+def last_times(history: Sequences, users: Array) -> Floats:
+    """When each user last answered, or minus infinity for one past the last."""
+    times, known = np.full(len(users), -np.inf), users < len(history.start) - 1
+    times[known] = history.time[history.start[users[known] + 1] - 1]
+    return times
+
+
+def median_gap(answers: Sequences) -> float:
+    """Between a user's answers, in seconds. It is 0 if there is none."""
+    if len(answers.time) < len(answers.start):
+        return 0.0
+    return float(np.median(np.delete(np.diff(answers.time), answers.start[1:-1] - 1)))
+
+
+def check_clock(given: str | None, fitted: str) -> None:
+    if given is None:
+        raise ValueError(
+            "The time is missing. This model was fitted with times, so answers need one."
+        )
+    if not fitted:
+        raise ValueError("This model was fitted without times, so it cannot use one. Leave it out.")
+    if given != fitted:
+        raise ValueError(f"The times are mixed: these are {given}, and the model's are {fitted}.")
+
+
+def n_repeated_histories(history: Sequences, new: Sequences) -> int:
+    """How many users' new rows start with the whole of their history, answer for answer."""
+    users = np.flatnonzero(
+        (history.lengths >= _TOO_LONG_FOR_CHANCE) & (new.lengths >= history.lengths)
+    )
+    start, rows = history.rows_of(users)
+    again = rows + (new.start[users].astype(np.int64) - history.start[users]).repeat(np.diff(start))
+    same = (history.item[rows] == new.item[again]) & (history.correct[rows] == new.correct[again])
+    return int(np.logical_and.reduceat(same, start[:-1]).sum())

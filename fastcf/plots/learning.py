@@ -1,0 +1,86 @@
+"""A figure of one user's progress."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from fastcf.arrays import Array
+from fastcf.checks import check_choice
+from fastcf.data.ids import UNSEEN
+from fastcf.data.times import NUMBERS
+from fastcf.models.tracer import Tracer
+from fastcf.plots.canvas import axes, label
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_SKILLS = 6
+
+
+def mastery(
+    model: Tracer, user_id: Any, skills: Any = None, *, by: str = "answer", ax: "Axes | None" = None
+) -> "Axes":
+    """A user's mastery of skills over time. Dots are right answers, and crosses wrong ones.
+
+    Parameters
+    ----------
+    model : a fitted Tracer
+    user_id : a user that it knows, from `fit` or `fold_in`
+    skills : a skill or a list of them, optional
+        By default, the six that the user has practised most.
+    by : "answer" or "time"
+        What runs along the x axis.
+    ax : Axes, optional
+
+    Examples
+    --------
+    >>> from fastcf import Tracer, plots, simulate
+    >>> log, _, _, skills = simulate(300, 60, n_skills=3, learning=0.2, random_state=0)
+    >>> len(plots.mastery(Tracer(skills).fit(log), 7, [0, 2]).lines)
+    2
+    """
+    if not isinstance(model, Tracer):
+        raise ValueError(f"Only a Tracer follows mastery over time; got {type(model).__name__}.")
+    check_choice("by", by, ("answer", "time"))
+    table = model.trajectory(user_id)
+    answers = model._history.of(np.array([model._user_code(user_id)]))
+    practised = np.full(table.shape, not len(model._skills.names))
+    tags = model._skills.by_item.select(answers.item.astype(np.intp))
+    practised[tags.row, tags.column] = True
+    columns = _columns(model, skills, practised.sum(axis=0))
+
+    x, xlabel = table.index.to_numpy(), "Answer"
+    if by == "time":
+        x, xlabel = _time_axis(answers.time, model._clock)
+    ax = axes(ax, xlabel=xlabel, ylabel="Mastery", ylim=(0, 1), title=label(f"User {user_id}"))
+    for column in columns:
+        y, name = table.to_numpy()[:, column], label(table.columns[column])
+        (line,) = ax.plot(x, y, drawstyle="steps-post", label=name)
+        for answer, marker in enumerate("xo"):
+            rows = practised[:, column] & (answers.correct == answer)
+            ax.scatter(x[rows], y[rows], 16, color=line.get_color(), marker=marker)
+    if x.dtype.kind == "M":
+        ax.tick_params("x", labelrotation=30)
+    ax.legend(title="Skill")
+    return ax
+
+
+def _columns(model: Tracer, skills: Any, counts: Array) -> Array:
+    if skills is None:
+        return np.argsort(-counts, kind="stable")[
+            : np.clip(np.count_nonzero(counts), 1, _MOST_SKILLS)
+        ]
+    ids = pd.Series(list(skills) if pd.api.types.is_list_like(skills) else [skills], name="skills")
+    codes = model._skills.names.encode(ids)
+    if (codes == UNSEEN).any():
+        raise ValueError(f"The model has no skill {ids[codes == UNSEEN].tolist()[0]!r}.")
+    return codes
+
+
+def _time_axis(seconds: Array, clock: str) -> tuple[Array, str]:
+    if not clock:
+        raise ValueError("This model was fitted without times, so draw it by answer.")
+    if clock == NUMBERS:
+        return (seconds - seconds[0]) / 86_400, "Days since the first answer"
+    return pd.to_datetime(seconds, unit="s").to_numpy(), "Time"
