@@ -1,6 +1,5 @@
 """Where results go, and how tables are written."""
 
-import re
 import sys
 from contextlib import nullcontext
 from pathlib import Path
@@ -14,8 +13,6 @@ from fastcf.cli.inputs import Decorator
 if TYPE_CHECKING:
     import pandas as pd
 
-_FORMULA = re.compile(r"\s*[=+\-@]")
-_NEGATIVE_NUMBER = re.compile(r"-([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _NOT_TEXT = {".xlsx", ".xls", ".ods", ".parquet", ".gz", ".zip", ".npz", ".json", ".jsonl"}
 
 
@@ -44,25 +41,11 @@ def check_output(output: Path | None, *, is_table: bool = False) -> None:
 
 def write_table(table: "pd.DataFrame", output: Path | None, *, header: bool = True) -> None:
     """Write UTF-8 CSV, or TSV if the name asks for it, to `output` or to standard output."""
-    table = table.apply(lambda column: column.map(_as_text) if column.dtype.kind == "O" else column)
+    from fastcf.data.writing import write_csv
+
     with replacing(output) if output else nullcontext(sys.stdout.buffer) as file:
-        table.rename(columns=_as_text).to_csv(
-            file,
-            sep="\t" if output and output.suffix.lower() == ".tsv" else ",",
-            header=header,
-            index=False,
-            lineterminator="\n",
-            float_format=lambda number: str(number).removesuffix(".0"),
-        )
+        write_csv(table, file, output, header)
         file.flush()
-
-
-def _as_text(cell: Any) -> Any:
-    """Put an apostrophe before text that a spreadsheet would otherwise run as a formula."""
-    if not isinstance(cell, str):
-        return cell
-    cell = re.sub("\r\n?", "\n", cell)  # a bare return goes unquoted, and would start a row
-    return f"'{cell}" if _FORMULA.match(cell) and not _NEGATIVE_NUMBER.fullmatch(cell) else cell
 
 
 def print_leaderboard(board: "pd.DataFrame") -> None:

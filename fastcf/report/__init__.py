@@ -1,73 +1,76 @@
 """A report on a test's questions and students, as one self-contained HTML page."""
 
 from os import PathLike
+from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
-import fastcf
 from fastcf.atomic import replacing
-from fastcf.extras import require
-from fastcf.models.irt import IRT, diagnostics
-from fastcf.report import charts, tables
-from fastcf.report.mastery import summarise_mastery
-from fastcf.report.suspects import find_suspects
+from fastcf.data.writing import write_csv
+from fastcf.models.irt import IRT
+from fastcf.report import tables
+from fastcf.report.page import render_page
+from fastcf.report.sitting import Sitting, sitting_of
 
 __all__ = ["write_report"]
 
+_OTHER_FORMATS = {".pdf", ".xlsx", ".xls", ".ods", ".docx", ".parquet"}
+
 
 def write_report(
-    responses: pd.DataFrame,
+    responses: Any,
     path: str | PathLike[str],
     *,
-    skills: pd.DataFrame | None = None,
+    skills: Any = None,
     title: str = "Test report",
+    blank: str | None = None,
 ) -> None:
-    """Write a page for a teacher: suspect questions, reliability, difficulties and abilities.
+    """Write a page for a teacher: marks, who needs help, suspect questions and reliability.
 
     Parameters
     ----------
-    responses : DataFrame[user_id, item_id, correct]
+    responses : DataFrame
+        From `read_responses`, or from `read_marks`, which adds partial credit and choices.
     path : path
-        The HTML file, which is replaced whole or not at all.
+        The HTML file, which is replaced whole or not at all. A name that ends in ``.csv`` or
+        ``.tsv`` gets the table of students instead.
     skills : DataFrame[item_id, skill], optional
         Adds mastery of each skill.
     title : str
+    blank : {"wrong", "skip"}, optional
+        Whether a question with no answer scores zero, or is left out. By default it scores zero
+        on a test that all sat, and is left out of any other log.
     """
-    jinja = require("jinja2", "report")
-    environment = jinja.Environment(
-        loader=jinja.PackageLoader(__name__, ""),
-        autoescape=True,
-        undefined=jinja.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {
-        "commas": "{:,}".format,
-        "percent": "{:.0%}".format,
-        "signed": lambda number: f"{number:+z.1f}".replace("-", "\N{MINUS SIGN}"),
-    }
-    model = IRT().fit(responses)
-    items, users = model.items_, model.users_
-    mastery = None
-    if skills is not None:
-        by_skill = fastcf.FactorModel(skills=skills, random_state=0).fit(responses).mastery_
-        mastery = summarise_mastery(by_skill)
-    page = environment.get_template("page.html.jinja").render(
-        title=title,
-        version=fastcf.__version__,
-        flags=diagnostics,
-        model=model,
-        n_answers=users["n_answers"].sum(),
-        share_right=(users["n_answers"] @ users["proportion_correct"]) / users["n_answers"].sum(),
-        flag_counts=items["flag"].value_counts().to_dict(),
-        suspects=find_suspects(model),
-        typical_margin=tables.MARGIN * users["ability_se"].median(),
-        reach=charts.REACH,
-        ability_bars=charts.histogram(users["ability"]),
-        difficulty_bars=charts.histogram(tables.difficulties(items).dropna()),
-        questions=tables.questions(items),
-        students=tables.students(users),
-        mastery=mastery,
-    )
+    suffix = Path(path).suffix.lower()
+    if suffix in _OTHER_FORMATS:
+        raise ValueError(
+            f"A report cannot be written as {suffix}. End its name with .html for the page, which "
+            "a browser can print to PDF, or with .csv for the students' results."
+        )
+    sitting = sitting_of(responses, blank)
+    model = _fit(sitting)
+    students = tables.students(sitting, model.users_)
+    if suffix in (".csv", ".tsv"):
+        with replacing(path) as file:
+            write_csv(_results(students), file, Path(path))
+        return
+    page = render_page(title, sitting, model, students, skills)
     with replacing(path) as file:
         file.write(page.encode(errors="replace"))
+
+
+def _fit(sitting: Sitting) -> Any:
+    """A model whose tables are in the order of the sitting's users and items."""
+    scored = sitting.scored
+    pairs = pd.DataFrame({"user_id": scored.user, "item_id": scored.item})
+    return IRT().fit(pairs, (scored.share == 1) | (scored.residual > 0))
+
+
+def _results(students: pd.DataFrame) -> pd.DataFrame:
+    results = students[["score", "max_score", "n_blank"]].round(6)
+    return results.assign(
+        percent=(100 * students["share"]).round(1),
+        ability=students["estimate"].round(3),
+        ability_se=students["error"].round(3),
+    ).reset_index()

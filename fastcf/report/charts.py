@@ -10,7 +10,7 @@ from fastcf.arrays import Array, Floats
 
 REACH = 3  # every chart spans this many standard deviations of ability, either side of average
 
-_GRID = np.linspace(-REACH, REACH, 31)
+_PAST_THE_DOTS = 0.7  # how far a curve is drawn beyond the students that it rests on
 _BARS = 24
 _SMOOTHING = 0.05  # answers of each kind in each group, so that a fit exists when all are alike
 
@@ -35,8 +35,12 @@ def curve(abilities: Floats, right: Floats, counts: Array) -> Curve:
     trend = LogisticRegression().fit(
         np.tile(abilities, 2)[:, None], np.repeat([0, 1], len(abilities)), 10 * weights
     )
-    fitted = trend.predict_proba(_GRID[:, None])[:, 1]
-    return Curve(_points(_GRID, fitted), _points(abilities, right))
+    ends = np.clip(
+        [abilities.min() - _PAST_THE_DOTS, abilities.max() + _PAST_THE_DOTS], -REACH, REACH
+    )
+    grid = np.linspace(ends[0], ends[1], 21)
+    fitted = trend.predict_proba(grid[:, None])[:, 1]
+    return Curve(_points(grid, fitted), _points(abilities, right))
 
 
 def histogram(values: pd.Series) -> list[float]:

@@ -3,48 +3,84 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from fastcf.arrays import Array, Floats
-from fastcf.models.irt import IRT
+from fastcf.measurement.scored import Scored
 from fastcf.models.irt.diagnostics import ALL_RIGHT, ALL_WRONG, FLAT, MISKEYED
-from fastcf.plots.observed import observed_proportions
 from fastcf.report import charts
 
 _URGENCY = {flag: rank for rank, flag in enumerate([MISKEYED, ALL_WRONG, FLAT, ALL_RIGHT])}
 _MOST_CURVES = 300
+_FEWEST_TO_SURPRISE = 100  # in a smaller class, a sound question is often answered right by all
+_MOST_BINS, _ANSWERS_IN_A_BIN = 8, 8
+_MOST_NAMES = 40  # students, for listing who chose what
+
+
+class Half(NamedTuple):
+    earned: float  # full marks count as 1
+    size: int
 
 
 class Suspect(NamedTuple):
-    item: Any  # a row of `IRT.items_`
-    halves: tuple[float, float] | None  # the share right among weaker and stronger students
+    item: Any  # a row of the table of questions
+    halves: tuple[Half, Half] | None  # the weaker and the stronger students, who add up to all
     curve: charts.Curve
+    choosers: dict[str, list[Any]]  # by option; empty for a large class
+    choosers_are_abler: bool  # those of the better key, than the rest
 
 
-def find_suspects(model: IRT) -> list[Suspect]:
-    items = model.items_
-    ranked = items.assign(
-        position=np.arange(len(items)),
-        urgency=items["flag"].map(_URGENCY),
-        evidence=items["item_rest_correlation"] * np.sqrt(items["n_answers"]),
-    ).dropna(subset="urgency")
-    ranked = ranked.sort_values(["urgency", "evidence", "n_answers"], ascending=[True, True, False])
-    ranked = ranked.head(_MOST_CURVES)
-    if ranked.empty:
-        return []
-    observed = observed_proportions(model, ranked["position"].to_numpy())
-    suspects = []
-    for item, *bins in zip(ranked.itertuples(), *observed, strict=True):
-        abilities, right, counts = (part[bins[-1] > 0] for part in bins)
-        curve = charts.curve(abilities, right, counts)
-        suspects.append(Suspect(item, _halves(right, counts), curve))
-    return suspects
-
-
-def _halves(right: Floats, counts: Array) -> tuple[float, float] | None:
-    """The share right in the lower and the upper half of the bins, without any middle one."""
-    if not (half := len(counts) // 2):
-        return None
-    return (
-        np.average(right[:half], weights=counts[:half]),
-        np.average(right[-half:], weights=counts[-half:]),
+def with_better_keys(questions: pd.DataFrame, options: pd.DataFrame | None) -> pd.DataFrame:
+    """Add each question's `better_key`, and settle which `is_suspect`."""
+    better = {} if options is None else dict(options.index[options["better_key"]].tolist())
+    better_key = pd.Series([better.get(item, "") for item in questions.index], questions.index)
+    flag = questions["flag"].mask(better_key != "", MISKEYED)
+    is_unremarkable = (flag == ALL_RIGHT) & (questions["n_answers"] < _FEWEST_TO_SURPRISE)
+    return questions.assign(
+        better_key=better_key,
+        flag=flag,
+        is_suspect=flag.isin(list(_URGENCY)) & ~is_unremarkable,
+        estimate=questions["estimate"].mask(better_key != ""),
     )
+
+
+def find_suspects(scored: Scored, questions: pd.DataFrame) -> list[Suspect]:
+    if not questions["is_suspect"].any():
+        return []
+    trend = scored.by_item(scored.residual * scored.rest_ability) / np.sqrt(scored.by_item())
+    ranked = questions.assign(
+        urgency=questions["flag"].map(_URGENCY).mask(questions["better_key"] != "", -1), trend=trend
+    )[questions["is_suspect"]]
+    ranked = ranked.sort_values(["urgency", "trend", "n_answers"], ascending=[True, True, False])
+    ranked = ranked.head(_MOST_CURVES)
+    entries = np.flatnonzero(np.isin(scored.item, ranked["position"]))
+    by_item = pd.Series(entries).groupby(scored.item[entries]).indices
+    return [_suspect(scored, item, entries[by_item[item.position]]) for item in ranked.itertuples()]
+
+
+def _suspect(scored: Scored, item: Any, entries: Array) -> Suspect:
+    ability = scored.rest_ability[entries]
+    bins = _bins(ability, np.clip(len(entries) // _ANSWERS_IN_A_BIN, 2, _MOST_BINS))
+    counts, abilities, shares = (
+        np.bincount(bins, weights) for weights in (None, ability, scored.share[entries])
+    )
+    curve = charts.curve(abilities / counts, shares / counts, counts)
+    half = _bins(ability, 2)
+    earned, sizes = np.bincount(half, scored.share[entries]), np.bincount(half)
+    halves = (Half(earned[0], sizes[0]), Half(earned[1], sizes[1])) if half.any() else None
+    choosers: dict[str, list[Any]] = {}
+    are_abler = False
+    if scored.choice is not None:
+        chosen = scored.choice[entries]
+        is_better = chosen == item.better_key
+        are_abler = is_better.any() and ability[is_better].mean() > ability.mean() + 1e-9
+        if len(entries) <= _MOST_NAMES:
+            for choice, user in zip(chosen, scored.users.ids[scored.user[entries]], strict=True):
+                choosers.setdefault(choice, []).append(user)
+    return Suspect(item, halves, curve, choosers, are_abler)
+
+
+def _bins(ability: Floats, n_bins: int) -> Array:
+    """Groups of about equal size, by rising ability. Equal abilities are never split."""
+    ranks = pd.Series(ability.round(9)).rank().to_numpy() - 0.5
+    return np.unique((ranks * n_bins / len(ability)).astype(int), return_inverse=True)[1]

@@ -4,13 +4,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 from fastcf.models.irt.diagnostics import TOO_FEW
 from fastcf.report.charts import across
+from fastcf.report.sitting import Sitting
 
 MARGIN = 1.96  # standard errors in a 95% interval
 
 _MOST_ROWS = 3000
+_CLEARLY_BELOW = -1.645  # standard errors: one-sided, 5%
+_WELL_BELOW = -0.1  # of the marks, since over many answers even a small gap is clear
+_DOING_WELL = 0.7  # of the marks; nobody above it is said to need help
+_MANY_BLANKS = 0.25  # of the questions
 
 
 class Listing(NamedTuple):
@@ -18,22 +24,51 @@ class Listing(NamedTuple):
     total: int  # with the rows that are left out
 
 
-def difficulties(items: pd.DataFrame) -> pd.Series:
-    """NaN for a suspect question, whose curve has no meaningful midpoint."""
-    return items["difficulty"].where(items["flag"].isin(["", TOO_FEW]))
+def students(sitting: Sitting, users: pd.DataFrame) -> pd.DataFrame:
+    """Each student's mark, their ability from the model's `users`, and whether they need help."""
+    scored = sitting.scored
+    table = pd.DataFrame(
+        {
+            "score": scored.by_user(scored.score),
+            "max_score": scored.by_user(scored.maximum),
+            "n_answers": scored.by_user(),
+            "n_blank": scored.by_user(sitting.is_blank).astype(int),
+        },
+        index=scored.users.ids.rename("user_id"),
+    )
+    table["share"] = table["score"] / table["max_score"]
+    # Against what the class scored on the very questions that the student met.
+    variance = (scored.by_item(scored.residual**2) / scored.by_item())[scored.item]
+    gap = scored.by_user(scored.residual * scored.maximum)
+    error = np.sqrt(scored.by_user(variance * scored.maximum**2))
+    table["class_share"] = (table["score"] - gap) / table["max_score"]
+    table["is_behind"] = gap < np.minimum(_CLEARLY_BELOW * error, _WELL_BELOW * table["max_score"])
+    left_many = table["n_blank"] >= np.maximum(_MANY_BLANKS * table["n_answers"], 2)
+    table["needs_help"] = (table["is_behind"] | left_many) & (table["share"] < _DOING_WELL)
+    return _with_intervals(table, users["ability"].to_numpy(), users["ability_se"].to_numpy())
 
 
-def questions(items: pd.DataFrame) -> Listing:
-    """Hardest first, and then those with no difficulty."""
-    table = _with_intervals(items, difficulties(items), items["difficulty_se"])
-    table = table.sort_values("estimate", ascending=False, kind="stable")
-    return Listing(list(extremes(table, table["estimate"]).itertuples()), len(table))
+def questions(sitting: Sitting, items: pd.DataFrame) -> pd.DataFrame:
+    """Each question's results. A suspect one has no difficulty: its curve has no true midpoint."""
+    scored = sitting.scored
+    table = pd.DataFrame(
+        {
+            "share": scored.by_item(scored.share) / scored.by_item(),
+            "n_answers": scored.by_item(),
+            "n_right": scored.by_item(scored.share == 1).astype(int),
+            "n_blank": scored.by_item(sitting.is_blank).astype(int),
+            "has_partial": scored.by_item(scored.share % 1 > 0) > 0,
+            "flag": items["flag"].to_numpy(),
+            "position": np.arange(len(items)),
+        },
+        index=scored.items.ids.rename("item_id"),
+    )
+    difficulty = items["difficulty"].where(items["flag"].isin(["", TOO_FEW]))
+    return _with_intervals(table, difficulty.to_numpy(), items["difficulty_se"].to_numpy())
 
 
-def students(users: pd.DataFrame) -> Listing:
-    """In the order of their ids, for looking one up."""
-    table = _with_intervals(users, users["ability"], users["ability_se"])
-    return Listing(list(extremes(table, table["estimate"]).itertuples()), len(table))
+def listing(table: pd.DataFrame, scores: pd.Series) -> Listing:
+    return Listing(list(extremes(table, scores).itertuples()), len(table))
 
 
 def extremes(table: pd.DataFrame, scores: pd.Series) -> pd.DataFrame:
@@ -42,10 +77,19 @@ def extremes(table: pd.DataFrame, scores: pd.Series) -> pd.DataFrame:
     return table[(rank <= _MOST_ROWS // 2) | (rank > len(table) - _MOST_ROWS // 2)]
 
 
-def _with_intervals(table: pd.DataFrame, estimate: pd.Series, error: pd.Series) -> pd.DataFrame:
-    margin = MARGIN * error.fillna(np.inf)
+def reliability_range(reliability: float, n_students: int, n_answers: float) -> tuple[float, float]:
+    """Feldt's 95% interval for a reliability, from students with `n_answers` each."""
+    freedom = max(n_students - 1, 1)
+    ratios = stats.f.ppf([0.975, 0.025], freedom, freedom * max(n_answers - 1, 1))
+    low, high = (1 - (1 - reliability) * ratios).clip(0, 1)
+    return low, high
+
+
+def _with_intervals(table: pd.DataFrame, estimate: Any, error: Any) -> pd.DataFrame:
+    margin = MARGIN * np.where(np.isnan(error), np.inf, error)
     return table.assign(
         estimate=estimate,
+        error=error,
         margin=margin,
         left=across(estimate - margin),
         middle=across(estimate),

@@ -1,11 +1,13 @@
 import html
 import re
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
 
 import fastcf
+from bench.quizzes import quiz
 from fastcf.report import suspects, tables
 
 LOG, USERS, ITEMS, SKILLS = fastcf.simulate(150, 24, 3600, n_skills=3, random_state=0)
@@ -67,10 +69,10 @@ def test_the_figures_are_the_models(report):
     assert next(iter(rows(page, "questions"))) == str(model.items_["difficulty"].idxmax())
     best = model.users_.loc[user := model.users_["ability"].idxmax()]
     assert rows(page, "students")[str(user)] == [
+        f"{24 * best.proportion_correct:.0f} / 24",
+        f"{best.proportion_correct:.0%}",
         f"+{best.ability:.1f} ±{1.96 * best.ability_se:.1f}",
         "",
-        f"{best.proportion_correct:.0%}",
-        "24",
     ]
     assert "Mastery" not in page
 
@@ -78,19 +80,28 @@ def test_the_figures_are_the_models(report):
 def test_few_skills_make_a_grid(report):
     of_skill_0 = LOG["item_id"].isin(SKILLS.query("skill == 0")["item_id"])
     log = LOG.assign(correct=LOG["correct"] * ~(of_skill_0 & (LOG["user_id"] < 100)))
-    page = report(log[~of_skill_0 | (LOG["user_id"] != 5)], skills=SKILLS)
+    page = report(log[~of_skill_0 | (LOG["user_id"] != 5)], skills=SKILLS, blank="skip")
     assert next(iter(rows(page, "skills"))) == "0"
     students = rows(page, "skills", 1)
     assert len(students) == 150 and students["5"][0] == "\N{EN DASH}"
-    assert all(re.fullmatch(r"\d+% ±\d+", cell) for cell in students["6"])
+    assert all(re.fullmatch(r"\d+ of \d+ est\. \d+% ±\d+", cell) for cell in students["6"])
 
 
 def test_many_skills_give_each_students_weakest(report):
-    page = report(LOG, skills=SKILLS.assign(skill=[f"s{n // 2}:" for n in range(24)]))
+    skills = pd.DataFrame(
+        [(item, f"s{(item // 2 + n) % 12}:") for item in range(24) for n in (0, 1)]
+    )
+    page = report(LOG, skills=skills.set_axis(["item_id", "skill"], axis=1))
     assert len(rows(page, "skills")) == 12
-    for cells in rows(page, "skills", 1).values():
-        chances = [int(re.search(r":(\d+)%", cell)[1]) for cell in cells]
-        assert len(chances) == 3 and chances == sorted(chances)
+    own = LOG.merge(skills, left_on="item_id", right_on=0).groupby(["user_id", 1])["correct"].sum()
+    named = {
+        (int(user), found[1]): int(found[2])
+        for user, cells in rows(page, "skills", 1).items()
+        for found in filter(None, (re.match(r"(s\d+:) (\d) of 4", cell) for cell in cells))
+    }
+    all_wrong = own[own == 0]
+    assert named and named.items() <= all_wrong.to_dict().items()
+    assert len(named) == all_wrong.groupby("user_id").size().clip(upper=3).sum()
 
 
 @pytest.mark.parametrize("n_skills", [2, 12])
@@ -102,7 +113,8 @@ def test_ids_are_escaped_and_nothing_is_fetched(report, n_skills):
     skills = pd.DataFrame({"item_id": SKILLS["item_id"], "skill": SKILLS["item_id"] % n_skills})
     page = report(log, skills=skills.apply(marked), title="</title><b>")
     assert '"><b>{{é&7' in rows(page, "students") and cards(page)
-    assert not re.search(r'<b>|<script|<link|src=|url\(|href="[^#]', page)
+    assert page.count("<script") == 1
+    assert not re.search(r'<b>|<link|src=|url\(|href="[^#]', page)
 
 
 def test_long_lists_are_cut_and_say_so(report, monkeypatch):
@@ -128,3 +140,74 @@ def test_a_missing_extra_is_named(report, monkeypatch):
     monkeypatch.setitem(sys.modules, "jinja2", None)
     with pytest.raises(ImportError, match=r"\[report\]"):
         report(LOG)
+
+
+def test_a_blank_scores_zero_on_a_test_that_all_sat(report):
+    log = LOG.query("user_id < 25 and item_id < 20 and (user_id > 0 or item_id < 8)")
+    log = log.assign(correct=log["correct"].mask(log["user_id"] == 0, 1 * (log["item_id"] < 7)))
+    page = report(log)
+    assert rows(page, "students")["0"][:3] == ["7 / 20", "35%", "12"]
+    assert "a blank scores zero: there are 12 blanks" in page
+    assert re.search(r'id="help".*Student 0<.*left 12 blank.*id="check"', page, re.S)
+    assert "".join(rows(page, "answers")["0"][1:]) == "✓" * 7 + "\N{MULTIPLICATION SIGN}" + "·" * 12
+    skipping = report(log, blank="skip")
+    assert rows(skipping, "students")["0"][:2] == ["7 / 8", "88%"] and "are left out" in skipping
+
+
+@pytest.mark.parametrize(
+    "met", ["(user_id + item_id) % 4 == 0", "(user_id % 2) * 20 // 4 != item_id // 4"]
+)
+def test_a_question_that_was_not_set_is_not_a_blank(report, met):
+    log = LOG.query(met)
+    n_met = (log["user_id"] == 0).sum()
+    assert rows(report(log), "students")["0"][0].endswith(f"/ {n_met}")
+    assert rows(report(log, blank="wrong"), "students")["0"][0].endswith("/ 24")
+
+
+def test_an_exports_gaps_and_second_attempts_do_not_count(report):
+    exports = Path(__file__).parents[1] / "fixtures" / "exports"
+    assert rows(report(fastcf.read_marks(exports / "canvas.csv")), "students")["4104"][0] == "2 / 2"
+    page = report(fastcf.read_marks(exports / "moodle-grades.csv"))
+    assert rows(page, "students")["omar@school.example"][0] == "1 / 10"
+    assert "only the first attempt counts" in page
+
+
+def test_partial_credit_counts(report):
+    marks = LOG.assign(score=LOG["correct"] * (1.5 + LOG["user_id"] % 2 / 2), max_score=2)
+    page = report(marks.drop(columns="correct"))
+    total = marks.query("user_id == 0")["score"].sum()
+    assert rows(page, "students")["0"][0] == f"{total:g} / 48"
+    assert "1.5" in rows(page, "answers")["0"] and "Partial credit counts" in page
+
+
+def test_a_better_key_is_asked_about_with_who_chose_what(report):
+    marks = quiz(0, 25, 0.25, 1000, miskeyed=True)
+    marks.loc[marks["item_id"] == 0, ["choice", "key"]] = [[c, "A"] for c in "AABBD" + "C" * 20]
+    page = report(marks.assign(score=1.0 * (marks["choice"] == marks["key"])))
+    assert cards(page) == [("0", "probably mis-keyed")]
+    assert "Should the key be C?</strong>\n20 of 25 chose it" in page
+    assert re.search(r"A <small>\(the key\).*?<strong>2</strong>.*?<small>0, 1</small>", page, re.S)
+
+
+def test_a_cards_figures_add_up(report):
+    page = report(flipped(LOG.query("user_id < 101"), [4, 9, 12]))
+    notes = re.findall(r"(\d+) of (\d+) right.*\((\d+) of (\d+) and (\d+) of (\d+)\)", page)
+    assert notes
+    for right, n, *halves in (map(int, note) for note in notes):
+        assert (right, n) == (sum(halves[::2]), sum(halves[1::2]))
+
+
+def test_a_small_class_is_told_what_it_can_show(report):
+    page = report(LOG.query("user_id < 14"))
+    assert "What was checked" in page and "With 14 answers to a typical question" in page
+    assert "too few answers" not in page
+
+
+def test_a_csv_name_gets_the_students_results(tmp_path):
+    log = LOG.assign(user_id="=" + LOG["user_id"].astype(str))
+    fastcf.write_report(log, tmp_path / "scores.csv")
+    results = pd.read_csv(tmp_path / "scores.csv", index_col="user_id")
+    assert results["score"]["'=3"] == LOG.query("user_id == 3")["correct"].sum()
+    assert all(dtype.kind in "if" for dtype in results.dtypes)
+    with pytest.raises(ValueError, match="print to PDF"):
+        fastcf.write_report(log, tmp_path / "report.pdf")

@@ -16,13 +16,18 @@ from fastcf.cli.outputs import (
 
 @click.command()
 @click.argument("file", type=FILE)
-@output_flag("The page to write.", default="report.html")
+@output_flag("The page to write, or a .csv file for the students' results.", default="report.html")
 @click.option("--title", help="The page's heading.  [default: from the name of FILE]")
 @skill_flags
 @response_flags
 def report(file: Path, output: Path, title: str | None, **flags: Any) -> None:
-    """Write an HTML page on the questions and students in FILE."""
+    """Write an HTML page on the questions and students in FILE.
+
+    On a test that all sat, a blank scores zero unless you pass --blank skip.
+    """
     check_output(output)
-    skills, answers = inputs.read_skills(flags), inputs.read_answers(file, flags)
+    skills = inputs.read_skills(flags)
+    # The report fills the blanks itself, so that it can count them.
+    marks = inputs.read_marks(file, flags | {"blank": None}, keep_blanks=True)
     title = title or f"Report on {click.format_filename(file.name)}"
-    fastcf.write_report(answers, output, skills=skills, title=title)
+    fastcf.write_report(marks, output, skills=skills, title=title, blank=flags["blank"])

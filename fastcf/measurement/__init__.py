@@ -1,0 +1,1 @@
+"""What is asked of a test once it has been sat."""

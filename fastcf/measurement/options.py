@@ -1,0 +1,124 @@
+"""`option_counts`: who chose what, and whether another option should be the key."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fastcf.arrays import Array, Floats
+from fastcf.data.ids import Vocabulary
+from fastcf.measurement.keys import ABILITIES, Choices, weigh_options
+from fastcf.measurement.scored import Scored
+
+_FEWEST_CHOOSERS = 3
+
+
+def option_counts(marks: Any) -> pd.DataFrame:
+    """Count who chose each option of each item, and look for keys that are wrong.
+
+    Parameters
+    ----------
+    marks : DataFrame[user_id, item_id, score, choice]
+        As from `read_marks`, for a file that holds choices. Blank choices are not counted.
+
+    Returns
+    -------
+    DataFrame
+        By ``item_id`` and ``choice``: ``n_answers`` and ``proportion``; ``ability``, the mean of
+        those who chose it, in standard deviations and from their other answers; ``is_key``; and
+        ``better_key``, which is true of an option that should probably be the key instead.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from fastcf import option_counts, read_marks
+    >>> sheet = pd.DataFrame({"student": ["KEY", "ann", "bob", "cy"], "Q1": list("ABAB")})
+    >>> option_counts(read_marks(sheet))[["n_answers", "is_key"]].to_dict("list")
+    {'n_answers': [1, 2], 'is_key': [True, False]}
+    """
+    scored = Scored.of(marks)
+    if not scored.has_choices:
+        raise ValueError(
+            "option_counts needs a column 'choice'. fastcf.read_marks gives one if the file holds "
+            "the options that users chose."
+        )
+    return count_options(scored.where(~np.isnan(scored.score))).drop(columns="evidence")
+
+
+def count_options(scored: Scored) -> pd.DataFrame:
+    """As `option_counts`, with each option's `evidence`: above 0 is enough to name it."""
+    answers = pd.DataFrame({
+        "item": scored.item,
+        "choice": scored.choice,
+        "ability": scored.rest_ability,
+        "is_right": scored.share == 1,
+        "is_wrong": scored.share == 0,
+    }).dropna(subset="choice")  # fmt: skip
+    by_option = answers.groupby(["item", "choice"], sort=False)
+    options = by_option.agg(
+        n_answers=("ability", "size"),
+        ability=("ability", "mean"),
+        is_key=("is_right", "all"),
+        is_distractor=("is_wrong", "all"),
+    ).reset_index()
+    options["evidence"] = _evidence(
+        options, by_option.ngroup().to_numpy(), answers["ability"].to_numpy()
+    )
+    by_item = options.groupby("item")
+    options["proportion"] = options["n_answers"] / by_item["n_answers"].transform("sum")
+    options["better_key"] = (
+        (options["evidence"] == by_item["evidence"].transform("max"))
+        & (options["evidence"] > 0)
+        & (options["n_answers"] >= _FEWEST_CHOOSERS)
+    )
+    options = pd.concat([options, _unchosen_keys(scored, options)], ignore_index=True)
+    order = Vocabulary.of(options["choice"])[1]
+    options = options.iloc[np.lexsort((order, options["item"]))]
+    index = pd.MultiIndex.from_arrays(
+        [scored.items.ids[options["item"].to_numpy(int)], options["choice"]],
+        names=["item_id", "choice"],
+    )
+    return options[
+        ["n_answers", "proportion", "ability", "is_key", "better_key", "evidence"]
+    ].set_axis(index)
+
+
+def _evidence(options: pd.DataFrame, option: Array, ability: Floats) -> Floats:
+    """How far each wrong option is past the bar. `option` and `ability` are by answer."""
+    evidence = np.full(len(options), np.nan)
+    # Not judged: partial credit, and an option that is right in one version and wrong in another.
+    is_plain = (
+        (options["is_key"] | options["is_distractor"]).groupby(options["item"]).transform("all")
+    )
+    if not is_plain.any():
+        return evidence
+    levels = np.rint(np.interp(ability, ABILITIES, range(len(ABILITIES)))).astype(int)
+    counts = np.bincount(option * len(ABILITIES) + levels, minlength=len(options) * len(ABILITIES))
+    counts = counts.reshape(len(options), -1)
+
+    # An item's accepted options count as one key, which is there even if nobody chose it.
+    item = pd.factorize(options["item"][is_plain])[0]
+    is_wrong = options["is_distractor"][is_plain].to_numpy()
+    keys = np.zeros((item.max() + 1, len(ABILITIES)), int)
+    np.add.at(keys, item[~is_wrong], counts[is_plain][~is_wrong])
+    item = np.concatenate([np.arange(len(keys)), item[is_wrong]])
+    counts = np.concatenate([keys, counts[is_plain][is_wrong]])
+    n_seen = np.bincount(item)
+    # A small class leaves some options unchosen, so the test's usual number stands in.
+    n_options = np.maximum(n_seen, max(np.quantile(n_seen, 0.75, method="higher"), 2))
+    order = item.argsort(kind="stable")
+    factors, bar = weigh_options(Choices(counts[order], item[order], n_options))
+    evidence[np.flatnonzero(is_plain)[is_wrong]] = factors[order.argsort()][len(keys) :] - bar
+    return evidence
+
+
+def _unchosen_keys(scored: Scored, options: pd.DataFrame) -> pd.DataFrame:
+    """A row for the key of each item on which nobody chose it."""
+    keys = pd.DataFrame({"item": scored.item, "choice": scored.key})
+    keys = keys.dropna().drop_duplicates().drop_duplicates("item", keep=False)
+    has_none_right = scored.by_item(scored.share)[keys["item"]] == 0
+    keys = keys[has_none_right & keys["item"].isin(options["item"])]
+    was_chosen = pd.MultiIndex.from_frame(keys).isin(
+        pd.MultiIndex.from_frame(options[["item", "choice"]])
+    )
+    return keys[~was_chosen].assign(n_answers=0, proportion=0.0, is_key=True, better_key=False)

@@ -1,0 +1,107 @@
+"""Gather the page's parts, and fill in its template."""
+
+import base64
+import hashlib
+import math
+from importlib.resources import files
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import fastcf
+from fastcf.extras import require
+from fastcf.measurement.options import count_options
+from fastcf.models.irt import diagnostics
+from fastcf.report import charts, tables
+from fastcf.report.grid import answer_grid
+from fastcf.report.mastery import FEWEST_TO_JUDGE, summarise_mastery
+from fastcf.report.sitting import Sitting
+from fastcf.report.suspects import find_suspects, with_better_keys
+
+
+def render_page(
+    title: str, sitting: Sitting, model: Any, students: pd.DataFrame, skills: Any
+) -> str:
+    template, scored = _environment().get_template("page.html.jinja"), sitting.scored
+    options = count_options(scored) if scored.has_choices else None
+    questions = with_better_keys(tables.questions(sitting, model.items_), options)
+    hardest_first = questions.sort_values("estimate", ascending=False, kind="stable")
+    in_need = students[students["needs_help"]].sort_values("share", kind="stable")
+    script = files(__package__).joinpath("page.js").read_text(encoding="utf-8")
+    return str(
+        template.render(
+            title=title,
+            version=fastcf.__version__,
+            script=script,
+            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+            flags=diagnostics,
+            model=model,
+            sitting=sitting,
+            summary=_summary(sitting, students, questions),
+            students=tables.listing(students, students["estimate"]),
+            in_need=tables.listing(in_need, in_need["share"]),
+            questions=tables.listing(hardest_first, hardest_first["estimate"]),
+            suspects=find_suspects(scored, questions),
+            options=_by_question(options),
+            grid=answer_grid(sitting, students, questions),
+            mastery=None if skills is None else summarise_mastery(scored, skills),
+            fewest_to_judge=FEWEST_TO_JUDGE,
+            reliability_range=tables.reliability_range(
+                model.reliability_, len(students), students["n_answers"].mean()
+            ),
+            reach=charts.REACH,
+            ability_bars=charts.histogram(students["estimate"]),
+            difficulty_bars=charts.histogram(questions["estimate"].dropna()),
+        )
+    )
+
+
+def _summary(sitting: Sitting, students: pd.DataFrame, questions: pd.DataFrame) -> dict[str, Any]:
+    scored, flags = sitting.scored, questions["flag"]
+    n_typical = int(questions["n_answers"].median())
+    return {
+        "n_answers": len(scored.user) - int(sitting.is_blank.sum()),
+        "n_blank": int(sitting.is_blank.sum()),
+        "share": scored.score.sum() / scored.maximum.sum(),
+        "mean_score": students["score"].mean(),
+        "max_score": students["max_score"].max(),
+        "has_one_maximum": np.ptp(students["max_score"]) < 1e-6,
+        "has_marks": bool(questions["has_partial"].any() or (scored.maximum != 1).any()),
+        "has_partial": questions["has_partial"].any(),
+        "n_under_half": int((students["share"] < 0.5).sum()),
+        "n_suspects": int(questions["is_suspect"].sum()),
+        "longest_title": max(len(str(item)) for item in questions.index),
+        "all_right": list(flags.index[(flags == diagnostics.ALL_RIGHT) & ~questions["is_suspect"]]),
+        "answers_to_a_question": n_typical,
+        "share_margin": tables.MARGIN * 0.5 / math.sqrt(n_typical + 4),  # Agresti and Coull's
+        "ability_margin": students["margin"].median(),
+    }
+
+
+def _by_question(options: pd.DataFrame | None) -> dict[Any, list[Any]]:
+    by_question: dict[Any, list[Any]] = {}
+    if options is not None:
+        for option in options.reset_index().itertuples():
+            by_question.setdefault(option.item_id, []).append(option)
+    return by_question
+
+
+def _environment() -> Any:
+    jinja = require("jinja2", "report")
+    environment = jinja.Environment(
+        loader=jinja.PackageLoader(str(__package__), ""),
+        autoescape=True,
+        undefined=jinja.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "commas": "{:,}".format,
+        "percent": "{:.0%}".format,
+        "marks": lambda number: f"{number:z,.2f}".rstrip("0").removesuffix("."),
+        "signed": lambda number: f"{number:+z.1f}".replace("-", "\N{MINUS SIGN}"),
+        "data": lambda number: f"{round(number, 3):z.12g}" if math.isfinite(number) else "",
+    }
+    environment.tests["finite"] = math.isfinite
+    return environment
