@@ -10,10 +10,11 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.impute import MissingIndicator
 from sklearn.metrics.pairwise import check_pairwise_arrays, pairwise_distances
 from sklearn.utils import assert_all_finite
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from fastcf.arrays import Array, Floats
 from fastcf.checks import check_choice, check_count, check_memory
+from fastcf.data.frames import as_pandas
 from fastcf.kernels.neighbours import imputation
 from fastcf.kernels.neighbours.matrix import Matrix
 from fastcf.kernels.runtime.threads import thread_count
@@ -45,7 +46,9 @@ def nan_euclidean_distances(
     """
     check_choice("squared", squared, _FLAGS)
     check_choice("copy", copy, _FLAGS)
-    X, Y = check_pairwise_arrays(X, Y, accept_sparse=False, ensure_all_finite=False)
+    X, Y = check_pairwise_arrays(
+        _without_na(X), _without_na(Y), accept_sparse=False, ensure_all_finite=False
+    )
     check_memory(X.itemsize * len(X) * len(Y), f"A {len(X):,} x {len(Y):,} matrix of distances")
     receivers = _matrix(X, missing_values)
     donors = receivers if Y is X else _matrix(Y, missing_values)
@@ -172,7 +175,9 @@ class KNNImputer(TransformerMixin, BaseEstimator):
 
     def _read(self, X: Any, **options: bool) -> Matrix:
         self._check_parameters()
-        values = validate_data(self, X, dtype=_FLOAT_TYPES, ensure_all_finite=False, **options)
+        values = validate_data(
+            self, as_pandas(X), dtype=_FLOAT_TYPES, ensure_all_finite=False, **options
+        )
         return _matrix(values, self.missing_values)
 
     def _keep(self, donors: Matrix) -> None:
@@ -211,6 +216,14 @@ class KNNImputer(TransformerMixin, BaseEstimator):
 
 
 _FLAGS = True, False, np.True_, np.False_
+
+
+def _without_na(table: Any) -> Any:
+    """A data frame's values with NaN for its gaps. Anything else is unchanged."""
+    table = as_pandas(table)
+    if not hasattr(table, "columns"):
+        return table
+    return check_array(table, dtype=_FLOAT_TYPES, ensure_all_finite=False)
 
 
 def _is_nan(missing_values: Any) -> bool:

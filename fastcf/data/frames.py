@@ -66,7 +66,8 @@ def _as_frame(X: Any) -> pd.DataFrame:
         _check_length(len(pairs))
         X = pd.DataFrame(pairs)
     _check_length(len(X))
-    return X.set_axis(["user_id", "item_id"], axis=1) if X.columns.tolist() == [0, 1] else X
+    is_unnamed = X.columns.tolist() in ([0, 1], ["column_0", "column_1"])  # by pandas, or polars
+    return X.set_axis(["user_id", "item_id"], axis=1) if is_unnamed else X
 
 
 def _check_length(n_rows: int) -> None:

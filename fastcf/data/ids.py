@@ -1,6 +1,7 @@
 """Users' own ids, and the dense codes that stand for them."""
 
 import re
+from decimal import Decimal
 from functools import cached_property
 from numbers import Integral, Real
 from typing import Any
@@ -106,6 +107,8 @@ def _as_id(value: Any) -> int | str | None:
         return None
     if isinstance(value, Integral):
         return int(value)
+    if isinstance(value, Decimal):  # as databases store whole numbers
+        return int(value) if value.is_finite() and value == int(value) else None
     # Past 2**53 a float no longer tells neighbouring integers apart.
     if isinstance(value, Real) and float(value).is_integer() and abs(float(value)) < 2**53:
         return int(float(value))

@@ -16,7 +16,7 @@ from sklearn.exceptions import NotFittedError
 from fastcf import __version__, storage
 from fastcf.arrays import Array
 from fastcf.checks import check_count, warn
-from fastcf.data.frames import split_pairs
+from fastcf.data.frames import as_pandas, split_pairs
 from fastcf.data.ids import UNSEEN, Vocabulary
 from fastcf.data.log import Log
 from fastcf.kernels.runtime.threads import thread_count
@@ -90,7 +90,11 @@ class Model(BaseEstimator):
         self.__dict__ = self._without_caches() | vars(fitted)
 
     def _unfitted(self) -> Self:
-        return type(self)(**self.get_params(deep=False))
+        return type(self)(**self._parameters())
+
+    def _parameters(self) -> dict[str, Any]:
+        """With any library's tables as pandas, so that a fit and a file need know no other."""
+        return {name: as_pandas(value) for name, value in self.get_params(deep=False).items()}
 
     @property
     def _threads(self) -> int:
@@ -168,7 +172,7 @@ class Model(BaseEstimator):
         name = type(self).__name__
         if _public_model(name) is not type(self):
             raise ValueError(f"Only fastcf's own models can be saved. Use pickle for a {name}.")
-        return storage.Record(name, self._state_version, self.get_params(deep=False), self._state())
+        return storage.Record(name, self._state_version, self._parameters(), self._state())
 
     def __getstate__(self) -> dict[str, Any]:
         fitted = {field.attribute for field in fields(type(self)).values()}
