@@ -8,6 +8,7 @@ from fastcf.data.grouping import group, transpose
 from fastcf.kernels.factors import updates
 from fastcf.kernels.factors.draws import Draws, average_chances
 from fastcf.kernels.factors.priors import sample_prior
+from fastcf.kernels.factors.residuals import draw_residuals
 from fastcf.models.factor_model.features import informative
 from fastcf.reference.bootstrap.counts import random_words
 from fastcf.reference.factors import draws as reference_draws
@@ -59,7 +60,7 @@ def test_least_squares_match_the_reference(seed, n_factors):
 def test_residuals_follow_their_conditional_distribution(score, right, guess):
     values = np.full(2**16, score, np.float32)
     correct = np.full(len(values), right, np.uint8)
-    lucky = updates.draw_residuals(values, len(values), correct, 0, float(guess), np.uint64(5))
+    lucky = draw_residuals(values, len(values), correct, 0, float(guess), np.uint64(5))
     below = stats.norm.cdf(-score)
     low, high = (guess, 1) if right else (1, 0)
     total = low * below + high * (1 - below)

@@ -1,7 +1,7 @@
 """Updates one side of a bilinear model, by Gibbs sampling or by least squares.
 
 A user's vector is [factors, bias, 1] and an item's [factors, 1, bias], padded with zeros to whole
-vectors, so that an answer's predictor is one dot product. An update has three passes over a chunk
+vectors, so that an answer's predictor is one dot product. An update has three passes over a piece
 of answers: predictors, residuals, and then each row's normal equations, which are solved or sampled
 one coordinate at a time.
 """
@@ -11,32 +11,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastcf.arrays import Codes, Rows, Singles, UInt8s
+from fastcf.kernels.factors.residuals import draw_residuals, working_residuals
 from fastcf.kernels.runtime.jit import inline, kernel
 from fastcf.kernels.runtime.memory import aligned
-from fastcf.kernels.runtime.normal import (
-    LARGEST_SCORE,
-    exp_single,
-    normal,
-    quantile,
-    uniform,
-    upper_tail,
-)
-from fastcf.kernels.runtime.simd import (
-    SINGLES,
-    lane_numbers,
-    load,
-    load_beside,
-    splat,
-    store,
-    total,
-    where,
-)
-from fastcf.kernels.runtime.special import maximum, minimum
+from fastcf.kernels.runtime.normal import normal
+from fastcf.kernels.runtime.simd import SINGLES, load, prefetch, splat, store, total
 from fastcf.kernels.runtime.threads import Span, balanced_spans, run
 
 _ANSWERS_IN_A_CHUNK = 60_000
-_ANSWERS_IN_CACHE = 512
-_ROWS_IN_REGISTERS = 8
+_ANSWERS_IN_CACHE = 256  # their partners' vectors take 16 KB
+_NEXT_PIECE = np.uint64(_ANSWERS_IN_CACHE)
 _LEAST_SQUARES_PASSES = 2
 OVERRELAXATION = 0.6  # Adler's: a draw leans to the far side of the mean, which speeds mixing
 
@@ -115,64 +99,89 @@ def solve_side(
     run(lambda *span: _update(*arguments, False, 0.0, np.uint64(0), *span), side.spans, threads)
 
 
-@kernel
-def draw_residuals(
-    values: Singles, count: int, correct: UInt8s, offset: int, guess: float, seed: np.uint64
-) -> float:
-    """Replace predictors m by draws of z - m, and return the number of lucky guesses.
-
-    The latent z is N(m, 1). An answer is right if z > 0, and otherwise with probability `guess`.
-    One uniform draw inverts the distribution of z given the answer.
-    """
-    lucky, per_guess = splat(np.float32(0)), 1 / max(guess, 1e-9)
-    for first in range(0, count, SINGLES):
-        m = maximum(minimum(load(values, first), LARGEST_SCORE), -LARGEST_SCORE)
-        right = load_beside(correct, offset + first, m) > 0
-        tail = upper_tail(m)
-        above, below = where(m > 0.0, 1.0 - tail, tail), where(m > 0.0, tail, 1.0 - tail)
-        mass = uniform(seed, offset + first) * where(right, above + below * guess, below)
-        guessed = right & (mass > above)
-        draw = quantile(where(guessed, above + (mass - above) * per_guess, mass))
-        store(values, first, where(right, 0.0 - draw, draw))
-        lucky = where(guessed & (lane_numbers(np.float32) < count - first), lucky + 1.0, lucky)
-    return total(lucky)
+@inline
+def _predict(
+    vector: Singles,
+    partner: Codes,
+    partners: Singles,
+    begin: int,
+    end: int,
+    out: Singles,
+    offset: int,
+) -> None:
+    own = load(vector, 0)
+    for entry in range(np.uint64(begin), np.uint64(end)):
+        products = own * load(partners, (partner[entry], 0))
+        if len(vector) > SINGLES:
+            for lane in range(SINGLES, len(vector), SINGLES):
+                products += load(vector, lane) * load(partners, (partner[entry], lane))
+        out[entry - np.uint64(offset)] = total(products)
 
 
 @inline
-def _working_residuals(values: Singles, count: int, correct: UInt8s, offset: int) -> None:
-    for first in range(0, count, SINGLES):
-        m = maximum(minimum(load(values, first), 30.0), -30.0)
-        wrong = 4.0 / (exp_single(m) + 1.0)
-        store(values, first, where(load_beside(correct, offset + first, m) > 0, wrong, wrong - 4.0))
-
-
-@inline
-def _normal_equations(
+def _add_to_equations(
     partner: Codes, partners: Singles, begin: int, end: int, residuals: Singles, offset: int,
     n_factors: int, gram: Singles,
 ) -> None:  # fmt: skip
-    """Write the Gram matrix's rows for the factors, then the bias's row and the gradient last."""
-    for lane in range(0, partners.shape[1], SINGLES):
-        for k in range(0, max(n_factors, 1), _ROWS_IN_REGISTERS):
-            g0 = g1 = g2 = g3 = g4 = g5 = g6 = g7 = sums = gradient = splat(np.float32(0))
-            first = np.uint64(k)
-            for entry in range(np.uint64(begin), np.uint64(end)):
+    """Add some answers to `gram`: sum of q q' by factor, then sum of q, then sum of residual * q.
+
+    A pass keeps at most six vectors of sums, which is what sixteen registers of 32 bytes hold.
+    """
+    entries, width = range(np.uint64(begin), np.uint64(end)), partners.shape[1]
+    final = np.uint64(len(partner) - 1)
+    for lane in range(0, width, SINGLES):
+        g0, g1 = load(gram, (0, lane)), load(gram, (1, lane))
+        g2, g3 = load(gram, (2, lane)), load(gram, (3, lane))
+        sums, gradient = load(gram, (width, lane)), load(gram, (width + 1, lane))
+        for entry in entries:
+            p = partner[entry]
+            q = load(partners, (p, lane))
+            # This pass waits on arithmetic, so it has time to fetch for the next piece.
+            prefetch(partners, (partner[min(entry + _NEXT_PIECE, final)], lane))
+            g0, g1 = g0 + q * partners[p, 0], g1 + q * partners[p, 1]
+            g2, g3 = g2 + q * partners[p, 2], g3 + q * partners[p, 3]
+            sums, gradient = sums + q, gradient + q * residuals[entry - np.uint64(offset)]
+        for row, values in enumerate((g0, g1, g2, g3)):
+            store(gram, (row, lane), values)
+        store(gram, (width, lane), sums)
+        store(gram, (width + 1, lane), gradient)
+
+        for k in range(4, n_factors, 5):
+            first = np.uint64(min(k, width - 5))  # the last five may overlap the ones before
+            g0 = g1 = g2 = g3 = g4 = splat(np.float32(0))
+            for entry in entries:
                 p = partner[entry]
-                v = load(partners, (p, lane))
-                g0 += v * partners[p, first]
-                g1 += v * partners[p, first + np.uint64(1)]
-                g2 += v * partners[p, first + np.uint64(2)]
-                g3 += v * partners[p, first + np.uint64(3)]
-                g4 += v * partners[p, first + np.uint64(4)]
-                g5 += v * partners[p, first + np.uint64(5)]
-                g6 += v * partners[p, first + np.uint64(6)]
-                g7 += v * partners[p, first + np.uint64(7)]
-                sums += v
-                gradient += v * residuals[entry - np.uint64(offset)]
-            for row, values in enumerate((g0, g1, g2, g3, g4, g5, g6, g7)):
-                store(gram, (k + row, lane), values)
-            store(gram, (len(gram) - 2, lane), sums)
-            store(gram, (len(gram) - 1, lane), gradient)
+                q = load(partners, (p, lane))
+                g0 += q * partners[p, first]
+                g1 += q * partners[p, first + np.uint64(1)]
+                g2 += q * partners[p, first + np.uint64(2)]
+                g3 += q * partners[p, first + np.uint64(3)]
+                g4 += q * partners[p, first + np.uint64(4)]
+            for n, more in enumerate((g0, g1, g2, g3, g4)):
+                at = min(k, width - 5) + n, lane
+                if at[0] >= k:
+                    store(gram, at, load(gram, at) + more)
+
+
+@inline
+def _move(
+    vector: Singles, n_factors: int, bias_lane: int, gram: Singles, mean: Singles,
+    precision: Singles, noise: Singles, sampling: bool,
+) -> None:  # fmt: skip
+    """Move each coordinate in turn to the mode of its normal conditional, or draw it from there.
+
+    An overrelaxed draw goes a share a past the mode, with 1 - a * a of the conditional's variance.
+    """
+    width, reach = len(vector), np.float32(1 + OVERRELAXATION if sampling else 1)
+    for index in range(n_factors + 1):
+        k, row = (index, index) if index < n_factors else (bias_lane, width)
+        variance = np.float32(1) / (gram[row, k] + precision[k])
+        step = (gram[width + 1, k] + precision[k] * (mean[k] - vector[k])) * (reach * variance)
+        step += noise[k] * np.sqrt(np.float32(1 - OVERRELAXATION**2) * variance)
+        vector[k] += step
+        for lane in range(0, width, SINGLES):  # the residuals fall by step * q[k]
+            gradient = load(gram, (width + 1, lane)) - load(gram, (row, lane)) * step
+            store(gram, (width + 1, lane), gradient)
 
 
 @kernel
@@ -192,52 +201,37 @@ def _update(
     first: int,
     last: int,
 ) -> float:
-    width, longest = vectors.shape[1], 0
-    for row in range(first, last):
-        longest = max(longest, start[row + 1] - start[row])
-    values = np.zeros(np.int64(longest) + _ANSWERS_IN_CACHE + SINGLES, np.float32)
-    gram, noise = np.empty((width + 2, width), np.float32), np.zeros(width, np.float32)
-    bias_row, gradient_row = width, width + 1
-    reach = np.float32(1 + OVERRELAXATION if sampling else 1)
-    noise_variance = np.float32(1 - OVERRELAXATION**2)
-    lucky = 0.0
-
-    while first < last:
-        offset, stop = np.int64(start[first]), first
-        while stop < last and start[stop] - offset < _ANSWERS_IN_CACHE:
-            for entry in range(np.uint64(start[stop]), np.uint64(start[stop + 1])):
-                products = load(vectors, (stop, 0)) * load(partners, (partner[entry], 0))
-                if width > SINGLES:
-                    for lane in range(SINGLES, width, SINGLES):
-                        products += load(vectors, (stop, lane)) * load(
-                            partners, (partner[entry], lane)
-                        )
-                values[entry - np.uint64(offset)] = total(products)
-            stop += 1
+    """Update the rows from `first` to `last`, reading their answers a piece at a time."""
+    width, lucky = vectors.shape[1], 0.0
+    values = np.zeros(_ANSWERS_IN_CACHE + SINGLES, np.float32)
+    gram, noise = np.zeros((width + 2, width), np.float32), np.zeros(width, np.float32)
+    row, stop = first, np.int64(start[first])
+    while row < last:
+        offset, stop = stop, min(stop + _ANSWERS_IN_CACHE, np.int64(start[last]))
+        ahead = row
+        while ahead < last and start[ahead] < stop:
+            begin, end = max(start[ahead], offset), min(start[ahead + 1], stop)
+            _predict(vectors[ahead], partner, partners, begin, end, values, offset)
+            ahead += 1
         if sampling:
-            lucky += draw_residuals(values, start[stop] - offset, correct, offset, guess, seed)
+            lucky += draw_residuals(values, stop - offset, correct, offset, guess, seed)
         else:
-            _working_residuals(values, start[stop] - offset, correct, offset)
+            working_residuals(values, stop - offset, correct, offset)
 
-        for row in range(first, stop):
-            _normal_equations(
-                partner, partners, start[row], start[row + 1], values, offset, n_factors, gram
-            )
+        while row < last:
+            begin, end = max(start[row], offset), min(start[row + 1], stop)
+            _add_to_equations(partner, partners, begin, end, values, offset, n_factors, gram)
+            if start[row + 1] > stop:
+                break  # the row goes on in the next piece
             if sampling:
                 for lane in range(0, width, SINGLES):
                     store(noise, lane, normal(~seed, row * width + lane))
             for _ in range(1 if sampling else _LEAST_SQUARES_PASSES):
-                for index in range(n_factors + 1):
-                    k, gram_row = (index, index) if index < n_factors else (bias_lane, bias_row)
-                    variance = np.float32(1) / (gram[gram_row, k] + precision[k])
-                    pull = precision[k] * (mean[row, k] - vectors[row, k])
-                    step = (gram[gradient_row, k] + pull) * (reach * variance)
-                    step += noise[k] * np.sqrt(noise_variance * variance)
-                    vectors[row, k] += step
-                    for lane in range(0, width, SINGLES):
-                        left = (
-                            load(gram, (gradient_row, lane)) - load(gram, (gram_row, lane)) * step
-                        )
-                        store(gram, (gradient_row, lane), left)
-        first = stop
+                _move(
+                    vectors[row], n_factors, bias_lane, gram, mean[row], precision, noise, sampling
+                )
+            for k in range(width + 2):
+                for lane in range(0, width, SINGLES):
+                    store(gram, (k, lane), splat(np.float32(0)))
+            row += 1
     return lucky

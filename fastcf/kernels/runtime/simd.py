@@ -68,6 +68,22 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start to bring `array[index]` into the cache."""
+
+    def emit(e: Emitter, array_value: Any, index_value: Any) -> None:
+        pointer = e.address(array_value, index_value, Vector(array.dtype, 1))
+        for_reading, second_level, is_data = INT32(0), INT32(2), INT32(1)
+        values = e.builder.bitcast(pointer, cgutils.voidptr_t), for_reading, second_level, is_data
+        kind = ir.FunctionType(ir.VoidType(), [value.type for value in values])
+        e.builder.call(
+            e.builder.module.declare_intrinsic("llvm.prefetch", [values[0].type], kind), values
+        )
+
+    return types.void(array, index), codegen(emit)
+
+
+@intrinsic
 def gather(_: Any, table: Any, indices: Any, first: Any) -> Any:
     """The vector `table[indices[first]], table[indices[first + 1]], ...`."""
     vector = Vector(table.dtype)
