@@ -123,3 +123,9 @@ def test_answers_folded_in_one_by_one_add_up(skilled):
     ]
     assert gaps[1] < 0.5 * gaps[0]
     assert after["mastery_se"].mean() == pytest.approx(exact["mastery_se"].mean(), rel=0.1)
+
+
+def test_a_large_bank_of_items_makes_a_small_file(tmp_path):
+    log = simulate(3000, 18_000, 60_000, unevenness=0, random_state=0).responses
+    FactorModel(n_sweeps=64, random_state=0).fit(log).save(tmp_path / "model")
+    assert (tmp_path / "model").stat().st_size < 14e6

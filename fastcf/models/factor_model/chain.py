@@ -26,7 +26,9 @@ N_CHAINS = 2
 _ROW_RATE = 0.4
 _WEIGHT_RATES = 0.4, 0.05  # whom a row met; an item's skills
 _START_WEIGHT_SDS = 0.3, 0.05
-_START_SD = 0.1
+# Factors grow slowly from a narrow start. On six sets' validation answers, 0.2 gained much on one
+# against 0.1 and lost on none; from 0.3, unneeded factors were slow to shrink.
+_START_SD = 0.2
 _START_GUESS = 0.15
 _LARGEST_GUESS = 0.9
 _COST_BETWEEN_PAUSES = 5e6  # in answers; at a pause the bar moves and Ctrl-C is taken

@@ -24,6 +24,8 @@ from fastcf.models.parameters import generator
 from fastcf.progress import track
 from fastcf.registry import public
 
+_STEPS = 1 / 128, 1
+
 
 @public
 class FactorModel(UnorderedRightWrong):
@@ -40,7 +42,7 @@ class FactorModel(UnorderedRightWrong):
     skills : DataFrame[item_id, skill], optional
         An item that is listed here and has no answers is predicted from its skills.
     n_sweeps : int
-        Of each of the two chains. More give slightly better predictions.
+        Of each of the two chains. More can find structure that few users share.
     random_state : int, optional
     n_jobs : int, optional
         Threads; all cores by default.
@@ -59,11 +61,14 @@ class FactorModel(UnorderedRightWrong):
     (600, 5)
     """
 
-    # The parts of a `Posterior`. The steps are those of the three kinds of levels.
+    _state_version = 3
+
+    # The parts of a `Posterior`.
     _user_levels: Annotated[Int8s, Saved("user_levels", "users", "lanes", "draws")]
     _item_levels: Annotated[Int8s, Saved("item_levels", "items", "lanes", "draws")]
-    _exposure_levels: Annotated[Int8s, Saved("exposure_levels", "items", "lanes", "draws")]
-    _steps: Annotated[Singles, Saved("steps", 3, "lanes", "draws")]
+    _steps: Annotated[Singles, Saved("steps", 2, "lanes", "draws", within=_STEPS)]  # of those two
+    _exposure_levels: Annotated[Int8s, Saved("exposure_levels", "items", "lanes", "means")]
+    _exposure_step: Annotated[Singles, Saved("exposure_step", "lanes", "means", within=_STEPS)]
     _user_prior: Annotated[Singles, Saved("user_prior", 2, "lanes", "draws")]
     _is_feature: Annotated[UInt8s, Saved("is_feature", "items", within=(0, 1))]
     _guess: Annotated[Singles, Saved("guess", "draws", within=(0, BELOW_ONE))]
@@ -124,25 +129,30 @@ class FactorModel(UnorderedRightWrong):
     def _check_state(self) -> None:
         super()._check_state()
         require((self._user_prior[1] > 0).all(), "FactorModel's prior has no precision")
+        n_means = self._exposure_step.shape[1]
+        fits = n_means % N_CHAINS == 0 and len(self._guess) % n_means == 0
+        require(fits, "FactorModel's exposure does not match its draws")
 
     @classmethod
     def _upgrade(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
         state = super()._upgrade(state, version)
         if version == 1:
             state["skills"] = state["skills"], state.pop("tags")
+        if version == 2:  # it kept every draw of the exposure weights: means of one
+            state["steps"], state["exposure_step"] = state["steps"][:2], state["steps"][2]
         return state
 
     @property
     def _posterior(self) -> Posterior:
-        levels = self._user_levels, self._item_levels, self._exposure_levels
-        users, items, exposure = map(Draws, levels, self._steps)
+        users, items = map(Draws, (self._user_levels, self._item_levels), self._steps)
+        exposure = Draws(self._exposure_levels, self._exposure_step)
         return Posterior(users, items, exposure, self._is_feature, self._user_prior, self._guess)
 
     def _keep(self, posterior: Posterior) -> None:
         users, items, exposure, self._is_feature, self._user_prior, self._guess = posterior
         self._user_levels, self._item_levels = users.levels, items.levels
-        self._exposure_levels = exposure.levels
-        self._steps = np.stack([users.step, items.step, exposure.step])
+        self._exposure_levels, self._exposure_step = exposure
+        self._steps = np.stack([users.step, items.step])
 
     def _fit(self) -> None:
         rng, n_items = generator(self.random_state), len(self._items)

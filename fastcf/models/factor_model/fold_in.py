@@ -31,7 +31,7 @@ def sample_users(posterior: Posterior, answers: Rows, seed: int, threads: int) -
         side, guess = sides[draw % N_CHAINS], float(posterior.guess[draw])
         partners = widened(posterior.items.read(draw, met))
         centre, precision[:n_lanes] = posterior.user_prior[:, :, draw]
-        mean[:, :n_lanes] = centre + exposure @ posterior.exposure.read(draw, met)
+        mean[:, :n_lanes] = centre + exposure @ posterior.exposure_weights(draw, met)
         n_sweeps = _SWEEPS_TO_SETTLE if draw < N_CHAINS else _SWEEPS_TO_FOLLOW
         for stream in rng.integers(2**63, size=n_sweeps).tolist():
             sample_side(side, partners, mean, precision, guess, stream, threads)
