@@ -1,8 +1,20 @@
-"""Simulated multiple-choice quizzes, for measuring the report's false alarms and its power."""
+"""Simulated multiple-choice quizzes, for measuring the report's false alarms and its power.
+
+`python -m bench.quizzes 500` prints the table in docs/report.md, from 500 quizzes of each kind.
+"""
+
+import sys
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit
+
+from fastcf import option_counts
+from fastcf.measurement.options import count_options
+from fastcf.report import fit_model
+from fastcf.report.sitting import sitting_of
+from fastcf.report.suspects import with_better_keys
+from fastcf.report.tables import questions
 
 LETTERS = np.array(list("ABCD"))
 
@@ -30,3 +42,23 @@ def quiz(
     key = np.where(miskeyed & (item == 0), "B", "A")
     marks = {"user_id": user, "item_id": item, "score": 1.0 * (choice == key), "max_score": 1.0}
     return pd.DataFrame(marks | {"choice": choice, "key": key})
+
+
+def rates(n_quizzes: int, guess: float, evenness: float, n_users: int = 25) -> list[float]:
+    """The shares of quizzes with: a false flag, a false key, either, and the true key found."""
+    outcomes = []
+    for seed in range(n_quizzes):
+        sitting = sitting_of(quiz(seed, n_users, guess, evenness, miskeyed=False), None)
+        flagged = questions(sitting, fit_model(sitting).items_)
+        by_flags = with_better_keys(flagged, None)["is_suspect"].any()
+        by_choices = count_options(sitting.scored)["better_key"].any()
+        spoilt = option_counts(quiz(seed, n_users, guess, evenness, miskeyed=True))
+        is_found = spoilt["better_key"].get((0, "A"), False)
+        outcomes.append([by_flags, by_choices, by_flags or by_choices, is_found])
+    return np.mean(outcomes, axis=0).tolist()
+
+
+if __name__ == "__main__":
+    for kind in sys.argv[2:] or KINDS:
+        shares = rates(int(sys.argv[1]), *KINDS[kind])
+        print(f"| {kind} |", " | ".join(f"{share:.1%}" for share in shares), "|", flush=True)

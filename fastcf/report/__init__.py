@@ -49,7 +49,7 @@ def write_report(
             "a browser can print to PDF, or with .csv for the students' results."
         )
     sitting = sitting_of(responses, blank)
-    model = _fit(sitting)
+    model = fit_model(sitting)
     students = tables.students(sitting, model.users_)
     if suffix in (".csv", ".tsv"):
         with replacing(path) as file:
@@ -60,7 +60,7 @@ def write_report(
         file.write(page.encode(errors="replace"))
 
 
-def _fit(sitting: Sitting) -> Any:
+def fit_model(sitting: Sitting) -> Any:
     """A model whose tables are in the order of the sitting's users and items."""
     scored = sitting.scored
     pairs = pd.DataFrame({"user_id": scored.user, "item_id": scored.item})

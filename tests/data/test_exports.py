@@ -229,3 +229,15 @@ def test_what_was_added_or_lost_by_hand_is_refused(save):
         read_marks(save([*rows, ["Average", *[""] * 10, 0.75, 1.5, 1.5]]))
     with pytest.raises(ValueError, match="after '7003: Chemical symbol of tin.' should hold"):
         read_marks(save(cells("canvas"), without=["2.0"]))
+
+
+@pytest.mark.parametrize("name", ["moodle-grades", "moodle-grades-de"])
+def test_moodles_average_is_left_out_even_when_it_was_given_a_false_name(name, save):
+    header, *body = cells(name)
+    rows = [
+        ["student_id", *header[1:]],
+        *([f"s{n}", "x", "", *row[3:]] for n, row in enumerate(body)),
+    ]
+    answers = read_responses(save(rows))
+    assert answers["user_id"].unique().tolist() == ["s0", "s1", "s2", "s3", "s4"]
+    assert answers["correct"].equals(expected(name)["correct"])

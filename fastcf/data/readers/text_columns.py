@@ -52,10 +52,14 @@ def as_integers(cells: pa.ChunkedArray) -> pd.Series | None:
     numbers = np.empty(len(cells), np.int64)
 
     def convert(chunk: pa.Array, start: int) -> bool:
+        if not len(chunk):
+            return True
         converted = chunk.cast(pa.int64())
         numbers[start : start + len(chunk)] = converted
-        doubtful = pc.less(chunk, "1")  # only what starts with 0 or a minus has a second spelling
-        return bool(converted.filter(doubtful).cast(pa.string()).equals(chunk.filter(doubtful)))
+        # Only what starts with 0 or a minus sign can be spelt in a second way.
+        first_bytes = np.frombuffer(chunk.buffers()[2], np.uint8).take(_bounds(chunk)[:-1])
+        doubtful = np.flatnonzero(first_bytes < ord("1"))
+        return bool(converted.take(doubtful).cast(pa.string()).equals(chunk.take(doubtful)))
 
     starts = np.cumsum([0, *map(len, cells.chunks)])
     with suppress(pa.ArrowInvalid):
@@ -71,6 +75,10 @@ def as_integers(cells: pa.ChunkedArray) -> pd.Series | None:
 
 def _bytes(chunk: pa.Array) -> memoryview:
     """The text of all the cells, end to end."""
-    _, offsets, text = chunk.buffers()
-    bounds = np.frombuffer(offsets, np.int32, len(chunk) + 1, 4 * chunk.offset)
-    return memoryview(text)[bounds[0] : bounds[-1]]
+    bounds = _bounds(chunk)
+    return memoryview(chunk.buffers()[2])[bounds[0] : bounds[-1]]
+
+
+def _bounds(chunk: pa.Array) -> Array:
+    """Where each cell starts in the chunk's buffer of text, and where the last one ends."""
+    return np.frombuffer(chunk.buffers()[1], np.int32, len(chunk) + 1, 4 * chunk.offset)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from fastcf.arrays import Array
 from fastcf.checks import warn
+from fastcf.data.columns import USUAL_NAMES
 from fastcf.data.readers.cells import NOT_A_SCORE, choice, folded, is_missing, score, text
 from fastcf.data.readers.ids import SPREADSHEET_ERRORS, ids_in_column, typed_ids
 from fastcf.data.readers.marks import Marks, Request
@@ -58,6 +59,7 @@ def identify(
     refuse_closing_total(table, next(c for c in table.columns if table.header.texts[c]))
     if request.user is not None:
         return ids_in_column(table, table.named(request.user)[0], "user")
+    ids = [*ids, *table.called(USUAL_NAMES["user"])]  # which somebody added in place of names
     by_id = [_labels(table, [column]) for column in ids if column is not None]
     by_name = _labels(table, names)
     for labels in by_id:
@@ -106,6 +108,7 @@ def gradebook(
     is_worthless = np.broadcast_to(maxima == 0, scores.shape)
     if unmarked is not None and (n_unmarked := (unmarked & ~is_worthless).sum()):
         warn(f"{table.source}: {n_unmarked:,} of the answers are not marked yet, and are left out.")
+    scores = np.where(np.isclose(scores, maxima), maxima, scores)  # a third, cut at two lengths
     scores = np.where(is_worthless, np.nan, scores)
     if np.isnan(scores).all():
         raise table.error("no answer has been marked.")

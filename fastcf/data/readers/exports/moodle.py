@@ -59,9 +59,16 @@ def _is_finished_attempt(about: Table, grade: int | None) -> Array:
         kept &= about.map(grade, lambda value: text(value) != "-" and not is_missing(value), bool)
     for state in about.called({"state", "status"}):
         kept &= about.map(state, lambda value: folded(value) not in _UNFINISHED, bool)
-    # A closing average has a label in the first column, and nothing else before the grade.
+    # A closing average has at most a label, in the first column, and none of an attempt's facts.
     is_filled = ~about.map(about.columns, is_missing, bool)
-    is_average: Any = ~is_filled[:, 1:].any(axis=1) & is_filled[:, 1:].any()
+    is_average = np.zeros(len(about), bool)
+    for facts in (
+        is_filled,
+        is_filled[:, 1:],
+        is_filled[:, max(1, len(about.columns) - _N_ATTEMPT_COLUMNS) :],
+    ):
+        if facts.any(axis=1).mean() >= 0.5:
+            is_average |= ~facts.any(axis=1)
     if about.columns:
         is_average |= about.map(about.columns[0], lambda v: folded(v).endswith(" average"), bool)
     return kept & ~np.logical_and.accumulate(is_average[::-1])[::-1]
@@ -73,7 +80,7 @@ def _users(table: Table, about: Any, request: Request) -> pd.Series:
     n_identity = about.index(email) if email is not None else len(about) - _N_ATTEMPT_COLUMNS
     if not names and n_identity >= 2 and not table.called({"idnumber", "username"}):
         names = [about[1], about[0]]  # the surname comes first
-    ids = [email, table.first_called("idnumber"), table.first_called("username")]
+    ids = [table.first_called("idnumber"), email, table.first_called("username")]
     return book.identify(table, request, ids, names)
 
 
