@@ -34,7 +34,7 @@ def warn_of_copies(X: Any, log: Log) -> None:
     if found:
         warn(
             "Some answers seem to stand on several rows, as when a log has a row for each skill. "
-            "The copies count as separate answers, and make a model look better than it is. Keep "
+            "The copies count as separate answers, which distorts a model and its scores. Keep "
             "one row for each answer, with drop_duplicates, and give the skills as skills=.",
             CopiedRowsWarning,
         )

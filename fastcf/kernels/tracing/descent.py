@@ -13,7 +13,7 @@ import numpy as np
 from fastcf.arrays import Array, Codes, Floats, Singles, UInt8s
 from fastcf.kernels.runtime.jit import kernel, subroutine
 from fastcf.kernels.runtime.memory import aligned
-from fastcf.kernels.runtime.simd import SINGLES, load, sqrt, store, where
+from fastcf.kernels.runtime.simd import SINGLES, load, prefetch, sqrt, store, where
 from fastcf.kernels.tracing.features import N_FEATURES, N_TOKENS, RATED_LOG_ODDS
 from fastcf.kernels.tracing.network import (
     BATCH,
@@ -110,6 +110,15 @@ def _step_weights(weights: Singles, gradient: Singles, rates: Rates, n_steps: in
         store(gradient, at, slope * 0.0)
 
 
+@subroutine
+def _prefetch_example(examples: Examples, row: int) -> None:
+    """Rows come in random order, so each would otherwise keep the processor waiting on memory."""
+    for at in range(0, N_FEATURES, SINGLES):
+        prefetch(examples.features, (row, at))
+    prefetch(examples.tokens, (row, 0))
+    prefetch(examples.correct, row)
+
+
 @kernel
 def _train(
     trainee: Trainee,
@@ -135,6 +144,8 @@ def _train(
             errors[row] = examples.features[rows[row], RATED_LOG_ODDS]
             for slot in range(N_TOKENS):
                 tokens[row, slot] = examples.tokens[rows[row], slot]
+                for at in range(0, N_HIDDEN, SINGLES):
+                    prefetch(trainee.vectors, (tokens[row, slot], at))
         forward(weights, trainee.vectors, tokens, inputs, hidden, top, errors)
         for row in range(n_rows):
             errors[row] = sigmoid(errors[row]) - examples.correct[rows[row]]
@@ -150,6 +161,8 @@ def _train(
                 active = load(hidden, (row, at)) > 0.0
                 store(blame, (row, at), where(active, load(blame, (row, at)), 0.0))
             _step_vectors(trainee.vectors, rates.vectors, tokens[row], blame[row])
+            if first + BATCH + row < len(order):
+                _prefetch_example(examples, order[first + BATCH + row])
         multiply(inputs.T, blame, N_FEATURES, n_rows, gradient.first)
 
         trainee.n_steps[0] += 1

@@ -11,6 +11,7 @@ import numpy as np
 
 from fastcf.arrays import Array, Codes, Singles
 from fastcf.kernels.runtime.jit import inline, kernel, subroutine
+from fastcf.kernels.runtime.memory import aligned
 from fastcf.kernels.runtime.threads import balanced_spans, run
 from fastcf.kernels.tracing.effects import AUDIENCE, EFFECT, SUPPORT
 from fastcf.kernels.tracing.layout import (
@@ -20,6 +21,7 @@ from fastcf.kernels.tracing.layout import (
     RETRIES,
     RUN,
     UNANSWERED,
+    VISITS,
     Course,
     Sequences,
     Tally,
@@ -48,7 +50,6 @@ MOST_SKILLS, MOST_RETRIES, N_COLUMNS = RETRY - SKILL, AFTER_ITEM - RETRY, AFTER_
 
 _SURPRISE_RATES = 1.0, 0.4, 0.12, 0.02
 _ANSWERS_IN_A_CHUNK = 20_000
-_SUMMARY = 11  # features of one tally
 _LONGEST_PACE = 5.0  # as a log of seconds; anything longer is a break
 
 
@@ -64,7 +65,7 @@ def describe_rows(
 
     `evidence` has a row for each of those.
     """
-    features = np.empty((len(evidence), N_FEATURES), np.float32)
+    features = aligned((len(evidence), N_FEATURES), np.float32)
     tokens = np.empty((len(evidence), N_TOKENS), np.uint32)
     asked = np.concatenate([[0], np.cumsum(answers.lengths - known)])
 
@@ -134,6 +135,9 @@ def observe(
     surprise = revise(state, course, item, easiness, correct)
     answer = item, 2 * correct - 1, time, surprise, easiness, _pace(state, time)
     step = np.int64(state[ALL].count)
+    if step and not in_a_row:
+        last_sign, n_tries = 1 if state[ALL].streak > 0 else -1, step - state[BY_TRY].step
+        _count(state[VISITS], step, (item, last_sign, time, math.log(n_tries), easiness, 0.0))
     if not _continues_run(state, course, item):
         forget(state[RUN])
     for row in ALL, RUN, _try_row(in_a_row):
@@ -152,23 +156,27 @@ def _add(out: Singles, first: int, weight: float, values: tuple[float, ...]) -> 
 
 
 @subroutine
+def _outline(tally: Tally, step: int, weight: float, first: int, out: Singles) -> int:
+    if tally.count:
+        last, quick, _, slow = tally.surprise
+        _add(out, first, weight, (last, quick, slow, tally.success))
+        streak = math.copysign(_log1p(abs(tally.streak)), tally.streak)
+        _add(out, first + 4, weight, (_log1p(tally.count), _log1p(step - tally.step), streak))
+    return first + 7
+
+
+@subroutine
 def _summarise(
     tally: Tally, now: tuple[int, float, float], weight: float, first: int, out: Singles
-) -> None:
+) -> int:
+    """The outline, and more."""
     step, time, easiness = now
+    at = _outline(tally, step, weight, first, out)
     if tally.count:
-        for speed in range(len(_SURPRISE_RATES)):
-            out[first + speed] += weight * tally.surprise[speed]
-        summary = (
-            _log1p(tally.count),
-            _log1p(step - tally.step),
-            _log1p(time - tally.time),
-            math.copysign(_log1p(abs(tally.streak)), tally.streak),
-            np.float64(tally.success),
-            tally.easiness - easiness,
-            np.float64(tally.pace),
-        )
-        _add(out, first + len(_SURPRISE_RATES), weight, summary)
+        _add(out, at, weight, (tally.surprise[2], tally.pace))
+        last_sign = math.copysign(1.0, tally.streak)
+        _add(out, at + 2, weight, (last_sign, _log1p(time - tally.time), tally.easiness - easiness))
+    return at + 5
 
 
 @subroutine
@@ -210,11 +218,14 @@ def describe(
     at = _add(out, at, 1.0 * _continues_run(state, course, item), of_run)
     at = _add(out, at, 1.0, (_pace(state, time),))
 
-    now = np.int64(overall.count), time, np.float64(easiness)
+    step = np.int64(overall.count)
+    for row in BY_TRY + 1, BY_TRY + 2, BY_TRY + 3:
+        at = _add(out, at, 1.0, (state[row].surprise[3],))
     # The last is of the try that this one is or, on a first try, of what comes if it fails.
-    for row in ALL, BY_TRY, RETRIES, _try_row(max(in_a_row, 1)):
-        _summarise(state[row], now, 1.0, at, out)
-        at += _SUMMARY
+    for row in VISITS, BY_TRY, RETRIES, _try_row(max(in_a_row, 1)):
+        at = _outline(state[row], step, 1.0, at, out)
+    now = step, time, np.float64(easiness)
+    at = _summarise(overall, now, 1.0, at, out)
     for entry in skills_of(course, item):
         _summarise(state[BY_SKILL + course.skill[entry]], now, share, at, out)
 

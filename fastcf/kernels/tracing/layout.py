@@ -32,8 +32,9 @@ Tally = Any  # one record, as the kernels' annotations name it
 ALL = 0
 RUN = 1  # the latest unbroken run of items with the same skills
 RETRIES = 2  # answers to the same item as the one before
-BY_TRY = 3  # first tries in a row at an item, then second, third, and later ones
-BY_SKILL = 7
+VISITS = 3  # to an item, once left: the last answer, and in `surprise` the log of the tries
+BY_TRY = 4  # first tries in a row at an item, then second, third, and later ones
+BY_SKILL = 8
 
 
 class Course(NamedTuple):

@@ -1,9 +1,13 @@
 """One user's next answer, with the code that `describe_rows` and `corrections` use for many."""
 
+from collections.abc import Callable
+from typing import Any
+
+import numba
 import numpy as np
 
 from fastcf.arrays import Array, Floats, Singles
-from fastcf.kernels.runtime.jit import kernel
+from fastcf.kernels.runtime.jit import inline, kernel
 from fastcf.kernels.tracing.features import (
     N_FEATURES,
     N_TOKENS,
@@ -13,33 +17,49 @@ from fastcf.kernels.tracing.features import (
     observe,
 )
 from fastcf.kernels.tracing.layout import Course
-from fastcf.kernels.tracing.network import N_HIDDEN, N_TOP, Networks, correct_batch
+from fastcf.kernels.tracing.network import N_HIDDEN, N_TOP, SUREST, Networks, correct_batch
+from fastcf.kernels.tracing.ratings import sigmoid
 from fastcf.kernels.tracing.repeats import IN_A_ROW, TRIES, Repeat, as_repeat
 
 
+def unchecked(function: Any, *example: Any) -> Callable[..., Any]:
+    """A kernel that must be given arguments of just the types of `example`.
+
+    Numba's check of their types takes several times as long as these kernels take to run.
+    """
+    return function.compile(tuple(map(numba.typeof, example)))
+
+
+@inline
+def _locate(course: Course, easiness: Singles, item: int, repeat: Repeat) -> tuple[int, int]:
+    """An item's cell, and its place in the course. Any item past the last counts as the last."""
+    cell = min(2 * item, len(easiness) - 2) + (repeat[TRIES] > 0)
+    return cell, min(item, len(course.tokens) - 1)
+
+
 @kernel
-def next_log_odds(
+def next_chance(
     state: Array,
     course: Course,
     networks: Networks,
     easiness: Singles,
     evidence: Singles,
-    cell: int,
     item: int,
     repeat: Repeat,
     time: float,
 ) -> float:
+    cell, place = _locate(course, easiness, item, repeat)
     features, tokens = np.empty((1, N_FEATURES), np.float32), np.empty((1, N_TOKENS), np.uint32)
-    describe(state, course, item, easiness[cell], evidence[cell], repeat, time, features[0])
-    name_tokens(state, course, item, repeat[IN_A_ROW], tokens[0])
+    describe(state, course, place, easiness[cell], evidence[cell], repeat, time, features[0])
+    name_tokens(state, course, place, repeat[IN_A_ROW], tokens[0])
     inputs, hidden = np.zeros((2, N_FEATURES), np.float32), np.empty((2, N_HIDDEN), np.float32)
     top, out = np.empty((2, N_TOP), np.float32), np.zeros(1)
     correct_batch(networks, features, tokens, inputs, hidden, top, out)
-    return features[0, RATED_LOG_ODDS] + out[0]
+    return sigmoid(min(max(features[0, RATED_LOG_ODDS] + out[0], -SUREST), SUREST))
 
 
 @kernel
-def each_log_odds(
+def each_chance(
     state: Array,
     course: Course,
     networks: Networks,
@@ -49,14 +69,11 @@ def each_log_odds(
     repeats: Array,
     time: float,
 ) -> Floats:
-    """`next_log_odds` of several items. `repeats` is by item."""
+    """`next_chance` of several items. `repeats` is by item."""
     out = np.empty(len(items))
     for position, item in enumerate(items):
         repeat = as_repeat(repeats[item])
-        cell, on_course = 2 * item + (repeat[TRIES] > 0), min(item, len(course.tokens) - 1)
-        out[position] = next_log_odds(
-            state, course, networks, easiness, evidence, cell, on_course, repeat, time
-        )
+        out[position] = next_chance(state, course, networks, easiness, evidence, item, repeat, time)
     return out
 
 
@@ -65,10 +82,10 @@ def take_answer(
     state: Array,
     course: Course,
     easiness: Singles,
-    cell: int,
     item: int,
-    in_a_row: int,
+    repeat: Repeat,
     time: float,
     correct: int,
 ) -> None:
-    observe(state, course, item, easiness[cell], in_a_row, time, correct)
+    cell, place = _locate(course, easiness, item, repeat)
+    observe(state, course, place, easiness[cell], repeat[IN_A_ROW], time, correct)

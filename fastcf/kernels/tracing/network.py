@@ -14,6 +14,7 @@ import numpy as np
 
 from fastcf.arrays import Array, Codes, Floats, Singles
 from fastcf.kernels.runtime.jit import inline, kernel, subroutine
+from fastcf.kernels.runtime.memory import aligned
 from fastcf.kernels.runtime.simd import SINGLES, load, splat, store, total
 from fastcf.kernels.runtime.special import maximum, minimum
 from fastcf.kernels.runtime.threads import even_spans, run
@@ -21,6 +22,7 @@ from fastcf.kernels.tracing.features import N_FEATURES, N_TOKENS
 
 N_HIDDEN, N_TOP = 64, 32
 BATCH = 128
+SUREST = 15.0  # the largest log odds that are given out, so that no chance rounds to 0 or 1
 
 WEIGHTS = np.dtype(
     [
@@ -59,7 +61,7 @@ def corrections(networks: Networks, features: Singles, tokens: Codes, threads: i
 
 def layers(n_rows: int) -> tuple[Singles, ...]:
     """Room for the inputs, hidden and top layers of an even number of rows."""
-    return tuple(np.zeros((n_rows, width), np.float32) for width in (N_FEATURES, N_HIDDEN, N_TOP))
+    return tuple(aligned((n_rows, width), np.float32) for width in (N_FEATURES, N_HIDDEN, N_TOP))
 
 
 @inline

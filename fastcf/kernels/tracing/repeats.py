@@ -16,6 +16,7 @@ HORIZON = 1000
 # that one and including it, and how many of them came just now, with no other item between.
 TRIES, N_RIGHT, LAST_ANSWER, LAG, IN_A_ROW = range(5)
 Repeat = tuple[int, int, int, int, int]
+NEVER: Repeat = 0, 0, 0, 0, 0
 
 
 def repeats(start: Codes, item: Codes, correct: UInt8s) -> Array:

@@ -1,8 +1,8 @@
 """The state that a `Tracer` saves, its checks, and what follows from it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
@@ -13,8 +13,10 @@ from fastcf.data.times import CLOCKS, LATEST
 from fastcf.kernels.runtime.memory import aligned
 from fastcf.kernels.tracing.effects import ANSWERS, EFFECT, N_TOTALS, RIGHT, USERS, evidence
 from fastcf.kernels.tracing.features import N_COLUMNS, N_FEATURES
-from fastcf.kernels.tracing.layout import Sequences
+from fastcf.kernels.tracing.layout import Sequences, new_state
+from fastcf.kernels.tracing.live import next_chance, take_answer, unchecked
 from fastcf.kernels.tracing.network import N_HIDDEN, N_WEIGHTS, WEIGHTS, Networks
+from fastcf.kernels.tracing.repeats import NEVER
 from fastcf.models.base import Saved, require
 from fastcf.models.base.session import Live
 from fastcf.models.tracer.course import course_of
@@ -67,6 +69,15 @@ class FittedTracer(Live):
         course = course_of(self._skills, self._skill_set, self._tokens)
         of_cells = evidence(self._totals, ITEM_VARIANCE)
         return Predictor(course, networks, self._prior + of_cells[:, EFFECT], of_cells)
+
+    @cached_property
+    def _next_chance(self) -> Callable[..., float]:
+        return unchecked(next_chance, new_state(0), *self._predictor, 0, NEVER, 0.0)
+
+    @cached_property
+    def _take_answer(self) -> Callable[..., Any]:
+        course, _, easiness, _ = self._predictor
+        return unchecked(take_answer, new_state(0), course, easiness, 0, NEVER, 0.0, 0)
 
     def _identity(self) -> Iterable[Array | pd.Index]:
         trained = self._totals[: 2 * self._n_trained_items]

@@ -9,11 +9,9 @@ from fastcf.arrays import Array, Floats, Singles
 from fastcf.kernels.runtime.threads import balanced_spans
 from fastcf.kernels.tracing.features import RATED_LOG_ODDS, describe_rows
 from fastcf.kernels.tracing.layout import Course, Sequences
-from fastcf.kernels.tracing.network import Networks, corrections
+from fastcf.kernels.tracing.network import SUREST, Networks, corrections
 from fastcf.kernels.tracing.repeats import TRIES, repeats
 from fastcf.models.tracer.easiness import cells
-
-SUREST = 15.0  # in log odds, so that no chance rounds to 0 or 1
 
 _ANSWERS_AT_ONCE = 250_000
 

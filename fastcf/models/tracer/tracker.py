@@ -13,7 +13,7 @@ from fastcf.checks import warn
 from fastcf.data.times import LATEST, seconds_of
 from fastcf.kernels.tracing.features import final_state
 from fastcf.kernels.tracing.layout import ALL, TALLY, Sequences, new_state
-from fastcf.kernels.tracing.live import each_log_odds, next_log_odds, take_answer
+from fastcf.kernels.tracing.live import each_chance
 from fastcf.kernels.tracing.ratings import ABILITY_VARIANCE, SKILL_VARIANCE, current_levels
 from fastcf.kernels.tracing.repeats import (
     HORIZON,
@@ -21,6 +21,7 @@ from fastcf.kernels.tracing.repeats import (
     LAG,
     LAST_ANSWER,
     N_RIGHT,
+    NEVER,
     TRIES,
     Repeat,
     repeats,
@@ -28,11 +29,10 @@ from fastcf.kernels.tracing.repeats import (
 from fastcf.models.base import UnseenIdsWarning, require
 from fastcf.models.base.session import Tracker
 from fastcf.models.tracer.fitted import FittedTracer
-from fastcf.models.tracer.predictor import SUREST, mastery
+from fastcf.models.tracer.predictor import mastery
 from fastcf.models.tracer.sequences import check_clock
 
 _TARGET = 0.7
-_NEVER: Repeat = 0, 0, 0, 0, 0
 
 
 class TracerTracker(Tracker):
@@ -40,7 +40,7 @@ class TracerTracker(Tracker):
 
     def __init__(self, model: FittedTracer) -> None:
         self._model, self._clock = model, model._clock
-        self._course, self._networks, self._easiness, self._evidence = model._predictor
+        self._predictor, self._course = model._predictor, model._predictor.course
         self._unknown, self._stand_in = len(model._items), len(self._course.tokens) - 1
         self._state = new_state(self._course.n_skills)
         self._n_answers, self._last_time = 0, -math.inf
@@ -50,7 +50,7 @@ class TracerTracker(Tracker):
 
     def catch_up(self, history: Sequences) -> None:
         seen = repeats(*history[:3])
-        self._adopt(final_state(self._model._predictor.on_course(history), self._course, seen))
+        self._adopt(final_state(self._predictor.on_course(history), self._course, seen))
         steps = np.arange(len(seen))[-HORIZON:]
         correct = history.correct[steps]
         tries, n_right, in_a_row = seen[steps][:, [TRIES, N_RIGHT, IN_A_ROW]].T
@@ -58,36 +58,27 @@ class TracerTracker(Tracker):
         self._met = dict(zip(history.item[steps].tolist(), map(tuple, met.tolist()), strict=True))
 
     def predict(self, item: int, time: Any) -> float:
-        repeat = self._repeat(item)
-        log_odds = next_log_odds(
-            self._state, self._course, self._networks, self._easiness, self._evidence,
-            2 * min(item, self._unknown) + (repeat[TRIES] > 0), min(item, self._stand_in),
-            repeat, self._when_asked(time),
-        )  # fmt: skip
-        return 1 / (1 + math.exp(-min(max(log_odds, -SUREST), SUREST)))
+        repeat, seconds = self._repeat(item), self._when_asked(time)
+        return self._model._next_chance(self._state, *self._predictor, item, repeat, seconds)
 
     def update(self, item: int, answer: int, time: Any) -> None:
         seconds = self._seconds(time) if self._clock or time is not None else 0.0
-        tries, n_right, _, _, in_a_row = self._repeat(item)
-        cell, on_course = 2 * min(item, self._unknown) + (tries > 0), min(item, self._stand_in)
-        take_answer(
-            self._state, self._course, self._easiness, cell, on_course, in_a_row, seconds, answer
-        )
+        tries, n_right, _, _, in_a_row = repeat = self._repeat(item)
+        easiness = self._predictor.easiness
+        self._model._take_answer(self._state, self._course, easiness, item, repeat, seconds, answer)
         self._met[item] = tries + 1, n_right + answer, answer, self._n_answers, in_a_row + 1
         self._n_answers, self._last_time = self._n_answers + 1, seconds
         if len(self._met) > 2 * HORIZON:
             self._met = self._recent()
 
     def choose(self, among: Array | None, target: float | None, time: Any) -> int:
-        recent, seen = self._recent(), np.zeros((self._unknown, len(_NEVER)), np.int32)
+        recent, seen = self._recent(), np.zeros((self._unknown, len(NEVER)), np.int32)
         if met := [item for item in recent if item < self._unknown]:
             seen[met] = [self._repeat(item) for item in met]
         items = np.flatnonzero(seen[:, TRIES] == 0) if among is None else among
         if not len(items):
             raise ValueError("The user has answered every item. Pass among= to ask some again.")
-        arrays = self._state, self._course, self._networks, self._easiness, self._evidence
-        log_odds = each_log_odds(*arrays, items, seen, self._when_asked(time))
-        chances = 1 / (1 + np.exp(-log_odds.clip(-SUREST, SUREST)))
+        chances = each_chance(self._state, *self._predictor, items, seen, self._when_asked(time))
         return int(items[np.abs(chances - (_TARGET if target is None else target)).argmin()])
 
     def done(self) -> bool:
@@ -174,7 +165,7 @@ class TracerTracker(Tracker):
         """What `repeats` would give."""
         met = self._met.get(item)
         if met is None or (lag := self._n_answers - met[LAG]) > HORIZON:
-            return _NEVER
+            return NEVER
         return met[TRIES], met[N_RIGHT], met[LAST_ANSWER], lag, met[IN_A_ROW] if lag == 1 else 0
 
     def _recent(self) -> dict[int, Repeat]:

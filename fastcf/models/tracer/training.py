@@ -39,7 +39,7 @@ _VECTOR_RATE, _COMMON = 0.12, 300  # a token's rate falls as 1 / sqrt(1 + its an
 _FEWEST_ANSWERS = 10  # for a token to have a vector
 _SMALL_LOG = 50_000  # below this many answers, four networks are averaged instead of two
 
-_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.12, 100_000
+_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.12, 40_000
 _MOST_EPOCHS, _LEAST_GAIN = 30, 1e-4
 _TRUSTS = np.linspace(0, 1, 6)
 _ANSWERS_IN_A_BLOCK = 1_000_000  # whose features are held at once

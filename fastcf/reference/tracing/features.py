@@ -7,7 +7,7 @@ from scipy.special import expit
 
 from fastcf.reference.tracing.ratings import Ratings, Step, steps
 
-ALL, RUN, RETRIES, BY_TRY, BY_SKILL = 0, 1, 2, 3, 7
+ALL, RUN, RETRIES, VISITS, BY_TRY, BY_SKILL = 0, 1, 2, 3, 4, 8
 COUNT, STEP, TIME, STREAK, MEANS = 0, 1, 2, 3, slice(4, 11)
 
 # Of the running means: four of the surprise, then success, easiness and pace.
@@ -38,14 +38,22 @@ def describe_rows(answers: Any, course: Any, repeats: Any, evidence: Any) -> tup
         features[rows, :8], features[rows, 12] = _of_ratings(ratings, step, easiness), step.share
         run = tallies[users, RUN]
         features[rows, 21:24] = np.column_stack([np.log1p(run[:, COUNT]), run[:, [5, 7]]])
-        kinds = ALL, BY_TRY, RETRIES, BY_TRY + in_a_row.clip(min=1)
-        summaries = [_summary(tallies[users, kind], now) for kind in kinds]
+        features[rows, 25:28] = tallies[users, BY_TRY + 1 : BY_SKILL, 7]
+        kinds = VISITS, BY_TRY, RETRIES, BY_TRY + in_a_row.clip(min=1)
+        outlines = [_outline(tallies[users, kind], now) for kind in kinds]
+        overall = _summary(tallies[users, ALL], now)
         of_skills = [step.mean(column) for column in _summary(tallies[skills], now[each]).T]
-        features[rows, 25:] = np.column_stack([*summaries, *of_skills])
+        features[rows, 28:] = np.column_stack([*outlines, overall, *of_skills])
 
         surprise = ratings.revise(step, easiness, answers.correct[rows])
         sign = 2.0 * answers.correct[rows] - 1
         seen = np.column_stack([now[:, :2], *[surprise] * 4, sign, easiness, pace[rows]])
+        if position:
+            moved = in_a_row == 0
+            visit, n_tries = seen[moved], position - tallies[users[moved], BY_TRY, STEP]
+            visit[:, 2:6] = np.log(n_tries)[:, None]
+            visit[:, 6] = np.sign(tallies[users[moved], ALL, STREAK])
+            _count(tallies, (users[moved], VISITS), visit)
         for kind in ALL, RUN, BY_TRY + in_a_row:
             _count(tallies, (users, kind), seen)
         _count(tallies, (users[in_a_row > 0], RETRIES), seen[in_a_row > 0])
@@ -69,12 +77,18 @@ def _of_tries(tries: Any, n_right: Any, last_answer: Any, lag: Any, in_a_row: An
     return np.column_stack([*earlier, in_a_row == 1, in_a_row == 2, np.log1p(in_a_row)])
 
 
+def _outline(tally: Any, now: Any) -> Any:
+    count, streak = tally[:, COUNT], tally[:, STREAK]
+    logs = np.log1p([count, (now[:, 0] - tally[:, STEP]) * (count > 0), np.abs(streak)])
+    return np.column_stack([tally[:, MEANS][:, [0, 1, 3, 4]], *logs[:2], np.sign(streak) * logs[2]])
+
+
 def _summary(tally: Any, now: Any) -> Any:
-    used, streak, means = tally[:, [COUNT]] > 0, tally[:, STREAK], tally[:, MEANS]
-    lags = np.log1p((now[:, :2] - tally[:, [STEP, TIME]]) * used)
-    logs = np.log1p(tally[:, COUNT]), lags, np.sign(streak) * np.log1p(np.abs(streak))
-    rest = means[:, 4], means[:, 5] - now[:, 2], means[:, 6]
-    return np.column_stack([means[:, :4], *logs, *rest]) * used
+    used, means = tally[:, COUNT] > 0, tally[:, MEANS]
+    lag, change = np.log1p((now[:, 1] - tally[:, TIME]) * used), (means[:, 5] - now[:, 2]) * used
+    return np.column_stack(
+        [_outline(tally, now), means[:, [2, 6]], np.sign(tally[:, STREAK]), lag, change]
+    )
 
 
 def _count(tallies: Any, which: tuple[Any, Any], seen: Any) -> None:
