@@ -12,6 +12,7 @@ from fastcf.arrays import Floats
 from fastcf.data.simulation import Simulation
 
 SETS = "eedi-csc311", "ecpe", "fraction-subtraction", "gsm8k-llms", "tutor"
+TUTOR_LOGS = "assist09", "statics", "algebra05", "assist17"
 EEDI_SHAPE = 542, 1774, 56_688
 FULL_EEDI_SHAPE = 118_971, 27_613, 15_900_000
 
@@ -24,6 +25,15 @@ def folder(name: str) -> Path:
 
 def eedi(part: str) -> pd.DataFrame:
     return fastcf.read_responses(folder("eedi-csc311") / f"{part}_data.csv")
+
+
+def tutor_log(name: str) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+    """A real, ordered log: its training users, its test users, and its skills."""
+    if not (root := os.environ.get("FASTCF_TUTOR_LOGS")):
+        pytest.skip("needs ordered logs: set FASTCF_TUTOR_LOGS to the folder that holds them")
+    return tuple(
+        pd.read_csv(Path(root, name, f"{part}.csv")) for part in ("train", "test", "skills")
+    )
 
 
 def tutor() -> Simulation:

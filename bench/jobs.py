@@ -21,6 +21,7 @@ MODELS: dict[str, Callable[[], Any]] = {
     "ALS": fastcf.ALS,
     "IRT": fastcf.IRT,
     "FactorModel": fastcf.FactorModel,
+    "Tracer": fastcf.Tracer,
 }
 
 

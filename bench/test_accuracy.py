@@ -13,7 +13,7 @@ LEEWAY = 0.003  # from the figures in the docs: another CPU gives a sampler othe
 
 CANDIDATES = {
     "ItemMean": fastcf.ItemMean,
-    **MODELS,
+    **{name: model for name, model in MODELS.items() if name != "Tracer"},  # these have no order
     'IRT("rasch")': lambda: fastcf.IRT("rasch"),
     'IRT("3pl")': lambda: fastcf.IRT("3pl"),
     "FactorModel(skills=...)": fastcf.FactorModel,

@@ -1,0 +1,149 @@
+"""Tracer's kernels beside their NumPy references, and its session beside `fold_in`."""
+
+import copy
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.testing import assert_allclose
+
+import fastcf
+from bench import data
+from bench.races import Race, race
+from fastcf.kernels.tracing import descent, effects, features, network, ratings, repeats
+from fastcf.models.tracer.training import new_trainee
+from fastcf.reference.tracing import descent as plain_descent
+from fastcf.reference.tracing import effects as plain_effects
+from fastcf.reference.tracing import features as plain_features
+from fastcf.reference.tracing import network as plain_network
+from fastcf.reference.tracing import ratings as plain_ratings
+from fastcf.reference.tracing import repeats as plain_repeats
+
+N_USERS, N_ITEMS, N_ANSWERS = 2000, 1000, 200_000
+N_STEPS = 200
+
+
+def kernel(label: str) -> Any:
+    return race("kernels", f"Tracer's {label}, 200,000 answers", "NumPy", 10)
+
+
+def close(ours: Any, theirs: Any) -> None:
+    for mine, expected in zip(
+        *(x if isinstance(x, tuple) else [x] for x in (ours, theirs)), strict=True
+    ):
+        assert_allclose(mine, expected, atol=2e-3)
+
+
+@cache
+def model() -> fastcf.Tracer:
+    settings = {"n_skills": 20, "learning": 0.2, "unevenness": 0.5, "random_state": 0}
+    log, _, _, skills = fastcf.simulate(N_USERS, N_ITEMS, N_ANSWERS, **settings)
+    return fastcf.Tracer(skills, random_state=0).fit(log)
+
+
+def to_describe() -> tuple[Any, ...]:
+    answers, predictor = model()._history, model()._predictor
+    return (
+        answers,
+        predictor.course,
+        repeats.repeats(*answers[:3]),
+        predictor.evidence[2 * answers.item],
+    )
+
+
+def described(threads: int = 1) -> Any:
+    return features.describe_rows(*to_describe(), np.zeros(N_USERS, np.int64), threads)
+
+
+def on_one_thread(ours: Any, plain: Any, *arguments: Any) -> Race:
+    return Race(lambda _: ours(*arguments), partial(plain, *arguments), close)
+
+
+@kernel("repeats")
+def repeated_items() -> Race:
+    return on_one_thread(repeats.repeats, plain_repeats.repeats, *model()._history[:3])
+
+
+@kernel("ratings")
+def rated() -> Race:
+    return on_one_thread(ratings.abilities, plain_ratings.abilities, *to_describe()[:2])
+
+
+@kernel("item effects")
+def item_effects() -> Race:
+    answers, course = to_describe()[:2]
+    given = answers.item, ratings.abilities(answers, course), np.ones(N_USERS, bool), N_ITEMS, 1.0
+    return on_one_thread(effects.cell_effects, plain_effects.cell_effects, answers, *given)
+
+
+@kernel("features")
+def descriptions() -> Race:
+    arguments = to_describe()
+    ours = partial(features.describe_rows, *arguments, np.zeros(N_USERS, np.int64))
+    return Race(ours, partial(plain_features.describe_rows, *arguments), close)
+
+
+@kernel("predictions")
+def predictions() -> Race:
+    arguments = model()._predictor.networks, *described()
+    plain = partial(plain_network.corrections, *arguments)
+    return Race(partial(network.corrections, *arguments), plain, close)
+
+
+@kernel("epoch")
+def epoch() -> Race:
+    rng, (_, vectors, scaling) = np.random.default_rng(0), model()._predictor.networks
+    examples, n_tokens = descent.Examples(*described(), model()._correct), vectors.shape[1]
+    rates = descent.Rates(2e-3, 1e-4, 1e-3, np.full(n_tokens, 0.02, np.float32))
+    arguments = examples, rng.permutation(N_ANSWERS), scaling, rates
+
+    def trained(train: Any, *more: Any) -> Any:
+        train(trainee := new_trainee(n_tokens, copy.deepcopy(rng)), *arguments, *more)
+        return trainee
+
+    def predict_alike(*trainees: Any) -> None:
+        """Rounding flips a unit here and there, so the two paths part a little."""
+        ours, theirs = (
+            network.corrections(
+                network.Networks(
+                    weights[descent.AVERAGE].view(network.WEIGHTS), vectors[None], scaling
+                ),
+                *examples[:2],
+                1,
+            )
+            for weights, vectors, _ in trainees
+        )
+        assert np.corrcoef(ours, theirs)[0, 1] > 0.99
+
+    plain = partial(trained, plain_descent.train, network.WEIGHTS)
+    return Race(lambda _: trained(descent.train), plain, predict_alike)
+
+
+@race("session", f"{N_STEPS} times predict and update, assist09", "`IRT.fold_in`", 1000, slow=True)
+def live() -> Race:
+    train, test, skills = data.tutor_log("assist09")
+    tracer, irt = fastcf.Tracer(skills, random_state=0).fit(train), fastcf.IRT().fit(train)
+    test = test[test["item_id"].isin(train["item_id"])]
+    rows = test[test["user_id"] == test["user_id"].mode()[0]][:N_STEPS]
+    answers = rows[["item_id", "correct"]].to_numpy().tolist()
+
+    def ours(_: int) -> list[float]:
+        session, chances = tracer.session(), []
+        for item, correct in answers:
+            chances.append(session.predict(item))
+            session.update(item, correct)
+        return chances
+
+    def by_fold_in(rows: pd.DataFrame) -> list[float]:
+        current, chances = irt, []
+        for row in range(len(rows)):
+            chances.append(current.predict_proba(rows[row : row + 1])[0, 1])
+            current = current.fold_in(rows[row : row + 1])
+        return chances
+
+    def check(chances: list[float], _: Any) -> str:
+        assert_allclose(chances, tracer.predict_sequence(rows), atol=1e-6)
+        return "equal to `predict_sequence`"
+
+    return Race(ours, partial(by_fold_in, rows), check, partial(by_fold_in, rows[:3]))
