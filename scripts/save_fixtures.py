@@ -42,6 +42,7 @@ def fitted_models() -> tuple[dict[str, Model], pd.DataFrame]:
         "irt": fastcf.IRT(guess={f"Q{n}": n / 40 for n in range(8)}),
         "item-mean": fastcf.ItemMean(),
         "knn": fastcf.KNN(3),
+        "ordinal-irt": fastcf.OrdinalIRT("graded"),
         "tracer": fastcf.Tracer(skills, random_state=0),
     }
     late = pd.DataFrame({"user_id": 100, "item_id": ["Q0", "Q1"], "correct": [1, 0]})

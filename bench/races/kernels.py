@@ -22,7 +22,9 @@ from fastcf.kernels.irt.quadrature import NODES, node_array
 from fastcf.kernels.neighbours import imputation, knn
 from fastcf.kernels.neighbours.matrix import Matrix
 from fastcf.models.factor_model.features import informative
-from fastcf.models.irt.em import Expectation
+from fastcf.models.irt.expectation import Point, Shard, statistics
+from fastcf.models.irt.families import Binary
+from fastcf.models.irt.population import Population, Traits
 from fastcf.reference.bootstrap import counts as plain_counts
 from fastcf.reference.bootstrap import scores as plain_scores
 from fastcf.reference.factors import draws as plain_draws
@@ -152,8 +154,9 @@ def scores() -> Race:
 def marginal(part: str) -> Race:
     rng = np.random.default_rng(0)
     curves = np.array([rng.lognormal(0, 0.3, N_ITEMS), rng.normal(size=N_ITEMS), [0.2] * N_ITEMS])
-    step = Expectation(million(), N_ITEMS, 1)
-    step.run(curves, NODES)
+    family = Binary(curves[2])
+    step = Shard(million(), family.offsets, Traits.alike(N_USERS), 1)
+    counts = step.total(statistics, Point(family, curves, Population.normal(0, 1))).counts
     cells, table, weights, out = step.cells, step.table, step.weights, node_array(2 * N_ITEMS)
     matrix = plain_quadrature.answer_matrix(*triples(million()), N_USERS, N_ITEMS)
     pairs = rng.integers([[N_USERS], [2 * N_ITEMS]], size=(2, 100_000))
@@ -179,8 +182,8 @@ def marginal(part: str) -> Race:
             close(1e-12),
         ),
         "derivatives": Race(
-            partial(binary.item_derivatives, curves, NODES, step.counts),
-            lambda: plain_quadrature.item_derivatives(curves, NODES, step.counts),
+            partial(binary.item_derivatives, curves, NODES, counts),
+            lambda: plain_quadrature.item_derivatives(curves, NODES, counts),
             lambda ours, theirs: assert_allclose(
                 np.vstack(ours[1:]), np.vstack(theirs[1:]), atol=1e-8
             ),

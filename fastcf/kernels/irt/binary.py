@@ -1,4 +1,4 @@
-"""The M-step's ingredients: each item's log-probabilities at the nodes, and their derivatives.
+"""Right/wrong items: log-probabilities at the nodes, and their derivatives.
 
 Parameters are [slope, intercept, guess] by item. With x = slope * ability + intercept,
 P(correct) = (guess + e^x) / (1 + e^x). Derivatives in the guess are taken in its logit.

@@ -1,6 +1,7 @@
 """The E-step of marginal IRT: posteriors over a grid of abilities, and sums against them.
 
-A *cell* is an item with an outcome, numbered 2 * item + correct. Tables are [cell, node].
+A *cell* is an item with one of its categories, numbered offset[item] + category. Tables are
+[cell, node]. Each user's prior is normal, with a mean and a spread in the grid's units.
 
 A long record gives a posterior narrower than the grid's step, but its logarithm is still a smooth
 function. So the logarithm is interpolated onto a grid as fine as that user needs, and the fine
@@ -32,12 +33,13 @@ from fastcf.kernels.runtime.threads import Span, balanced_spans, even_spans, run
 N_NODES = 8 * DOUBLES
 STEP = 0.2
 NODES = STEP * (np.arange(N_NODES) - (N_NODES - 1) / 2)  # in standard deviations
-LOG_PRIOR = -(NODES**2) / 2 - np.log(np.exp(-(NODES**2) / 2).sum())
+STANDARD = np.array([[0.0], [1.0]])  # one prior for all users
 NARROW = 0.9 * STEP  # above this spread, the plain grid errs by less than 1e-6
 
-_STENCIL = DOUBLES
-_LAGRANGE = np.array(
-    [1 / math.prod(k - j for j in range(_STENCIL) if j != k) for k in range(_STENCIL)]
+_LOG_MASS = math.log(np.exp(-(NODES**2) / 2).sum())
+STENCIL = DOUBLES
+LAGRANGE = np.array(
+    [1 / math.prod(k - j for j in range(STENCIL) if j != k) for k in range(STENCIL)]
 )
 _NEGLIGIBLE = 30.0  # log units below the peak
 _ANSWERS_IN_A_CHUNK = 100_000
@@ -83,11 +85,19 @@ def plan_cells(by_user: Rows, by_tile: Rows, n_cells: int) -> Cells:
 
 
 def posteriors(
-    by_user: Rows, spans: list[Span], table: Floats, weights: Floats, threads: int
+    by_user: Rows,
+    spans: list[Span],
+    table: Floats,
+    weights: Floats,
+    threads: int,
+    priors: Floats = STANDARD,
 ) -> Floats:
-    """Write each user's posterior `weights`; return their log-likelihood, mean and variance."""
+    """Write each user's posterior `weights`; return their log-likelihood, mean and variance.
+
+    `priors` is [mean or spread, user], or has one column for all.
+    """
     summary = np.empty((3, by_user.n_rows))
-    arguments = by_user.start, by_user.column, table, weights, summary
+    arguments = by_user.start, by_user.column, table, priors, weights, summary
     run(lambda first, last: _posteriors(*arguments, first, last), spans, threads)
     return summary
 
@@ -109,6 +119,19 @@ def expectations(weights: Floats, table: Floats, users: Array, rows: Array, thre
         even_spans(len(out), _PAIRS_IN_A_CHUNK),
         threads,
     )
+    return out
+
+
+def forecasts(
+    in_order: Rows, table: Floats, asked: Floats, logs_before: Floats, threads: int
+) -> Floats:
+    """For each entry, the mean of `asked[value]` given only the cells before it in its row.
+
+    `logs_before` is each user's log posterior at the start, up to a constant.
+    """
+    out = np.empty(len(in_order.column))
+    spans = balanced_spans(in_order.lengths, _PAIRS_IN_A_CHUNK)
+    run(lambda *span: _forecasts(*in_order, table, asked, logs_before, out, *span), spans, threads)
     return out
 
 
@@ -169,22 +192,56 @@ def _refine(logs: Floats, basis: Floats, weights: Floats) -> float:
     for left in range(N_NODES - 1):
         if max(logs[left], logs[left + 1]) < logs[peak] - _NEGLIGIBLE:
             continue
-        first = min(max(left - _STENCIL // 2 + 1, 0), N_NODES - _STENCIL)
+        first = min(max(left - STENCIL // 2 + 1, 0), N_NODES - STENCIL)
         for point in range(0, n_points, DOUBLES):
             t = (lane_numbers(np.float64) + (point + 0.5)) / n_points + (left - first)
             product, value = splat(1.0), splat(0.0)
-            for k in range(_STENCIL):
-                store(basis, (k, 0), product * _LAGRANGE[k])
+            for k in range(STENCIL):
+                store(basis, (k, 0), product * LAGRANGE[k])
                 product *= t - k
             product = splat(1.0)
-            for k in range(_STENCIL - 1, -1, -1):
+            for k in range(STENCIL - 1, -1, -1):
                 store(basis, (k, 0), load(basis, (k, 0)) * product)
                 value += load(basis, (k, 0)) * (logs[first + k] - top)
                 product *= t - k
             fine = exp(value)
-            for k in range(_STENCIL):
+            for k in range(STENCIL):
                 weights[first + k] += total(fine * load(basis, (k, 0)))
     return top - math.log(n_points)
+
+
+@inline
+def _write_prior(logs: Floats, row: int, mean: float, spread: float) -> None:
+    constant = -math.log(spread) - _LOG_MASS
+    for node in range(0, N_NODES, DOUBLES):
+        z = (lane_numbers(np.float64) * STEP + (NODES[node] - mean)) * (1 / spread)
+        store(logs, (row, node), constant - z * z * 0.5)
+
+
+@inline
+def _weigh(logs: Floats, basis: Floats, weights: Floats, user: int) -> tuple[float, float, float]:
+    """Write the weights of the log posterior `logs[0]`; return its log mass, mean and variance."""
+    highest = load(logs, (0, 0))
+    for node in range(DOUBLES, N_NODES, DOUBLES):
+        highest = maximum(load(logs, (0, node)), highest)
+    unit = largest(highest)
+    for node in range(0, N_NODES, DOUBLES):
+        store(weights, (user, node), exp(load(logs, (0, node)) - unit))
+    mass, mean, variance = _normalise(weights, user)
+    if variance < NARROW**2:
+        unit = _refine(logs[0], basis, weights[user])
+        mass, mean, variance = _normalise(weights, user)
+    return unit + math.log(mass), mean, max(variance, 1e-12)
+
+
+@inline
+def dot(left: Floats, left_row: int, right: Floats, right_row: int) -> float:
+    """The product of two rows, summed over the nodes."""
+    even = odd = splat(0.0)
+    for node in range(0, N_NODES, 2 * DOUBLES):
+        even += load(left, (left_row, node)) * load(right, (right_row, node))
+        odd += load(left, (left_row, node + DOUBLES)) * load(right, (right_row, node + DOUBLES))
+    return total(even + odd)
 
 
 @kernel
@@ -192,32 +249,44 @@ def _posteriors(
     start: Codes,
     cell: Codes,
     table: Floats,
+    priors: Floats,
     weights: Floats,
     summary: Floats,
     first: int,
     last: int,
 ) -> None:
-    logs, basis = np.empty((2, N_NODES)), np.empty((_STENCIL, DOUBLES))
-    for node in range(N_NODES):
-        logs[1, node] = LOG_PRIOR[node]
+    logs, basis = np.empty((2, N_NODES)), np.empty((STENCIL, DOUBLES))
     for user in range(first, last):
+        if user == first or priors.shape[1] > 1:
+            own = min(user, priors.shape[1] - 1)
+            _write_prior(logs, 1, priors[0, own], priors[1, own])
         sums = _read(logs, 1)
         for entry in range(start[user], start[user + 1]):
             sums = _add(sums, _read(table, cell[entry]))
         _write(logs, 0, sums)
+        summary[0, user], summary[1, user], summary[2, user] = _weigh(logs, basis, weights, user)
 
-        highest = sums[0]
-        for part in range(1, 8):
-            highest = maximum(sums[part], highest)
-        unit = largest(highest)
-        for node in range(0, N_NODES, DOUBLES):
-            store(weights, (user, node), exp(load(logs, (0, node)) - unit))
-        mass, mean, variance = _normalise(weights, user)
-        if variance < NARROW**2:
-            unit = _refine(logs[0], basis, weights[user])
-            mass, mean, variance = _normalise(weights, user)
-        summary[0, user] = unit + math.log(mass)
-        summary[1, user], summary[2, user] = mean, max(variance, 1e-12)
+
+@kernel
+def _forecasts(
+    start: Codes,
+    cell: Codes,
+    row: Codes,
+    table: Floats,
+    asked: Floats,
+    logs_before: Floats,
+    out: Floats,
+    first: int,
+    last: int,
+) -> None:
+    logs, basis = np.empty((1, N_NODES)), np.empty((STENCIL, DOUBLES))
+    weights = np.empty((1, N_NODES))
+    for user in range(first, last):
+        _write(logs, 0, _read(logs_before, user))
+        for entry in range(start[user], start[user + 1]):
+            _weigh(logs, basis, weights, 0)
+            out[entry] = dot(weights, 0, asked, row[entry])
+            _write(logs, 0, _add(_read(logs, 0), _read(table, cell[entry])))
 
 
 @kernel
@@ -240,7 +309,4 @@ def _expectations(
     weights: Floats, table: Floats, users: Codes, rows: Codes, out: Floats, first: int, last: int
 ) -> None:
     for pair in range(first, last):
-        products = splat(0.0)
-        for node in range(0, N_NODES, DOUBLES):
-            products += load(weights, (users[pair], node)) * load(table, (rows[pair], node))
-        out[pair] = total(products)
+        out[pair] = dot(weights, users[pair], table, rows[pair])

@@ -1,6 +1,6 @@
 """Models of answers that are right or wrong."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -14,22 +14,10 @@ from fastcf.data.ids import UNSEEN
 from fastcf.models.base.model import Model
 
 
-class RightWrong(ClassifierMixin, Model):
-    """A scikit-learn classifier of pairs of user and item."""
+class Recommender(Model):
+    """A model that can say how well a user will do on an item, from 0 to 1."""
 
-    def predict_proba(self, X: Any) -> Floats:
-        """P(wrong) and P(correct) for each pair of user and item, as an (n, 2) array."""
-        correct = self._probabilities(*self._encode(X))
-        return np.column_stack([1 - correct, correct])
-
-    def predict(self, X: Any) -> Array:
-        """1 for each pair whose P(correct) is at least one half, and 0 for the others."""
-        return (self.predict_proba(X)[:, 1] >= 0.5).astype(np.int64)
-
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The accuracy of `predict`."""
-        correct = split_answers(X, y)[2]
-        return float(accuracy_score(correct, self.predict(X), sample_weight=sample_weight))
+    _outlook: ClassVar[str] = "probability"  # what that number is called
 
     def recommend(self, user_id: Any, n: int = 5, *, target: float = 0.7) -> pd.DataFrame:
         """The `n` unanswered items whose chance of success is nearest `target`, nearest first.
@@ -41,19 +29,8 @@ class RightWrong(ClassifierMixin, Model):
         check_count("n", n)
         check_number("target", target, high=np.nextafter(1, 2))
         table = self._unanswered(user_id)[0]
-        nearest = np.argsort(np.abs(table["probability"].to_numpy() - target), kind="stable")
+        nearest = np.argsort(np.abs(table[self._outlook].to_numpy() - target), kind="stable")
         return table.iloc[nearest[:n]].reset_index(drop=True)
-
-    @property
-    def classes_(self) -> Array:
-        self._check_fitted()
-        return np.array([0, 1])
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
-        tags.input_tags.string = tags.input_tags.categorical = True
-        return tags
 
     def _probabilities(self, users: Array, items: Array) -> Floats:
         """P(correct) for pairs of codes, which may be UNSEEN."""
@@ -71,8 +48,35 @@ class RightWrong(ClassifierMixin, Model):
         if user[0] != UNSEEN:
             items = np.setdiff1d(items, self._items_answered(user[0]))
         users = np.repeat(user, len(items))
-        table = {
-            "item_id": self._items.ids[items],
-            "probability": self._probabilities(users, items),
-        }
-        return pd.DataFrame(table), users, items
+        chances = self._probabilities(users, items)
+        table = pd.DataFrame({"item_id": self._items.ids[items], self._outlook: chances})
+        return table, users, items
+
+
+class RightWrong(ClassifierMixin, Recommender):
+    """A scikit-learn classifier of pairs of user and item."""
+
+    def predict_proba(self, X: Any) -> Floats:
+        """P(wrong) and P(correct) for each pair of user and item, as an (n, 2) array."""
+        correct = self._probabilities(*self._encode(X))
+        return np.column_stack([1 - correct, correct])
+
+    def predict(self, X: Any) -> Array:
+        """1 for each pair whose P(correct) is at least one half, and 0 for the others."""
+        return (self.predict_proba(X)[:, 1] >= 0.5).astype(np.int64)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The accuracy of `predict`."""
+        correct = split_answers(X, y)[2]
+        return float(accuracy_score(correct, self.predict(X), sample_weight=sample_weight))
+
+    @property
+    def classes_(self) -> Array:
+        self._check_fitted()
+        return np.array([0, 1])
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        tags.input_tags.string = tags.input_tags.categorical = True
+        return tags

@@ -1,5 +1,6 @@
 """Item response theory by marginal maximum likelihood."""
 
 from fastcf.models.irt.estimator import IRT
+from fastcf.models.irt.ordinal import OrdinalIRT
 
-__all__ = ["IRT"]
+__all__ = ["IRT", "OrdinalIRT"]

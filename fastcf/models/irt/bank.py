@@ -5,42 +5,53 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fastcf.arrays import Floats
+from fastcf.arrays import Array, Floats
+from fastcf.data.frames import as_pandas
 from fastcf.data.ids import Vocabulary
 
-_RANGES = {"discrimination": (-100, 100), "difficulty": (-1e6, 1e6), "guess": (0, 1 - 1e-9)}
+_RANGES = {"discrimination": (-100, 100), "guess": (0, 1 - 1e-9)}
+_RANGE_OF_ABILITY = -1e6, 1e6
 
 
-def bank_ids(bank: Any) -> pd.Series:
-    if not isinstance(bank, pd.DataFrame):
-        raise ValueError(
-            f"fixed_items must be a DataFrame like IRT.items_; got {type(bank).__name__}."
+class Bank:
+    """A table by item id, such as `fixed_items`."""
+
+    def __init__(self, table: Any) -> None:
+        self.table = as_pandas(table)
+        if not isinstance(self.table, pd.DataFrame):
+            raise ValueError(
+                f"fixed_items must be a DataFrame like IRT.items_; got {type(table).__name__}."
+            )
+        by_index = pd.Series(self.table.index, name="fixed_items' index")
+        self.ids: pd.Series = self.table.get("item_id", by_index)
+
+    def codes(self, items: Vocabulary) -> Array:
+        codes = items.encode(self.ids)
+        if (repeated := pd.Index(codes).duplicated()).any():
+            raise ValueError(
+                f"fixed_items lists the item {self.ids[repeated].tolist()[0]!r} twice."
+            )
+        return codes
+
+    def numbers(self, name: str, may_be_blank: bool = False) -> Floats:
+        if name not in self.table:
+            raise ValueError(f"fixed_items needs a {name!r} column; it has {list(self.table)}.")
+        column, (low, high) = self.table[name], _RANGES.get(name, _RANGE_OF_ABILITY)
+        values = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
+        bad = ~((low <= values) & (values <= high)) & ~(may_be_blank & column.isna().to_numpy())
+        self.refuse(
+            bad, f"the {name} of item {{}} must be a number from {low:g} to {high:g}", column
         )
-    return (
-        bank["item_id"] if "item_id" in bank else pd.Series(bank.index, name="fixed_items' index")
-    )
+        return values
 
+    def slopes(self, are_optional: bool) -> Floats:
+        if are_optional and "discrimination" not in self.table:
+            return np.ones(len(self.table))
+        return self.numbers("discrimination")
 
-def given_parameters(bank: pd.DataFrame | None, items: Vocabulary, rasch: bool) -> Floats:
-    """Discrimination, difficulty and guess as [3, item], with NaN where they are not given."""
-    given = np.full((3, len(items)), np.nan)
-    if bank is None:
-        return given
-    ids = bank_ids(bank)
-    codes = items.encode(ids)
-    if (repeated := pd.Index(codes).duplicated()).any():
-        raise ValueError(f"fixed_items lists the item {ids[repeated].tolist()[0]!r} twice.")
-    if rasch:
-        given[0, codes] = 1.0
-    for row, (name, (low, high)) in enumerate(_RANGES.items()):
-        if name in bank:
-            values = pd.to_numeric(bank[name], errors="coerce").to_numpy(float, na_value=np.nan)
-            if (bad := ~((low <= values) & (values <= high))).any():
-                raise ValueError(
-                    f"fixed_items: the {name} of item {ids[bad].tolist()[0]!r} must be a number "
-                    f"from {low:g} to {high:g}; got {bank[name][bad].tolist()[0]!r}."
-                )
-            given[row, codes] = values
-        elif name == "difficulty" or (name == "discrimination" and not rasch):
-            raise ValueError(f"fixed_items needs a {name!r} column; it has {list(bank.columns)}.")
-    return given
+    def refuse(self, bad: Any, problem: str, values: pd.Series | None = None) -> None:
+        if bad.any():
+            got = "" if values is None else f"; got {values[bad].tolist()[0]!r}"
+            raise ValueError(
+                f"fixed_items: {problem.format(repr(self.ids[bad].tolist()[0]))}{got}."
+            )

@@ -1,17 +1,17 @@
 """How well each item and user fits, and which items are suspect."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtr
 
-from fastcf.arrays import Array, Floats, Rows
+from fastcf.arrays import Array, Floats, Singles
 from fastcf.data.grouping import row_sums
-from fastcf.kernels.irt import quadrature
-from fastcf.kernels.runtime.threads import balanced_spans
-from fastcf.models.irt.curves import response_curves
-from fastcf.models.irt.em import Expectation
+from fastcf.kernels.irt import residuals
+from fastcf.kernels.irt.residuals import SQUARE, STANDARDISED, VARIANCE
+from fastcf.models.irt.expectation import Shard
+from fastcf.models.irt.families import Family
 
 MISKEYED = "probably mis-keyed"
 FLAT = "does not discriminate"
@@ -22,96 +22,132 @@ TOO_FEW = "too few answers"
 _FEWEST_TO_JUDGE, _FEWEST_TO_TRUST = 5, 20
 _ONE_PERCENT = 2.33  # standard errors, one-sided
 _CLEARLY_FALLING, _NEARLY_FLAT = -0.1, 0.3  # logits for each standard deviation of ability
+_FALSE_DISCOVERIES = 0.025  # for each of the two accusations
 
 
-class _Part(NamedTuple):
-    users: Array
-    items: Array
-    correct: Floats
+def discoveries(p_values: Floats, rate: float) -> Array:
+    """Which tests to reject, by Benjamini and Hochberg (1995). A NaN is no test."""
+    ordered = np.sort(p_values[~np.isnan(p_values)])
+    passing = ordered[ordered <= rate * np.arange(1, len(ordered) + 1) / max(len(ordered), 1)]
+    return p_values <= passing.max(initial=-1)
 
 
-def _parts(answers: Rows) -> Iterator[_Part]:
-    """The answers in pieces, so that temporary arrays stay small."""
-    for first, last in balanced_spans(answers.lengths, 500_000):
-        part = answers.select(np.arange(first, last))
-        yield _Part(
-            first + part.row.astype(np.int64), part.column.astype(np.int64), 1.0 * part.value
-        )
+def fit_sums(shard: Shard) -> tuple[Floats, Floats, Singles]:
+    """At the estimated abilities: sums by item, sums by user, and each answer's residual."""
+    arguments = shard.answers, shard.sum_spans, shard.offsets, shard.table
+    return residuals.fit_sums(*arguments, shard.summary[1], shard.threads)
 
 
-def fit_statistics(answers: Rows, curves: Floats, abilities: Floats, by_user: bool) -> pd.DataFrame:
-    """Answer counts, and the infit and outfit mean squares at the estimated abilities."""
-    size = len(abilities) if by_user else curves.shape[1]
-    sums = np.zeros((5, size))
-    for users, items, correct in _parts(answers):
-        chance = response_curves(curves[:, items], abilities[users])
-        square, variance = (correct - chance) ** 2, (chance * (1 - chance)).clip(min=1e-15)
-        terms = None, correct, square, variance, square / variance
-        sums += [np.bincount(users if by_user else items, term, size) for term in terms]
-    count, right, square, variance, standardised = sums
+def mean_squares(sums: Floats, counts: Array) -> dict[str, Floats]:
     with np.errstate(invalid="ignore"):
-        return pd.DataFrame({
-            "n_answers": count.astype(np.int64),
-            "proportion_correct": right / count,
-            "infit": square / variance,
-            "outfit": standardised / count,
-        })  # fmt: skip
+        return {
+            "infit": sums[:, SQUARE] / sums[:, VARIANCE],
+            "outfit": sums[:, STANDARDISED] / counts,
+        }
 
 
-class _Association:
-    """Running moments, within each item, of its answers and another measure of their users."""
-
-    def __init__(self, n_items: int) -> None:
-        self.sums = np.zeros((5, n_items))
-
-    def add(self, items: Array, correct: Floats, measure: Floats) -> None:
-        terms = None, correct, measure, measure**2, measure * correct
-        self.sums += [np.bincount(items, term, self.sums.shape[1]) for term in terms]
-
-    def moments(self) -> tuple[Floats, Floats]:
-        """The covariance, and the product of the two variances (NaN if either is zero)."""
-        rate, mean, square, product = self.sums[1:] / self.sums[0].clip(min=1)
-        spread = rate * (1 - rate) * (square - mean**2)
-        return product - rate * mean, np.where(spread > 1e-14, spread, np.nan)
+def user_table(shard: Shard, scores: Floats, share_name: str) -> dict[str, Array]:
+    """The columns of `users_`. `scores` holds the marks of each cell."""
+    answers, family = shard.answers, shard.point.family
+    (ability, variance), counts = shard.abilities, answers.lengths
+    marks, most = row_sums(answers, answers.value), 1.0 * counts
+    if (scores != family.category_of_cell).any() or family.sizes.max() > 2:
+        marks = row_sums(answers, scores[shard.by_user.column])
+        most = row_sums(answers, scores[family.offsets[1:] - 1][answers.column])
+    with np.errstate(invalid="ignore", divide="ignore"):
+        share = {"n_answers": counts, share_name: marks / most}
+    fit = mean_squares(fit_sums(shard)[1], counts)
+    return {"ability": ability, "ability_se": np.sqrt(variance)} | share | fit
 
 
-def item_quality(answers: Rows, step: Expectation) -> pd.DataFrame:
-    """Each item's correlation with the rest of its users' answers, and its flag.
+def rest_sums(shard: Shard) -> Floats:
+    arguments = shard.answers, shard.sum_spans, shard.offsets, shard.table
+    return residuals.rest_sums(*arguments, shard.weights, shard.threads)
 
-    Flags rest on the slope of an item's answers against abilities estimated without them. Unlike
-    the fitted discrimination, that slope is neither shrunk by a prior nor fixed by the model.
+
+def item_sums(shard: Shard) -> tuple[Array, Floats, Floats]:
+    """All that `item_table` needs."""
+    return shard.cell_counts, fit_sums(shard)[0], rest_sums(shard)
+
+
+class Association(NamedTuple):
+    """Within each item, of its categories with another measure of its users."""
+
+    n: Floats
+    covariance: Floats
+    own_variance: Floats
+    spread: Floats  # the product of the two variances, or NaN if either is zero
+
+    @classmethod
+    def of(cls, family: Family, n: Floats, sums: Floats, squares: Floats) -> "Association":
+        """From sums by cell of 1, of the measure and of its square."""
+        k = family.category_of_cell
+        totals = family.by_item(np.column_stack([n, n * k, n * k**2, sums, squares, sums * k])).T
+        own, own_square, mean, square, product = totals[1:] / totals[0].clip(min=1)
+        spread = (own_square - own**2) * (square - mean**2)
+        spread = np.where(spread > 1e-14, spread, np.nan)
+        return cls(totals[0], product - own * mean, own_square - own**2, spread)
+
+
+class Slopes(NamedTuple):
+    """Of each item's answers against abilities estimated without them.
+
+    Unlike the fitted discrimination, this is neither shrunk by a prior nor fixed by the model.
     """
-    n_items = len(step.table) // 2
-    with_rest, with_ability = _Association(n_items), _Association(n_items)
-    scores, lengths = row_sums(answers, answers.value), answers.lengths
-    removal = np.exp(-step.table.clip(min=-100))
-    moment = removal * quadrature.NODES
-    for users, items, correct in _parts(answers):
-        has_rest = lengths[users] > 1
-        users, items, correct = users[has_rest], items[has_rest], correct[has_rest]
-        with_rest.add(items, correct, (scores[users] - correct) / (lengths[users] - 1))
-        mass, first = (
-            quadrature.expectations(step.weights, table, users, 2 * items + correct, step.threads)
-            for table in (removal, moment)
-        )
-        with_ability.add(items, correct, (first / mass.clip(min=1.0)).clip(-7, 7))
 
-    covariance, spread = with_rest.moments()
-    wrong, right = step.cells.sizes.reshape(-1, 2).T
-    flags = _flags(wrong, right, *with_ability.moments())
-    return pd.DataFrame({"item_rest_correlation": covariance / np.sqrt(spread), "flag": flags})
+    value: Floats
+    error: Floats
+    typical: float
+
+    @classmethod
+    def of(cls, family: Family, rest: Floats) -> "Slopes":
+        n, covariance, own_variance, spread = Association.of(family, *rest[:, [0, 3, 4]].T)
+        # Many categories count as one right/wrong answer with the same correlation.
+        scale = np.maximum(2 * np.sqrt(own_variance.clip(0)), 1)
+        slope = scale * covariance / spread
+        typical = float(np.nanmedian(slope)) if np.isfinite(slope).any() else 0.0
+        return cls(slope, scale / np.sqrt(n * spread), typical)
+
+    @property
+    def suspicion(self) -> Floats:
+        """The log-likelihood ratio of a typical slope reversed, against a typical slope."""
+        return np.nan_to_num(-2 * max(self.typical, _NEARLY_FLAT) * self.value / self.error**2)
 
 
-def _flags(wrong: Array, right: Array, covariance: Floats, spread: Floats) -> Array:
-    count = wrong + right
-    slope, margin = covariance / spread, _ONE_PERCENT / np.sqrt(count * spread)
-    typical = np.nanmedian(slope) if np.isfinite(slope).any() else 0.0
+def item_table(
+    family: Family, sums: tuple[Array, Floats, Floats], scores: Floats, share_name: str
+) -> pd.DataFrame:
+    """The columns of `items_` that follow from the answers."""
+    cell_counts, fit, rest = sums
+    counts, best = family.by_item(cell_counts), family.offsets[1:] - 1
+    with np.errstate(invalid="ignore", divide="ignore"):
+        share = family.by_item(cell_counts * scores) / (counts * scores[best])
+    with_rest = Association.of(family, *rest[:, :3].T)
+    slopes = Slopes.of(family, rest)
+    flags = _flags(counts, cell_counts[family.offsets[:-1]], cell_counts[best], slopes)
+    correlation = with_rest.covariance / np.sqrt(with_rest.spread)
+    return pd.DataFrame(
+        {"n_answers": counts.astype(np.int64), share_name: share}
+        | mean_squares(fit, counts)
+        | {"item_rest_correlation": correlation, "flag": flags}
+    )
+
+
+def _flags(counts: Array, lowest: Array, highest: Array, slopes: Slopes) -> Array:
+    """An accusation must stand out from what chance gives among all the items of the test."""
+    slope, error, typical = slopes
+
+    def below(sound: float, fewest: int) -> Array:
+        p_values = np.where(counts >= fewest, ndtr((slope - sound) / error), np.nan)
+        return discoveries(p_values, _FALSE_DISCOVERIES) & (slope < sound - _ONE_PERCENT * error)
+
+    falls = (slope < -_ONE_PERCENT * error) & (slope < _CLEARLY_FALLING)
     rules = [
-        (count < _FEWEST_TO_JUDGE, TOO_FEW),
-        (wrong == 0, ALL_RIGHT),
-        (right == 0, ALL_WRONG),
-        ((slope < -margin) & (slope < _CLEARLY_FALLING), MISKEYED),
-        (count < _FEWEST_TO_TRUST, TOO_FEW),
-        ((slope < _NEARLY_FLAT) & (slope + margin < typical), FLAT),
+        (counts < _FEWEST_TO_JUDGE, TOO_FEW),
+        (highest == counts, ALL_RIGHT),
+        (lowest == counts, ALL_WRONG),
+        (falls & below(max(typical, 0) / 2, _FEWEST_TO_JUDGE), MISKEYED),
+        (counts < _FEWEST_TO_TRUST, TOO_FEW),
+        ((slope < _NEARLY_FLAT) & below(typical, _FEWEST_TO_TRUST), FLAT),
     ]
     return np.select([test for test, _ in rules], [flag for _, flag in rules], "")

@@ -1,72 +1,34 @@
-"""Fits items by accelerated EM.
+"""Fits items and their population by EM (Bock and Aitkin 1981), for any item family.
 
-Each cycle takes a Newton step in every item, re-estimates the population, and moves the scale back
-to its standard. That last move (parameter expansion) removes EM's slowest mode on long records.
+A cycle has five steps:
+
+1. E-step: the expected number of answers in each cell at each node.
+2. One Newton step in each item, on those counts and its prior.
+3. The population that best fits the users' posteriors.
+4. The priors that best fit the items.
+5. A move of the whole scale back to its convention. This is parameter expansion (Liu, Rubin and
+   Wu 1998), which removes EM's slowest mode on long records.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
 
-from fastcf.arrays import Array, Floats, Rows
-from fastcf.data.grouping import transpose
-from fastcf.kernels.irt import quadrature
-from fastcf.kernels.irt.binary import Derivatives, item_derivatives, log_table
-from fastcf.models.irt import blocks
-from fastcf.models.irt.acceleration import Anderson
+from fastcf.arrays import Array, Floats
+from fastcf.kernels.irt.binary import Derivatives
+from fastcf.kernels.irt.blocks import invert
+from fastcf.models.irt import population as populations
+from fastcf.models.irt import priors
+from fastcf.models.irt.acceleration import Accelerator
+from fastcf.models.irt.design import HIGHEST, LOWEST, Design, Estimate
+from fastcf.models.irt.expectation import Point, Sample, Statistics, statistics
+from fastcf.models.irt.families import GUESS, SLOPE
+from fastcf.models.irt.priors import ItemPriors
 from fastcf.progress import track
 
-# Rows of every array below: slope, intercept, logit of the guess.
-SLOPE, INTERCEPT, GUESS = range(3)
-LOWEST, HIGHEST = np.array([[-12.0], [-40.0], [-12.0]]), np.array([[12.0], [40.0], [3.0]])
-_LONGEST_STEP = np.array([[1.0], [2.0], [1.0]])
-_SPREAD_RANGE = 0.02, 10.0  # of the population
-
-# What is believed about the items' priors before any data: their means, how far off those may be,
-# their standard deviations, and how many items that belief is worth.
-USUAL_MEAN = np.array([1.0, 0.0, -1.7])
-_MEAN_UNCERTAINTY = np.array([1.0, 3.0, 1.0])
-USUAL_SD = np.array([0.5, 1.5, 0.5])
-_SD_CONFIDENCE = np.array([2.0, 2.0, 10.0])
-
-
-class Estimate(NamedTuple):
-    """All that EM iterates on."""
-
-    items: Floats  # [3, item]
-    population: Floats  # mean and standard deviation of ability
-    prior_mean: Floats
-    prior_log_sd: Floats
-
-    def flat(self) -> Floats:
-        return np.concatenate([part.ravel() for part in self])
-
-    @classmethod
-    def from_flat(cls, values: Floats) -> "Estimate":
-        return cls(values[:-8].reshape(3, -1), values[-8:-6], values[-6:-3], values[-3:])
-
-
-@dataclass(frozen=True)
-class Design:
-    """What is estimated, and what is held."""
-
-    free: Array  # [3, item]
-    guess: Floats  # where it is not free
-    priors: bool
-    scale: str  # which of the population's moments are conventions: "both", "mean" or "neither"
-    population_is_given: bool
-
-    @property
-    def n_population_parameters(self) -> int:
-        """How many are estimated: the spread comes first, then the mean."""
-        return 0 if self.population_is_given else ["both", "mean", "neither"].index(self.scale)
-
-    def curves(self, items: Floats) -> Floats:
-        """Slope, intercept and guess, as the kernels take them."""
-        guess = np.where(self.free[GUESS], expit(items[GUESS]), self.guess)
-        return np.stack([items[SLOPE], items[INTERCEPT], guess])
+_LONGEST_STEP = np.array([1.0, 2.0, 1.0])  # by kind of parameter
+_SAFE_STEP = 0.3  # a shorter Newton step is taken on trust
+_NUDGE = 1e-4
 
 
 class Result(NamedTuple):
@@ -76,192 +38,136 @@ class Result(NamedTuple):
     change: float
 
 
-def as_cells(answers: Rows) -> Rows:
-    return answers._replace(column=2 * answers.column + answers.value)
-
-
-def nodes_of(population: Floats) -> Floats:
-    return population[0] + population[1] * quadrature.NODES
-
-
-class Expectation:
-    """The E-step on one set of answers, with its buffers."""
-
-    def __init__(self, answers: Rows, n_items: int, threads: int) -> None:
-        by_user = as_cells(answers)
-        by_tile = transpose(*quadrature.tiled(by_user, 2 * n_items))
-        self.cells = quadrature.plan_cells(by_user, by_tile, 2 * n_items)
-        self.threads, self.active = threads, answers.lengths > 0
-        self.table = quadrature.node_array(2 * n_items)
-        self.counts = quadrature.node_array(2 * n_items)
-        self.weights = quadrature.node_array(answers.n_rows)
-
-    def run(self, curves: Floats, nodes: Floats) -> Floats:
-        """Fill the buffers. Return each user's log-likelihood, and standard mean and variance."""
-        cells, threads = self.cells, self.threads
-        log_table(curves, nodes, self.table, threads)
-        summary = quadrature.posteriors(
-            cells.by_user, cells.user_spans, self.table, self.weights, threads
-        )
-        quadrature.expected_counts(cells, self.weights, self.counts, threads)
-        return summary
-
-
-def fit(step: Expectation, design: Design, start: Estimate, tol: float, max_iter: int) -> Result:
+def fit(
+    sample: Sample, design: Design, start: Estimate, tol: float, max_iter: int, quiet: bool = False
+) -> Result:
     """Iterate until a plain cycle moves no parameter by more than `tol`."""
-    accelerator, estimate = Anderson(), start
-    fallback, last_size, last_likelihood = None, np.inf, -np.inf
-    for iteration in track(range(1, max_iter + 1), "IRT", total=0):
-        update, log_likelihood, precision = _cycle(step, design, estimate)
-        move = update.flat() - estimate.flat()
-        result = Result(estimate, log_likelihood, iteration, float(np.abs(move).max()))
+    accelerator, estimate = Accelerator(objective_is_fixed=not design.priors), start
+    for iteration in track(range(1, max_iter + 1), "IRT", total=0, show=False if quiet else None):
+        cycle = _Cycle(sample, design, estimate)
+        update = cycle.update().flat()
+        move = update - estimate.flat()
+        result = Result(estimate, cycle.log_likelihood, iteration, float(np.abs(move).max()))
         if result.change <= tol:
             break
-        residual = move * np.sqrt(precision)
-        size = float(np.sqrt(np.einsum("i,i", residual, residual)))
-        # Learned priors move the objective, so with them only the residual can judge a leap.
-        worse = size > 2 * last_size if design.priors else log_likelihood < last_likelihood - 1e-4
-        if fallback is not None and (worse or not np.isfinite(size)):
-            accelerator.forget()
-            estimate, fallback = fallback, None
-            continue
-        last_size, last_likelihood = size, log_likelihood
-        leap = accelerator.propose(update.flat(), residual) - update.flat()
-        fallback = update if leap.any() else None
-        estimate = _bounded(Estimate.from_flat(update.flat() + leap.clip(-1, 1)), design)
+        residual = move * np.sqrt(cycle.precision())
+        estimate = design.bounded(accelerator.next(update, residual, cycle.log_likelihood), start)
     return result
 
 
-def _cycle(step: Expectation, design: Design, old: Estimate) -> tuple[Estimate, float, Floats]:
-    """One EM update, the log-likelihood before it, and the rough precision of each parameter."""
-    nodes = nodes_of(old.population)
-    log_likelihoods, means, variances = step.run(design.curves(old.items), nodes)
-    derivatives = item_derivatives(design.curves(old.items), nodes, step.counts, step.threads)
-    items = _improve_items(step, design, old, derivatives)
+def newton_step(
+    point: Point, counts: Floats, derivatives: Derivatives, prior: ItemPriors, threads: int
+) -> Floats:
+    """Better items: a Newton step in each, halved where it is long and does not climb."""
+    family, items, population = point
+    kinds, nodes = family.kinds[:, None], population.nodes
+    gradient, precision = derivatives.gradient + prior.gradient(items), prior.precision()
+    at_bound = np.where(gradient > 0, items >= HIGHEST[kinds], items <= LOWEST[kinds])
+    free = prior.free & ~at_bound
+    inverse, log_determinant = invert(derivatives.observed + precision, free)
+    if (indefinite := np.isnan(log_determinant)).any():  # Fisher scoring always points uphill
+        inverse = np.where(indefinite, invert(derivatives.fisher + precision, free).blocks, inverse)
+    move = np.einsum("ijk,jk->ik", inverse, gradient)
+    move /= (np.abs(move) / _LONGEST_STEP[kinds]).max(axis=0).clip(min=1)
 
-    laplace = _Laplace(step, design, old, derivatives.fisher) if design.priors else None
+    def objective(trial: Floats, chosen: Array) -> Floats:
+        part = family.select(chosen)
+        table = part.log_table(trial[:, chosen], nodes, threads)
+        likelihood = part.by_item(np.einsum("cq,cq->c", counts[family.cells_of(chosen)], table))
+        return likelihood + prior.log_density(trial)[chosen]
 
-    population, n_users = old.population, step.active.sum()
-    if not design.population_is_given:
-        population = _population(old.population, means[step.active], variances[step.active], design)
-        if laplace and design.scale == "neither":
-            population[1] *= np.exp(laplace.pull_on_spread() / (2 * n_users + 4))
-    if design.scale != "neither":
-        shift = population[0] * design.free[INTERCEPT]
-        stretch = np.where(design.free[SLOPE], population[1], 1.0)
-        items = np.stack(
-            [items[SLOPE] * stretch, items[INTERCEPT] + items[SLOPE] * shift, items[GUESS]]
-        )
-        population = np.array([0.0, 1.0 if design.scale == "both" else population[1]])
-
-    update = Estimate(items, population, old.prior_mean, old.prior_log_sd)
-    if laplace:
-        variance = laplace.covariance[blocks.DIAGONAL]
-        update = _learn_priors(update, variance, laplace.pull_on_prior_means(), design.free)
-    precision = np.concatenate([
-        (derivatives.fisher[blocks.DIAGONAL].clip(min=0) + prior_precision(old, design)).ravel(),
-        np.full(2, len(means)),
-        np.full(6, 1.0),
-    ])  # fmt: skip
-    return _bounded(update, design), float(log_likelihoods.sum()), precision
-
-
-def prior_precision(estimate: Estimate, design: Design) -> Floats:
-    """[3, 1], and zero without priors."""
-    return design.priors * np.exp(-2 * estimate.prior_log_sd)[:, None]
-
-
-def _improve_items(step: Expectation, design: Design, old: Estimate, at_old: Derivatives) -> Floats:
-    """A Newton step in each item, halved where it is long and does not climb."""
-    precision, centre = prior_precision(old, design), old.prior_mean[:, None]
-    gradient = at_old.gradient - precision * (old.items - centre)
-    at_bound = np.where(gradient > 0, old.items >= HIGHEST, old.items <= LOWEST)
-    free = design.free & ~at_bound
-    inverse, definite = blocks.invert(at_old.observed, precision + 1e-9, free)
-    if not definite.all():
-        inverse = np.where(
-            definite, inverse, blocks.invert(at_old.fisher, precision + 1e-9, free)[0]
-        )
-    move = blocks.multiply(inverse, gradient)
-    move /= (np.abs(move) / _LONGEST_STEP).max(axis=0).clip(min=1)
-
-    def objective(items: Floats, table: Floats, chosen: Array) -> Floats:
-        counts = step.counts.reshape(len(design.guess), -1)[chosen]
-        penalty = (precision * design.free * (items - centre) ** 2).sum(axis=0)[chosen] / 2
-        return np.einsum("ij,ij->i", counts, table.reshape(counts.shape)) - penalty
-
-    doubtful = np.flatnonzero(np.abs(move).max(axis=0) > 0.3)
+    invalid = (family.made_valid(items + move) != items + move).any(axis=0)
+    doubtful = np.flatnonzero((np.abs(move).max(axis=0) > _SAFE_STEP) | invalid)
+    before = objective(items, doubtful) if len(doubtful) else np.empty(0)
     for _ in range(8):
         if not len(doubtful):
             break
-        before = objective(old.items, step.table.reshape(len(design.guess), -1)[doubtful], doubtful)
-        trial, table = old.items + move, quadrature.node_array(2 * len(doubtful))
-        log_table(design.curves(trial)[:, doubtful], nodes_of(old.population), table, step.threads)
-        doubtful = doubtful[objective(trial, table, doubtful) < before]
+        fell = objective(family.made_valid(items + move), doubtful) < before
+        doubtful, before = doubtful[fell], before[fell]
         move[:, doubtful] /= 2
-    return old.items + move
+    return family.made_valid(items + move)
 
 
-def _population(old: Floats, means: Floats, variances: Floats, design: Design) -> Floats:
-    """The moments of the users' pooled posteriors. A prior adds two standard users."""
-    extra = 2 * design.priors
-    abilities = old[0] + old[1] * means
-    mean = abilities.sum() / (len(means) + extra)
-    squares = ((abilities - mean) ** 2).sum() + old[1] ** 2 * variances.sum() + extra
-    return np.array([mean, np.sqrt(squares / (len(means) + extra))])
+class _Cycle:
+    """One cycle from `old`. Making it runs the E-step."""
 
+    def __init__(self, sample: Sample, design: Design, old: Estimate) -> None:
+        self.design, self.old, self.threads = design, old, sample.threads
+        self.point = design.point(old)
+        self.statistics: Statistics = sample.total(statistics, self.point)
+        self.counts, self.log_likelihood = self.statistics[:2]
+        self.derivatives = self._derivatives(old.items, old.population.nodes)
+        prior = old.prior if design.priors else None
+        self.priors = ItemPriors(prior, self.point, self.counts, design.free)
+        if design.priors:  # of each item's posterior, by Laplace's approximation
+            information = self.derivatives.fisher + self.priors.precision()
+            self.covariance = invert(information, design.free).blocks
 
-class _Laplace:
-    """Slopes of -log det(information) / 2, the term that integrating over the items adds.
+    def update(self) -> Estimate:
+        design, old = self.design, self.old
+        items = newton_step(self.point, self.counts, self.derivatives, self.priors, self.threads)
+        prior = old.prior
+        if design.priors:
+            occam, n_users = self._pull_on_means(), design.census.n.sum()
+            prior = priors.learn(prior, self.priors, items, self.covariance, occam, n_users)
+        means, spreads, coefficients = self._population()
 
-    Without it the modes alone decide. On sparse data they drive the guess to zero, and stretch an
-    anchored scale so that the free items' slopes can shrink.
-    """
+        if design.scale != "neither":
+            origin = means[design.reference]
+            unit = spreads[design.reference] if design.scale == "both" else 1.0
+            items = items + design.family.is_intercept * (items[SLOPE] * origin)
+            items[SLOPE] *= unit
+            means, spreads, coefficients = (
+                (means - origin) / unit,
+                spreads / unit,
+                coefficients / unit,
+            )
+            prior = prior.rescaled(origin, unit) if design.priors else prior
+        if design.unit_is_held:
+            prior = prior.with_held_slopes()
+        flat = np.concatenate([items.ravel(), means, spreads, coefficients, prior.flat()])
+        return design.bounded(flat, old)
 
-    _NUDGE = 1e-4
+    def precision(self) -> Floats:
+        """Roughly, of each number in the estimate, to weigh one's move against another's."""
+        n = self.design.census.n
+        of_items = np.einsum("iik->ik", self.derivatives.fisher).clip(min=0) + self.priors.weight
+        of_terms = np.einsum("gii->i", self.design.census.xx)
+        return np.concatenate([of_items.ravel(), n, n, of_terms, np.ones(7)])
 
-    def __init__(self, step: Expectation, design: Design, at: Estimate, fisher: Floats) -> None:
-        self.step, self.design, self.at, self.fisher = step, design, at, fisher
-        self.precision = prior_precision(at, design)
-        self.covariance = blocks.invert(fisher, self.precision, design.free)[0]
+    def _population(self) -> tuple[Floats, Floats, Floats]:
+        design, old = self.design, self.old.population
+        if design.population_is_given:
+            return old[:3]
+        means, spreads, coefficients = populations.maximise(
+            old, design.census, self.statistics.moments, design.priors, design.is_rare
+        )
+        if design.unit_is_held and design.scale == "mean":
+            spreads = spreads / spreads[design.reference]
+        elif design.priors and design.scale == "neither":
+            pull = self._occam(self.old.items, old.nodes + _NUDGE * (old.nodes - old.grid[0]))
+            spreads = spreads * np.exp(np.clip(pull / (2 * design.census.n.sum() + 4), -1, 1))
+        return means, spreads, coefficients
 
-    def pull_on_prior_means(self) -> Floats:
-        pull = np.zeros(3)
+    def _pull_on_means(self) -> Floats:
+        """Through the items' modes, which follow their prior's mean as far as it binds them."""
+        pull, kinds = np.zeros(3), self.design.family.kinds
         for kind in SLOPE, GUESS:
-            if self.design.free[kind].any():
-                move = self._NUDGE * self.precision[kind] * self.covariance[:, kind]
-                pull[kind] = self._slope(self.at.items + move, self.at.population)
+            if self.design.free[kinds == kind].any():
+                row = int(np.argmax(kinds == kind))
+                move = _NUDGE * self.priors.weight[row] * self.covariance[:, row]
+                pull[kind] = self._occam(self.old.items + move, self.old.population.nodes)
         return pull
 
-    def pull_on_spread(self) -> float:
-        """In the logarithm of the population's standard deviation."""
-        return self._slope(self.at.items, self.at.population * [1, 1 + self._NUDGE])
+    def _occam(self, items: Floats, nodes: Floats) -> float:
+        """The slope of -log det(information) / 2 towards a nudged point.
 
-    def _slope(self, items: Floats, population: Floats) -> float:
-        curves, nodes = self.design.curves(items), nodes_of(population)
-        moved = item_derivatives(curves, nodes, self.step.counts, self.step.threads).fisher
-        return -np.einsum("ijk,ijk", self.covariance, moved - self.fisher) / (2 * self._NUDGE)
+        Integrating over the items adds that term to the log posterior at their modes. Without it,
+        sparse data drives the guess to zero, and stretches an anchored scale so that the free
+        items' slopes can shrink.
+        """
+        change = self._derivatives(items, nodes).fisher - self.derivatives.fisher
+        return -float(np.einsum("ijk,ijk", self.covariance, change)) / (2 * _NUDGE)
 
-
-def _learn_priors(estimate: Estimate, variance: Floats, occam: Floats, free: Array) -> Estimate:
-    """Empirical Bayes under a Laplace approximation to each item, by MacKay's fixed point."""
-    precision = np.exp(-2 * estimate.prior_log_sd)
-    determined = (free * (1 - precision[:, None] * variance).clip(0, 1)).sum(axis=1)
-    gaps = free * (estimate.items - estimate.prior_mean[:, None])
-    pull = precision * gaps.sum(axis=1) + (USUAL_MEAN - estimate.prior_mean) / _MEAN_UNCERTAINTY**2
-    # The scale pins the slopes and intercepts, so they cannot follow their means as guesses do.
-    resisting = np.append(free[:GUESS].sum(axis=1), determined[GUESS])
-    shift = ((pull + occam) / (precision * resisting + _MEAN_UNCERTAINTY**-2)).clip(-0.3, 0.3)
-    spread = ((gaps**2).sum(axis=1) + _SD_CONFIDENCE * USUAL_SD**2) / (determined + _SD_CONFIDENCE)
-    return estimate._replace(
-        prior_mean=estimate.prior_mean + shift, prior_log_sd=np.log(spread) / 2
-    )
-
-
-def _bounded(estimate: Estimate, design: Design) -> Estimate:
-    items = np.where(design.free, estimate.items.clip(LOWEST, HIGHEST), estimate.items)
-    mean, spread = estimate.population
-    if not design.population_is_given:
-        spread = np.clip(spread, *_SPREAD_RANGE)
-    log_sd = estimate.prior_log_sd.clip(-4, 3)
-    return Estimate(items, np.array([mean, spread]), estimate.prior_mean, log_sd)
+    def _derivatives(self, items: Floats, nodes: Floats) -> Derivatives:
+        return self.design.family.derivatives(items, nodes, self.counts, self.threads)

@@ -1,28 +1,30 @@
 """The IRT estimator."""
 
-from collections.abc import Iterable
-from functools import cached_property
-from typing import Annotated, Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.exceptions import ConvergenceWarning
 
-from fastcf.arrays import Array, Floats, Rows, UInt8s
-from fastcf.checks import check_choice, check_count, check_memory, check_number, warn
+from fastcf.arrays import Array, Floats, Rows
+from fastcf.checks import check_choice
+from fastcf.data.frames import split_answers, split_pairs
+from fastcf.data.ids import UNSEEN
+from fastcf.data.log import Log
+from fastcf.data.times import times_of
 from fastcf.kernels.irt import quadrature
-from fastcf.models.base import Saved, UnorderedRightWrong, require
-from fastcf.models.irt import curves, diagnostics, em, endpoints
-from fastcf.models.irt.bank import bank_ids, given_parameters
-from fastcf.models.irt.standard_errors import item_errors
+from fastcf.models.base import UnorderedRightWrong, require
+from fastcf.models.irt.bank import Bank
+from fastcf.models.irt.calibration import Plan
+from fastcf.models.irt.families import GUESS, Binary
+from fastcf.models.irt.marginal import MarginalIRT
+from fastcf.models.irt.population import Traits
+from fastcf.models.irt.traits import Coding
 from fastcf.models.parameters import Guess, guess_by_item
 from fastcf.registry import public
 
-_PARAMETERS = ["discrimination", "difficulty", "guess"]
-
 
 @public
-class IRT(UnorderedRightWrong):
+class IRT(MarginalIRT, UnorderedRightWrong):
     """Rasch, 2PL and 3PL models by marginal maximum likelihood, at a cost that follows the answers.
 
     P(correct) = guess + (1 - guess) * sigmoid(discrimination * (ability - difficulty)), and
@@ -42,6 +44,10 @@ class IRT(UnorderedRightWrong):
     population : (mean, standard deviation), optional
         Of ability, to hold fixed with `fixed_items`. By default it is estimated, or standard normal
         when every item is fixed, so that a score does not depend on who else is scored.
+    groups : Series by user id, optional
+        Each group gets its own mean and spread of ability. The first sets the scale.
+    covariates : DataFrame by user id, optional
+        Numbers or categories on which ability is regressed.
     tol : float
         Stop when an EM cycle moves no parameter by more than this.
     max_iter : int
@@ -50,9 +56,10 @@ class IRT(UnorderedRightWrong):
 
     Attributes
     ----------
-    items_, users_ : DataFrame
+    parameters_ : DataFrame[discrimination, difficulty, guess], by item id
+    items_, users_, groups_, coefficients_ : DataFrame
         Estimates, standard errors and fit, worked out on first use.
-    log_likelihood_, aic_, bic_, reliability_ : float
+    log_likelihood_, aic_, bic_, reliability_, alpha_ : float
     population_ : (mean, standard deviation)
     converged_ : bool
     n_iter_ : int
@@ -65,23 +72,8 @@ class IRT(UnorderedRightWrong):
     True
     """
 
-    _training: Annotated[Rows, Saved("training", "trained users", "items")]
-    # slope, intercept and logit of the guess
-    _estimate: Annotated[Floats, Saved("estimate", 3, "items")]
-    # discrimination, difficulty and guess; NaN if not given
-    _given: Annotated[Floats, Saved("given", 3, "items", nan=True)]
-    _free: Annotated[UInt8s, Saved("free", 3, "items", within=(0, 1))]
-    _population: Annotated[Floats, Saved("population", 2)]
-    # means, and logs of standard deviations
-    _priors: Annotated[Floats, Saved("priors", 2, 3)]
-    _uses_priors: Annotated[bool, Saved("uses_priors")]
-    _scale: Annotated[str, Saved("scale")]
-    _population_is_given: Annotated[bool, Saved("population_is_given")]
-    log_likelihood_: Annotated[float, Saved("log_likelihood")]
-    aic_: Annotated[float, Saved("aic")]
-    bic_: Annotated[float, Saved("bic")]
-    converged_: Annotated[bool, Saved("converged")]
-    n_iter_: Annotated[int, Saved("n_iter")]
+    _share_name = "proportion_correct"
+    _retired_names = frozenset({"population", "priors"})
 
     def __init__(
         self,
@@ -91,6 +83,8 @@ class IRT(UnorderedRightWrong):
         priors: bool = True,
         fixed_items: pd.DataFrame | None = None,
         population: tuple[float, float] | None = None,
+        groups: pd.Series | None = None,
+        covariates: pd.DataFrame | None = None,
         tol: float = 1e-4,
         max_iter: int = 500,
         n_jobs: int | None = None,
@@ -100,209 +94,102 @@ class IRT(UnorderedRightWrong):
         self.priors = priors
         self.fixed_items = fixed_items
         self.population = population
+        self.groups = groups
+        self.covariates = covariates
         self.tol = tol
         self.max_iter = max_iter
         self.n_jobs = n_jobs
 
-    @cached_property
-    def items_(self) -> pd.DataFrame:
-        """By item id: the parameters with their standard errors, counts, fit and a flag.
+    @classmethod
+    def from_parameters(cls, table: Any, *, population: tuple[float, float] = (0.0, 1.0)) -> Self:
+        """A model that knows these items, and no user.
 
-        A parameter that is held has a standard error of 0, and one without a finite estimate inf.
+        Parameters
+        ----------
+        table : DataFrame by item id
+            `difficulty`, with `discrimination` unless it is 1 and `guess` unless it is 0. They are
+            in logits: multiply a discrimination from a normal ogive by 1.702.
+        population : (mean, standard deviation)
+            The prior on each new user's ability.
         """
-        self._check_fitted()
-        step = em.Expectation(self._training, len(self._items), self._threads)
-        abilities = self._on_scale(step.run(self._curves, self._nodes))[0]
-        parameters = self._item_parameters
-        errors = item_errors(step, self._design, self._full_estimate, parameters)
-        errors[1, ~self._design.free[em.INTERCEPT] & np.isnan(self._given[1])] = np.inf
-        columns: dict[str, Floats] = {}
-        for name, values, error in zip(_PARAMETERS, parameters, errors, strict=True):
-            columns |= {name: values, f"{name}_se": error}
-        tables = [
-            pd.DataFrame(columns),
-            diagnostics.fit_statistics(self._training, self._curves, abilities, by_user=False),
-            diagnostics.item_quality(self._training, step),
-        ]
-        return pd.concat(tables, axis=1).set_axis(self._items.ids.rename("item_id"))
+        kind = "2pl" if "discrimination" in Bank(table).table else "rasch"
+        return cls._from_table(kind, Bank(table).table, population)
 
-    @cached_property
-    def users_(self) -> pd.DataFrame:
-        """By user id: the posterior mean and standard deviation of ability, counts and fit."""
-        self._check_fitted()
-        ability, error = self._on_scale(self._posterior[1])
-        fit = diagnostics.fit_statistics(self._answers, self._curves, ability, by_user=True)
-        table = pd.DataFrame({"ability": ability, "ability_se": error}).join(fit)
-        return table.set_axis(self._users.ids.rename("user_id"))
+    def predict_proba(self, X: Any) -> Floats:
+        """P(wrong) and P(correct) for each pair of user and item, as an (n, 2) array."""
+        return UnorderedRightWrong.predict_proba(self._meeting(split_pairs(X)[0]), X)
 
-    @cached_property
-    def reliability_(self) -> float:
-        """var(ability) / (var(ability) + mean(ability_se ** 2)) over the fitted users."""
-        self._check_fitted()
-        ability, error = self._on_scale(self._posterior_of(self._training)[1])
-        variance = ability.var(ddof=1) if len(ability) > 1 else 0.0
-        return float(variance / (variance + np.mean(error**2)))
+    def predict_sequence(self, X: Any, y: Any = None) -> Floats:
+        """P(correct) for each row, given what the model knows and that user's earlier rows.
 
-    @property
-    def population_(self) -> tuple[float, float]:
-        self._check_fitted()
-        return float(self._population[0]), float(self._population[1])
-
-    def item_information(self, abilities: Any) -> pd.DataFrame:
-        """Each item's Fisher information (columns) at each ability (rows)."""
-        self._check_fitted()
-        abilities = np.atleast_1d(np.asarray(abilities, float))
-        if abilities.ndim > 1 or not np.isfinite(abilities).all():
-            raise ValueError("abilities must be a finite number, or a sequence of them.")
-        check_memory(40 * len(abilities) * len(self._items), "This table of information")
-        index, columns = pd.Index(abilities, name="ability"), self._items.ids.rename("item_id")
-        return pd.DataFrame(curves.information(self._curves, abilities).T, index, columns)
-
-    def test_information(self, abilities: Any) -> pd.Series:
-        """The information of all the items together at each ability."""
-        return self.item_information(abilities).sum(axis=1).rename("information")
-
-    def recommend(
-        self, user_id: Any, n: int = 5, *, target: float = 0.7, by: str = "target"
-    ) -> pd.DataFrame:
-        """The `n` unanswered items to ask next, best first.
-
-        `by="target"` takes those whose chance of success is nearest `target`. `by="information"`
-        takes those expected to tell most about the user's ability, and adds that as a column.
+        Rows are in order of any `time` column, and otherwise as they stand.
         """
-        check_choice("by", by, ["target", "information"])
-        if by == "target":
-            return super().recommend(user_id, n, target=target)
-        check_count("n", n)
-        table, users, items = self._unanswered(user_id)
-        at_nodes = curves.information(self._curves, self._nodes)
-        table["information"] = self._integrate(at_nodes, users, items)
-        return table.nlargest(n, "information").reset_index(drop=True)
+        user_ids, item_ids, correct = split_answers(X, y)
+        model = self._meeting(user_ids)
+        log = Log.of(user_ids, item_ids, correct, times_of(X)[0])
+        order, family = log.order(), self._point.family
+        items = self._items.find(log.items.ids)[log.item[order]]
+        # An unknown item is predicted as an average one, and its answer says nothing.
+        cells = np.where(items == UNSEEN, family.n_cells, 2 * items + log.outcome[order])
+        start = np.append(0, np.bincount(log.user).cumsum())
+        rows = Rows(*(part.astype(np.uint32) for part in (start, cells, items % len(self._shares))))
+        table = np.vstack([model._posterior.table, np.zeros(quadrature.N_NODES)])
+        before = model._posterior.log_posteriors(model._users.find(log.users.ids))
+        chances = np.empty(len(order))
+        chances[order] = quadrature.forecasts(rows, table, self._shares, before, self._threads)
+        return chances.clip(1e-12, 1 - 1e-12)
 
     def _check_parameters(self) -> None:
         check_choice("model", self.model, ["rasch", "2pl", "3pl"])
-        check_choice("priors", self.priors, [True, False, np.True_, np.False_])
-        check_number("tol", self.tol, exclusive=True)
-        check_count("max_iter", self.max_iter)
-        if self.population is not None:
-            if self.fixed_items is None or np.array(self.population, object).shape != (2,):
-                raise ValueError("population must be (mean, standard deviation), with fixed_items.")
-            check_number("population's mean", self.population[0], -1e6, 1e6)
-            check_number("population's standard deviation", self.population[1], 1e-6, 1e6)
+        super()._check_parameters()
+
+    @property
+    def _learns_slopes(self) -> bool:
+        return self.model != "rasch"
+
+    def _given_parameters(self) -> Floats:
+        given = np.full((3, len(self._items)), np.nan)
+        if self.fixed_items is not None:
+            bank = Bank(self.fixed_items)
+            codes = bank.codes(self._items)
+            given[:GUESS, codes] = bank.slopes(not self._learns_slopes), bank.numbers("difficulty")
+            if "guess" in bank.table:
+                given[GUESS, codes] = bank.numbers("guess")
+        guess = guess_by_item(0 if self.guess is None else self.guess, self._items, given[GUESS])
+        learned = np.isnan(given[1]) & (self.model == "3pl" and self.guess is None)
+        given[GUESS] = np.where(learned, np.nan, guess)
+        return given
+
+    def _plan(self, counts: Array) -> Plan:
+        if (
+            not self.priors and counts.any()
+        ):  # an item with one outcome has no curve to put a floor under
+            has_one_outcome = (counts.reshape(-1, 2) == 0).any(axis=1)
+            self._given[GUESS, has_one_outcome & np.isnan(self._given[GUESS])] = 0
+        return super()._plan(counts)
+
+    @property
+    def _family(self) -> Binary:
+        return Binary(self._given[GUESS])
 
     def _check_state(self) -> None:
         super()._check_state()
-        held = self._given[2, self._free[2] == 0]
+        held = self._given[GUESS, self._free[GUESS] == 0]
         require(((held >= 0) & (held < 1)).all(), "IRT has a guess out of range")
-        require(self._population[1] > 0, "IRT's population has no spread")
-        require(self._scale in ("both", "mean", "neither"), "IRT has an unknown scale")
+        learned = self._given[GUESS, self._free[GUESS] > 0]
+        require(np.isnan(learned).all(), "IRT has a guess that is both held and learned")
 
-    def _extra_items(self) -> Iterable[pd.Series]:
-        return [] if self.fixed_items is None else [bank_ids(self.fixed_items)]
+    def _axis_lengths(self) -> dict[str, int]:
+        return {"parameters": 3}
 
-    def _fit(self) -> None:
-        check_memory(1100 * (len(self._users) + 4 * len(self._items)), "This IRT fit")
-        self._training = self._answers
-        step = em.Expectation(self._answers, len(self._items), self._threads)
-        wrong, right = step.cells.sizes.reshape(-1, 2).T
-        self._lay_out(wrong, right)
-        design = self._design
-        population = np.array((0, 1) if self.population is None else self.population, float)
-        start = endpoints.start(design, self._given, self._item_rates, right - wrong, population)
-        result = em.fit(step, design, start, self.tol, self.max_iter)
-        estimate = endpoints.oriented(result.estimate, design, wrong + right)
-        self._estimate, self._population, self._priors = *estimate[:2], np.array(estimate[2:])
-
-        n_parameters = int(self._free.sum()) + design.n_population_parameters
-        self.log_likelihood_, self.n_iter_ = result.log_likelihood, result.n_iter
-        self.aic_ = 2 * n_parameters - 2 * self.log_likelihood_
-        self.bic_ = float(n_parameters * np.log(step.active.sum()) - 2 * self.log_likelihood_)
-        self.converged_ = result.change <= self.tol
-        if not self.converged_:
-            warn(
-                f"IRT did not converge in max_iter={self.max_iter} cycles: parameters still moved "
-                f"by {result.change:.2g}. Raise max_iter, or use priors or a simpler model.",
-                ConvergenceWarning,
-            )
-        self._warn_of_runaways()
-
-    def _lay_out(self, wrong: Array, right: Array) -> None:
-        """Settle what is free and what is held."""
-        rasch = self.model == "rasch"
-        self._given = given_parameters(self.fixed_items, self._items, rasch)
-        fixed = ~np.isnan(self._given[1])
-        if fixed.any() and not (wrong + right)[fixed].any():
-            raise ValueError("None of the items in fixed_items has an answer. Do their ids match?")
-        extreme = ~fixed & ((wrong == 0) | (right == 0)) & (not self.priors)
-        estimated = ~fixed & ~extreme
-        learns_guess = estimated & (self.model == "3pl" and self.guess is None)
-        guess = guess_by_item(0 if self.guess is None else self.guess, self._items, self._given[2])
-        self._given[2] = np.where(learns_guess, np.nan, guess)
-        self._free = np.array([estimated & (not rasch), estimated, learns_guess], np.uint8)
-        self._uses_priors = bool(self.priors)
-        self._scale = "neither" if fixed.any() else "mean" if rasch else "both"
-        self._population_is_given = self.population is not None or not estimated.any()
-
-    def _warn_of_runaways(self) -> None:
-        runaway = endpoints.runaways(self._estimate, self._design, self._given)
-        if runaway.any():
-            warn(
-                f"{runaway.sum():,} items have no finite estimate, such as "
-                f"{self._items.ids[runaway].tolist()[0]!r}: their answers are all alike, or split "
-                "the users perfectly. They are held at a large value; see items_['flag']."
-                + ("" if self.priors else " priors=True gives them finite estimates."),
-                ConvergenceWarning,
-            )
-
-    def _fold_in(self, users: Array, added: Array) -> None:
-        """Nothing to do: posteriors follow from the answers when they are needed."""
-
-    @property
-    def _design(self) -> em.Design:
-        free, guess = self._free.astype(bool), self._given[2]
-        return em.Design(free, guess, self._uses_priors, self._scale, self._population_is_given)
-
-    @property
-    def _full_estimate(self) -> em.Estimate:
-        return em.Estimate(self._estimate, self._population, *self._priors)
-
-    @property
-    def _curves(self) -> Floats:
-        return self._design.curves(self._estimate)
-
-    @property
-    def _nodes(self) -> Floats:
-        return em.nodes_of(self._population)
-
-    @property
-    def _item_parameters(self) -> Floats:
-        slope, intercept, guess = self._curves
-        slope = np.where(slope == 0, 1e-12, slope)
-        return np.where(np.isnan(self._given), [slope, -intercept / slope, guess], self._given)
-
-    def _on_scale(self, summary: Floats) -> tuple[Floats, Floats]:
-        mean, spread = self._population
-        return mean + spread * summary[1], spread * np.sqrt(summary[2])
-
-    def _posterior_of(self, answers: Rows) -> tuple[Floats, Floats]:
-        return curves.posterior(answers, self._curves, self._nodes, self._threads)
-
-    @cached_property
-    def _posterior(self) -> tuple[Floats, Floats]:
-        return self._posterior_of(self._answers)
-
-    @cached_property
-    def _chances(self) -> Floats:
-        """P(correct) as [item, node]. It ends with the average item, where UNSEEN points."""
-        chances = curves.response_curves(self._curves[:, :, None], self._nodes)
-        return np.vstack([chances, chances.mean(axis=0)])
-
-    def _integrate(self, table: Floats, users: Array, items: Array) -> Floats:
-        weights = self._posterior[0]
-        users, items = users % len(weights), items % len(table)
-        return quadrature.expectations(weights, table, users, items, self._threads)
-
-    def _predict(self, users: Array, items: Array) -> Floats:
-        return self._integrate(self._chances, users, items).clip(1e-12, 1 - 1e-12)
-
-    _predict_unseen = _predict
+    @classmethod
+    def _upgrade(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
+        state = super()._upgrade(state, version)
+        if version == 1:  # one normal population, and a prior that took no notice of targeting
+            population = state.pop("population")
+            state["moments"], state["landmarks"] = population[:, None], np.tile(population, (3, 1))
+            state["prior"] = np.append(state.pop("priors"), 0.0)
+            state["group_names"], state["terms"] = Coding.plain()
+            state["user_groups"], state["user_terms"] = Traits.alike(len(state["users"]))
+            state |= {"coefficients": np.zeros(0), "unit_is_held": False, "kept": {}}
+        return state

@@ -1,4 +1,4 @@
-"""The covariance of each item's estimates, from the observed information by Louis's identity.
+"""The covariance of the estimates, from the observed information by Louis's (1982) identity.
 
     observed = E[-Hessian of the complete data] - sum over users of Cov[score of the complete data]
 
@@ -6,180 +6,240 @@ A small bank gets the whole matrix. A large one gets each item's own block, and 
 the scale's origin and unit, which is what the other blocks mostly carry.
 """
 
-import numpy as np
-from scipy import linalg
-from scipy.special import expit
-from threadpoolctl import threadpool_limits
+from contextlib import AbstractContextManager, suppress
+from functools import cache
+from typing import Any, NamedTuple
 
-from fastcf.arrays import Array, Floats, Rows
-from fastcf.data.grouping import transpose
-from fastcf.kernels.irt import quadrature
-from fastcf.kernels.irt.binary import Derivatives, item_derivatives
-from fastcf.kernels.runtime.threads import balanced_spans, even_spans
-from fastcf.models.irt import blocks
-from fastcf.models.irt.em import (
-    INTERCEPT,
-    SLOPE,
-    USUAL_SD,
-    Design,
-    Estimate,
-    Expectation,
-    nodes_of,
-    prior_precision,
-)
+import numpy as np
+from scipy import linalg, sparse
+from scipy.special import expit
+from threadpoolctl import ThreadpoolController
+
+from fastcf.arrays import Array, Floats
+from fastcf.kernels.irt.blocks import invert
+from fastcf.kernels.irt.quadrature import NARROW, NODES
+from fastcf.kernels.irt.scores import HIGHEST_DEGREE, score_coefficients, score_products
+from fastcf.kernels.runtime.sums import summed
+from fastcf.kernels.runtime.threads import even_spans
+from fastcf.models.irt import population as populations
+from fastcf.models.irt.design import Design, Estimate
+from fastcf.models.irt.expectation import Point, Sample, Shard, statistics
+from fastcf.models.irt.families import GUESS, SLOPE
+from fastcf.models.irt.priors import USUAL_SD, ItemPriors
 
 _MOST_PARAMETERS = 1000
-_MOST_WORK = 2e10  # users * parameters ** 2
-_DEGREE, _DEGREE_WHEN_NARROW = 6, 2
+# The whole matrix takes users * parameters ** 2 steps. Past both limits it would outlast the fit.
+_MOST_WORK, _MOST_WORK_FOR_AN_ANSWER = 1e9, 600
+_SLIGHT_WORK = 3e7  # below this, no term is left out to save time
+_NEGLIGIBLE = 0.02  # a term of (posterior variance * slope ** 2) ** degree; errors move under 0.3%
 
 
-def item_errors(step: Expectation, design: Design, estimate: Estimate, values: Floats) -> Floats:
-    """The standard errors of `values`: discrimination, difficulty and guess, as [3, item]."""
-    # The slopes' learned prior is too narrow on sparse data for intervals to rely on it.
-    log_sd = estimate.prior_log_sd.copy()
-    log_sd[SLOPE] = max(log_sd[SLOPE], np.log(USUAL_SD[SLOPE]))
-    covariance = _covariances(step, design, estimate._replace(prior_log_sd=log_sd))
-    slope, difficulty, guess = values
-    to_difficulty = np.array([difficulty / slope, 1 / slope, 0 * slope])
-    variances = [
-        covariance[0, 0],
-        np.einsum("ik,ijk,jk->k", to_difficulty, covariance, to_difficulty),
-        covariance[2, 2] * (guess * (1 - guess)) ** 2,
-    ]
-    return np.sqrt(np.abs(variances))
+class Errors(NamedTuple):
+    items: Floats  # of the reported parameters: [parameter, item]
+    population: Floats  # of the means, the logs of the spreads, and the coefficients
 
 
-def _covariances(step: Expectation, design: Design, estimate: Estimate) -> Floats:
-    """[3, 3, item], with zeros for what is held. `step` has been run at the estimate."""
-    curves, nodes = design.curves(estimate.items), nodes_of(estimate.population)
-    derivatives = item_derivatives(curves, nodes, step.counts, step.threads)
-    n_free = int(design.free.sum())
-    if not n_free:
-        return np.zeros_like(derivatives.fisher)
-    if n_free <= _MOST_PARAMETERS and len(step.weights) * n_free**2 <= _MOST_WORK:
-        try:
-            with threadpool_limits(1, "blas"):  # its sums would depend on the thread count
-                return _from_whole_matrix(step, design, estimate, derivatives)
-        except linalg.LinAlgError:
-            pass  # not a strict maximum: some direction is not identified
-    return _from_blocks(step, design, estimate, derivatives)
+def standard_errors(sample: Sample, design: Design, estimate: Estimate) -> Errors:
+    """What is held has an error of zero."""
+    information = _Information(sample, design, estimate)
+    n_free, n_users = int(design.free.sum()), design.census.n.sum()
+    most = max(_MOST_WORK, _MOST_WORK_FOR_AN_ANSWER * information.counts.sum())
+    covariances = None
+    with _one_blas_thread():  # its sums would depend on the thread count
+        if 0 < n_free <= _MOST_PARAMETERS and n_users * n_free**2 <= most:
+            with suppress(linalg.LinAlgError):  # not a strict maximum: something is not identified
+                covariances = information.from_whole_matrix()
+        of_items, of_population = covariances or information.from_blocks()
+    return Errors(_of_reported(design, estimate.items, of_items), np.sqrt(of_population))
 
 
-def _scores(curves: Floats, nodes: Floats) -> Floats:
-    """The complete-data score of each cell: [3, cell, node]."""
-    slope, intercept, guess = curves[:, :, None]
-    known = expit(slope * nodes + intercept).clip(min=1e-150)
-    lucky = guess * (1 - known) / (guess + (1 - guess) * known)
-    by_x = np.stack([-known, 1 - known - lucky], axis=1)
-    by_guess = np.stack([np.broadcast_to(-guess, known.shape), lucky * (1 - guess)], axis=1)
-    return np.stack([by_x * nodes, by_x, by_guess]).reshape(3, -1, len(nodes))
+def _of_reported(design: Design, items: Floats, covariance: Floats) -> Floats:
+    """By the delta method, for difficulty = -intercept / slope and guess = sigmoid(its logit)."""
+    family, variance = design.family, np.einsum("iik->ik", covariance)
+    values = family.reported(items)
+    of_ratio = variance + 2 * values * covariance[SLOPE] + values**2 * covariance[SLOPE, SLOPE]
+    of_guess = variance * (expit(items) * expit(-items)) ** 2
+    kinds = family.kinds[:, None]
+    variance = np.select([kinds == SLOPE, kinds == GUESS], [variance, of_guess], 0.0)
+    return np.sqrt(np.abs(np.where(family.is_intercept, of_ratio / values[SLOPE] ** 2, variance)))
 
 
-def _from_whole_matrix(
-    step: Expectation, design: Design, estimate: Estimate, derivatives: Derivatives
-) -> Floats:
-    kinds, items = np.nonzero(design.free)
-    z, spread = quadrature.NODES, estimate.population[1]
-    scores = _scores(design.curves(estimate.items), nodes_of(estimate.population))
-    if_wrong, if_right = scores[kinds, 2 * items], scores[kinds, 2 * items + 1]
-    n_moments = design.n_population_parameters
-    of_population = np.array([z**2 - 1, z])[:n_moments] / spread
+class _Information:
+    def __init__(self, sample: Sample, design: Design, estimate: Estimate) -> None:
+        self.sample, self.design, self.point = sample, design, design.point(estimate)
+        family, items, population = self.point
+        self.counts = sample.total(statistics, self.point).counts
+        self.derivatives = family.derivatives(items, population.nodes, self.counts, sample.threads)
+        # The slopes' learned prior is too narrow on sparse data for intervals to rely on it.
+        log_sd = estimate.prior.log_sd.copy()
+        log_sd[SLOPE] = max(log_sd[SLOPE], np.log(USUAL_SD[SLOPE]))
+        prior = estimate.prior._replace(log_sd=log_sd) if design.priors else None
+        self.priors = ItemPriors(prior, self.point, self.counts, design.free)
+        self.of_population = populations.information(
+            population, design.census, design.priors, design.is_rare
+        )
 
-    same_item, same_kind = items[:, None] == items, kinds[:, None] == kinds
-    of_items = same_item * derivatives.observed[kinds[:, None], kinds, items]
-    # The priors' means are learned too, so they say nothing about a shift common to all items.
-    shared = same_kind / (design.free.sum(axis=1)[kinds] + 1)
-    of_items += prior_precision(estimate, design)[kinds] * (np.eye(len(items)) - shared)
-    n_users = step.active.sum() / spread**2
-    information = linalg.block_diag(of_items, np.diag(np.array([2, 1])[:n_moments] * n_users))
+    def from_whole_matrix(self) -> tuple[Floats, Floats]:
+        design, free = self.design, self.design.free_in_population
+        rows, items = np.nonzero(design.free)
+        same_item = items[:, None] == items
+        own = (self.derivatives.observed + self.priors.precision())[rows[:, None], rows, items]
+        # The priors' means are learned too, so they say nothing about a shift common to all items.
+        kinds = design.family.kinds[rows]
+        shared = self.priors.weight[rows, items % self.priors.weight.shape[1]]
+        shared = (
+            shared * ~(design.unit_is_held & (kinds == SLOPE)) / (np.bincount(kinds)[kinds] + 1)
+        )
+        of_items = same_item * own - (kinds[:, None] == kinds) * shared
+        complete = linalg.block_diag(of_items, self.of_population[np.ix_(free, free)])
 
-    by_user = step.cells.by_user
-    for first, last in even_spans(by_user.n_rows, 2**18 // len(design.guess)):
-        users = first + np.flatnonzero(step.active[first:last])
-        counts = _dense_counts(by_user.select(users), scores.shape[1])
-        wrong, right = counts[:, 2 * items], counts[:, 2 * items + 1]
-        for basis in _weighted_polynomials(step.weights[users]):
-            of_answers = wrong * (basis @ if_wrong.T) + right * (basis @ if_right.T)
-            coefficients = np.hstack([of_answers, basis @ of_population.T])
-            information -= coefficients.T @ coefficients
+        is_slight = design.census.n.sum() * len(rows) ** 2 <= _SLIGHT_WORK
+        missing = self.sample.total(_missing_from_all, self.point, design.free, free, is_slight)
+        inverse = linalg.cho_solve(linalg.cho_factor(complete - missing), np.eye(len(missing)))
+        i, j = np.nonzero(same_item)
+        blocks, variances = np.zeros_like(self.derivatives.fisher), np.zeros(len(free))
+        blocks[rows[i], rows[j], items[i]] = inverse[i, j]
+        variances[free] = inverse.diagonal()[len(rows) :]
+        return blocks, variances
 
-    inverse = linalg.cho_solve(linalg.cho_factor(information), np.eye(len(information)))
-    first_of_pair, second_of_pair = np.nonzero(same_item)
-    covariances = np.zeros_like(derivatives.fisher)
-    covariances[kinds[first_of_pair], kinds[second_of_pair], items[first_of_pair]] = inverse[
-        first_of_pair, second_of_pair
-    ]
-    return covariances
+    def from_blocks(self) -> tuple[Floats, Floats]:
+        free, precision = self.design.free, self.priors.precision()
+        rows = np.flatnonzero(free.any(axis=1))
+        information = self.derivatives.observed + precision
+        if len(rows):
+            scores = _scores(self.point, rows)
+            squares = np.einsum("ciq,cjq->cij", scores * self.counts[:, None], scores)
+            missing = squares - self.sample.total(_mean_score_products, self.point, rows)
+            information[np.ix_(rows, rows)] -= self.point.family.by_item(missing).transpose(1, 2, 0)
+        blocks, log_determinants = invert(information, free)
+        if (indefinite := np.isnan(log_determinants)).any():
+            rough = invert(self.derivatives.fisher + precision, free).blocks
+            blocks = np.where(indefinite, rough, blocks)
+
+        origin, unit = self._scale_variances()
+        slope, levels = self.point.items[SLOPE], free & self.point.family.is_intercept
+        blocks += levels[:, None] * levels * slope**2 * origin
+        blocks[SLOPE, SLOPE] += free[SLOPE] * slope**2 * unit
+        return blocks, self._population_variances(origin, unit)
+
+    def _scale_variances(self) -> tuple[float, float]:
+        """How uncertain the scale's origin and unit are: the users pin them, or the anchors."""
+        design, (family, items, population) = self.design, self.point
+        if design.scale != "neither":
+            n_users = design.census.n[design.reference]
+            return population.spreads[design.reference] ** 2 / n_users, 1 / (2 * n_users)
+        anchors, fisher = ~design.free[1] * items[SLOPE] ** 2, self.derivatives.fisher
+        levels = family.is_intercept * family.is_intercept.T
+        origin, unit = np.einsum("ij,ijk,k", levels * 1.0, fisher, anchors), fisher[0, 0] @ anchors
+        return 1 / max(origin, 1e-9), 1 / max(unit, 1e-9)
+
+    def _population_variances(self, origin: float, unit: float) -> Floats:
+        """With the items taken as known, and then the scale moved back to its convention."""
+        design, population, free = (
+            self.design,
+            self.point.population,
+            self.design.free_in_population,
+        )
+        if population.is_one_normal and not free.any():
+            return np.zeros(2)
+        missing = self.sample.total(_missing_from_population, self.point)
+        covariance = linalg.pinvh(self.of_population - missing)
+        n_groups, reference = len(population.means), design.reference
+        by_origin = np.arange(len(free)) < n_groups
+        by_unit = np.concatenate([population.means, np.ones(n_groups), population.coefficients])
+        if design.scale == "neither":
+            return free * (covariance.diagonal().clip(0) + by_origin * origin + by_unit**2 * unit)
+        jacobian = np.eye(len(free))
+        jacobian[:, reference] -= by_origin
+        jacobian[:, n_groups + reference] -= by_unit * (design.scale == "both")
+        return free * np.einsum("ij,ij->i", jacobian @ covariance, jacobian).clip(0)
 
 
-def _dense_counts(cells: Rows, n_cells: int) -> Array:
-    positions = cells.row.astype(np.int64) * n_cells + cells.column
-    return np.bincount(positions, minlength=cells.n_rows * n_cells).reshape(-1, n_cells) * 1.0
+def _scores(point: Point, rows: Array) -> Floats:
+    """[cell, parameter, node], for some of the parameters."""
+    scores = point.family.scores(point.items, point.population.nodes)
+    return np.ascontiguousarray(scores.transpose(1, 0, 2)[:, rows])
 
 
-def _weighted_polynomials(weights: Floats) -> list[Floats]:
-    """Each user's orthonormal polynomials from degree 1, times the posterior weights.
+def _mean_score_products(shard: Shard, rows: Array) -> Floats:
+    scores = _scores(shard.point, rows).reshape(-1, len(NODES))
+    arguments = shard.by_user, shard.sum_spans, shard.weights, scores
+    return score_products(*arguments, len(rows), shard.threads)
 
-    A score is smooth in the ability, so its few coefficients in them carry its covariances.
+
+def _missing_from_all(shard: Shard, free: Array, free_in_population: Array, exact: bool) -> Floats:
+    """The sum of Cov[score], over the free parameters of the items and then of the population."""
+    family, items, population = shard.point
+    rows = np.flatnonzero(free.any(axis=1))
+    columns = np.where(free, np.cumsum(free).reshape(free.shape) - 1, -1)
+    positions = np.ascontiguousarray(columns[rows].T[family.item_of_cell])
+    scores = _scores(shard.point, rows).reshape(-1, len(NODES))
+
+    variance = shard.summary[2]
+    bend = (variance * population.grid[1] ** 2 * np.mean(items[SLOPE] ** 2)).clip(1e-9, 0.9)
+    needed = HIGHEST_DEGREE if exact else np.ceil(np.log(_NEGLIGIBLE) / np.log(bend))
+    # A narrow posterior has negative weights, and no orthonormal polynomials of high degree.
+    degrees = np.where(variance < NARROW**2, 2, np.clip(needed, 2, HIGHEST_DEGREE)).astype(np.int64)
+    degrees *= shard.answers.lengths > 0
+
+    def part(first: int, last: int) -> Floats:
+        arguments = shard.by_user, shard.weights, scores, positions, degrees
+        terms = score_coefficients(*arguments, (first, last))
+        if free_in_population.any():
+            users = first + np.flatnonzero(degrees[first:last])
+            starts = np.cumsum(degrees[users]) - degrees[users]
+            more = np.zeros((len(terms), free_in_population.sum()))
+            for k, of_degree in enumerate(_population_coefficients(shard, users)):
+                more[starts + k] = of_degree[:, np.flatnonzero(free_in_population)].toarray()
+            terms = np.hstack([terms, more])
+        return terms.T @ terms
+
+    size = free.sum() + free_in_population.sum()
+    return summed(part, even_spans(len(degrees), max(2**17 // size, 256)), shard.threads)
+
+
+def _missing_from_population(shard: Shard) -> Floats:
+    terms = _population_coefficients(shard, np.flatnonzero(shard.answers.lengths))
+    return np.sum([(of_degree.T @ of_degree).toarray() for of_degree in terms], axis=0)
+
+
+def _population_coefficients(shard: Shard, users: Array) -> list[sparse.csr_array]:
+    """The population's scores in each posterior's orthonormal polynomials of degree 1 and 2.
+
+    With r = (ability - prior mean) / spread, a mean's score is r / spread, and a log spread's is
+    r ** 2 - 1.
     """
-    z = quadrature.NODES
-    previous, current, norm = (
-        np.zeros_like(weights),
-        np.ones_like(weights),
-        np.zeros((len(weights), 1)),
-    )
-    wide = weights.min(axis=1, keepdims=True) >= 0
-    weighted = []
-    for degree in range(1, _DEGREE + 1):
-        centre = ((weights * current**2) @ z)[:, None]
-        following = (z - centre) * current - norm * previous
-        norm = np.sqrt((weights * following**2).sum(axis=1, keepdims=True).clip(min=1e-12))
-        previous, current = current, following / norm * (wide | (degree <= _DEGREE_WHEN_NARROW))
-        weighted.append(weights * current)
-    return weighted
+    population, traits = shard.point.population, shard.traits.select(users)
+    (prior_mean, spread), (mean, variance) = population.priors(traits), shard.summary[1:, users]
+    raw = (shard.weights[users] @ np.vander(NODES, 5, increasing=True)).T
+    third = raw[3] - 3 * mean * variance - mean**3
+    fourth = raw[4] - 4 * mean * third - 6 * mean**2 * variance - mean**4
+    centre, unit = population.grid
+    r, step = (centre + unit * mean - prior_mean) / spread, unit / spread
+    linear = step * np.sqrt(variance)
+    square = [
+        2 * r * linear + step**2 * third / np.sqrt(variance),
+        step**2 * np.sqrt((fourth - variance**2 - third**2 / variance).clip(0)),
+    ]
+    shape = len(users), len(population.means)
+    member = sparse.csr_array((np.ones(len(users)), (np.arange(len(users)), traits.group)), shape)
+    return [
+        sparse.hstack(
+            [
+                member * by_mean[:, None],
+                member * by_spread[:, None],
+                traits.covariates * by_mean[:, None],
+            ],
+            format="csr",
+        )
+        for by_mean, by_spread in zip([linear / spread, 0 * linear], square, strict=True)
+    ]
 
 
-def _from_blocks(
-    step: Expectation, design: Design, estimate: Estimate, derivatives: Derivatives
-) -> Floats:
-    curves, nodes = design.curves(estimate.items), nodes_of(estimate.population)
-    by_cell = transpose(step.cells.by_user, len(step.counts))
-    information = derivatives.observed.copy()
-    answered = step.cells.sizes.reshape(-1, 2).sum(axis=1)
-    for first, last in balanced_spans(answered + 200, 500_000):
-        answers = by_cell.select(np.arange(2 * first, 2 * last))
-        scores, cells = _scores(curves[:, first:last], nodes), answers.row
-        means = [
-            quadrature.expectations(step.weights, table, answers.column, cells, step.threads)
-            for table in scores
-        ]
-        for i, j in np.ndindex(3, 3):
-            products = np.einsum(
-                "cq,cq,cq->c", step.counts[2 * first : 2 * last], scores[i], scores[j]
-            )
-            missing = products - np.bincount(cells, means[i] * means[j], len(products))
-            information[i, j, first:last] -= missing[::2] + missing[1::2]
-
-    ridge = prior_precision(estimate, design) + 1e-9
-    covariances, definite = blocks.invert(information, ridge, design.free)
-    covariances = np.where(
-        definite, covariances, blocks.invert(derivatives.fisher, ridge, design.free)[0]
-    )
-
-    origin, unit = _scale_variances(step, design, estimate, derivatives.fisher)
-    slope = curves[SLOPE]
-    covariances[INTERCEPT, INTERCEPT] += design.free[INTERCEPT] * slope**2 * origin
-    covariances[SLOPE, SLOPE] += design.free[SLOPE] * slope**2 * unit
-    return covariances
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()  # finding them takes longer than a small fit
 
 
-def _scale_variances(
-    step: Expectation, design: Design, estimate: Estimate, fisher: Floats
-) -> tuple[float, float]:
-    """How uncertain the scale's origin and unit are: the users pin them, or else the anchors."""
-    if design.scale != "neither":
-        n_users = step.active.sum()
-        return estimate.population[1] ** 2 / n_users, 1 / (2 * n_users)
-    anchors = ~design.free[INTERCEPT] * estimate.items[SLOPE] ** 2
-    origin, unit = ((anchors * fisher[kind, kind]).sum() for kind in (INTERCEPT, SLOPE))
-    return 1 / max(origin, 1e-9), 1 / max(unit, 1e-9)
+def _one_blas_thread() -> AbstractContextManager[Any]:
+    return _thread_pools().limit(limits=1, user_api="blas")

@@ -1,0 +1,197 @@
+"""How each answer sits against the model, summed by item and by user. Any item family will do.
+
+`answers` holds each user's items and categories, and item i has the cells
+`offsets[i]:offsets[i + 1]` of `table`, which is the log-probability at each node.
+"""
+
+import math
+
+import numpy as np
+
+from fastcf.arrays import Codes, Floats, Rows, Singles, UInt8s
+from fastcf.kernels.irt.quadrature import LAGRANGE, N_NODES, NODES, STENCIL, STEP, dot, node_array
+from fastcf.kernels.runtime.jit import inline, kernel
+from fastcf.kernels.runtime.simd import DOUBLES, lane_numbers, load, store, total
+from fastcf.kernels.runtime.sums import summed
+from fastcf.kernels.runtime.threads import Span, run
+
+# The columns of `fit_sums`. The last three give the person-fit statistic of Drasgow et al. (1985).
+SQUARE, VARIANCE, STANDARDISED, SURPRISE, SURPRISE_VARIANCE, SURPRISE_SKEW = range(6)
+
+
+def fit_sums(
+    answers: Rows, spans: list[Span], offsets: Codes, table: Floats, abilities: Floats, threads: int
+) -> tuple[Floats, Floats, Singles]:
+    """At each user's ability, in the grid's units: sums by item, sums by user, and the residuals.
+
+    The sums are of the squared residual, its variance and their ratio; then of the answer's
+    log-probability less its mean, and the second and third moments of that.
+    """
+    by_user, residuals = np.zeros((answers.n_rows, 6)), np.empty(len(answers.value), np.float32)
+
+    def part(first: int, last: int) -> Floats:
+        by_item = np.zeros((len(offsets) - 1, 6))
+        _fit_sums(*answers, offsets, table, abilities, by_item, by_user, residuals, first, last)
+        return by_item
+
+    return summed(part, spans, threads), by_user, residuals
+
+
+def rest_sums(
+    answers: Rows, spans: list[Span], offsets: Codes, table: Floats, weights: Floats, threads: int
+) -> Floats:
+    """By cell, over users with other answers: 1, r, r ** 2, m and m ** 2.
+
+    r is the user's share of the marks on their other answers, and m their posterior mean without
+    this one, which is the posterior divided by the answer's probability.
+    """
+    removal = _removal(table)
+
+    def part(first: int, last: int) -> Floats:
+        out = np.zeros((len(table), 5))
+        _rest_sums(*answers, offsets, removal, weights, out, first, last)
+        return out
+
+    return summed(part, spans, threads)
+
+
+def rest_forecasts(
+    answers: Rows,
+    spans: list[Span],
+    offsets: Codes,
+    table: Floats,
+    weights: Floats,
+    asked: Floats,
+    threads: int,
+) -> Floats:
+    """For each answer, the means of `asked[item]` under the posterior without it: [answer, row].
+
+    `asked` is [item, row, node].
+    """
+    removal, rows = _removal(table), np.ascontiguousarray(asked).reshape(-1, N_NODES)
+    out = np.empty((len(answers.value), asked.shape[1]))
+    arguments = *answers, offsets, removal, weights, rows, out
+    run(lambda *span: _rest_forecasts(*arguments, *span), spans, threads)
+    return out
+
+
+def _removal(table: Floats) -> Floats:
+    return np.exp(-table.clip(min=-100), out=node_array(len(table)))
+
+
+@inline
+def _interpolate_at(ability: float, basis: Floats) -> int:
+    """Write the Lagrange weights of the nodes around `ability`; return the first of them."""
+    position = min(max((ability - NODES[0]) / STEP, 0.0), N_NODES - 1.0)
+    first = min(max(int(position) - STENCIL // 2 + 1, 0), N_NODES - STENCIL)
+    for k in range(STENCIL):
+        basis[k] = LAGRANGE[k]
+        for j in range(STENCIL):
+            basis[k] *= position - first - j if j != k else 1.0
+    return first
+
+
+@kernel
+def _fit_sums(
+    start: Codes,
+    item: Codes,
+    category: UInt8s,
+    offsets: Codes,
+    table: Floats,
+    abilities: Floats,
+    by_item: Floats,
+    by_user: Floats,
+    residuals: Singles,
+    first: int,
+    last: int,
+) -> None:
+    basis = np.empty(STENCIL)
+    for user in range(first, last):
+        node = _interpolate_at(abilities[user], basis)
+        for entry in range(start[user], start[user + 1]):
+            row, given = np.int64(offsets[item[entry]]), np.int64(category[entry])
+            mass = step = square = log_mean = log_square = log_cube = log_given = 0.0
+            for k in range(offsets[item[entry] + 1] - row):
+                log_chance = min(total(load(table, (row + k, node)) * load(basis, 0)), 0.0)
+                chance = math.exp(max(log_chance, -100.0))
+                log_given = log_chance if k == given else log_given
+                mass, step = mass + chance, step + chance * (given - k)
+                square += chance * (given - k) ** 2
+                log_mean += chance * log_chance
+                log_square += chance * log_chance**2
+                log_cube += chance * log_chance**3
+            scale = 1 / mass
+            residuals[entry] = residual = step * scale
+            variance = max(square * scale - residual**2, 1e-15)
+            log_mean *= scale
+            second = log_square * scale - log_mean**2
+            third = log_cube * scale - 3 * log_mean * second - log_mean**3
+            terms = (
+                residual**2,
+                variance,
+                residual**2 / variance,
+                log_given - log_mean,
+                second,
+                third,
+            )
+            for k in range(len(terms)):
+                by_item[item[entry], k] += terms[k]
+                by_user[user, k] += terms[k]
+
+
+@kernel
+def _rest_sums(
+    start: Codes,
+    item: Codes,
+    category: UInt8s,
+    offsets: Codes,
+    removal: Floats,
+    weights: Floats,
+    out: Floats,
+    first: int,
+    last: int,
+) -> None:
+    moments = np.empty((1, N_NODES))
+    for user in range(first, last):
+        if start[user + 1] - start[user] < 2:
+            continue
+        for node in range(0, N_NODES, DOUBLES):
+            z = lane_numbers(np.float64) * STEP + NODES[node]
+            store(moments, (0, node), load(weights, (user, node)) * z)
+        marks = most = 0.0
+        for entry in range(start[user], start[user + 1]):
+            marks += category[entry]
+            most += offsets[item[entry] + 1] - offsets[item[entry]] - 1
+        for entry in range(start[user], start[user + 1]):
+            row = offsets[item[entry]]
+            cell, top = row + category[entry], offsets[item[entry] + 1] - row - 1
+            rest = (marks - category[entry]) / (most - top)
+            mean = dot(moments, 0, removal, cell) / max(dot(weights, user, removal, cell), 1.0)
+            mean = min(max(mean, -7.0), 7.0)
+            terms = 1.0, rest, rest * rest, mean, mean * mean
+            for k in range(len(terms)):
+                out[cell, k] += terms[k]
+
+
+@kernel
+def _rest_forecasts(
+    start: Codes,
+    item: Codes,
+    category: UInt8s,
+    offsets: Codes,
+    removal: Floats,
+    weights: Floats,
+    asked: Floats,
+    out: Floats,
+    first: int,
+    last: int,
+) -> None:
+    without, size = np.empty((1, N_NODES)), out.shape[1]
+    for user in range(first, last):
+        for entry in range(start[user], start[user + 1]):
+            cell = offsets[item[entry]] + category[entry]
+            scale = 1 / max(dot(weights, user, removal, cell), 1.0)
+            for node in range(0, N_NODES, DOUBLES):
+                store(without, (0, node), load(weights, (user, node)) * load(removal, (cell, node)))
+            for k in range(size):
+                out[entry, k] = dot(without, 0, asked, item[entry] * size + k) * scale

@@ -1,0 +1,159 @@
+"""Designs whose answers cannot settle the whole model."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
+
+from fastcf.arrays import Array, Floats
+from fastcf.checks import warn
+from fastcf.data.grouping import keep_entries, without_repeats
+from fastcf.kernels.irt.links import linked_items
+from fastcf.models.irt import em
+from fastcf.models.irt.design import Design, Estimate
+from fastcf.models.irt.expectation import Sample, Shard
+from fastcf.models.irt.families import SLOPE
+from fastcf.models.irt.population import FEW_USERS
+
+# Chosen on the simulated designs of bench/designs.py. In adaptive tests of 12 to 25 items, a
+# collapse gains under 0.03 in log-likelihood for each user.
+_TARGETED = 0.05  # the share of the variance of its takers' estimates that the item explains
+_SHRUNK, _COLLAPSED = 0.85, 0.5  # the median slope times the population's spread
+_CONVINCING_GAIN = 0.04
+_CYCLES_TO_TELL = 40
+
+_ENOUGH_USERS = 30  # for a thin design to be no mere toy
+_STEEPEST = 20  # how many items are searched for copies
+
+
+def fit(
+    sample: Sample, design: Design, start: Estimate, tol: float, max_iter: int
+) -> tuple[em.Result, Design]:
+    """Run EM, and return the design that it ended with.
+
+    If each item is chosen so that its taker has an even chance, the answers look like tosses of a
+    coin. Then a scale on which all users are alike fits as well as the true one, and the likelihood
+    slides towards it. The order of the items still follows from who was given what, so with priors
+    the unit is held at its usual size, and the rest is estimated.
+    """
+    first_stage = min(max_iter, _CYCLES_TO_TELL)
+    result = em.fit(sample, design, start, tol, first_stage)
+    may_collapse = design.scale != "neither" and _unit(result) < _SHRUNK
+    if may_collapse and _is_targeted(sample, design, result):
+        holding = replace(design, unit_is_held=True, priors=True)
+        held = em.fit(sample, holding, start, tol, max_iter)
+        result = em.fit(sample, design, held.estimate, tol, first_stage)
+        gain = (result.log_likelihood - held.log_likelihood) / design.census.n.sum()
+        follows_takers = held.estimate.prior.targeting > _SHRUNK
+        collapses = _unit(result) < (_SHRUNK if gain < _CONVINCING_GAIN else _COLLAPSED)
+        if follows_takers and collapses:
+            remedy = (
+                "It is held at the usual size: discriminations average 1, and abilities have a "
+                "standard deviation of 1."
+                if design.priors
+                else "Without priors it shrinks towards nothing: use priors=True."
+            )
+            warn(
+                "Items were matched to their users so closely, as in an adaptive test, that the "
+                f"answers cannot show the unit of the scale. {remedy} To measure it, give some "
+                "items at random, or pass fixed_items."
+            )
+            if design.priors:
+                return held, holding
+    return _finish(sample, design, result, tol, max_iter), design
+
+
+def _finish(sample: Sample, design: Design, so_far: em.Result, tol: float, most: int) -> em.Result:
+    if so_far.change <= tol or so_far.n_iter >= most:
+        return so_far
+    result = em.fit(sample, design, so_far.estimate, tol, most - so_far.n_iter)
+    return result._replace(n_iter=so_far.n_iter + result.n_iter)
+
+
+def _unit(result: em.Result) -> float:
+    items, population, _ = result.estimate
+    return float(np.median(np.abs(items[SLOPE])) * population.pooled[1])
+
+
+def _is_targeted(sample: Sample, design: Design, result: em.Result) -> bool:
+    """Whether the item explains much of its takers' estimates, by one-way analysis of variance."""
+    n, sums, squares = sample.total(_takers, design.point(result.estimate))
+    n_items, overall = np.count_nonzero(n), sums.sum() ** 2 / n.sum()
+    total, between = squares - overall, (sums**2 / n.clip(1)).sum() - overall
+    by_chance = (n_items + 4 * np.sqrt(2 * n_items)) / n.sum()  # chi-square's mean, and 4 sd
+    return bool(between > (_TARGETED + by_chance) * total > 0)
+
+
+def _takers(shard: Shard) -> tuple[Array, Array, float]:
+    answers, means, n_items = shard.answers, shard.summary[1], shard.point.family.n_items
+    sums = np.bincount(answers.column, means.repeat(answers.lengths), n_items)
+    n = shard.point.family.by_item(shard.cell_counts)
+    return n, sums, float(np.einsum("u,u", answers.lengths, means**2))
+
+
+def warn_of_weak_designs(sample: Sample, design: Design, cell_counts: Array, ids: pd.Index) -> None:
+    graph, users_by_item = sample.total(_links, None)
+    form = connected_components(graph, directed=False)[1]
+    sizes = np.bincount(form, users_by_item)
+    is_anchored = np.bincount(form, ~design.free[1]) * (design.scale == "neither") > 0
+    loose = np.flatnonzero((sizes >= FEW_USERS) & ~is_anchored)
+    if len(loose) + is_anchored.any() > 1:
+        example = ids[form == loose[-1]].tolist()[0]
+        warn(
+            f"The log falls into {(sizes >= FEW_USERS).sum():,} parts that share no user and no "
+            f"item; one has the item {example!r}. Nothing links their scales, so their users are "
+            "assumed to be equally able. Compare abilities and difficulties only within a part."
+        )
+    n_users, n_items = design.census.n.sum(), np.count_nonzero(design.family.by_item(cell_counts))
+    needed = {"both": 3, "mean": 2, "neither": 0}[design.scale]
+    if n_users >= _ENOUGH_USERS and needed and (n_items < needed or cell_counts.sum() == n_users):
+        warn(
+            f"This model needs at least {needed} items, and users who answered several. With "
+            f"{n_items:,} items and {cell_counts.sum() / n_users:.3g} answers a user, the answers "
+            "cannot show how far abilities differ, or how well items discriminate."
+        )
+
+
+def _links(shard: Shard) -> tuple[csr_array, Array]:
+    """A graph that joins the items that users link, and how many users start at each item."""
+    answers, n_items = shard.answers, len(shard.offsets) - 1
+    edges = np.ones(n_items), (np.arange(n_items), linked_items(answers, n_items))
+    firsts = answers.column[answers.start[:-1][shard.active]]
+    return csr_array(edges, shape=(n_items, n_items)), np.bincount(firsts, minlength=n_items)
+
+
+def warn_of_copies(sample: Sample, design: Design, estimate: Estimate, ids: pd.Index) -> Array:
+    """Two copies of a question each predict the other, so their slopes soar. Return which."""
+    slopes, is_copy = np.abs(estimate.items[SLOPE]), np.zeros(len(ids), bool)
+    steep = np.flatnonzero(design.free[SLOPE] & (slopes > 2 * np.median(slopes)))
+    steep = steep[np.argsort(-slopes[steep], kind="stable")[:_STEEPEST]]
+    if len(steep) > 1:
+        shared, agreed, both_scored = sample.total(_agreement, None, steep)
+        varied = np.minimum(both_scored, shared - both_scored) >= FEW_USERS
+        pairs = steep[np.argwhere(np.triu(varied & (agreed >= 0.995 * shared), 1))]
+        if len(pairs):
+            first, second = ids[pairs[0]].tolist()
+            warn(
+                f"The items {first!r} and {second!r} have the same answers, as copies of one "
+                "question would. That inflates their discriminations and the reliability: leave "
+                "one out. local_dependence() lists such pairs."
+            )
+        is_copy[pairs] = True
+    return is_copy
+
+
+def _agreement(shard: Shard, items: Array) -> Floats:
+    """For each pair: the users who answered both, who answered alike, and who scored on both."""
+    place = np.full(len(shard.offsets) - 1, -1)
+    place[items] = np.arange(len(items))
+    answers = without_repeats(keep_entries(shard.answers, place[shard.answers.column] >= 0))
+
+    def pairs(chosen: Array) -> Floats:
+        parts = 1.0 * chosen, place[answers.column], answers.start.astype(np.int64)
+        matrix = csr_array(parts, shape=(answers.n_rows, len(items)))
+        return (matrix.T @ matrix).toarray()
+
+    alike = sum((pairs(answers.value == k) for k in np.unique(answers.value)), np.zeros(1))
+    return np.stack(np.broadcast_arrays(pairs(answers.value >= 0), alike, pairs(answers.value > 0)))
