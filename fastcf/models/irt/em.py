@@ -45,13 +45,15 @@ def fit(
     accelerator, estimate = Accelerator(objective_is_fixed=not design.priors), start
     for iteration in track(range(1, max_iter + 1), "IRT", total=0, show=False if quiet else None):
         cycle = _Cycle(sample, design, estimate)
-        update = cycle.update().flat()
-        move = update - estimate.flat()
-        result = Result(estimate, cycle.log_likelihood, iteration, float(np.abs(move).max()))
-        if result.change <= tol:
+        point, update = estimate.flat(), cycle.update().flat()
+        change = float(np.abs(update - point).max())
+        result = Result(estimate, cycle.log_likelihood, iteration, change)
+        if change <= tol:
             break
-        residual = move * np.sqrt(cycle.precision())
-        estimate = design.bounded(accelerator.next(update, residual, cycle.log_likelihood), start)
+        weights = np.sqrt(cycle.precision())
+        estimate = design.bounded(
+            accelerator.next(point, update, weights, cycle.log_likelihood), start
+        )
     return result
 
 
@@ -139,8 +141,10 @@ class _Cycle:
         design, old = self.design, self.old.population
         if design.population_is_given:
             return old[:3]
+        mean, log_sd, _ = self.old.prior
+        logit = 1 / np.hypot(mean[SLOPE], np.exp(log_sd[SLOPE])) if design.scale == "both" else 1.0
         means, spreads, coefficients = populations.maximise(
-            old, design.census, self.statistics.moments, design.priors, design.is_rare
+            old, design.census, self.statistics.moments, design.priors, design.is_rare, logit
         )
         if design.unit_is_held and design.scale == "mean":
             spreads = spreads / spreads[design.reference]

@@ -115,17 +115,18 @@ class Population(NamedTuple):
 
 
 def maximise(
-    old: Population, census: Census, moments: Moments, priors: bool, is_rare: Array
+    old: Population, census: Census, moments: Moments, priors: bool, is_rare: Array, logit: float
 ) -> tuple[Floats, Floats, Floats]:
     """The M-step: weighted least squares of ability on the groups and the covariates.
 
     Priors add two typical users to each group, and a ridge to each coefficient. A small group, and
     a coefficient that `is_rare`, get them in any case, since they may have no finite estimate.
+    In a single group, typical users differ by one logit, which is `logit` on the scale of ability.
     """
     n, x, xx = census
     extra = _extra_users(n, priors)
     if len(n) == 1:
-        typical_mean, typical_variance = 0.0, 1.0
+        typical_mean, typical_variance = 0.0, logit**2
     else:
         typical_mean, typical_variance = old.ungrouped[0], n @ old.spreads**2 / n.sum()
     total, sums = n + extra, moments.ability + extra * typical_mean

@@ -129,7 +129,8 @@ def _group_names(labels: pd.Series) -> pd.Index:
     if len(names) > 1 and len(small := sizes[sizes < FEW_USERS]):
         warn(
             f"{len(small):,} of the groups have under {FEW_USERS} users, such as "
-            f"{small.index[-1]!r} with {small.iloc[-1]}. Their means and spreads lean on the other groups'."
+            f"{small.index[-1]!r} with {small.iloc[-1]}. "
+            "Their means and spreads lean on the other groups'."
         )
     return names
 
