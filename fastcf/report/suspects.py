@@ -14,6 +14,7 @@ _URGENCY = {flag: rank for rank, flag in enumerate([MISKEYED, ALL_WRONG, FLAT, A
 _MOST_CURVES = 300
 _FEWEST_TO_SURPRISE = 100  # in a smaller class, a sound question is often answered right by all
 _MOST_BINS, _ANSWERS_IN_A_BIN = 8, 8
+_ABLER = 0.3  # standard deviations: a smaller lead is not worth a mention
 _MOST_NAMES = 40  # students, for listing who chose what
 
 
@@ -73,11 +74,15 @@ def _suspect(scored: Scored, item: Any, entries: Array) -> Suspect:
     if scored.choice is not None:
         chosen = scored.choice[entries]
         is_better = chosen == item.better_key
-        are_abler = is_better.any() and ability[is_better].mean() > ability.mean() + 1e-9
+        are_abler = 0 < is_better.mean() < 1 and _gap(ability, is_better) > _ABLER
         if len(entries) <= _MOST_NAMES:
             for choice, user in zip(chosen, scored.users.ids[scored.user[entries]], strict=True):
                 choosers.setdefault(choice, []).append(user)
     return Suspect(item, halves, curve, choosers, are_abler)
+
+
+def _gap(ability: Floats, is_chooser: Array) -> float:
+    return ability[is_chooser].mean() - ability[~is_chooser].mean()
 
 
 def _bins(ability: Floats, n_bins: int) -> Array:
