@@ -67,13 +67,20 @@ def repeated_items() -> Race:
 
 @kernel("ratings")
 def rated() -> Race:
-    return on_one_thread(ratings.abilities, plain_ratings.abilities, *to_describe()[:2])
+    given = to_describe()[:2]
+    return Race(partial(ratings.abilities, *given), partial(plain_ratings.abilities, *given), close)
 
 
 @kernel("item effects")
 def item_effects() -> Race:
     answers, course = to_describe()[:2]
-    given = answers.item, ratings.abilities(answers, course), np.ones(N_USERS, bool), N_ITEMS, 1.0
+    given = (
+        answers.item,
+        ratings.abilities(answers, course, 1),
+        np.ones(N_USERS, bool),
+        N_ITEMS,
+        1.0,
+    )
     return on_one_thread(effects.cell_effects, plain_effects.cell_effects, answers, *given)
 
 

@@ -131,7 +131,7 @@ def compare(
 
 def _default_models(protocol: str) -> list[Model]:
     if protocol == "next":
-        return [ItemMean(), Tracer()]
+        return [ItemMean(), IRT(), Tracer()]
     knn = KNN(smoothing=SMOOTHING)
     return [ItemMean(), knn, GradientIRT(), Autoencoder(), ALS(), IRT(), FactorModel()]
 

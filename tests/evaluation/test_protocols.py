@@ -101,3 +101,11 @@ def test_time_folds_are_even_and_fall_back_on_rows(log):
     assert next(TimeSplit(3).split(log.drop(columns="time")))[1].tolist() == [*range(600, 1200)]
     with pytest.raises(ValueError, match="3 folds need 4 different times; there are 1"):
         next(TimeSplit(3).split(log.assign(time=5)))
+
+
+def test_by_default_next_ranks_tracer_irt_and_the_baseline():
+    settings = {"n_skills": 3, "learning": 0.4, "forgetting": 0.3, "random_state": 0}
+    log, _, _, skills = simulate(300, 80, 12_000, **settings)
+    with warnings.catch_warnings(action="error"):
+        board = compare(log, protocol="next", skills=skills, cv=2)
+    assert board["verdict"].to_dict() == {"Tracer": "best", "IRT": "worse", "ItemMean": "worse"}

@@ -55,7 +55,7 @@ def test_repeats(rng):
 
 def test_ratings(answers, course):
     expected = plain_ratings.abilities(answers, course)
-    assert_allclose(ratings.abilities(answers, course), expected, atol=2e-5)
+    assert_allclose(ratings.abilities(answers, course, 1), expected, atol=2e-5)
     for every_row in False, True:
         expected = plain_ratings.skill_levels(answers, course, every_row)
         assert_allclose(ratings.skill_levels(answers, course, every_row), expected, atol=2e-5)

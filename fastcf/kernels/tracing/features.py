@@ -12,7 +12,7 @@ import numpy as np
 from fastcf.arrays import Array, Codes, Singles
 from fastcf.kernels.runtime.jit import inline, kernel, subroutine
 from fastcf.kernels.runtime.memory import aligned
-from fastcf.kernels.runtime.threads import balanced_spans, run
+from fastcf.kernels.runtime.threads import run
 from fastcf.kernels.tracing.effects import AUDIENCE, EFFECT, SUPPORT
 from fastcf.kernels.tracing.layout import (
     ALL,
@@ -49,7 +49,6 @@ ITEM, SKILL_SET, SKILL, RETRY, AFTER_ITEM, AFTER_SET = 0, 1, 2, 5, 10, 12
 MOST_SKILLS, MOST_RETRIES, N_COLUMNS = RETRY - SKILL, AFTER_ITEM - RETRY, AFTER_SET + 2
 
 _SURPRISE_RATES = 1.0, 0.4, 0.12, 0.02
-_ANSWERS_IN_A_CHUNK = 20_000
 _LONGEST_PACE = 5.0  # as a log of seconds; anything longer is a break
 
 
@@ -70,12 +69,12 @@ def describe_rows(
     asked = np.concatenate([[0], np.cumsum(answers.lengths - known)])
 
     def task(first: int, last: int) -> None:
-        users = answers._replace(start=answers.start[first : last + 1])
+        users = answers.between(first, last)
         rows, state = slice(asked[first], asked[last]), new_state(course.n_skills)
         out = features[rows], tokens[rows]
         _describe_rows(users, course, repeats, evidence[rows], known[first:last], state, *out)
 
-    run(task, balanced_spans(answers.lengths, _ANSWERS_IN_A_CHUNK), threads)
+    run(task, answers.spans(), threads)
     return features, tokens
 
 

@@ -5,6 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastcf.arrays import Array, Codes, Floats, Singles, UInt8s
+from fastcf.kernels.runtime.threads import Span, balanced_spans
+
+_ANSWERS_IN_A_CHUNK = 20_000
 
 UNANSWERED = 2  # in place of 0 or 1: a question to predict, which teaches nothing
 
@@ -59,6 +62,14 @@ class Sequences(NamedTuple):
     @property
     def lengths(self) -> Array:
         return np.diff(self.start).astype(np.int64)
+
+    def spans(self) -> list[Span]:
+        """Of users, to share among threads."""
+        return balanced_spans(self.lengths, _ANSWERS_IN_A_CHUNK)
+
+    def between(self, first: int, last: int) -> "Sequences":
+        """A span of users, whose rows keep their numbers."""
+        return self._replace(start=self.start[first : last + 1])
 
     def rows_of(self, users: Array) -> tuple[Codes, Array]:
         """The `start` of these users on their own, and their rows. One past the last has none."""

@@ -17,6 +17,7 @@ import numpy as np
 
 from fastcf.arrays import Array, Singles
 from fastcf.kernels.runtime.jit import inline, kernel, subroutine
+from fastcf.kernels.runtime.threads import run
 from fastcf.kernels.tracing.layout import ALL, BY_SKILL, Course, Sequences, Tally, new_state
 
 # Variances, of the start and of a step. Chosen on users held out of four tutors' training logs,
@@ -25,10 +26,14 @@ ABILITY_VARIANCE, ABILITY_DRIFT = 0.7, 0.003
 SKILL_VARIANCE, SKILL_DRIFT = 0.3, 0.005
 
 
-def abilities(answers: Sequences, course: Course) -> Singles:
+def abilities(answers: Sequences, course: Course, threads: int) -> Singles:
     """The user's ability in each row's skills, before its answer."""
     out = np.empty(len(answers.item), np.float32)
-    _abilities(answers, course, new_state(course.n_skills), out)
+
+    def task(first: int, last: int) -> None:
+        _abilities(answers.between(first, last), course, new_state(course.n_skills), out)
+
+    run(task, answers.spans(), threads)
     return out
 
 

@@ -136,7 +136,7 @@ class Tracer(RightWrong, FittedTracer):
         users, items, new, _, codes = self._following(X, y)
         answers, _, is_new, cell = self._predictor.continued(self._history.of(codes), new)
         new = new._replace(easiness=answers.easiness[is_new])
-        ability = abilities(answers, self._predictor.course)[is_new]
+        ability = abilities(answers, self._predictor.course, self._threads)[is_new]
 
         model = copy.copy(self)
         model._users = users

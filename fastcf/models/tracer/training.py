@@ -59,7 +59,7 @@ def fit(answers: Sequences, course: Course, rng: np.random.Generator, threads: i
     ability = np.zeros(len(is_retry), np.float32)
     found = calibrate(answers, course, is_retry, ability, ~held_out)
     for _ in range(2):
-        ability = abilities(answers._replace(easiness=found.easiness), course)
+        ability = abilities(answers._replace(easiness=found.easiness), course, threads)
         found = calibrate(answers, course, is_retry, ability, ~held_out)
 
     lessons = _Lessons(answers, course, found, held_out, rng, threads)

@@ -1,3 +1,4 @@
+import copy
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -154,6 +155,12 @@ def test_ability_intervals_cover_the_truth():
         [(s.ability - users["ability"][u]) / s.ability_se for u, s in enumerate(sessions)]
     )
     assert 0.88 < (np.abs(errors - errors.mean()) < 1.96).mean() < 0.98
+
+
+def test_a_session_can_be_copied_to_try_an_answer(session):
+    before, twin = session.state(), copy.deepcopy(session)
+    twin.update(1, 1, 1e9)
+    assert session.state() == before != twin.state()
 
 
 def test_threads_may_share_a_model(tracer, strangers):
