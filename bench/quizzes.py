@@ -11,7 +11,7 @@ from scipy.special import expit
 
 from fastcf import option_counts
 from fastcf.measurement.options import count_options
-from fastcf.report import fit_model
+from fastcf.report.model import fit_model
 from fastcf.report.sitting import sitting_of
 from fastcf.report.suspects import with_better_keys
 from fastcf.report.tables import questions
@@ -49,7 +49,7 @@ def rates(n_quizzes: int, guess: float, evenness: float, n_users: int = 25) -> l
     outcomes = []
     for seed in range(n_quizzes):
         sitting = sitting_of(quiz(seed, n_users, guess, evenness, miskeyed=False), None)
-        flagged = questions(sitting, fit_model(sitting).items_)
+        flagged = questions(sitting, fit_model(sitting.scored).items)
         by_flags = with_better_keys(flagged, None)["is_suspect"].any()
         by_choices = count_options(sitting.scored)["better_key"].any()
         spoilt = option_counts(quiz(seed, n_users, guess, evenness, miskeyed=True))

@@ -10,6 +10,7 @@ import pandas as pd
 from fastcf.arrays import Array, Floats
 from fastcf.data.frames import as_pandas, split_answers, split_pairs
 from fastcf.data.ids import Vocabulary, locate
+from fastcf.data.marks import split_marks
 from fastcf.data.readers import cells
 
 _LEAST_SPREAD = 0.02  # of an answer's variance: so that users who seem alike still get a scale
@@ -37,13 +38,8 @@ class Scored:
             raise ValueError("The table is empty: there are no answers.")
         (users, user), (items, item) = Vocabulary.of(user_ids), Vocabulary.of(item_ids)
         names = set(getattr(table, "columns", []))
-        if "score" in names and ("max_score" in names or "correct" not in names):
-            score, maximum = _marks(table, item)
-        else:
-            is_blank = table["correct"].isna().to_numpy() if "correct" in names else False
-            is_given = np.broadcast_to(~np.asarray(is_blank), len(item))
-            score, maximum = np.full(len(item), np.nan), np.ones(len(item))
-            score[is_given] = split_answers(table if is_given.all() else table[is_given])[2]
+        has_marks = "score" in names and ("max_score" in names or "correct" not in names)
+        score, maximum = _marks(table, "score" if has_marks else "correct", item)
         if np.isnan(score).all():
             raise ValueError("There are no answers: every score is missing.")
         choice, key = (_shown(table[name]) if name in names else None for name in ("choice", "key"))
@@ -113,27 +109,16 @@ def _shown(choices: pd.Series) -> Array:
     return np.array([*words, None], object)[codes]
 
 
-def _marks(table: pd.DataFrame, item: Array) -> tuple[Floats, Floats]:
+def _marks(table: Any, name: str, item: Array) -> tuple[Floats, Floats]:
     """Where no maximum is given, it is the item's highest score, and at least 1."""
-    score = _numbers(table["score"])
+    is_blank = np.zeros(len(item), bool)
+    if name in getattr(table, "columns", []) and (is_blank := table[name].isna().to_numpy()).any():
+        table = table.assign(**{name: table[name].astype(object).mask(is_blank, 0)})
+    score, stated = split_marks(table)[2:] if name == "score" else (split_answers(table)[2], None)
     highest = np.ones(item.max() + 1)
-    np.fmax.at(highest, item, score)
-    stated = _numbers(table["max_score"]) if "max_score" in table else np.full(len(item), np.nan)
-    if (bad := (score > stated) | (stated <= 0)).any():
-        row = int(bad.argmax())
-        raise ValueError(
-            f"{locate(table['score'], row)}: a score of {score[row]:g} out of {stated[row]:g}. "
-            "A maximum must be above 0, and no score may be above it."
-        )
-    return score, np.where(np.isnan(stated), highest[item], stated)
-
-
-def _numbers(column: pd.Series) -> Floats:
-    numbers = pd.to_numeric(
-        column.astype(object) if column.dtype.kind == "O" else column, errors="coerce"
-    )
-    values = numbers.to_numpy(float, na_value=np.nan)
-    if (bad := ~np.isfinite(values) & column.notna().to_numpy()).any():
-        row = int(bad.argmax())
-        raise ValueError(f"{locate(column, row)}: {column.iloc[row]!r} is not a finite number.")
-    return values
+    np.maximum.at(highest, item, score)
+    stated = np.full(len(item), np.nan) if stated is None else stated
+    if (is_worthless := stated <= 0).any():
+        place = locate(table["max_score"], int(is_worthless.argmax()))
+        raise ValueError(f"{place}: a maximum must be above 0.")
+    return np.where(is_blank, np.nan, score), np.where(np.isnan(stated), highest[item], stated)

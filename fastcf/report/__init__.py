@@ -8,10 +8,10 @@ import pandas as pd
 
 from fastcf.atomic import replacing
 from fastcf.data.writing import write_csv
-from fastcf.models.irt import IRT
 from fastcf.report import tables
+from fastcf.report.model import fit_model
 from fastcf.report.page import render_page
-from fastcf.report.sitting import Sitting, sitting_of
+from fastcf.report.sitting import sitting_of
 
 __all__ = ["write_report"]
 
@@ -49,22 +49,15 @@ def write_report(
             "a browser can print to PDF, or with .csv for the students' results."
         )
     sitting = sitting_of(responses, blank)
-    model = fit_model(sitting)
-    students = tables.students(sitting, model.users_)
+    fit = fit_model(sitting.scored)
+    students = tables.students(sitting, fit.users)
     if suffix in (".csv", ".tsv"):
         with replacing(path) as file:
             write_csv(_results(students), file, Path(path))
         return
-    page = render_page(title, sitting, model, students, skills)
+    page = render_page(title, sitting, fit, students, skills)
     with replacing(path) as file:
         file.write(page.encode(errors="replace"))
-
-
-def fit_model(sitting: Sitting) -> Any:
-    """A model whose tables are in the order of the sitting's users and items."""
-    scored = sitting.scored
-    pairs = pd.DataFrame({"user_id": scored.user, "item_id": scored.item})
-    return IRT().fit(pairs, (scored.share == 1) | (scored.residual > 0))
 
 
 def _results(students: pd.DataFrame) -> pd.DataFrame:

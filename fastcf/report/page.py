@@ -16,17 +16,17 @@ from fastcf.models.irt import diagnostics
 from fastcf.report import charts, tables
 from fastcf.report.grid import answer_grid
 from fastcf.report.mastery import FEWEST_TO_JUDGE, summarise_mastery
+from fastcf.report.model import Fit
 from fastcf.report.sitting import Sitting
 from fastcf.report.suspects import find_suspects, with_better_keys
 
 
-def render_page(
-    title: str, sitting: Sitting, model: Any, students: pd.DataFrame, skills: Any
-) -> str:
+def render_page(title: str, sitting: Sitting, fit: Fit, students: pd.DataFrame, skills: Any) -> str:
     template, scored = _environment().get_template("page.html.jinja"), sitting.scored
     options = count_options(scored) if scored.has_choices else None
-    questions = with_better_keys(tables.questions(sitting, model.items_), options)
-    hardest_first = questions.sort_values("estimate", ascending=False, kind="stable")
+    questions = with_better_keys(tables.questions(sitting, fit.items), options)
+    hardness = -questions["share"] if questions["has_partial"].any() else questions["estimate"]
+    hardest_first = questions.loc[hardness.sort_values(ascending=False, kind="stable").index]
     in_need = students[students["needs_help"]].sort_values("share", kind="stable")
     script = files(__package__).joinpath("page.js").read_text(encoding="utf-8")
     return str(
@@ -36,19 +36,19 @@ def render_page(
             script=script,
             script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
             flags=diagnostics,
-            model=model,
+            fit=fit,
             sitting=sitting,
             summary=_summary(sitting, students, questions),
             students=tables.listing(students, students["estimate"]),
             in_need=tables.listing(in_need, in_need["share"]),
-            questions=tables.listing(hardest_first, hardest_first["estimate"]),
+            questions=tables.listing(hardest_first, hardness.loc[hardest_first.index]),
             suspects=find_suspects(scored, questions),
             options=_by_question(options),
             grid=answer_grid(sitting, students, questions),
             mastery=None if skills is None else summarise_mastery(scored, skills),
             fewest_to_judge=FEWEST_TO_JUDGE,
             reliability_range=tables.reliability_range(
-                model.reliability_, len(students), students["n_answers"].mean()
+                fit.reliability, len(students), students["n_answers"].mean()
             ),
             reach=charts.REACH,
             ability_bars=charts.histogram(students["estimate"]),

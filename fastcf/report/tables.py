@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from fastcf.models.irt.diagnostics import TOO_FEW
+from fastcf.models.irt.diagnostics import ALL_RIGHT, ALL_WRONG, TOO_FEW
 from fastcf.report.charts import across
 from fastcf.report.sitting import Sitting
 
@@ -63,8 +63,15 @@ def questions(sitting: Sitting, items: pd.DataFrame) -> pd.DataFrame:
         },
         index=scored.items.ids.rename("item_id"),
     )
-    difficulty = items["difficulty"].where(items["flag"].isin(["", TOO_FEW]))
-    return _with_intervals(table, difficulty.to_numpy(), items["difficulty_se"].to_numpy())
+    # To the model, an item's lowest score is wrong and its highest right, whatever they are worth.
+    is_partly_right = table["share"] % 1 > 0
+    table["flag"] = table["flag"].mask(
+        table["flag"].isin([ALL_RIGHT, ALL_WRONG]) & is_partly_right, ""
+    )
+    # With partial credit there are several thresholds, and no one difficulty.
+    difficulty, error = items.reindex(columns=["difficulty", "difficulty_se"]).to_numpy().T
+    is_sound = table["flag"].isin(["", TOO_FEW])
+    return _with_intervals(table, np.where(is_sound, difficulty, np.nan), error)
 
 
 def listing(table: pd.DataFrame, scores: pd.Series) -> Listing:

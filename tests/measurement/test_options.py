@@ -48,8 +48,8 @@ def test_a_class_of_25_finds_most_wrong_keys_and_few_sound_ones():
     ("change", "message"),
     [
         (lambda marks: marks.drop(columns="choice"), "needs a column 'choice'"),
-        (lambda marks: marks.assign(score=2), "a score of 2 out of 1"),
-        (lambda marks: marks.assign(score="good"), "'good' is not a finite number"),
+        (lambda marks: marks.assign(score=2), "above its maximum of 1"),
+        (lambda marks: marks.assign(score="good"), "found 'good'"),
         (lambda marks: marks.assign(choice=None), "needs a column 'choice'"),
         (lambda marks: marks[:0], "empty"),
     ],

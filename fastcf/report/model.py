@@ -1,0 +1,49 @@
+"""The item response model behind the page."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import pandas as pd
+from sklearn.exceptions import ConvergenceWarning
+
+from fastcf.checks import warn
+from fastcf.measurement.scored import Scored
+from fastcf.models.irt import IRT, OrdinalIRT
+
+
+class Fit(NamedTuple):
+    model: IRT | OrdinalIRT
+    answers: pd.DataFrame  # what it was fitted to
+    users: pd.DataFrame  # its tables, in the order of the scored users and items
+    items: pd.DataFrame
+    reliability: float
+    cautions: list[str]
+
+
+def fit_model(scored: Scored) -> Fit:
+    ids = {"user_id": scored.users.ids[scored.user], "item_id": scored.items.ids[scored.item]}
+    model: IRT | OrdinalIRT
+    if (scored.share % 1).any():
+        model, answers = OrdinalIRT(), pd.DataFrame(ids | {"score": scored.share, "max_score": 1.0})
+    else:
+        model, answers = IRT(), pd.DataFrame(ids | {"correct": scored.share})
+    cautions: list[str] = []
+    with collecting(cautions):
+        model.fit(answers)
+        users, items = model.users_.loc[scored.users.ids], model.items_.loc[scored.items.ids]
+        return Fit(model, answers, users, items, model.reliability_, cautions)
+
+
+@contextmanager
+def collecting(cautions: list[str]) -> Iterator[None]:
+    """Keep the model's warnings for the page. They are for specialists, not for a teacher."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        yield
+    for warning in caught:
+        if warning.category is UserWarning or warning.category is ConvergenceWarning:
+            cautions.append(str(warning.message))
+        if warning.category is not UserWarning:
+            warn(warning.message)
