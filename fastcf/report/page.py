@@ -73,6 +73,7 @@ def _summary(sitting: Sitting, students: pd.DataFrame, questions: pd.DataFrame) 
         "n_suspects": int(questions["is_suspect"].sum()),
         "longest_title": max(len(str(item)) for item in questions.index),
         "all_right": list(flags.index[(flags == diagnostics.ALL_RIGHT) & ~questions["is_suspect"]]),
+        "all_wrong": list(flags.index[(flags == diagnostics.ALL_WRONG) & ~questions["is_suspect"]]),
         "answers_to_a_question": n_typical,
         "share_margin": tables.MARGIN * 0.5 / math.sqrt(n_typical + 4),  # Agresti and Coull's
         "ability_margin": students["margin"].median(),

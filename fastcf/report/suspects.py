@@ -12,7 +12,10 @@ from fastcf.report import charts
 
 _URGENCY = {flag: rank for rank, flag in enumerate([MISKEYED, ALL_WRONG, FLAT, ALL_RIGHT])}
 _MOST_CURVES = 300
-_FEWEST_TO_SURPRISE = 100  # in a smaller class, a sound question is often answered right by all
+_FEWEST_TO_SURPRISE = 100  # in a smaller class, all are often right, or wrong, on a sound question
+# The page also tests the key, so in one class a weak question must show a clear fall. That keeps
+# the two together under 6% of sound quizzes (bench/quizzes.py).
+_ONE_CLASS, _CLEAR_FALL = 50, -1.645
 _MOST_BINS, _ANSWERS_IN_A_BIN = 8, 8
 _ABLER = 0.3  # standard deviations: a smaller lead is not worth a mention
 _MOST_NAMES = 40  # students, for listing who chose what
@@ -36,7 +39,11 @@ def with_better_keys(questions: pd.DataFrame, options: pd.DataFrame | None) -> p
     better = {} if options is None else dict(options.index[options["better_key"]].tolist())
     better_key = pd.Series([better.get(item, "") for item in questions.index], questions.index)
     flag = questions["flag"].mask(better_key != "", MISKEYED)
-    is_unremarkable = (flag == ALL_RIGHT) & (questions["n_answers"] < _FEWEST_TO_SURPRISE)
+    n_answers = questions["n_answers"]
+    is_unremarkable = flag.isin([ALL_RIGHT, ALL_WRONG]) & (n_answers < _FEWEST_TO_SURPRISE)
+    is_unremarkable |= (
+        (flag == FLAT) & (n_answers < _ONE_CLASS) & (questions["trend"] > _CLEAR_FALL)
+    )
     return questions.assign(
         better_key=better_key,
         flag=flag,
@@ -48,10 +55,8 @@ def with_better_keys(questions: pd.DataFrame, options: pd.DataFrame | None) -> p
 def find_suspects(scored: Scored, questions: pd.DataFrame) -> list[Suspect]:
     if not questions["is_suspect"].any():
         return []
-    trend = scored.by_item(scored.residual * scored.rest_ability) / np.sqrt(scored.by_item())
-    ranked = questions.assign(
-        urgency=questions["flag"].map(_URGENCY).mask(questions["better_key"] != "", -1), trend=trend
-    )[questions["is_suspect"]]
+    urgency = questions["flag"].map(_URGENCY).mask(questions["better_key"] != "", -1)
+    ranked = questions.assign(urgency=urgency)[questions["is_suspect"]]
     ranked = ranked.sort_values(["urgency", "trend", "n_answers"], ascending=[True, True, False])
     ranked = ranked.head(_MOST_CURVES)
     entries = np.flatnonzero(np.isin(scored.item, ranked["position"]))

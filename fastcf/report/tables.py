@@ -59,6 +59,7 @@ def questions(sitting: Sitting, items: pd.DataFrame) -> pd.DataFrame:
             "n_blank": scored.by_item(sitting.is_blank).astype(int),
             "has_partial": scored.by_item(scored.share % 1 > 0) > 0,
             "flag": items["flag"].to_numpy(),
+            "trend": (items["item_rest_correlation"] * np.sqrt(items["n_answers"])).to_numpy(),
             "position": np.arange(len(items)),
         },
         index=scored.items.ids.rename("item_id"),

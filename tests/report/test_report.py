@@ -198,7 +198,9 @@ def test_a_cards_figures_add_up(report):
 
 
 def test_a_small_class_is_told_what_it_can_show(report):
-    page = report(LOG.query("user_id < 14"))
+    log = LOG.query("user_id < 14")
+    page = report(log.assign(correct=log["correct"] * (log["item_id"] != 3)))
+    assert re.search(r"Nobody got questions? 3\b", page) and not cards(page)
     assert "What was checked" in page and "With 14 answers to a typical question" in page
     assert "too few answers" not in page
 
