@@ -12,6 +12,7 @@ from fastcf.evaluation.splitters import UserKFold as UserKFold
 from fastcf.evaluation.splitters import WithinUserKFold as WithinUserKFold
 from fastcf.impute import KNNImputer as KNNImputer
 from fastcf.impute import nan_euclidean_distances as nan_euclidean_distances
+from fastcf.measurement.dif import dif as dif
 from fastcf.measurement.options import option_counts as option_counts
 from fastcf.models.als import ALS as ALS
 from fastcf.models.autoencoder import Autoencoder as Autoencoder

@@ -10,19 +10,20 @@ import pandas as pd
 
 from fastcf.arrays import Array, Floats
 from fastcf.checks import check_choice, check_count, check_memory, warn
-from fastcf.data.ids import Vocabulary
+from fastcf.data.ids import UNSEEN, Vocabulary
 from fastcf.kernels.irt import quadrature
 from fastcf.models.base.right_wrong import Recommender
-from fastcf.models.irt import calibration, diagnostics, reliability
+from fastcf.models.irt import calibration, diagnostics, reliability, scoring
+from fastcf.models.irt.checks import Checks
 from fastcf.models.irt.expectation import Sample
-from fastcf.models.irt.fitted import NO_ANSWERS, FittedIRT
+from fastcf.models.irt.fitted import NO_ANSWERS
 from fastcf.models.irt.standard_errors import Errors, standard_errors
 from fastcf.models.irt.traits import Coding
 
 _SUMMARIES = "items_", "groups_", "coefficients_", "reliability_", "alpha_"
 
 
-class MarginalIRT(FittedIRT, Recommender):
+class MarginalIRT(Checks, Recommender):
     _share_name: ClassVar[str]  # of the column that gives the share of the marks
 
     @property
@@ -87,6 +88,38 @@ class MarginalIRT(FittedIRT, Recommender):
         table = pd.DataFrame(columns).iloc[:-1].set_axis(self._users.ids.rename("user_id"))
         self._warn_of_few_users(table["ability_se"])
         return table
+
+    def abilities(self, method: str = "eap") -> pd.DataFrame:
+        """By user id: `ability` and `ability_se`.
+
+        "eap" is the posterior mean, as in `users_`. "wle" is Warm's weighted likelihood estimate,
+        which is not drawn towards the population's mean, or towards that of the user's group.
+        """
+        check_choice("method", method, ["eap", "wle"])
+        self._check_fitted()
+        if method == "eap":
+            ability, variance = (part[:-1] for part in self._posterior.abilities)
+            error = np.sqrt(variance)
+        else:
+            cells = self._shard(self._answers).by_user
+            ability, error = scoring.weighted_likelihood(self._point, cells)
+        index = self._users.ids.rename("user_id")
+        table = pd.DataFrame({"ability": ability, "ability_se": error}, index)
+        self._warn_of_few_users(table["ability_se"])
+        return table
+
+    def score_table(self, items: Any = None) -> pd.DataFrame:
+        """By total score on `items`, or on all: `ability`, `ability_se` and `percentile`."""
+        self._check_fitted()
+        codes = np.arange(len(self._items))
+        if items is not None:
+            ids = pd.Series(list(items), name="items", dtype=object)
+            codes = self._items.encode(ids)
+            if not len(codes) or UNSEEN in codes:
+                raise ValueError(
+                    f"items must be known to the model; got {ids[codes < 0].tolist()[:3]}."
+                )
+        return scoring.score_table(self._point, self._scores, codes)
 
     def item_information(self, abilities: Any) -> pd.DataFrame:
         """Each item's Fisher information (columns) at each ability (rows)."""

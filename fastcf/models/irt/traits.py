@@ -56,7 +56,7 @@ class Coding(NamedTuple):
         group = np.zeros(len(users), np.int32)
         if len(self.groups):
             labels = pd.Series(MISSING, range(len(users)))
-            labels = labels if groups is None else _texts(group_labels(groups, users, strict=False))
+            labels = labels if groups is None else texts(group_labels(groups, users, strict=False))
             group = self.groups.get_indexer(labels).astype(np.int32)
         values = np.empty((len(users), len(self.terms)))
         if len(self.terms):
@@ -101,7 +101,7 @@ def group_labels(groups: Any, users: Vocabulary, strict: bool = True) -> pd.Seri
     return table.iloc[:, 0]
 
 
-def _texts(values: pd.Series) -> pd.Series:
+def texts(values: pd.Series) -> pd.Series:
     """Labels as text, so that 1, 1.0 and "1" are the same, and a blank is MISSING."""
     codes, distinct = pd.factorize(values)
     whole = [int(x) if isinstance(x, float) and x.is_integer() else x for x in distinct.tolist()]
@@ -112,9 +112,9 @@ def _texts(values: pd.Series) -> pd.Series:
 
 def _levels(values: pd.Series) -> list[str]:
     """Those present, in a categorical's own order or else the natural one, and MISSING last."""
-    present = _texts(values).drop_duplicates()
+    present = texts(values).drop_duplicates()
     if isinstance(values.dtype, pd.CategoricalDtype):
-        ordered = _texts(values.cat.categories.to_series()).drop_duplicates()
+        ordered = texts(values.cat.categories.to_series()).drop_duplicates()
     else:
         ordered = pd.Series(Vocabulary.of(present)[0].ids)
     levels = ordered[ordered.isin(present) & (ordered != MISSING)].tolist()
@@ -125,7 +125,7 @@ def _group_names(labels: pd.Series) -> pd.Index:
     names = pd.Index(_levels(labels), dtype=object)
     if len(names) > MOST_GROUPS:
         raise TooLargeError(f"groups has {len(names):,} groups, past the limit of {MOST_GROUPS:,}.")
-    sizes = _texts(labels).value_counts().drop(MISSING, errors="ignore")
+    sizes = texts(labels).value_counts().drop(MISSING, errors="ignore")
     if len(names) > 1 and len(small := sizes[sizes < FEW_USERS]):
         warn(
             f"{len(small):,} of the groups have under {FEW_USERS} users, such as "
@@ -139,9 +139,8 @@ def _terms(name: str, values: pd.Series) -> list[tuple[Any, ...]]:
     values = values.infer_objects()
     if values.dtype.kind in "mM":
         raise ValueError(f"covariates: {name!r} holds dates. Turn them into numbers, such as ages.")
-    texts = _texts(values) if values.dtype.kind not in "iuf" else None
-    if texts is not None:
-        levels = _levels(values)
+    if values.dtype.kind not in "iuf":
+        labels, levels = texts(values), _levels(values)
         if len(levels) < 2:
             raise ValueError(f"covariates: {name!r} is the same for every user. Leave it out.")
         if len(levels) > MOST_TERMS:
@@ -149,7 +148,7 @@ def _terms(name: str, values: pd.Series) -> list[tuple[Any, ...]]:
                 f"covariates: {name!r} has {len(levels):,} categories, past the limit of "
                 f"{MOST_TERMS}. If it holds numbers, convert it; if ids or names, leave it out."
             )
-        return [(name, level, 0.0, 1.0, (texts == level).mean()) for level in levels[1:]]
+        return [(name, level, 0.0, 1.0, (labels == level).mean()) for level in levels[1:]]
     numbers = _numbers(values)
     known = numbers[~np.isnan(numbers)]
     if not len(known) or known.min() == known.max():
@@ -181,8 +180,8 @@ def _values(values: pd.Series, terms: pd.DataFrame) -> Floats:
         scaled = (_numbers(values) - terms["centre"].iloc[0]) / terms["unit"].iloc[0]
         missing = np.isnan(scaled)
         return np.column_stack([np.where(missing, usual[0], scaled), missing])[:, : len(terms)]
-    texts = _texts(values).to_numpy()[:, None]
-    return np.where((texts == MISSING) & (MISSING not in levels), usual, texts == levels)
+    labels = texts(values).to_numpy()[:, None]
+    return np.where((labels == MISSING) & (MISSING not in levels), usual, labels == levels)
 
 
 def _independent(coding: Coding, traits: Traits) -> Array:

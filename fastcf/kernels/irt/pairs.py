@@ -1,0 +1,85 @@
+"""Correlations between the residuals of pairs of items, with no items x items matrix."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastcf.arrays import Array, Codes, Floats, Rows, Singles
+from fastcf.kernels.runtime.jit import kernel
+from fastcf.kernels.runtime.threads import balanced_spans, run
+
+
+class Pairs(NamedTuple):
+    """Each item's closest partners among the later items, closest first, as [item, rank]."""
+
+    partner: Array  # -1 where there are no more
+    measures: Floats  # [item, rank, (users, correlation, sum xy / sqrt(sum (xy) ** 2))]
+    totals: Floats  # [item, (pairs, sum of correlations)], over all of its later partners
+
+
+def closest_pairs(by_user: Rows, by_item: Rows, n: int, fewest: int, threads: int) -> Pairs:
+    """Rank pairs that have `fewest` users or more by correlation * sqrt(users).
+
+    Both tables hold the same residuals, with no repeats.
+    """
+    shape = by_item.n_rows, n
+    out = Pairs(np.full(shape, -1), np.zeros((*shape, 3)), np.zeros((by_item.n_rows, 2)))
+    work = by_item.lengths * (len(by_user.value) / by_user.n_rows) + by_item.n_rows
+    spans = balanced_spans(work, 2e7)
+    run(lambda *span: _closest_pairs(*by_user, *by_item, fewest, *out, *span), spans, threads)
+    return out
+
+
+@kernel
+def _closest_pairs(
+    user_start: Codes,
+    item_of: Codes,
+    residual: Singles,
+    item_start: Codes,
+    user_of: Codes,
+    own_residual: Singles,
+    fewest: int,
+    partner: Array,
+    measures: Floats,
+    totals: Floats,
+    first: int,
+    last: int,
+) -> None:
+    sums, keys = np.zeros((len(partner), 7)), np.empty(partner.shape[1])
+    for item in range(first, last):
+        for own in range(item_start[item], item_start[item + 1]):
+            user, x = user_of[own], np.float64(own_residual[own])
+            entry = np.int64(user_start[user + 1]) - 1
+            while item_of[entry] > item:  # the row ascends, and holds this item
+                y = np.float64(residual[entry])
+                terms = 1.0, x, y, x * x, y * y, x * y, (x * y) ** 2
+                for k in range(len(terms)):
+                    sums[item_of[entry], k] += terms[k]
+                entry -= 1
+
+        keys[:] = -np.inf
+        for other in range(item + 1, len(partner)):
+            n = sums[other, 0]
+            if n == 0:
+                continue
+            x, y, xx, yy = sums[other, 1], sums[other, 2], sums[other, 3], sums[other, 4]
+            xy, squares = sums[other, 5], sums[other, 6]
+            sums[other] = 0.0
+            spread = (xx - x * x / n) * (yy - y * y / n)
+            if n < fewest or not spread > 1e-12 * xx * yy:
+                continue
+            correlation = (xy - x * y / n) / math.sqrt(spread)
+            totals[item, 0] += 1
+            totals[item, 1] += correlation
+            key, rank = correlation * math.sqrt(n), len(keys)
+            while rank > 0 and key > keys[rank - 1]:
+                rank -= 1
+                if rank + 1 < len(keys):
+                    keys[rank + 1], partner[item, rank + 1] = keys[rank], partner[item, rank]
+                    for k in range(3):
+                        measures[item, rank + 1, k] = measures[item, rank, k]
+            if rank < len(keys):
+                keys[rank], partner[item, rank] = key, other
+                measures[item, rank, 0], measures[item, rank, 1] = n, correlation
+                measures[item, rank, 2] = xy / math.sqrt(squares)

@@ -1,0 +1,132 @@
+"""Tests each item by the gain in likelihood from giving it its own parameters in each group.
+
+A short test is refitted whole for each item (Thissen, Steinberg and Wainer 1993). On a long one an
+item barely moves the rest, so all are tested at once, each against its takers' posteriors from
+their other answers.
+"""
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.special import chdtrc
+
+from fastcf.arrays import Array, Floats
+from fastcf.kernels.irt import quadrature
+from fastcf.measurement.dif.study import Findings, Fit, Study
+from fastcf.models.irt import em
+from fastcf.models.irt.design import HIGHEST, LOWEST
+from fastcf.models.irt.expectation import Point, Shard
+from fastcf.models.irt.families import SLOPE
+from fastcf.models.irt.priors import ItemPriors
+
+ENOUGH_FOR_A_SLOPE = 100  # answers in each group. With fewer, only the intercepts are freed
+_MOST_REFITS, _MOST_ANSWERS_REFITTED = 60, 2e7
+_MOST_STEPS, _SETTLED = 40, 1e-3
+
+
+def likelihood_ratio(study: Study, base: Fit) -> Findings:
+    sizes = study.counts.sum(axis=2)
+    is_thick = np.where(study.compared, sizes, ENOUGH_FOR_A_SLOPE).min(axis=1) >= ENOUGH_FOR_A_SLOPE
+    free = study.design.free & study.tested & (study.family.is_intercept | is_thick)
+    n_tests = study.tested.sum()
+    is_short = n_tests <= _MOST_REFITS and n_tests * sizes.sum() <= _MOST_ANSWERS_REFITTED
+    if is_short and is_thick.all():
+        gain, items = _by_refits(study, base)
+    else:
+        gain, items = _all_at_once(study, base, free)
+    df = np.where(study.tested, free.sum(axis=0) * (study.compared.sum(axis=1) - 1), np.nan)
+    statistic = np.where(study.tested, 2 * gain.clip(0), np.nan)
+    p_values = chdtrc(df, statistic / _williams(study))
+    return Findings(statistic, df, p_values, _effects(study, base, items))
+
+
+def _by_refits(study: Study, base: Fit) -> tuple[Floats, Floats]:
+    gain, items = np.zeros(len(base.freed)), base.estimate.items.copy()
+    for item in np.flatnonzero(study.tested):
+        other = study.refit(base.freed ^ (np.arange(len(gain)) == item), base)
+        tied, apart = (other, base) if base.freed[item] else (base, other)
+        gain[item] = apart.log_likelihood - tied.log_likelihood
+        items[:, item] = apart.estimate.items[:, item]
+    return gain, items
+
+
+def _all_at_once(study: Study, base: Fit, free: Array) -> tuple[Floats, Floats]:
+    shard, (n_items, n_groups) = study.apart(base), study.compared.shape
+    owner, compared = np.arange(n_items).repeat(n_groups), study.compared.ravel()
+    start = base.estimate.items[:, np.arange(n_items), study.first]
+    tied, items = _maximise(
+        shard, Point(study.family, start, shard.point.population), owner, free, compared
+    )
+    point = shard.point._replace(items=items[:, owner])
+    apart, items = _maximise(
+        shard, point, np.arange(len(owner)), free[:, owner] & compared, compared
+    )
+    return apart.reshape(-1, n_groups).sum(axis=1) - tied, items.reshape(-1, n_items, n_groups)
+
+
+def _maximise(
+    shard: Shard, point: Point, owner: Array, free: Array, counted: Array
+) -> tuple[Floats, Floats]:
+    """EM for each of `point`'s items alone. It stands in for the shard's items that it owns.
+
+    Return each one's gain in log-likelihood over the shard's own parameters, and its parameters.
+    """
+    family, items, population = point
+    users, cells, own = shard.by_user.row, shard.by_user.column, shard.point.family
+    weight = counted[own.item_of_cell] * 1.0
+    replacing = family.cells_of(owner)
+    pool = csr_array(
+        (weight, (replacing, np.arange(len(replacing)))), (family.n_cells, len(replacing))
+    )
+    kinds, gain = family.kinds[:, None], np.full(family.n_items, -np.inf)
+    for _ in range(_MOST_STEPS):
+        table = family.log_table(items, population.nodes, shard.threads)
+        ratio = np.exp((table[replacing] - shard.table).clip(-60, 60))
+        means = quadrature.expectations(shard.weights, ratio, users, cells, shard.threads).clip(
+            1e-30
+        )
+        before, gain = gain, family.by_item(pool @ np.bincount(cells, np.log(means), len(ratio)))
+        if np.abs(gain - before).max() < _SETTLED:
+            break
+        parts = 1 / means, cells.view(np.int32), shard.by_user.start.view(np.int32)
+        counts = pool @ (
+            ratio * (csr_array(parts, (len(shard.weights), len(ratio))).T @ shard.weights)
+        )
+        derivatives = family.derivatives(items, population.nodes, counts, shard.threads)
+        at = Point(family, items, population)
+        better = em.newton_step(
+            at, counts, derivatives, ItemPriors(None, at, counts, free), shard.threads
+        )
+        items = np.where(free, better.clip(LOWEST[kinds], HIGHEST[kinds]), items)
+    return gain, items
+
+
+def _williams(study: Study) -> Floats:
+    """How far a likelihood ratio runs above chi-square in a small table (Williams 1976)."""
+    counts = study.counts * study.compared[:, :, None]
+    factor = 1 / (6 * counts.sum(axis=(1, 2)).clip(1))
+    for margin in counts.sum(axis=1), counts.sum(axis=2):
+        inverses = np.where(margin > 0, 1 / margin.clip(1), 0).sum(axis=1)
+        factor *= (margin.sum(axis=1) * inverses - 1) / ((margin > 0).sum(axis=1) - 1).clip(1)
+    return 1 + factor
+
+
+def _effects(study: Study, base: Fit, items: Floats) -> Floats:
+    """The fall in each step's log odds at the group's mean ability, averaged over the steps."""
+    census, population, every = (
+        study.design.census,
+        base.estimate.population,
+        np.arange(len(study.first)),
+    )
+    ability = population.means + census.x @ population.coefficients / census.n
+    gaps = items[:, every, study.first, None] - items
+    n_steps = study.counts.shape[2] - 1
+    falls = (gaps[1 : n_steps + 1] + gaps[SLOPE] * ability).transpose(1, 2, 0)
+    # A step counts by its rarest neighbouring category, so one that a group never takes does not.
+    rarest = np.minimum(study.counts[:, :, 1:], study.counts[:, :, :-1])
+    weights = np.minimum(rarest, rarest[every, study.first, None])
+    endless = np.where(falls.sum(axis=2) < 0, -np.inf, np.inf)
+    effects = np.where(
+        weights.any(axis=2), (falls * weights).sum(axis=2) / weights.sum(axis=2).clip(1), endless
+    )
+    effects[every, study.first] = 0
+    return np.where(study.compared, effects, np.nan)

@@ -1,0 +1,150 @@
+"""`dif`: which items to test, against which anchors, and what to say of each."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+from fastcf.arrays import Array
+from fastcf.checks import TooLargeError, check_choice, warn
+from fastcf.data.frames import as_pandas, split_pairs
+from fastcf.data.ids import Vocabulary
+from fastcf.measurement.dif.likelihood_ratio import ENOUGH_FOR_A_SLOPE, likelihood_ratio
+from fastcf.measurement.dif.mantel_haenszel import mantel_haenszel
+from fastcf.measurement.dif.study import Findings, Study
+from fastcf.models.irt import OrdinalIRT
+from fastcf.models.irt.diagnostics import TOO_FEW, discoveries
+from fastcf.models.irt.marginal import MarginalIRT
+from fastcf.models.irt.traits import MISSING, group_labels, texts
+
+_FALSE_DISCOVERIES = 0.05
+_MOST_GROUPS, _MOST_ROUNDS = 100, 5
+_MODERATE, _LARGE = 0.43, 0.64  # logits: 1 and 1.5 on ETS's delta scale
+
+
+def dif(
+    marks: Any, groups: Any, model: Any = None, method: str = "lr", purify: bool = True
+) -> pd.DataFrame:
+    """Test whether each item is harder for one group than for equally able users in another.
+
+    With the forms of a test as the groups, it finds the common items that have drifted.
+
+    Parameters
+    ----------
+    marks : DataFrame
+        `user_id`, `item_id`, and `score` or `correct`.
+    groups : Series by user id
+        Users with no group are left out.
+    model : IRT or OrdinalIRT, optional
+        Its settings are used. By default it is the generalised partial credit model, which for
+        right/wrong items is the 2PL, with priors only if some item has under 200 answers.
+    method : {"lr", "mh"}
+        The likelihood ratio, or Mantel-Haenszel for two groups and right/wrong items.
+    purify : bool
+        Test again without the flagged items as anchors, until the flags settle.
+
+    Returns
+    -------
+    DataFrame, by item id
+        `statistic`, `df` and `p_value`. `effect` is how much harder the item is for `group` than
+        for the first group, in logits; with "mh" it is the log of `odds_ratio`. `flag` keeps false
+        discoveries to 5%, and `verdict` puts it in words. An item needs 10 answers in each of two
+        groups; otherwise its figures are NaN.
+
+    Examples
+    --------
+    >>> from fastcf import dif, simulate
+    >>> log, users, _, _ = simulate(1000, 10, 10_000, random_state=0)
+    >>> side = (users.index.to_series() % 2).map({0: "even", 1: "odd"})
+    >>> log.loc[(log["item_id"] == 3) & (log["user_id"] % 4 == 1), "correct"] = 0
+    >>> dif(log, side).query("flag")["verdict"].to_dict()
+    {3: 'much harder for odd'}
+    """
+    check_choice("method", method, ["lr", "mh"])
+    check_choice("purify", purify, [True, False, np.True_, np.False_])
+    fitted = _fit(as_pandas(marks), groups, model, method)
+    study = Study(fitted)
+    if method == "mh" and (graded := study.family.sizes > 2).any():
+        raise ValueError(
+            f"Mantel-Haenszel needs right/wrong items, and "
+            f"{fitted._items.ids[graded].tolist()[0]!r} has partial credit. Use the method 'lr'."
+        )
+
+    def test(freed: Array) -> Findings:
+        if method == "mh":
+            return mantel_haenszel(study, freed)
+        return likelihood_ratio(study, study.refit(freed, study.common))
+
+    findings = _purified(test, study) if purify else test(study.common.freed)
+    table = _table(findings, fitted._group_names).set_axis(fitted._items.ids.rename("item_id"))
+    if method == "mh":
+        table.insert(4, "odds_ratio", np.exp(table["effect"]))
+    if table["flag"].sum() > max(study.tested.sum() / 2, 1):
+        warn(
+            "Most items are flagged, so there is no clear core of fair ones to compare the groups "
+            "by. Each effect is relative to the other items: judge them by their size."
+        )
+    return table
+
+
+def _fit(marks: Any, groups: Any, model: Any, method: str) -> MarginalIRT:
+    if not (model is None or isinstance(model, MarginalIRT)):
+        raise ValueError(f"model must be an IRT or an OrdinalIRT; got {model!r}.")
+    if model is not None and model.fixed_items is not None:
+        raise ValueError("dif estimates every item, so its model cannot have fixed_items.")
+    user_ids, item_ids = split_pairs(marks)
+    users, codes = Vocabulary.of(user_ids)
+    labels = texts(group_labels(groups, users))
+    n_groups = labels[labels != MISSING].nunique()
+    if n_groups > _MOST_GROUPS:
+        raise TooLargeError(f"groups has {n_groups:,} groups, past dif's limit of {_MOST_GROUPS}.")
+    if n_groups < 2 or (method == "mh" and n_groups > 2):
+        needed = "exactly" if method == "mh" else "at least"
+        raise ValueError(f"The method {method!r} needs {needed} two groups; there are {n_groups}.")
+    if (ungrouped := (labels == MISSING).to_numpy()).any():
+        warn(f"{ungrouped.sum():,} of {len(users):,} users have no group, and are left out.")
+        marks, item_ids = marks[~ungrouped[codes]], item_ids[~ungrouped[codes]]
+    if model is None:
+        counts = item_ids.value_counts()
+        model = OrdinalIRT(priors=bool(counts[counts > 0].min() < 2 * ENOUGH_FOR_A_SLOPE))
+    return clone(model).set_params(groups=groups).fit(marks)
+
+
+def _purified(test: Callable[[Array], Findings], study: Study) -> Findings:
+    """Half of the tested items always stay as anchors: those with the least against them."""
+    tried = [study.common.freed]
+    while True:
+        findings = test(tried[-1])
+        worst = np.argsort(-findings.statistic / findings.df, kind="stable")[
+            : study.tested.sum() // 2
+        ]
+        freed = discoveries(findings.p_value, _FALSE_DISCOVERIES) & np.isin(
+            np.arange(len(study.tested)), worst
+        )
+        if len(tried) == _MOST_ROUNDS or any((freed == earlier).all() for earlier in tried):
+            return findings
+        tried.append(freed)
+
+
+def _table(findings: Findings, names: pd.Index) -> pd.DataFrame:
+    statistic, df, p_values, effects = findings
+    tested, flag = ~np.isnan(p_values), discoveries(p_values, _FALSE_DISCOVERIES)
+    sizes = np.where(np.isnan(effects), -1, np.abs(effects))
+    farthest = len(names) - 1 - sizes[:, ::-1].argmax(axis=1)
+    effect, group = effects[np.arange(len(effects)), farthest], names.to_numpy()[farthest]
+    degree = np.select(
+        [abs(effect) >= _LARGE, abs(effect) >= _MODERATE], ["much ", ""], "slightly "
+    )
+    words = degree.astype(object) + np.where(effect > 0, "harder for ", "easier for ") + group
+    words[np.abs(effect) < _MODERATE / 2] = "works differently, but about as hard on average"
+    return pd.DataFrame({
+        "statistic": statistic,
+        "df": df,
+        "p_value": p_values,
+        "effect": np.where(tested, effect, np.nan),
+        "group": np.where(tested, group, ""),
+        "flag": flag,
+        "verdict": np.where(flag, words, np.where(tested, "no sign of bias", TOO_FEW)),
+    })  # fmt: skip

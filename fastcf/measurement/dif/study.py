@@ -1,0 +1,90 @@
+"""A model of several groups, in which some items may have their own parameters in each."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fastcf.arrays import Array, Floats
+from fastcf.models.irt import em
+from fastcf.models.irt.design import Estimate
+from fastcf.models.irt.expectation import Point, Shard
+from fastcf.models.irt.marginal import MarginalIRT
+from fastcf.models.irt.population import Traits
+
+FEWEST_IN_A_GROUP = 10  # answers to the item
+_FEWEST_SURPRISES = 3  # answers outside the item's commonest category
+_TOLERANCE, _MOST_CYCLES = 2e-3, 100  # a statistic then moves by about 0.01
+
+
+class Fit(NamedTuple):
+    freed: Array  # by item
+    estimate: Estimate  # its items are [parameter, item, group]
+    log_likelihood: float
+
+
+class Findings(NamedTuple):
+    """By item, and NaN where there is no test."""
+
+    statistic: Floats
+    df: Floats
+    p_value: Floats
+    effects: Floats  # [item, group]: how much harder it is than for its first group, in logits
+
+
+class Study:
+    def __init__(self, model: MarginalIRT) -> None:
+        self.sample = model._training_sample("dif")
+        self.design = model._design(self.sample)
+        self.family, self.n_groups = self.design.family, len(self.design.census.n)
+        answers, estimate = self.sample.answers, model._full_estimate
+        self.group = self.sample.traits.group.repeat(answers.lengths)  # of each answer
+        shape = self.family.n_items, self.n_groups, self.family.sizes.max()
+        place = np.ravel_multi_index((answers.column, self.group, answers.value), shape)
+        self.counts = np.bincount(place, minlength=np.prod(shape)).reshape(shape)
+
+        compared = self.counts.sum(axis=2) >= FEWEST_IN_A_GROUP
+        pooled = (self.counts * compared[:, :, None]).sum(axis=1)
+        varies = pooled.sum(axis=1) - pooled.max(axis=1) >= _FEWEST_SURPRISES
+        self.tested = (compared.sum(axis=1) > 1) & varies
+        self.compared = compared & self.tested[:, None]  # [item, group]
+        self.first = self.compared.argmax(axis=1)
+
+        items = np.repeat(estimate.items[:, :, None], self.n_groups, axis=2)
+        nothing = np.zeros(self.family.n_items, bool)
+        self.common = Fit(nothing, estimate._replace(items=items), model.log_likelihood_)
+
+    def refit(self, freed: Array, near: Fit) -> Fit:
+        """Give each of the `freed` items a copy for each of its other groups, and run EM."""
+        if (freed == near.freed).all():
+            return near
+        n_items = self.family.n_items
+        own = self.compared & freed[:, None] & (np.arange(self.n_groups) != self.first[:, None])
+        copy = np.where(
+            own, n_items + own.cumsum().reshape(own.shape) - 1, np.arange(n_items)[:, None]
+        )
+        source, group = np.append([np.arange(n_items), self.first], np.nonzero(own), axis=1)
+        design = replace(
+            self.design, family=self.family.select(source), free=self.design.free[:, source]
+        )
+        start = near.estimate._replace(items=near.estimate.items[:, source, group])
+        shard = self._shard(copy, design.family.offsets)
+        result = em.fit(shard, design, start, _TOLERANCE, _MOST_CYCLES, quiet=True)
+        estimate = result.estimate._replace(items=result.estimate.items[:, copy])
+        return Fit(freed, estimate, result.log_likelihood)
+
+    def apart(self, fit: Fit) -> Shard:
+        """The posteriors at `fit`, with the item `item * n_groups + group` for every pair."""
+        family = self.family.select(np.arange(self.family.n_items).repeat(self.n_groups))
+        shard = self._shard(np.arange(family.n_items).reshape(-1, self.n_groups), family.offsets)
+        items = fit.estimate.items.reshape(len(family.kinds), -1)
+        return shard.at(Point(family, items, fit.estimate.population))
+
+    def _shard(self, copy: Array, offsets: Array) -> Shard:
+        answers = self.sample.answers
+        column = copy.astype(np.uint32)[answers.column, self.group]
+        return Shard(answers._replace(column=column), offsets, *self._people)
+
+    @property
+    def _people(self) -> tuple[Traits, int]:
+        return self.sample.traits, self.sample.threads
