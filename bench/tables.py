@@ -52,7 +52,7 @@ def race_cells(runs: list[Run]) -> Cells:
         OURS: duration(ours[OURS]),
         "Rival": f"{rival['runner']}, {duration(rival['seconds'])}",
         "Ratio": f"**{times(ratio)}**",
-        "Target": f"{target:.3g}x" + ", missed" * (ratio < target) if target else "",
+        "Target": f"{round(target, 3):,g}x" + ", missed" * (ratio < target) if target else "",
     }
     if ONE_THREAD in ours:
         cells["On one thread"] = times(rival["seconds"] / ours[ONE_THREAD])
