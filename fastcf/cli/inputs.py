@@ -110,14 +110,17 @@ def read_answers(path: Path, flags: Flags) -> "pd.DataFrame":
     return _answered(read_pairs(path, flags), "correct", path)
 
 
-def read_marks(path: Path, flags: Flags, *, keep_blanks: bool = False) -> "pd.DataFrame":
-    """Marks with partial credit, for a command with `mark_flags` or `response_flags`."""
+def read_mark_pairs(path: Path, flags: Flags) -> "pd.DataFrame":
     if flags.get("partial") == "wrong":
         answers = read_pairs(path, flags)
-        marks = answers.assign(score=answers.pop("correct").astype(float), max_score=1.0)
-    else:
-        with naming_flags(_MARKS):
-            marks = fastcf.read_marks(path, **_keywords(_MARKS, flags))
+        return answers.assign(score=answers.pop("correct").astype(float), max_score=1.0)
+    with naming_flags(_MARKS):
+        return fastcf.read_marks(path, **_keywords(_MARKS, flags))
+
+
+def read_marks(path: Path, flags: Flags, *, keep_blanks: bool = False) -> "pd.DataFrame":
+    """Marks with partial credit, for a command with `mark_flags` or `response_flags`."""
+    marks = read_mark_pairs(path, flags)
     return (
         marks if keep_blanks and marks["score"].notna().any() else _answered(marks, "score", path)
     )

@@ -34,6 +34,12 @@ def sort_repeats(table: Rows) -> Rows:
     return table._replace(value=value)
 
 
+def answer_matrix(table: Rows, n_columns: int) -> csr_array:
+    """A one for each entry, so that a product sums over them."""
+    parts = np.ones(len(table.column)), table.column.view(np.int32), table.start.view(np.int32)
+    return csr_array(parts, shape=(table.n_rows, n_columns))
+
+
 def numbered(table: Rows) -> Rows:
     """The table with each entry's position as its value, to follow entries through a regrouping."""
     return table._replace(value=np.arange(len(table.value), dtype=np.uint32))

@@ -9,9 +9,9 @@ from scipy.special import expit
 from fastcf.arrays import Array, Floats
 from fastcf.data.ids import UNSEEN
 from fastcf.models.gradient_irt import GradientIRT
-from fastcf.models.irt import IRT
+from fastcf.models.irt import IRT, OrdinalIRT
 from fastcf.plots.canvas import axes, by_name, label
-from fastcf.plots.observed import observed_proportions
+from fastcf.plots.observed import Measuring, observed_proportions
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -20,11 +20,11 @@ if TYPE_CHECKING:
 def response_curves(
     models: Any, items: Any, *, observed: bool = True, ax: "Axes | None" = None
 ) -> "Axes":
-    """Each item's P(correct) against ability.
+    """Each item's P(correct) against ability; with partial credit, its expected share of the marks.
 
     Parameters
     ----------
-    models : a fitted IRT or GradientIRT, or a mapping of names to them
+    models : a fitted IRT, OrdinalIRT or GradientIRT, or a mapping of names to them
     items : an item id, or a list of them
     observed : bool
         Add the proportions correct in groups of users of like ability, as dots whose area grows
@@ -33,7 +33,7 @@ def response_curves(
 
     Examples
     --------
-    >>> from fastcf import simulate
+    >>> from fastcf import IRT, simulate
     >>> model = IRT().fit(simulate(random_state=0).responses)
     >>> len(response_curves(model, [3, 5]).lines)
     2
@@ -41,13 +41,14 @@ def response_curves(
     models = by_name(models)
     abilities = _ability_grid(*models.values())
     positions = {name: _positions(model, items) for name, model in models.items()}
-    ax = axes(ax, xlabel="Ability", ylabel="P(correct)", ylim=(-0.03, 1.03))
+    has_marks = any(isinstance(model, OrdinalIRT) for model in models.values())
+    height = "Expected share of the marks" if has_marks else "P(correct)"
+    ax = axes(ax, xlabel="Ability", ylabel=height, ylim=(-0.03, 1.03))
     for name, model in models.items():
         seen = observed_proportions(model, positions[name])
-        for row, item in enumerate(model.items_.iloc[positions[name]].itertuples()):
-            rise = expit(item.discrimination * (abilities - item.difficulty))
-            chances = item.guess + (1 - item.guess) * rise
-            (line,) = ax.plot(abilities, chances, label=label(name, item.Index))
+        curves = _curves(model, positions[name], abilities)
+        for row, item in enumerate(model._items.ids[positions[name]]):
+            (line,) = ax.plot(abilities, curves[row], label=label(name, item))
             if observed:
                 filled = seen.n_answers[row] > 0
                 ability, proportion, count = (part[row, filled] for part in seen)
@@ -57,13 +58,13 @@ def response_curves(
     return ax
 
 
-def information(model: IRT, *, ax: "Axes | None" = None) -> "Axes":
+def information(model: IRT | OrdinalIRT, *, ax: "Axes | None" = None) -> "Axes":
     """The test information against ability, and on a second y axis the standard error it gives.
 
     Both are for a user who answers every item.
     """
-    if not isinstance(model, IRT):
-        raise ValueError(f"model must be an IRT; got {type(model).__name__}.")
+    if not isinstance(model, IRT | OrdinalIRT):
+        raise ValueError(f"model must be an IRT or an OrdinalIRT; got {type(model).__name__}.")
     abilities = _ability_grid(model)
     total = model.test_information(abilities).to_numpy()
     ax = axes(ax, xlabel="Ability", ylabel="Test information")
@@ -79,7 +80,7 @@ def information(model: IRT, *, ax: "Axes | None" = None) -> "Axes":
     return ax
 
 
-def wright_map(model: IRT | GradientIRT, *, ax: "Axes | None" = None) -> "Axes":
+def wright_map(model: Measuring, *, ax: "Axes | None" = None) -> "Axes":
     """The users' abilities beside the items' difficulties, as two histograms on one scale.
 
     An item that barely discriminates can have any difficulty, so those far past every user are
@@ -87,11 +88,14 @@ def wright_map(model: IRT | GradientIRT, *, ax: "Axes | None" = None) -> "Axes":
     """
     low, high = _ability_grid(model)[[0, -1]]
     ability, margin = model.users_["ability"], (high - low) / 4
-    difficulty = model.items_["difficulty"].clip(low - margin, high + margin)
+    table = model.items_ if isinstance(model, GradientIRT) else model.parameters_
+    steps = table.filter(regex="^(difficulty|threshold_)").to_numpy()
+    difficulty = steps[~np.isnan(steps)].clip(low - margin, high + margin)
     edges = np.histogram_bin_edges(np.concatenate([ability, difficulty]), 30)
     ax = axes(ax, xlabel="Share of users | Share of items", ylabel="Ability or difficulty")
-    for name, values, side in ("Users", ability, -1), ("Items", difficulty, 1):
-        shares = side * np.histogram(values, edges)[0] / len(values)
+    noun = "Thresholds" if isinstance(model, OrdinalIRT) else "Items"
+    for name, values, side in ("Users", ability, -1), (noun, difficulty, 1):
+        shares = side * np.histogram(values, edges)[0] / max(len(values), 1)
         text = f"{name} ({len(values):,})"
         ax.barh(edges[:-1], shares, 0.9 * np.diff(edges), align="edge", label=text)
     reach = np.abs(ax.get_xlim()).max()
@@ -101,18 +105,28 @@ def wright_map(model: IRT | GradientIRT, *, ax: "Axes | None" = None) -> "Axes":
     return ax
 
 
+def _curves(model: Measuring, items: Array, abilities: Floats) -> Floats:
+    """[item, ability]."""
+    if not isinstance(model, GradientIRT):
+        return model._expected_shares(items, abilities)
+    difficulty, guess = model.items_[["difficulty", "guess"]].to_numpy()[items].T[:, :, None]
+    return guess + (1 - guess) * expit(abilities - difficulty)
+
+
 def _ability_grid(*models: Any) -> Floats:
     """Abilities that cover every user, and three logits either side of the average one."""
     ends = []
     for model in models:
-        if not isinstance(model, IRT | GradientIRT):
+        if not isinstance(model, Measuring):
             raise ValueError(f"This needs an IRT or a GradientIRT; got {type(model).__name__}.")
         ability = model.users_["ability"]
+        if ability.empty:  # a bank
+            ability = pd.Series(model.population_[:1])
         ends += [ability.min(), ability.max(), ability.mean() - 3, ability.mean() + 3]
     return np.linspace(min(ends), max(ends), 121)
 
 
-def _positions(model: IRT | GradientIRT, items: Any) -> Array:
+def _positions(model: Measuring, items: Any) -> Array:
     ids = list(items) if pd.api.types.is_list_like(items) else [items]
     if not ids:
         raise ValueError("items is empty: there is nothing to draw.")

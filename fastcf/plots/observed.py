@@ -7,8 +7,9 @@ import numpy as np
 from fastcf.arrays import Array, Floats
 from fastcf.data.grouping import group, keep_entries
 from fastcf.models.gradient_irt import GradientIRT
-from fastcf.models.irt import IRT
+from fastcf.models.irt import IRT, OrdinalIRT
 
+Measuring = IRT | OrdinalIRT | GradientIRT
 _ANSWERS_IN_A_BIN = 8  # fewer would show little but noise
 
 
@@ -20,9 +21,7 @@ class Observed(NamedTuple):
     n_answers: Array
 
 
-def observed_proportions(
-    model: IRT | GradientIRT, items: Array | None = None, n_bins: int = 8
-) -> Observed:
+def observed_proportions(model: Measuring, items: Array | None = None, n_bins: int = 8) -> Observed:
     """Split each item's answers by ability into at most `n_bins` groups of about equal size.
 
     `items` are positions in `model.items_`; all of them by default.
@@ -31,7 +30,10 @@ def observed_proportions(
     answers, n_items = model._answers, len(model._items)
     items = np.arange(n_items) if items is None else items
     answers = keep_entries(answers, np.isin(answers.column, items))
-    by_item = group(answers.column, level_of_user[answers.row], answers.value, n_items, len(levels))
+    shares = answers.value
+    if isinstance(model, OrdinalIRT):
+        shares = model._cell_shares[model._family.offsets[answers.column] + answers.value]
+    by_item = group(answers.column, level_of_user[answers.row], shares, n_items, len(levels))
     by_item = by_item.select(items)
 
     # Equal abilities share their mid-rank, so the order of the users never splits them.

@@ -1,10 +1,13 @@
 """One file for each job. Only a command's body imports what is slow, so that help is instant."""
 
-from fastcf.cli.commands import compare, fit, impute, predict, report
+from fastcf.cli.commands import compare, exams, fit, impute, predict, report
 
 COMMANDS = [
     compare.compare,
     compare.demo,
+    exams.dif,
+    exams.items,
+    exams.scores,
     fit.fit,
     impute.impute,
     predict.predict,

@@ -29,7 +29,8 @@ from fastcf.cli.outputs import (
 def predict(model: Path, pairs: Path, sequence: bool, output: Path | None, **flags: Any) -> None:
     """Give the chance of a right answer for each row of PAIRS.
 
-    MODEL is a file from `fastcf fit`. The rows keep their order.
+    MODEL is a file from `fastcf fit`. The rows keep their order. An ordinal-irt gives the expected
+    score instead.
     """
     check_output(output, is_table=True)
     fitted = fastcf.load(model)
@@ -37,13 +38,19 @@ def predict(model: Path, pairs: Path, sequence: bool, output: Path | None, **fla
         raise ValueError(f"--sequence needs a tracer or an irt, and {model} holds neither.")
     if sequence and getattr(fitted, "_clock", None) and flags["time"] is None:
         raise ValueError(f"{model} was fitted with times, so name their column with --time.")
-    table = inputs.read_pairs(pairs, flags)
+    has_marks = isinstance(fitted, fastcf.OrdinalIRT)
+    table = (inputs.read_mark_pairs if has_marks else inputs.read_pairs)(pairs, flags)
     if sequence and (n_blank := table["correct"].isna().sum()):
         raise ValueError(f"--sequence needs every answer, and {pairs} lacks {n_blank:,}.")
-    warn_of_strangers(fitted, table, ["item"] if sequence else ["user", "item"])
+    warn_of_strangers(fitted, table, ["user"] * (not sequence) + ["item"] * (not has_marks))
+    if has_marks:
+        table = table[["user_id", "item_id"]]
+        return write_table(table.assign(expected_score=fitted.predict(table)), output)
     chances = fitted.predict_sequence(table) if sequence else fitted.predict_proba(table)[:, 1]
     table = table[["user_id", "item_id"]]
-    write_table(table.assign(probability=chances, prediction=(chances >= 0.5).astype(int)), output)
+    return write_table(
+        table.assign(probability=chances, prediction=(chances >= 0.5).astype(int)), output
+    )
 
 
 @click.command()

@@ -5,10 +5,9 @@ from functools import cached_property
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from fastcf.arrays import Array, Codes, Floats, Rows
-from fastcf.data.grouping import transpose
+from fastcf.data.grouping import answer_matrix, transpose
 from fastcf.kernels.irt import quadrature
 from fastcf.kernels.runtime.threads import Span, balanced_spans
 from fastcf.models.irt.families import Family
@@ -103,8 +102,7 @@ class Shard:
         """Of some users at each node, up to a constant."""
         population, cells = self.point.population, self.by_user.select(users % self.answers.n_rows)
         mean, spread = population.on_grid(population.priors(self.traits.select(users)))[:, :, None]
-        parts = np.ones(len(cells.column)), cells.column.view(np.int32), cells.start.view(np.int32)
-        of_answers = csr_array(parts, shape=(len(users), self.n_cells)) @ self.table
+        of_answers = answer_matrix(cells, self.n_cells) @ self.table
         return of_answers - ((quadrature.NODES - mean) / spread) ** 2 / 2
 
     @property

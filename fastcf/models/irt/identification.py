@@ -9,17 +9,17 @@ from scipy.sparse.csgraph import connected_components
 
 from fastcf.arrays import Array, Floats
 from fastcf.checks import warn
-from fastcf.data.grouping import keep_entries, without_repeats
+from fastcf.data.grouping import answer_matrix, keep_entries, without_repeats
 from fastcf.kernels.irt.links import linked_items
 from fastcf.models.irt import em
 from fastcf.models.irt.design import Design, Estimate
-from fastcf.models.irt.expectation import Sample, Shard
+from fastcf.models.irt.expectation import Point, Sample, Shard
 from fastcf.models.irt.families import SLOPE
 from fastcf.models.irt.population import FEW_USERS
 
 # Chosen on the simulated designs of bench/designs.py. In adaptive tests of 12 to 25 items, a
 # collapse gains under 0.03 in log-likelihood for each user.
-_TARGETED = 0.05  # the share of the variance of its takers' estimates that the item explains
+_STREAMED, _TARGETED = 0.02, 0.05  # see `_targeting`; booklets by school year give 0.04 or more
 _SHRUNK, _COLLAPSED = 0.85, 0.5  # the median slope times the population's spread
 _CONVINCING_GAIN = 0.04
 _CYCLES_TO_TELL = 40
@@ -41,7 +41,7 @@ def fit(
     first_stage = min(max_iter, _CYCLES_TO_TELL)
     result = em.fit(sample, design, start, tol, first_stage)
     may_collapse = design.scale != "neither" and _unit(result) < _SHRUNK
-    if may_collapse and _is_targeted(sample, design, result):
+    if may_collapse and _targeting(sample, design.point(result.estimate)) > _TARGETED:
         holding = replace(design, unit_is_held=True, priors=True)
         held = em.fit(sample, holding, start, tol, max_iter)
         result = em.fit(sample, design, held.estimate, tol, first_stage)
@@ -77,18 +77,29 @@ def _unit(result: em.Result) -> float:
     return float(np.median(np.abs(items[SLOPE])) * population.pooled[1])
 
 
-def _is_targeted(sample: Sample, design: Design, result: em.Result) -> bool:
-    """Whether the item explains much of its takers' estimates, by one-way analysis of variance."""
-    n, sums, squares = sample.total(_takers, design.point(result.estimate))
+def warn_of_streaming(sample: Sample, point: Point) -> None:
+    """One normal population assumes that nothing but earlier answers decided who got what."""
+    if point.population.is_one_normal and _targeting(sample, point) > _STREAMED:
+        warn(
+            "Abler users were given different items from the others. That is sound if only their "
+            "earlier answers in this log decided it. If a school year, a track or a teacher did, "
+            "pass it as groups= or covariates=; otherwise their lead is understated, and the "
+            "standard errors are too small."
+        )
+
+
+def _targeting(sample: Sample, point: Point) -> float:
+    """How much of the variance of its takers' estimates the item explains, beyond chance."""
+    n, sums, squares = sample.total(_takers, point)
     n_items, overall = np.count_nonzero(n), sums.sum() ** 2 / n.sum()
     total, between = squares - overall, (sums**2 / n.clip(1)).sum() - overall
     by_chance = (n_items + 4 * np.sqrt(2 * n_items)) / n.sum()  # chi-square's mean, and 4 sd
-    return bool(between > (_TARGETED + by_chance) * total > 0)
+    return float(between / total - by_chance) if total > 1e-9 * n.sum() else 0.0
 
 
 def _takers(shard: Shard) -> tuple[Array, Array, float]:
     answers, means, n_items = shard.answers, shard.summary[1], shard.point.family.n_items
-    sums = np.bincount(answers.column, means.repeat(answers.lengths), n_items)
+    sums = answer_matrix(answers, n_items).T @ means
     n = shard.point.family.by_item(shard.cell_counts)
     return n, sums, float(np.einsum("u,u", answers.lengths, means**2))
 

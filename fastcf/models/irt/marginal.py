@@ -13,7 +13,7 @@ from fastcf.checks import check_choice, check_count, check_memory, warn
 from fastcf.data.ids import UNSEEN, Vocabulary
 from fastcf.kernels.irt import quadrature
 from fastcf.models.base.right_wrong import Recommender
-from fastcf.models.irt import calibration, diagnostics, reliability, scoring
+from fastcf.models.irt import calibration, diagnostics, identification, reliability, scoring
 from fastcf.models.irt.checks import Checks
 from fastcf.models.irt.expectation import Sample
 from fastcf.models.irt.fitted import NO_ANSWERS
@@ -86,7 +86,7 @@ class MarginalIRT(Checks, Recommender):
         self._check_fitted()
         columns = diagnostics.user_table(self._posterior, self._scores, self._share_name)
         table = pd.DataFrame(columns).iloc[:-1].set_axis(self._users.ids.rename("user_id"))
-        self._warn_of_few_users(table["ability_se"])
+        self._warn_of_doubts(table["ability_se"])
         return table
 
     def abilities(self, method: str = "eap") -> pd.DataFrame:
@@ -105,7 +105,7 @@ class MarginalIRT(Checks, Recommender):
             ability, error = scoring.weighted_likelihood(self._point, cells)
         index = self._users.ids.rename("user_id")
         table = pd.DataFrame({"ability": ability, "ability_se": error}, index)
-        self._warn_of_few_users(table["ability_se"])
+        self._warn_of_doubts(table["ability_se"])
         return table
 
     def score_table(self, items: Any = None) -> pd.DataFrame:
@@ -204,6 +204,7 @@ class MarginalIRT(Checks, Recommender):
         return {}
 
     def _item_table(self, sample: Sample) -> pd.DataFrame:
+        self._warn_of_streaming(sample)
         fit = self._design(sample), self._full_estimate, self._errors(sample)
         return calibration.item_table(
             sample, *fit, self.parameters_, self._scores, self._share_name
@@ -233,9 +234,15 @@ class MarginalIRT(Checks, Recommender):
     def _alpha(self, sample: Sample) -> float:
         return reliability.consistency(sample, self._point, self._scores).alpha
 
-    def _warn_of_few_users(self, errors: pd.Series) -> None:
-        """The users who calibrate the items also set the scale's origin and unit."""
+    def _warn_of_streaming(self, sample: Sample) -> None:
+        if self._scale != "neither" and not self._unit_is_held:
+            identification.warn_of_streaming(sample, self._point)
+
+    def _warn_of_doubts(self, errors: pd.Series) -> None:
+        """About abilities. The users who calibrate the items also set the scale."""
         if self._scale != "neither" and (n_users := self._training.n_rows):
+            if n_users == len(self._users):
+                self._warn_of_streaming(self._posterior)
             doubt = self.population_[1] * np.sqrt(1.5 / n_users)
             if doubt > 0.7 * errors.median():  # then under 90% of the intervals would cover
                 warn(
@@ -253,13 +260,22 @@ class MarginalIRT(Checks, Recommender):
         return np.exp(family.log_table(items, population.nodes, self._threads))
 
     @cached_property
+    def _cell_shares(self) -> Floats:
+        """Each cell's share of its item's marks."""
+        family, scores = self._point.family, self._scores
+        lowest = scores[family.offsets[:-1]].clip(max=0)[family.item_of_cell]
+        return (scores - lowest) / (scores[family.offsets[1:] - 1][family.item_of_cell] - lowest)
+
+    def _expected_shares(self, items: Array, abilities: Floats) -> Floats:
+        """[item, ability]."""
+        family, cells = self._point.family.select(items), self._point.family.cells_of(items)
+        chances = np.exp(family.log_table(self._estimate[:, items], abilities, self._threads))
+        return family.by_item(chances * self._cell_shares[cells, None])
+
+    @cached_property
     def _shares(self) -> Floats:
         """The expected share of each item's marks at each node, and then the items' mean."""
-        family, scores = self._point.family, self._scores
-        lowest, highest = scores[family.offsets[:-1]], scores[family.offsets[1:] - 1]
-        lowest = lowest.clip(max=0)
-        expected = family.by_item(self._chances * scores[:, None])
-        shares = (expected - lowest[:, None]) / (highest - lowest)[:, None]
+        shares = self._expected_shares(np.arange(len(self._items)), self._point.population.nodes)
         return np.vstack([shares, shares.mean(axis=0)])
 
     def _integrate(self, table: Floats, users: Array, rows: Array) -> Floats:

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array
 
 from fastcf.arrays import Array, Floats, Rows
 from fastcf.checks import TooLargeError
+from fastcf.data.grouping import answer_matrix
 from fastcf.kernels.runtime.threads import even_spans
 from fastcf.models.irt.expectation import Point
 from fastcf.models.irt.families import Family
@@ -37,12 +37,7 @@ def weighted_likelihood(point: Point, by_user: Rows) -> tuple[Floats, Floats]:
     of_items = chances * score**2, chances * score * (score**2 + bend)
     tables = score, *(family.by_item(terms)[family.item_of_cell] for terms in of_items)
 
-    parts = (
-        np.ones(len(by_user.column)),
-        by_user.column.view(np.int32),
-        by_user.start.view(np.int32),
-    )
-    matrix = csr_array(parts, shape=(by_user.n_rows, family.n_cells))
+    matrix = answer_matrix(by_user, family.n_cells)
     estimates = np.empty((2, by_user.n_rows))
     for first, last in even_spans(by_user.n_rows, 5000):
         slope, information, third = (matrix[first:last] @ table for table in tables)
