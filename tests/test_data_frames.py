@@ -119,6 +119,19 @@ def test_option_counts_and_the_report(other, tmp_path):
     assert (tmp_path / "ours.html").read_bytes() == (tmp_path / "truth.html").read_bytes()
 
 
+def test_marks_groups_and_covariates(other):
+    users = LOG[["user_id"]].drop_duplicates().assign(side=["a", "b"] * 20, age=np.arange(40) / 4)
+    marks = LOG.assign(score=LOG["correct"] * (1 + LOG.index % 2)).drop(columns="correct")
+    ours = fastcf.OrdinalIRT(
+        groups=other(users[["user_id", "side"]]), covariates=other(users[["user_id", "age"]])
+    ).fit(other(marks))
+    by_id = users.set_index("user_id")
+    truth = fastcf.OrdinalIRT(groups=by_id["side"], covariates=by_id[["age"]]).fit(marks)
+    assert_array_equal(ours.predict(other(marks)), truth.predict(marks))
+    found = fastcf.dif(other(LOG), other(users[["user_id", "side"]]))
+    assert_frame_equal(found, fastcf.dif(LOG, by_id["side"]))
+
+
 def test_the_imputer_knows_the_columns_by_name(other):
     frame = pd.DataFrame({"a": [1.5, 2.5, np.nan, 9.5], "b": [0.5, np.nan, 4.5, 5.5]})
     imputer = fastcf.KNNImputer(n_neighbors=1).fit(other(frame))

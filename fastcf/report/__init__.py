@@ -25,6 +25,7 @@ def write_report(
     skills: Any = None,
     title: str = "Test report",
     blank: str | None = None,
+    groups: Any = None,
 ) -> None:
     """Write a page for a teacher: marks, who needs help, suspect questions and reliability.
 
@@ -41,6 +42,8 @@ def write_report(
     blank : {"wrong", "skip"}, optional
         Whether a question with no answer scores zero, or is left out. By default it scores zero
         on a test that all sat, and is left out of any other log.
+    groups : Series by user id, optional
+        Adds a test of each question's fairness to these groups.
     """
     suffix = Path(path).suffix.lower()
     if suffix in _OTHER_FORMATS:
@@ -55,7 +58,7 @@ def write_report(
         with replacing(path) as file:
             write_csv(_results(students), file, Path(path))
         return
-    page = render_page(title, sitting, fit, students, skills)
+    page = render_page(title, sitting, fit, students, skills, groups)
     with replacing(path) as file:
         file.write(page.encode(errors="replace"))
 

@@ -18,10 +18,13 @@ from fastcf.report.grid import answer_grid
 from fastcf.report.mastery import FEWEST_TO_JUDGE, summarise_mastery
 from fastcf.report.model import Fit
 from fastcf.report.sitting import Sitting
+from fastcf.report.specialists import run_checks
 from fastcf.report.suspects import find_suspects, with_better_keys
 
 
-def render_page(title: str, sitting: Sitting, fit: Fit, students: pd.DataFrame, skills: Any) -> str:
+def render_page(
+    title: str, sitting: Sitting, fit: Fit, students: pd.DataFrame, skills: Any, groups: Any
+) -> str:
     template, scored = _environment().get_template("page.html.jinja"), sitting.scored
     options = count_options(scored) if scored.has_choices else None
     questions = with_better_keys(tables.questions(sitting, fit.items), options)
@@ -50,6 +53,7 @@ def render_page(title: str, sitting: Sitting, fit: Fit, students: pd.DataFrame, 
             reliability_range=tables.reliability_range(
                 fit.reliability, len(students), students["n_answers"].mean()
             ),
+            checks=run_checks(fit, groups),
             reach=charts.REACH,
             ability_bars=charts.histogram(students["estimate"]),
             difficulty_bars=charts.histogram(questions["estimate"].dropna()),

@@ -4,7 +4,7 @@ import click
 import pytest
 from click.testing import CliRunner
 
-from fastcf.cli import inputs
+from fastcf.cli import inputs, main
 from fastcf.cli.messages import Program
 
 EXPORTS = Path(__file__).parents[1] / "fixtures" / "exports"
@@ -52,3 +52,15 @@ def test_a_cell_that_looks_like_advice_is_quoted_as_it_is(invoke):
 
 def test_a_warnings_advice_is_in_flags_too(invoke):
     assert "as in --correct exact_match," in invoke(EXPORTS / "lm-eval")
+
+
+def test_the_report_takes_partial_credit_blanks_and_groups(invoke):
+    line = "report log.txt --delimiter | --score got"
+    for flags, marks in ("", "a,1,4,1"), ("--blank skip", "a,1,2,0"):
+        assert CliRunner().invoke(main, f"{line} {flags} -o scores.csv").exit_code == 0
+        assert Path("scores.csv").read_text().splitlines()[1].startswith(marks)
+    assert "go together" in CliRunner().invoke(main, f"{line} --groups sex").output
+    CliRunner().invoke(
+        main, f"{line} --users users.csv --users-id kid --groups sex", catch_exceptions=False
+    )
+    assert "fair to every group" in Path("report.html").read_text(encoding="utf-8")

@@ -213,3 +213,15 @@ def test_a_csv_name_gets_the_students_results(tmp_path):
     assert all(dtype.kind in "if" for dtype in results.dtypes)
     with pytest.raises(ValueError, match="print to PDF"):
         fastcf.write_report(log, tmp_path / "report.pdf")
+
+
+def test_specialists_are_told_of_dependence_and_unfairness(report):
+    log = fastcf.simulate(600, 12, 7200, random_state=0).responses
+    log.loc[(log["item_id"] == 3) & (log["user_id"] % 8 == 1), "correct"] = 0
+    log.loc[(log["item_id"] == 3) & (log["user_id"] % 4 == 0), "correct"] = 1
+    log = pd.concat([log, log.query("item_id == 5").assign(item_id=12)])
+    groups = pd.Series(["even", "<b>odd"] * 300)
+    section = report(log, groups=groups).split('id="specialists"')[1]
+    assert re.search(r"<th>(5|12)</th><td[^>]*>(12|5)</td>.*copies of one question", section)
+    assert re.search(r"<th>3</th>.*(harder for &lt;b&gt;odd|easier for even)", section)
+    assert "fair to every group" not in report(log)

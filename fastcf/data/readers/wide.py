@@ -3,6 +3,7 @@
 import re
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -63,8 +64,8 @@ def read_wide(table: Table, user: int | None, request: Request) -> Marks:
         scores, choices, keys = mark_by_key(table, columns, items.to_numpy()[None], key)
         return Marks(table, columns, users, items, scores, maxima=1.0, choices=choices, keys=keys)
 
-    _refuse_columns_about_users(table, columns, request)
     scores = read_scores(table, columns)
+    _refuse_columns_about_users(table, columns, (scores > 1).any(axis=0), request)
     if stray := first_stray(table, columns, scores, request.takes_partial or maxima is not None):
         row, column, problem = stray
         name = table.header.texts[column]
@@ -184,15 +185,16 @@ def _leave_out(name: str) -> tuple[Part, ...]:
     return "If the column is not an item, leave it out with ", Option("exclude", [name]), ". "
 
 
-def _refuse_columns_about_users(table: Table, columns: Sequence[int], request: Request) -> None:
-    suspect = ABOUT_THE_USER
-    if request.takes_partial:
-        suspect = suspect | _NUMBERS_ABOUT_THE_USER | USUAL_NAMES["user"]
-    for column in columns:
+def _refuse_columns_about_users(
+    table: Table, columns: Sequence[int], passes_one: Any, request: Request
+) -> None:
+    about_numbers = _NUMBERS_ABOUT_THE_USER | USUAL_NAMES["user"]
+    for column, has_numbers in zip(columns, passes_one.tolist(), strict=True):
         name, simple = table.header.texts[column], table.header.simple[column]
         if request.takes_partial:
             simple = simplified(_STATED_MAXIMUM.sub("", name.lower()))
-        if simple in suspect or SUMMARY.fullmatch(simple):
+        is_a_fact = simple in ABOUT_THE_USER or (has_numbers and simple in about_numbers)
+        if is_a_fact or SUMMARY.fullmatch(simple):
             raise table.error(
                 f"{name!r} does not look like an item. ", *_leave_out(name),
                 "If it is, rename it. ", *_IF_LONG, Option(request.score_option), ".",
