@@ -51,6 +51,10 @@ def split(name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
         if name == "tutor"
         else fastcf.read_responses(folder(name) / "responses.csv")
     )
+    return hold_out_a_fifth(log)
+
+
+def hold_out_a_fifth(log: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     held_out = np.random.default_rng(0).random(len(log)) < 0.2
     return log[~held_out], log[held_out]
 

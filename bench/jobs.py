@@ -23,6 +23,8 @@ MODELS: dict[str, Callable[[], Any]] = {
     "FactorModel": fastcf.FactorModel,
     "Tracer": fastcf.Tracer,
 }
+# Each sweep costs the same, and the default 200 take minutes on the largest log.
+SHORTENED = {"FactorModel(n_sweeps=50)": lambda: fastcf.FactorModel(n_sweeps=50)}
 
 
 def peak_megabytes() -> float:
@@ -49,7 +51,7 @@ def prepare(name: str, n_users: int, n_items: int, n_answers: int) -> Callable[[
     )
 
     def job() -> None:
-        model = MODELS[name]().fit(log)
+        model = (MODELS | SHORTENED)[name]().fit(log)
         assert getattr(model, "converged_", True)
         assert np.isfinite(model.predict_proba(pairs)).all()
 

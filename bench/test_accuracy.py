@@ -5,15 +5,17 @@ import pandas as pd
 import pytest
 
 import fastcf
-from bench import data, irt_peers
+from bench import data, factor_peer, irt_peers
 from bench.jobs import MODELS
 from bench.tables import published
+from fastcf.losses import losses
 
 LEEWAY = 0.003  # from the figures in the docs: another CPU gives a sampler other draws
 
 CANDIDATES = {
     "ItemMean": fastcf.ItemMean,
     **{name: model for name, model in MODELS.items() if name != "Tracer"},  # these have no order
+    "KNN(smoothing=4)": lambda: fastcf.KNN(smoothing=4),
     'IRT("rasch")': lambda: fastcf.IRT("rasch"),
     'IRT("3pl")': lambda: fastcf.IRT("3pl"),
     "FactorModel(skills=...)": fastcf.FactorModel,
@@ -37,6 +39,20 @@ def test_accuracy(benchmark, candidate, name):
         assert scores["log_loss"] < log_loss + LEEWAY and scores["auc"] > auc - LEEWAY, scores
     cell = "{log_loss:.4f} / {auc:.3f} / {accuracy:.3f} / {calibration_error:.3f}".format(**scores)
     benchmark.extra_info.update(table="accuracy", row=f"`{candidate}`", cells={name: cell})
+
+
+@pytest.mark.filterwarnings("ignore::fastcf.UnseenIdsWarning")
+def test_first_attempts_beside_myfm(benchmark, tmp_path):
+    log = pd.concat(data.tutor_log("assist09")[:2]).drop_duplicates(["user_id", "item_id"])
+    train, test = data.hold_out_a_fifth(log)
+    model = benchmark.pedantic(fastcf.FactorModel(random_state=0).fit, [train])
+    ours = fastcf.evaluate(model, test)["log_loss"]
+    theirs = losses(factor_peer.predict(train, test), test["correct"]).mean()
+    assert ours < theirs
+    model.save(tmp_path / "model")
+    size = f"{(tmp_path / 'model').stat().st_size / 1e6:.1f} MB"
+    cells = {"`FactorModel`": f"{ours:.4f}", "myfm": f"{theirs:.4f}", "`FactorModel`'s file": size}
+    benchmark.extra_info.update(table="first attempts", row="assist09", cells=cells)
 
 
 @pytest.mark.parametrize("candidate", ["IRT", "FactorModel"])

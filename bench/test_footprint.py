@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from bench.data import EEDI_SHAPE, FULL_EEDI_SHAPE
-from bench.jobs import MODELS, PROCESS
+from bench.jobs import MODELS, PROCESS, SHORTENED
 
 pytestmark = pytest.mark.skipif(not PROCESS.exists(), reason="reads peak memory as Linux gives it")
 
@@ -17,6 +17,7 @@ SIZES = {
     "15.9M answers": FULL_EEDI_SHAPE,
 }
 MATRICES = {"10,000 x 50": (10_000, 50, 400_000), "100,000 x 50": (100_000, 50, 4_000_000)}
+GROWING = [name for name in MODELS if name != "FactorModel"] + list(SHORTENED)
 
 
 def measure(benchmark, name, shape, **environment):
@@ -38,7 +39,7 @@ def test_compile_time(benchmark, name, tmp_path):
 @pytest.mark.parametrize(
     ("name", "size"),
     [
-        *((name, size) for name in MODELS for size in SIZES),
+        *((name, size) for name in GROWING for size in SIZES),
         *(("KNNImputer", size) for size in MATRICES),
     ],
 )

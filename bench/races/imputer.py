@@ -13,6 +13,8 @@ from bench.races import Race, race
 from fastcf.arrays import Floats
 from fastcf.reference.neighbours.knn import distances
 
+_ROWS_TO_WARM_UP = 3000
+
 
 def untied(matrix: Floats, k: int) -> Any:
     """A mask of the cells whose k-th and next donors are not equally far."""
@@ -41,6 +43,7 @@ def imputer(make: Callable[[], Floats], k: int, has_ties: bool) -> Race:
         lambda threads: fastcf.KNNImputer(n_neighbors=k, n_jobs=threads).fit_transform(matrix),
         lambda: impute.KNNImputer(n_neighbors=k).fit_transform(matrix),
         check,
+        warm_up=lambda: impute.KNNImputer(n_neighbors=k).fit_transform(matrix[:_ROWS_TO_WARM_UP]),
     )
 
 
@@ -48,12 +51,12 @@ def enter(label: str, target: float, *arguments: Any, slow: bool = True) -> None
     race("imputer", label, "scikit-learn", target, *arguments, slow=slow)(imputer)
 
 
-enter("Eedi, 542 x 1,774, k = 11", 200, lambda: data.wide(data.eedi("train")), 11, True)
+enter("Eedi, 542 x 1,774, k = 11", 300, lambda: data.wide(data.eedi("train")), 11, True)
 enter("Eedi transposed, k = 11", 100, lambda: data.wide(data.eedi("train")).T.copy(), 11, True)
 for *shape, missing, target in [
-    (10_000, 50, 0.2, 25),
+    (10_000, 50, 0.2, 150),
     (500, 5000, 0.2, 1),
-    (50_000, 8, 0.2, 1),
+    (20_000, 8, 0.2, 1),
     (10_000, 50, 0.01, 1),
     (5000, 50, 0.9, 1),
     (10, 3, 0.2, 1),

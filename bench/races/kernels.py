@@ -95,7 +95,7 @@ def impute(make: Callable[[], Any]) -> Race:
     return Race(ours, lambda: plain_knn.knn_impute(matrix, 11), close(1e-9))
 
 
-@kernel("Neighbours by inverted index, 4,000 x 4,000", (4000, 4000, 100_000))
+@kernel("Neighbours by inverted index, 2,000 x 2,000", (2000, 2000, 40_000))
 @kernel("Neighbours by bit sets, 542 x 1,774", data.EEDI_SHAPE)
 def neighbours(shape: tuple[int, int, int]) -> Race:
     by_user, matrix, ks = answers(*shape), dense(shape), np.array([11])

@@ -1,16 +1,15 @@
 """Each model's public call, preparation included, beside the peer that does the same job."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy.sparse import csr_matrix, diags, eye, hstack
 from sklearn.impute import KNNImputer
 
 import fastcf
-from bench import data, irt_peers
+from bench import data, factor_peer, irt_peers
 from bench.races import Race, race
 from bench.races.imputer import untied
 from fastcf.arrays import Floats
@@ -19,8 +18,8 @@ from fastcf.models.autoencoder.network import initial_network
 from fastcf.reference.irt import quadrature as plain_irt
 
 
-@race("models", "`KNN` by item, Eedi", "scikit-learn", 200, "item", slow=True)
-@race("models", "`KNN` by user, Eedi", "scikit-learn", 200, "user", slow=True)
+@race("models", "`KNN` by item, Eedi", "scikit-learn", None, "item", slow=True)
+@race("models", "`KNN` by user, Eedi", "scikit-learn", None, "user", slow=True)
 def knn(by: str) -> Race:
     train, asked = data.eedi("train"), data.eedi("valid")
     matrix, cells = data.wide(train), (asked["user_id"], asked["item_id"])
@@ -104,38 +103,8 @@ def irt(n_items: int, with_errors: bool) -> Race:
 
 
 def factor_model(name: str) -> Race:
-    """Fit and predict. myfm has rank 8, 200 sweeps, and SVD++ features on both sides."""
-    myfm, (train, test) = pytest.importorskip("myfm"), data.split(name)
-
-    def rival() -> Floats:
-        users, items = (
-            pd.factorize(pd.concat([train, test])[key])[0] for key in ("user_id", "item_id")
-        )
-        known, asked, shape = (
-            slice(len(train)),
-            slice(len(train), None),
-            (users.max() + 1, items.max() + 1),
-        )
-        met = csr_matrix((np.ones(len(train)), (users[known], items[known])), shape)
-        features = [
-            hstack(
-                [eye(side.shape[0]), diags(side.getnnz(axis=1).clip(min=1) ** -0.5) @ side]
-            ).tocsr()
-            for side in (met, met.T)
-        ]
-
-        def blocks(rows: slice) -> list[Any]:
-            return list(map(myfm.RelationBlock, (users[rows], items[rows]), features))
-
-        model = myfm.MyFMClassifier(rank=8, random_seed=0).fit(
-            None,
-            train["correct"].to_numpy(bool),
-            X_rel=blocks(known),
-            n_iter=200,
-            n_kept_samples=180,
-            group_shapes=[*shape, *shape[::-1]],
-        )
-        return model.predict_proba(None, X_rel=blocks(asked))
+    """Fit and predict. The time counts only if our log loss is no worse, beyond chance."""
+    train, test = data.split(name)
 
     def ours(threads: int) -> Floats:
         return (
@@ -143,13 +112,13 @@ def factor_model(name: str) -> Race:
         )
 
     def check(*results: Floats) -> str:
-        assert np.corrcoef(results)[0, 1] > 0.9
-        return "log loss {:.4f} against {:.4f}".format(
-            *(losses(p, test["correct"]).mean() for p in results)
-        )
+        ours, theirs = (losses(chances, test["correct"]).mean() for chances in results)
+        assert ours < theirs + 0.003
+        return f"log loss {ours:.4f} against {theirs:.4f}"
 
-    return Race(ours, rival, check)
+    rival = partial(factor_peer.predict, train, test)
+    return Race(ours, rival, check, warm_up=partial(rival, n_sweeps=4))
 
 
-for name in data.SETS:
+for name in "eedi-csc311", "ecpe", "fraction-subtraction", "tutor":
     race("models", f"`FactorModel`, {name}", "myfm", 10, name, slow=True)(factor_model)

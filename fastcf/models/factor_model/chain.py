@@ -28,7 +28,7 @@ _WEIGHT_RATES = 0.4, 0.05  # whom a row met; an item's skills
 _START_WEIGHT_SDS = 0.3, 0.05
 # Factors grow slowly from a narrow start. On six sets' validation answers, 0.2 gained much on one
 # against 0.1 and lost on none; from 0.3, unneeded factors were slow to shrink.
-_START_SD = 0.2
+START_SD = 0.2
 _START_GUESS = 0.15
 _LARGEST_GUESS = 0.9
 _COST_BETWEEN_PAUSES = 5e6  # in answers; at a pause the bar moves and Ctrl-C is taken
@@ -63,7 +63,7 @@ class Population:
         self.precision = np.full(width, SHAPE / _ROW_RATE, np.float32)
         self.weights = [aligned((len(kind.start) - 1, width), np.float32) for kind in features]
 
-        self.vectors[:, : side.n_factors] = rng.normal(0, _START_SD, (n_rows, side.n_factors))
+        self.vectors[:, : side.n_factors] = rng.normal(0, START_SD, (n_rows, side.n_factors))
         self.vectors[:, side.bias_lane] = biases
         self.mean[:, side.bias_lane] = self.centre[side.bias_lane] = biases.mean()
 
