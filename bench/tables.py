@@ -78,7 +78,8 @@ def measured(results: list[dict[str, Any]]) -> dict[str, Table]:
 
 
 def parse(text: str) -> Table:
-    lines = [[cell.strip() for cell in line.split("|")[1:-1]] for line in text.strip().splitlines()]
+    lines = [[cell.strip() for cell in line.split("|")[1:-1]] for line in text.splitlines()]
+    lines = [line for line in lines if line]
     return {row: dict(zip(lines[0][1:], cells, strict=True)) for row, *cells in lines[2:]}
 
 
