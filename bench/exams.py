@@ -105,7 +105,7 @@ def coverage() -> Iterator[dict[str, Any]]:
 def fairness() -> Iterator[dict[str, Any]]:
     binary = {"n_users": 2000, "n_items": 20, "sizes": (2,)}
     cases = {
-        "1,000 a group x 20, right/wrong": (binary, ["lr", "mh"], 60),
+        "1,000 a group x 20, right/wrong": (binary, ["lr", "mh"], 40),
         "500 a group x 15, partial credit": (DENSE, ["lr"], 40),
         "1,000 a group x 120, 15% seen": (SPARSE | {"sizes": (2,)}, ["lr", "mh"], 30),
         "30 a group x 15, partial credit": (CLASS, ["lr"], 60),

@@ -15,6 +15,7 @@ from bench.races.imputer import untied
 from fastcf.arrays import Floats
 from fastcf.evaluation.metrics import losses
 from fastcf.models.autoencoder.network import initial_network
+from fastcf.reference.irt import binary as plain_binary
 from fastcf.reference.irt import quadrature as plain_irt
 
 
@@ -87,7 +88,7 @@ def irt(n_items: int, with_errors: bool) -> Race:
 
     def log_likelihood(slope: Any, difficulty: Any) -> float:
         nodes = np.linspace(-7, 7, 281)
-        table = plain_irt.log_table(np.array([slope, -slope * difficulty, 0 * slope]), nodes)
+        table = plain_binary.log_table(np.array([slope, -slope * difficulty, 0 * slope]), nodes)
         answers = plain_irt.answer_matrix(*log.to_numpy().T, 20_000, n_items)
         return float(plain_irt.posteriors(answers, table, nodes)[1][0].sum())
 

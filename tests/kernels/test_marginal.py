@@ -1,4 +1,4 @@
-"""The kernels of marginal IRT: quadrature and item_curves."""
+"""The kernels of marginal IRT: the E-step, and right/wrong items."""
 
 import numpy as np
 import pytest
@@ -9,6 +9,7 @@ from fastcf.data.grouping import group, transpose
 from fastcf.kernels.irt import quadrature
 from fastcf.kernels.irt.binary import item_derivatives, log_table
 from fastcf.kernels.irt.quadrature import NODES, node_array
+from fastcf.reference.irt import binary as plain_binary
 from fastcf.reference.irt import quadrature as reference
 
 FINE = np.linspace(NODES[0], NODES[-1], 12_601)
@@ -43,8 +44,8 @@ def test_log_table_and_derivatives(n_items):
     rng = np.random.default_rng(n_items)
     parameters, counts = random_items(rng, n_items), rng.random((2 * n_items, len(NODES)))
     table = log_table(parameters, NODES, node_array(2 * n_items), 2)
-    assert_allclose(table, reference.log_table(parameters, NODES), atol=1e-12)
-    expected = reference.item_derivatives(parameters, NODES, counts)
+    assert_allclose(table, plain_binary.log_table(parameters, NODES), atol=1e-12)
+    expected = plain_binary.item_derivatives(parameters, NODES, counts)
     for ours, theirs in zip(item_derivatives(parameters, NODES, counts, 2), expected, strict=True):
         assert_allclose(ours, theirs, atol=1e-9)
 
@@ -66,14 +67,14 @@ def test_the_reference_derivatives_match_finite_differences(kind):
     def at(step):
         moved = parameters.copy()
         moved[kind] = expit(logit(moved[2]) + step) if kind == 2 else moved[kind] + step
-        value = (counts * reference.log_table(moved, NODES)).reshape(9, -1).sum(axis=1)
-        return np.vstack([value, reference.item_derivatives(moved, NODES, counts)[0]])
+        value = (counts * plain_binary.log_table(moved, NODES)).reshape(9, -1).sum(axis=1)
+        return np.vstack([value, plain_binary.item_derivatives(moved, NODES, counts)[0]])
 
     slopes = (at(1e-5) - at(-1e-5)) / 2e-5
-    gradient, observed, _ = reference.item_derivatives(parameters, NODES, counts)
+    gradient, observed, _ = plain_binary.item_derivatives(parameters, NODES, counts)
     assert_allclose(slopes, np.vstack([gradient[kind], -observed[kind]]), atol=1e-5)
-    as_expected = np.exp(reference.log_table(parameters, NODES))
-    assert_allclose(*reference.item_derivatives(parameters, NODES, as_expected)[1:], atol=1e-10)
+    as_expected = np.exp(plain_binary.log_table(parameters, NODES))
+    assert_allclose(*plain_binary.item_derivatives(parameters, NODES, as_expected)[1:], atol=1e-10)
 
 
 @pytest.mark.parametrize(("n_users", "n_items"), [(1, 1), (37, 90), (25_000, 11)])
@@ -81,7 +82,7 @@ def test_the_e_step_on_short_records(n_users, n_items):
     rng = np.random.default_rng(n_users)
     parameters = random_items(rng, n_items)
     by_user, matrix = records(rng, parameters, rng.integers(0, 12, n_users))
-    table = reference.log_table(parameters, NODES)
+    table = plain_binary.log_table(parameters, NODES)
     weights, summary = posteriors(by_user, parameters)
     expected_weights, expected_summary = reference.posteriors(matrix, table, NODES)
     assert_allclose(weights, expected_weights, atol=1e-12)
@@ -105,7 +106,9 @@ def test_long_records_match_a_grid_200_times_as_fine(length):
     parameters = random_items(rng, 100)
     by_user, matrix = records(rng, parameters, np.full(20, length))
     weights, summary = posteriors(by_user, parameters)
-    fine_weights, exact = reference.posteriors(matrix, reference.log_table(parameters, FINE), FINE)
+    fine_weights, exact = reference.posteriors(
+        matrix, plain_binary.log_table(parameters, FINE), FINE
+    )
     assert_allclose(summary[0], exact[0], atol=2e-3, rtol=0)
     assert_allclose(summary[1], exact[1], atol=1e-4)
     assert_allclose(summary[2], exact[2], rtol=1e-3)
