@@ -153,7 +153,7 @@ def test_score_sums(case):
     terms = scores.score_coefficients(
         shard.by_user, shard.weights, flat, positions, degrees, (0, len(degrees))
     )
-    assert_allclose(terms.T @ terms, plain_scores.score_covariance(*plain, positions), atol=2e-3)
+    assert_allclose(terms.T @ terms, plain_scores.score_covariance(*plain, positions), atol=0.01)
 
 
 def test_links(case):

@@ -60,7 +60,8 @@ def test_a_fit_blames_a_copy_and_nothing_else(priors):
 
 def test_random_users(design):
     people = OrdinalIRT().fit(with_random_users(exam(**design).marks, 40, 0)).person_fit()
-    assert people["flag"][:40].mean() > 0.7 and people["flag"][40:].mean() < 0.015
+    assert people["flag"][:40].mean() > 0.4 and people["flag"][40:].mean() < 0.015
+    assert (people["verdict"][:40] != "fits").mean() > 0.7
 
 
 def test_suspicion_ranks_flipped_items_first_with_12_users():

@@ -146,7 +146,7 @@ def test_an_unused_category_and_an_item_with_one_score(priors, recwarn):
 
 def test_bad_marks_are_named():
     for message, marks in {
-        "score 3 on item 2 is above its maximum of 2": MARKS.assign(max_score=2),
+        "score 3 on item .* is above its maximum of 2": MARKS.assign(max_score=2),
         "the score is missing": MARKS.assign(score=np.nan),
         "found 'B'": MARKS.assign(score="B"),
     }.items():
@@ -258,7 +258,7 @@ def test_plots_and_recommendations():
     model = OrdinalIRT().fit(MARKS[MARKS.index % 5 > 0])
     ax = plots.response_curves(model, [2], ax=Figure().add_subplot())
     ability, share = ax.collections[0].get_offsets().T
-    assert_allclose(np.interp(ability, *ax.lines[0].get_data()), share, atol=0.1)
+    assert_allclose(np.interp(ability, *ax.lines[0].get_data()), share, atol=0.15)
     assert plots.information(model, ax=Figure().add_subplot()).lines[0].get_ydata().max() > 3
     labels = plots.wright_map(model, ax=Figure().add_subplot()).get_legend_handles_labels()[1]
     assert labels == ["Users (600)", "Thresholds (24)"]

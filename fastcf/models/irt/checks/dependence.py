@@ -19,7 +19,9 @@ _COPIES = 0.9
 
 def residuals(shard: Shard) -> Rows:
     """Each answer's category, less the expected one at its user's ability. One answer a pair."""
-    return without_repeats(shard.answers._replace(value=fit_sums(shard)[2]))
+    varies = shard.point.family.by_item(1 * (shard.cell_counts > 0)) > 1
+    values = fit_sums(shard)[2] * varies[shard.answers.column]
+    return without_repeats(shard.answers._replace(value=values))
 
 
 def worst_pairs(shard: Shard, ids: pd.Index, n: int) -> pd.DataFrame:
@@ -31,7 +33,7 @@ def worst_pairs(shard: Shard, ids: pd.Index, n: int) -> pd.DataFrame:
     n_users, q3, z = pairs.measures[first, rank].T
     # Estimating ability makes Q3 negative, so this test of a positive one errs on the safe side.
     p_values = ndtr(-z)
-    is_clear = (p_values * n_pairs < _FALSE_ALARMS) | (q3 > 0.99)
+    is_clear = (p_values * n_pairs < _FALSE_ALARMS) | ((q3 > 0.99) & (p_values < 0.01))
     flag = is_clear & (q3 - total / max(n_pairs, 1) > _NOTICEABLE)
     verdicts = ["copies of one question", "depend on each other"]
     table = pd.DataFrame({

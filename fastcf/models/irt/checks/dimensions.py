@@ -1,11 +1,12 @@
 """A test for a second dimension.
 
-With one trait, residuals are uncorrelated, or slightly negatively so. Half of the users suggest the
-weights v under which the residuals r correlate most. For each user in the other half,
+Half of the users suggest the weights v under which the items' residuals correlate most. With one
+trait, a user's residuals r from their true ability are independent. So for each user in the other
+half, the posterior mean of
 
     (sum of v r) ** 2 - sum of (v r) ** 2
 
-then has a mean of at most zero, whatever v is and whichever items they met. The halves swap too.
+averages to zero, whatever v is and whichever items they met. The halves then swap.
 """
 
 from typing import Any
@@ -16,13 +17,15 @@ from scipy.sparse import csr_array
 from scipy.sparse.linalg import LinearOperator, eigsh
 from scipy.special import ndtr
 
-from fastcf.arrays import Floats
+from fastcf.arrays import Array, Floats
+from fastcf.data.grouping import answer_matrix, without_repeats
+from fastcf.kernels.runtime.threads import even_spans
 from fastcf.models.irt.checks.dependence import residuals
 from fastcf.models.irt.diagnostics import TOO_FEW
 from fastcf.models.irt.expectation import Shard
 
 _FEWEST_USERS, _FEWEST_ITEMS = 40, 4
-_LEVEL = 0.05
+_LEVEL = 0.03
 _NOTICEABLE = 0.05  # a correlation between residuals
 
 
@@ -37,15 +40,22 @@ def second_dimension(shard: Shard, ids: pd.Index) -> dict[str, Any]:
         item, None, len(ids)
     ).clip(1)
     # The floor keeps a few surprises on an almost certain item from deciding the weights.
-    values = (
-        answers.value / np.sqrt(variances.clip(0.25 * np.median(variances[item]) + 1e-12))[item]
-    )
-    matrix = csr_array((values, item, answers.start.astype(np.int64)), (answers.n_rows, len(ids)))
+    scale = variances.clip(0.25 * np.median(variances[item]) + 1e-12) ** -0.5
+    parts = answers.value * scale[item], item, answers.start.astype(np.int64)
+    matrix = csr_array(parts, (answers.n_rows, len(ids)))
     # Not by turns, since neighbours in a list may have had different forms.
     shuffled = np.random.default_rng(0).permutation(users)
-    halves = [matrix[np.sort(shuffled[start::2])] for start in (0, 1)]
+    halves = [np.sort(shuffled[start::2]) for start in (0, 1)]
 
-    trials = [_test(_weights(one), other) for one, other in (halves, halves[::-1])]
+    trials = []
+    for one, other in halves, halves[::-1]:
+        weights, met = _weights(matrix[one]), abs(matrix[other].sign())
+        products = _products(shard, other, weights * scale)
+        pairs = ((met @ np.abs(weights)) ** 2 - met @ weights**2).sum()
+        error = np.sqrt((products**2).sum())
+        trials.append(
+            (products.sum() / max(error, 1e-12), products.sum() / max(pairs, 1e-12), weights)
+        )
     statistic, correlation, weights = max(trials, key=lambda trial: trial[0])
     p_value = float(min(2 * ndtr(-statistic), 1))
     flag = p_value < _LEVEL
@@ -53,9 +63,9 @@ def second_dimension(shard: Shard, ids: pd.Index) -> dict[str, Any]:
     apart = np.argsort(-weights, kind="stable")[: flag * (weights > 0.4 * weights.max()).sum()]
     verdict = "a second dimension" if correlation >= _NOTICEABLE else "a slight second dimension"
     return {
-        "statistic": statistic,
+        "statistic": float(statistic),
         "p_value": p_value,
-        "correlation": correlation,
+        "correlation": float(correlation),
         "items": ids[apart].tolist(),
         "flag": flag,
         "verdict": verdict if flag else "no sign of a second dimension",
@@ -73,14 +83,17 @@ def _weights(half: csr_array) -> Floats:
     return eigsh(products, 1, which="LA", v0=start, tol=1e-3)[1][:, 0]
 
 
-def _test(weights: Floats, half: csr_array) -> tuple[float, float, Floats]:
-    """The statistic in standard errors, and the correlation that it amounts to."""
-    products = (half @ weights) ** 2 - half.power(2) @ weights**2
-    met = abs(half.sign())
-    pairs = ((met @ np.abs(weights)) ** 2 - met @ weights**2).sum()
-    error = np.sqrt((products**2).sum())
-    return (
-        float(products.sum() / max(error, 1e-12)),
-        float(products.sum() / max(pairs, 1e-12)),
-        weights,
-    )
+def _products(shard: Shard, users: Array, weights: Floats) -> Floats:
+    """For each of `users`, the posterior mean that the module's docstring gives."""
+    family, category = shard.point.family, shard.point.family.category_of_cell[:, None]
+    expected = family.by_item(np.exp(shard.table) * category)[family.item_of_cell]
+    terms = weights[family.item_of_cell, None] * (category - expected)
+    squares, products = terms**2, np.empty(len(users))
+    for span in even_spans(len(users), 10_000):
+        chosen = users[slice(*span)]
+        answers = without_repeats(shard.answers.select(chosen))
+        cells = answers._replace(column=family.offsets[answers.column] + answers.value)
+        matrix = answer_matrix(cells, family.n_cells)
+        at_nodes = (matrix @ terms) ** 2 - matrix @ squares
+        products[slice(*span)] = np.einsum("uq,uq->u", shard.weights[chosen], at_nodes)
+    return products

@@ -17,9 +17,10 @@ from fastcf.models.irt.expectation import Shard
 from fastcf.models.irt.scoring import total_score_chances
 
 _MOST_MARKS = 200  # past this, totals are spread more finely than the grid can follow
+_FEWEST_ANSWERS = 100
 _ANSWERS_IN_A_BIN, _MOST_BINS = 30, 20
 _FEWEST_EXPECTED = 4.0  # in a cell. With fewer, the far tail is heavier than chi-square's
-_FALSE_DISCOVERIES = 0.03
+_FALSE_DISCOVERIES = 0.025
 _NOTICEABLE = 0.05  # in the share of the marks
 
 
@@ -38,8 +39,8 @@ def item_fit(shard: Shard, n_parameters: Array) -> pd.DataFrame:
     bins = _by_total_score(shard) if by_total else _by_other_answers(shard)
     bounds = np.searchsorted(bins.item, np.arange(family.n_items + 1))
     statistic, df, rmsd = np.full((3, family.n_items), np.nan)
-    enough = np.flatnonzero(np.diff(bounds) > 1)
-    for item in enough.tolist():
+    enough = np.flatnonzero(family.by_item(shard.cell_counts) >= _FEWEST_ANSWERS)
+    for item in enough[np.diff(bounds)[enough] > 1].tolist():
         own = slice(bounds[item], bounds[item + 1]), slice(family.sizes[item])
         statistic[item], df[item], rmsd[item] = _pearson(bins.observed[own], bins.expected[own])
     df -= n_parameters

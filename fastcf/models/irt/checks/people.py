@@ -28,13 +28,13 @@ def person_fit(shard: Shard) -> pd.DataFrame:
     random = np.full(len(judged), np.nan)
     random[judged] = _chance_of_random(_evidence_of_random(shard)[judged])
     unusual = discoveries(p_values, _FALSE_DISCOVERIES)
-    verdicts = [TOO_FEW, "answers look random", "unusual answers"]
+    verdicts = [TOO_FEW, "answers look random", "unusual answers", "answers may be random"]
     return pd.DataFrame({
         "statistic": statistic,
         "p_value": p_values,
         "random": random,
         "flag": unusual | (random > 0.5),
-        "verdict": np.select([~judged, random > 0.5, unusual], verdicts, "fits"),
+        "verdict": np.select([~judged, random > 0.5, unusual, random > 0.1], verdicts, "fits"),
     })  # fmt: skip
 
 
