@@ -2,7 +2,7 @@ from functools import lru_cache
 
 import pytest
 
-from bench.races import ENTRIES, ONE_THREAD, OURS, files, imputer, kernels, models, tracing  # noqa: F401
+from bench.races import ENTRIES, ONE_THREAD, OURS, files, imputer, irt, kernels, models, tracing  # noqa: F401
 from fastcf.kernels.runtime.threads import thread_count
 
 RUNS = [

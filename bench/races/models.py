@@ -9,14 +9,12 @@ from numpy.testing import assert_allclose
 from sklearn.impute import KNNImputer
 
 import fastcf
-from bench import data, factor_peer, irt_peers
+from bench import data, factor_peer
 from bench.races import Race, race
 from bench.races.imputer import untied
 from fastcf.arrays import Floats
 from fastcf.evaluation.metrics import losses
 from fastcf.models.autoencoder.network import initial_network
-from fastcf.reference.irt import binary as plain_binary
-from fastcf.reference.irt import quadrature as plain_irt
 
 
 @race("models", "`KNN` by item, Eedi", "scikit-learn", None, "item", slow=True)
@@ -72,35 +70,6 @@ def autoencoder(n_hidden: int) -> Race:
 
     model = fastcf.Autoencoder(n_hidden, protocol="report", random_state=0)
     return Race(lambda _: model.fit(train), rival, check)
-
-
-@race("models", "`IRT` with `items_`, dense 20,000 x 60", "theta-irt", None, 60, True)
-@race("models", "`IRT`, dense 20,000 x 60", "theta-irt", 4, 60, False)
-@race("models", "`IRT`, 20,000 x 2,000, 50 answers each", "mirt", 30, 2000, False, slow=True)
-def irt(n_items: int, with_errors: bool) -> Race:
-    """Plain maximum likelihood of the 2PL, at each package's default tolerance of 1e-4."""
-    truth, rival = irt_peers.contest(n_items, with_errors)
-    log = truth.responses
-
-    def ours(threads: int) -> Any:
-        model = fastcf.IRT(priors=False, n_jobs=threads).fit(log)
-        return model.items_ if with_errors else model
-
-    def log_likelihood(slope: Any, difficulty: Any) -> float:
-        nodes = np.linspace(-7, 7, 281)
-        table = plain_binary.log_table(np.array([slope, -slope * difficulty, 0 * slope]), nodes)
-        answers = plain_irt.answer_matrix(*log.to_numpy().T, 20_000, n_items)
-        return float(plain_irt.posteriors(answers, table, nodes)[1][0].sum())
-
-    def check(result: Any, theirs: Any) -> str:
-        items = result if with_errors else result.items_
-        gain = log_likelihood(items["discrimination"], items["difficulty"]) - log_likelihood(
-            *theirs
-        )
-        assert gain > -1e-3
-        return f"log-likelihood higher by {gain:.2f}"
-
-    return Race(ours, rival, check)
 
 
 def factor_model(name: str) -> Race:

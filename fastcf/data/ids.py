@@ -28,7 +28,9 @@ class Vocabulary:
         """The vocabulary of `values`, and their codes in it."""
         positions, distinct = factorize(values)
         vocabulary = cls._sorted(distinct)
-        return vocabulary, vocabulary.find(distinct).astype(np.uint32).take(positions)
+        codes = vocabulary.find(distinct).astype(np.uint32)
+        in_order = np.array_equal(codes, np.arange(len(codes)))
+        return vocabulary, positions.astype(np.uint32) if in_order else codes.take(positions)
 
     @classmethod
     def _sorted(cls, ids: pd.Index) -> "Vocabulary":
@@ -74,7 +76,8 @@ def factorize(values: pd.Series) -> tuple[Array, pd.Index]:
         numbers = values.to_numpy()
         if numbers.min() >= 0 and numbers.max() < 2 * len(numbers):  # a table beats hashing
             present = np.bincount(numbers) > 0
-            return (present.cumsum() - 1).take(numbers), pd.Index(np.flatnonzero(present))
+            positions = numbers if present.all() else (present.cumsum() - 1).take(numbers)
+            return positions, pd.Index(np.flatnonzero(present))
     try:
         positions, distinct = pd.factorize(values)
     except TypeError as error:

@@ -81,7 +81,7 @@ def test_an_anchor_that_has_drifted_between_forms():
 
 
 def test_three_groups_and_users_with_none():
-    marks, users, _ = exam(
+    marks, _users, _ = exam(
         1800, 10, shift=lambda user, item, _: 1.0 * (user % 3 == 2) * (item == 4)
     )
     groups = pd.Series(list("xyz") * 600).drop(range(5))

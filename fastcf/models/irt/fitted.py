@@ -98,6 +98,9 @@ class FittedIRT(Unordered):
     def _family(self) -> Family:
         raise NotImplementedError
 
+    def _lay_out_bank(self) -> None:
+        """Settle what a training log would have settled before the fit."""
+
     # Fitting.
 
     def _check_parameters(self) -> None:
@@ -157,6 +160,7 @@ class FittedIRT(Unordered):
         self._adopt_ids(Log(nobody, nobody, codes, codes, NO_ANSWERS.value))
         if not len(self._items):
             raise ValueError("The table of parameters has no items.")
+        self._lay_out_bank()
         self._group_names, self._terms = Coding.plain()
         self._training, self._kept, self._given = NO_ANSWERS, {}, self._given_parameters()
         self._hold(NO_ANSWERS)

@@ -190,9 +190,8 @@ class OrdinalIRT(MarginalIRT):
         parameters = categories.read_bank(bank, self.model == "graded", not self._learns_slopes)
         return bank.codes(self._items), *parameters
 
-    def _become_bank(self) -> None:
+    def _lay_out_bank(self) -> None:
         self._learn_categories(categories.tally(np.zeros(0, int), np.zeros(0), None))
-        super()._become_bank()
 
     def _split(self, X: Any, y: Any) -> tuple[pd.Series, pd.Series, Array]:
         user_ids, item_ids, scores, _ = split_marks(X, y)

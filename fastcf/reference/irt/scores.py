@@ -18,7 +18,7 @@ def score_products(users: Integers, cells: Integers, weights: Floats, scores: Fl
 def score_covariance(
     users: Integers, cells: Integers, weights: Floats, scores: Floats, positions: Integers
 ) -> Floats:
-    """The sum over users of the covariance of their total score: what the coefficients square to."""
+    """The sum over users of their total score's covariance: what the coefficients square to."""
     totals = np.zeros((len(weights), positions.max() + 2, weights.shape[1]))
     np.add.at(totals, (users[:, None], positions[cells]), scores[cells])
     centred = totals[:, :-1] - np.einsum("upq,uq->up", totals[:, :-1], weights)[:, :, None]

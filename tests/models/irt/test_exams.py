@@ -162,7 +162,7 @@ def test_bad_marks_are_named():
 
 
 def test_anchors_put_a_form_on_their_scale():
-    marks, users, items = exam(1500, 12, gap=2.0, seed=1)
+    marks, _users, items = exam(1500, 12, gap=2.0)
     model = OrdinalIRT(fixed_items=items[:5]).fit(marks[marks["user_id"] % 2 == 1])
     assert_frame_equal(model.parameters_[:5], items[:5], check_names=False, check_index_type=False)
     assert model.population_ == pytest.approx((2, 1), abs=0.15)
