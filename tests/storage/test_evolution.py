@@ -101,3 +101,12 @@ def test_showing_a_model_computes_nothing(kind):
     before = set(vars(model))
     assert kind in model._repr_html_()
     assert set(vars(model)) == before
+
+
+@pytest.mark.parametrize("is_known", [True, False])
+def test_an_old_factor_model_still_learns_from_new_answers(fixtures, is_known):
+    model = fastcf.load(fixtures / "factor-model.npz")
+    pair = example_log()[0].iloc[:1].drop(columns="correct")
+    pair = pair if is_known else pair.assign(user_id="new")
+    wrong, right = (model.fold_in(pair, [c]).predict_proba(pair)[0, 1] for c in (0, 1))
+    assert right > wrong + 0.03
