@@ -2,7 +2,18 @@ from functools import lru_cache
 
 import pytest
 
-from bench.races import ENTRIES, ONE_THREAD, OURS, files, imputer, irt, kernels, models, tracing  # noqa: F401
+from bench.races import (  # noqa: F401
+    ENTRIES,
+    ONE_THREAD,
+    OURS,
+    adaptive,
+    files,
+    imputer,
+    irt,
+    kernels,
+    models,
+    tracing,
+)
 from fastcf.kernels.runtime.threads import thread_count
 
 RUNS = [

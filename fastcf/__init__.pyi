@@ -14,6 +14,8 @@ from fastcf.impute import KNNImputer as KNNImputer
 from fastcf.impute import nan_euclidean_distances as nan_euclidean_distances
 from fastcf.measurement.dif import dif as dif
 from fastcf.measurement.options import option_counts as option_counts
+from fastcf.measurement.short_form import ShortForm as ShortForm
+from fastcf.measurement.simulated_tests import simulate_tests as simulate_tests
 from fastcf.models.als import ALS as ALS
 from fastcf.models.autoencoder import Autoencoder as Autoencoder
 from fastcf.models.bagging import Bagging as Bagging

@@ -53,6 +53,18 @@ def fitted_models() -> tuple[dict[str, Model], pd.DataFrame]:
     )
 
 
+def scorers() -> dict[str, Any]:
+    """Models that hold no user and give full scores, by file name."""
+    log, skills = example_log()
+    return {
+        "short-form": fastcf.ShortForm(4, skills=skills).fit(log),
+        "irt-without-users": fastcf.IRT().fit(log).without_users(),
+        "ordinal-irt-from-parameters": fastcf.OrdinalIRT.from_parameters(
+            fastcf.OrdinalIRT().fit(log).parameters_
+        ),
+    }
+
+
 def pickled_objects() -> dict[str, Any]:
     """All that a program may have pickled, beside the results that it gave."""
     (models, pairs), log = fitted_models(), example_log()[0]
@@ -64,6 +76,7 @@ def pickled_objects() -> dict[str, Any]:
     }
     asked = {"predict_proba": pairs}
     entries = {name: _entry(model, asked) for name, model in models.items()}
+    entries |= {name: _entry(model, {"full_scores": log}) for name, model in scorers().items()}
 
     rng = np.random.default_rng(0)
     floats = np.where(rng.random((20, 5)) < 0.3, np.nan, rng.normal(size=(20, 5)))
@@ -86,6 +99,7 @@ def pickled_objects() -> dict[str, Any]:
 def _entry(fitted: Any, calls: dict[str, Any]) -> dict[str, Any]:
     results = {name: getattr(fitted, name)(given.copy()) for name, given in calls.items()}
     tables = {name: getattr(fitted, name, None) for name in ["items_", "users_", "mastery_"]}
+    tables = {name: table for name, table in tables.items() if isinstance(table, pd.DataFrame)}
     return {"object": fitted, "calls": calls, "results": results, "tables": tables}
 
 
@@ -97,6 +111,11 @@ def main(name: str) -> None:
         model.save(folder / f"{stem}.npz")
     expected = {stem: model.predict_proba(pairs)[:, 1] for stem, model in models.items()}
     pairs.assign(**expected).to_csv(folder / "expected.csv", index=False, lineterminator="\n")
+    (folder / "scorers").mkdir()
+    for stem, model in scorers().items():
+        model.save(folder / "scorers" / f"{stem}.npz")
+        scores = model.full_scores(example_log()[0])
+        scores.to_csv(folder / "scorers" / f"{stem}.csv", lineterminator="\n")
     (FIXTURES / f"pickles-{name}.pkl").write_bytes(pickle.dumps(pickled_objects()))
 
 

@@ -4,11 +4,13 @@ Each function draws on the matplotlib Axes `ax`, or on a new pyplot figure, and 
 Where a function takes `models`, a mapping of names to models draws them together.
 """
 
+from fastcf.plots.adaptive import adaptive_tests
 from fastcf.plots.learning import mastery
 from fastcf.plots.measurement import information, response_curves, wright_map
 from fastcf.plots.performance import calibration, history, validation_curve
 
 __all__ = [
+    "adaptive_tests",
     "calibration",
     "history",
     "information",

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from save_fixtures import fitted_models
+from save_fixtures import example_log, fitted_models, scorers
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
@@ -37,9 +37,19 @@ def test_files_of_every_release_open(saved, expected, newcomer):
 
 def test_every_public_model_has_a_fixture(fresh):
     public = [getattr(fastcf, name) for name in fastcf.__all__ if name[0].isupper()]
-    assert {type(model) for model in fresh[0].values()} == {
+    assert {type(model) for model in (fresh[0] | scorers()).values()} == {
         c for c in public if issubclass(c, Model)
     }
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_scorers_of_every_release_open(fixtures, reloaded):
+    log = example_log()[0]
+    for model in scorers().values():
+        pd.testing.assert_frame_equal(reloaded(model).full_scores(log), model.full_scores(log))
+    for path in fixtures.parent.glob("format-*/scorers/*.npz"):
+        expected = pd.read_csv(path.with_suffix(".csv"), index_col=0)
+        assert_allclose(fastcf.load(path).full_scores(log), expected, atol=1e-5)
 
 
 def test_a_loaded_model_is_the_same_bit_for_bit(saved, fresh, reloaded, newcomer):

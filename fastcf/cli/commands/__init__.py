@@ -1,6 +1,6 @@
 """One file for each job. Only a command's body imports what is slow, so that help is instant."""
 
-from fastcf.cli.commands import compare, exams, fit, impute, predict, report
+from fastcf.cli.commands import compare, exams, fit, impute, predict, report, shorten
 
 COMMANDS = [
     compare.compare,
@@ -13,4 +13,6 @@ COMMANDS = [
     predict.predict,
     predict.recommend,
     report.report,
+    shorten.score,
+    shorten.shorten,
 ]

@@ -33,7 +33,7 @@ def predict(model: Path, pairs: Path, sequence: bool, output: Path | None, **fla
     score instead.
     """
     check_output(output, is_table=True)
-    fitted = fastcf.load(model)
+    fitted = _predictor(model)
     if sequence and not hasattr(fitted, "predict_sequence"):
         raise ValueError(f"--sequence needs a tracer or an irt, and {model} holds neither.")
     if sequence and getattr(fitted, "_clock", None) and flags["time"] is None:
@@ -65,7 +65,13 @@ def recommend(model: Path, user: str, n: int, target: float, output: Path | None
     They are the unanswered ones whose chance of a right answer is nearest the target.
     """
     check_output(output, is_table=True)
-    table = fastcf.load(model).recommend(user.strip(), n, target=target)
+    table = _predictor(model).recommend(user.strip(), n, target=target)
     if table.empty:
         warn(f"User {user} has answered every item.")
     write_table(table, output)
+
+
+def _predictor(path: Path) -> Any:
+    if not hasattr(model := fastcf.load(path), "predict_proba"):
+        raise ValueError(f"{path} holds a short form, which only `fastcf score` takes.")
+    return model

@@ -35,3 +35,11 @@ def inline(function: Callable[..., Any]) -> Callable[..., Any]:
 def subroutine(function: Callable[..., Any]) -> Callable[..., Any]:
     """Like `inline`, for a function long enough that copies of it would only slow compilation."""
     return numba.njit(**_HELPER_OPTIONS)(function)
+
+
+def unchecked(function: Any, *example: Any) -> Callable[..., Any]:
+    """A kernel that must be given arguments of just the types of `example`.
+
+    Numba's check of their types takes several times as long as these kernels take to run.
+    """
+    return function.compile(tuple(map(numba.typeof, example)))

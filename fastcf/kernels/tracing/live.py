@@ -1,9 +1,5 @@
 """One user's next answer, with the code that `describe_rows` and `corrections` use for many."""
 
-from collections.abc import Callable
-from typing import Any
-
-import numba
 import numpy as np
 
 from fastcf.arrays import Array, Floats, Singles
@@ -20,14 +16,6 @@ from fastcf.kernels.tracing.layout import Course
 from fastcf.kernels.tracing.network import N_HIDDEN, N_TOP, SUREST, Networks, correct_batch
 from fastcf.kernels.tracing.ratings import sigmoid
 from fastcf.kernels.tracing.repeats import IN_A_ROW, TRIES, Repeat, as_repeat
-
-
-def unchecked(function: Any, *example: Any) -> Callable[..., Any]:
-    """A kernel that must be given arguments of just the types of `example`.
-
-    Numba's check of their types takes several times as long as these kernels take to run.
-    """
-    return function.compile(tuple(map(numba.typeof, example)))
 
 
 @inline

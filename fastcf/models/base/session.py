@@ -30,7 +30,7 @@ class Tracker:
         raise NotImplementedError
 
     def update(self, item: int, answer: int, time: Any) -> None:
-        """Take in an answer, which is from 0 to `best_answer(item)`."""
+        """Take in an answer, as `outcome` gave it."""
         raise NotImplementedError
 
     def choose(self, among: Array | None, target: float | None, time: Any) -> int:
@@ -57,8 +57,12 @@ class Tracker:
         """
         raise NotImplementedError
 
-    def best_answer(self, item: int) -> int:
-        return 1
+    def outcome(self, item: int, answer: Any) -> int | None:
+        """The category that a number stands for, or None if it is no answer to this item."""
+        return int(answer) if answer in (0, 1) else None
+
+    def allowed_answers(self, item: int) -> str:
+        return "0 or 1"
 
     def unknown_item(self, item_id: int | str) -> int:
         """A code for an item that the model does not know, if the tracker can use one."""
@@ -81,10 +85,13 @@ class Live(Model):
         return digest.hexdigest()[:16]
 
     @cached_property
+    def _item_ids(self) -> list[int | str]:
+        return self._items.ids.tolist()
+
+    @cached_property
     def _item_codes(self) -> dict[int | str, int]:
         """By id, and by its text. A look-up here is a thousand times quicker than in pandas."""
-        ids = self._items.ids.tolist()
-        return {key: code for code, id_ in enumerate(ids) for key in (id_, str(id_))}
+        return {key: code for code, id_ in enumerate(self._item_ids) for key in (id_, str(id_))}
 
 
 class Session:
@@ -100,18 +107,18 @@ class Session:
             self._restore(state)
 
     def predict(self, item_id: Any, time: Any = None) -> Any:
-        """P(correct) if the user answered this item next."""
+        """P(correct) if the user answered this item next; with marks, the expected score."""
         return self._tracker.predict(self._code(item_id), time)
 
     def update(self, item_id: Any, answer: Any, time: Any = None) -> None:
         """Take in the user's answer to an item: 0 for wrong and 1 for right, or a score."""
         item = self._code(item_id)
-        best = self._tracker.best_answer(item)
         is_number = type(answer) is int or isinstance(answer, Real | np.bool_)
-        if not (is_number and 0 <= answer <= best and answer == int(answer)):
-            allowed = "0 or 1" if best == 1 else f"a whole number from 0 to {best}"
+        outcome = self._tracker.outcome(item, answer) if is_number else None
+        if outcome is None:
+            allowed = self._tracker.allowed_answers(item)
             raise ValueError(f"An answer to item {item_id!r} must be {allowed}; got {answer!r}.")
-        self._tracker.update(item, int(answer), time)
+        self._tracker.update(item, outcome, time)
 
     def next_item(
         self, target: float | None = None, *, among: Iterable[Any] | None = None, time: Any = None
@@ -130,8 +137,7 @@ class Session:
         if target is not None:
             check_number("target", target, high=np.nextafter(1, 2))
         choices = None if among is None else self._known_codes(among)
-        chosen = self._model._items.ids[self._tracker.choose(choices, target, time)]
-        return chosen if isinstance(chosen, str) else int(chosen)
+        return self._model._item_ids[self._tracker.choose(choices, target, time)]
 
     @property
     def done(self) -> bool:

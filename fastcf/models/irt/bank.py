@@ -20,7 +20,8 @@ class Bank:
         self.table = as_pandas(table)
         if not isinstance(self.table, pd.DataFrame):
             raise ValueError(
-                f"fixed_items must be a DataFrame like IRT.items_; got {type(table).__name__}."
+                "A table of items, such as fixed_items, must be a DataFrame like IRT.items_; "
+                f"got {type(table).__name__}."
             )
         by_index = pd.Series(self.table.index, name="fixed_items' index")
         self.ids: pd.Series = self.table.get("item_id", by_index)

@@ -39,6 +39,17 @@ class Scale(NamedTuple):
         means = np.bincount(band, counts * scores) / np.bincount(band, counts)
         return cls(means, scores[np.diff(band, prepend=-1) > 0], np.fmax(ceiling, scores[-1]))
 
+    @property
+    def limits(self) -> tuple[float, float]:
+        return min(self.floors[0], 0.0), float(np.fmax(self.ceiling, self.scores[-1]))
+
+    def category(self, score: float) -> int | None:
+        """As `Categories.encode` has it, or None for a score that is out of range."""
+        low, high = self.limits
+        if not low <= score <= high + _SLACK:
+            return None
+        return int(self.floors[1:].searchsorted(float(score) + _SLACK, "right"))
+
 
 class Categories(NamedTuple):
     """Every item's, end to end."""

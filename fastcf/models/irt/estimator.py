@@ -13,6 +13,7 @@ from fastcf.data.log import Log
 from fastcf.data.times import times_of
 from fastcf.kernels.irt import quadrature
 from fastcf.models.base import UnorderedRightWrong, require
+from fastcf.models.irt.adaptive import Adaptive
 from fastcf.models.irt.bank import Bank
 from fastcf.models.irt.calibration import Plan
 from fastcf.models.irt.families import GUESS, Binary
@@ -24,7 +25,7 @@ from fastcf.registry import public
 
 
 @public
-class IRT(MarginalIRT, UnorderedRightWrong):
+class IRT(Adaptive, MarginalIRT, UnorderedRightWrong):
     """Rasch, 2PL and 3PL models by marginal maximum likelihood, at a cost that follows the answers.
 
     P(correct) = guess + (1 - guess) * sigmoid(discrimination * (ability - difficulty)), and

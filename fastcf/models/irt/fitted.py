@@ -76,10 +76,7 @@ class FittedIRT(Unordered):
         are left out with a warning.
         """
         self._check_fitted()
-        if groups is not None and not len(self._group_names):
-            raise ValueError("groups needs a model that was fitted with groups=.")
-        if covariates is not None and not len(self._terms):
-            raise ValueError("covariates needs a model that was fitted with covariates=.")
+        self._check_trait_tables(groups, covariates)
         model = super().fold_in(X, y)
         model._describe_users(len(self._users), groups, covariates)
         return model
@@ -177,6 +174,12 @@ class FittedIRT(Unordered):
     def _fold_in(self, users: Array, added: Array) -> None:
         """Posteriors follow from the answers when they are needed, so only traits are added."""
         self._describe_users(len(self._user_groups))
+
+    def _check_trait_tables(self, groups: Any, covariates: Any) -> None:
+        if groups is not None and not len(self._group_names):
+            raise ValueError("groups needs a model that was fitted with groups=.")
+        if covariates is not None and not len(self._terms):
+            raise ValueError("covariates needs a model that was fitted with covariates=.")
 
     def _describe_users(self, first: int, groups: Any = None, covariates: Any = None) -> None:
         """Look up the traits of the users from `first` on."""

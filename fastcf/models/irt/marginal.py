@@ -173,9 +173,12 @@ class MarginalIRT(Checks, Recommender):
 
     @classmethod
     def _from_table(cls, model: str, table: Any, population: Any, **others: Any) -> Self:
-        bank = cls(model, fixed_items=table, population=population, **others)
+        bank = cls(model, fixed_items=table.copy(), population=population, **others)
         with bank._stand_in() as fitted:
-            fitted._become_bank()
+            try:
+                fitted._become_bank()
+            except ValueError as error:  # the caller never passed anything of that name
+                raise ValueError(str(error).replace("fixed_items", "The table", 1)) from None
             table = fitted.parameters_.assign(n_answers=0, flag="")
             fitted._kept = {"items_": table, "reliability_": np.nan, "alpha_": np.nan}
         return bank

@@ -13,6 +13,7 @@ from fastcf.data.log import Log
 from fastcf.data.marks import split_marks
 from fastcf.models.base import Saved, UnseenIdsWarning, require
 from fastcf.models.irt import categories
+from fastcf.models.irt.adaptive import Adaptive
 from fastcf.models.irt.bank import Bank
 from fastcf.models.irt.categories import Categories
 from fastcf.models.irt.families import Family, Graded, PartialCredit
@@ -21,7 +22,7 @@ from fastcf.registry import public
 
 
 @public
-class OrdinalIRT(MarginalIRT):
+class OrdinalIRT(Adaptive, MarginalIRT):
     """IRT for marks with partial credit, among which right/wrong items may be mixed.
 
     An item's distinct scores, in order, are its categories. More than 12 are merged into bands.

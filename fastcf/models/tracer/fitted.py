@@ -10,11 +10,12 @@ import pandas as pd
 from fastcf.arrays import Array, Codes, Floats, Singles, UInt8s
 from fastcf.data.skills import Skills
 from fastcf.data.times import CLOCKS, LATEST
+from fastcf.kernels.runtime.jit import unchecked
 from fastcf.kernels.runtime.memory import aligned
 from fastcf.kernels.tracing.effects import ANSWERS, EFFECT, N_TOTALS, RIGHT, USERS, evidence
 from fastcf.kernels.tracing.features import N_COLUMNS, N_FEATURES
 from fastcf.kernels.tracing.layout import Sequences, new_state
-from fastcf.kernels.tracing.live import next_chance, take_answer, unchecked
+from fastcf.kernels.tracing.live import next_chance, take_answer
 from fastcf.kernels.tracing.network import N_HIDDEN, N_WEIGHTS, WEIGHTS, Networks
 from fastcf.kernels.tracing.repeats import NEVER
 from fastcf.models.base import Saved, require

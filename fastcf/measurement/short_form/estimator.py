@@ -1,0 +1,277 @@
+"""The ShortForm estimator."""
+
+from typing import Annotated, Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fastcf.arrays import Array, Floats, Singles
+from fastcf.checks import check_count, warn
+from fastcf.data.grouping import cell_means, group
+from fastcf.data.ids import UNSEEN, Vocabulary
+from fastcf.data.marks import split_marks
+from fastcf.data.shares import check_supply, skill_shares
+from fastcf.measurement.short_form import intervals, search
+from fastcf.measurement.short_form.covariance import Covariance, Moments
+from fastcf.measurement.short_form.patterns import Patterns
+from fastcf.measurement.short_form.search import Quotas
+from fastcf.measurement.short_form.sheet import Marks, Sheet, complete
+from fastcf.models.base import Model, Saved, UnseenIdsWarning, require
+from fastcf.models.irt.adaptive.full_scores import beyond, score_table, warn_of_outsiders
+from fastcf.models.parameters import generator
+from fastcf.registry import public
+
+_FOLDS, _FOLDS_OF_FEW, _FEW_USERS, _FEWEST_USERS = 5, 10, 100, 5
+_MOST_ITEMS = 2000
+_USERS_FOR_PATTERNS, _WORTHWHILE = 500, 0.99  # they must take a hundredth off the error
+_HUGE = 1e30
+
+
+class _Form(NamedTuple):
+    """Items, and how to estimate the total from their marks."""
+
+    items: Array
+    moments: Moments
+    patterns: Patterns
+
+
+@public
+class ShortForm(Model):
+    """The few items that best predict the score on all of them.
+
+    Parameters
+    ----------
+    n_items : int
+    skills : DataFrame[item_id, skill], optional
+        Balance the form by skill.
+    shares : dict by skill, optional
+        The least share of the form for each skill. By default, its share of the full test.
+    random_state : int, optional
+        The default is fixed, so that the same log gives the same form.
+
+    Attributes
+    ----------
+    items_ : Index
+        The ids of the chosen items.
+    error_ : float
+        The mean absolute error of a full score, by cross-validation of the whole fit.
+
+    Examples
+    --------
+    >>> from fastcf import ShortForm, simulate
+    >>> log = simulate(300, 40, 12_000, random_state=0).responses
+    >>> form = ShortForm(10).fit(log)
+    >>> list(form.full_scores(log.query("user_id == 0 and item_id in @form.items_")))
+    ['score', 'low', 'high']
+    """
+
+    _chosen: Annotated[NDArray[np.int64], Saved("chosen", "form", within=(0, 2**31))]
+    _limits: Annotated[Floats, Saved("limits", 2, "items")]  # the lowest and highest marks
+    _means: Annotated[Floats, Saved("means", "variables", within=(-_HUGE, _HUGE))]  # as `Moments`
+    _covariance: Annotated[
+        Floats, Saved("covariance", "variables", "variables", within=(-_HUGE, _HUGE))
+    ]
+    _pattern_marks: Annotated[Singles, Saved("pattern_marks", "patterns", "form", empty=True)]
+    _pattern_weights: Annotated[Floats, Saved("pattern_weights", "patterns", empty=True)]
+    _pattern_unit: Annotated[float, Saved("pattern_unit", within=(1e-9, _HUGE))]
+    _margins: Annotated[Floats, Saved("margins", 3, "bands")]  # as shares
+    _score_range: Annotated[Floats, Saved("score_range", 2, within=(0, 1))]
+    error_: Annotated[float, Saved("error")]
+
+    def __init__(
+        self, n_items: int = 30, *, skills: Any = None, shares: Any = None, random_state: Any = 0
+    ):
+        self.n_items = n_items
+        self.skills = skills
+        self.shares = shares
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Choose the items, from a complete or a sparse log of answers or of marks."""
+        with self._stand_in() as fitted:
+            fitted._fit(Marks.of(X, y))
+        return self
+
+    @property
+    def items_(self) -> pd.Index:
+        self._check_fitted()
+        return self._items.ids[self._chosen].rename("item_id")
+
+    def full_scores(self, X: Any, y: Any = None) -> pd.DataFrame:
+        """Each user's share of the marks on the full test, from their answers to the form.
+
+        Answers to other items are not used. A user who lacks some of the form gets a wider
+        interval, and so does one who may lie outside the fitted range; each brings a warning.
+
+        Returns
+        -------
+        DataFrame[score, low, high], by user id
+            The 95% interval includes the luck of the unasked answers.
+        """
+        users, marks = self._form_marks(X, y)
+        totals, from_gaps = self._totals(marks)
+        lowest, highest = self._limits[:, self._chosen]
+        gained, lost = np.nansum(marks - lowest, axis=1), np.nansum(highest - marks, axis=1)
+        possible = np.stack([gained / self._out_of, 1 - lost / self._out_of])
+        scores = self._as_share(totals)
+        ends = intervals.ends(self._margins, scores, from_gaps / self._out_of)
+        estimates = np.vstack([scores, ends]).clip(*possible)
+
+        # Nothing in the fit says how far past its range a user is, or past a form that they aced.
+        fitted = self._score_range[:, None]
+        is_extreme = (np.stack([gained, lost]) == 0) & (np.abs(fitted - [[0], [1]]) > self.error_)
+        is_beyond = (beyond(estimates, self._score_range) | is_extreme) & (
+            estimates[1:] != possible
+        )
+        estimates[1:] = np.where(is_beyond, possible, estimates[1:])
+        warn_of_outsiders(is_beyond.any(axis=0), users.ids, self._score_range)
+        return score_table(estimates, users.ids)
+
+    # Fitting.
+
+    def _check_parameters(self) -> None:
+        check_count("n_items", self.n_items, high=_MOST_ITEMS)
+        generator(self.random_state)
+
+    def _fit(self, marks: Marks) -> None:
+        if len(marks.items) < self.n_items:
+            raise ValueError(f"n_items is {self.n_items:,}, and the log has {len(marks.items):,}.")
+        if len(marks.users) < _FEWEST_USERS:
+            raise ValueError(
+                f"A short form needs at least {_FEWEST_USERS} users to learn from, and the log has "
+                f"{len(marks.users)}."
+            )
+        self._users = Vocabulary(pd.Index([], dtype=np.int64))
+        self._items, self._limits = marks.items, marks.limits
+        rng, quotas = generator(self.random_state), self._quotas()
+        sheet = complete(marks, rng)
+        totals = sheet.marks.sum(axis=1, dtype=np.float64)
+        truth, n_users = self._as_share(totals), int(sheet.users[-1]) + 1
+
+        held_out = self._as_share(self._cross_validate(sheet, totals, quotas, rng))
+        linear, corrected = np.abs(held_out.clip(0, 1) - truth).mean(axis=1)
+        with_patterns = bool(corrected < _WORTHWHILE * linear)
+        estimates = held_out[int(with_patterns)]
+        self._margins = intervals.margins(estimates, truth - estimates, n_users)
+        self.error_ = float(corrected if with_patterns else linear)
+        self._score_range = np.array([truth.min(), truth.max()]).clip(0, 1)
+
+        form = self._form(sheet.marks, totals, quotas, with_patterns, rng)
+        self._chosen, (self._means, self._covariance) = form.items.astype(np.int64), form.moments
+        self._pattern_marks, self._pattern_weights, self._pattern_unit = form.patterns
+
+    def _quotas(self) -> Quotas:
+        shares = skill_shares(self.skills, self.shares, self._items)
+        members = np.zeros((len(shares), len(self._items)), bool)
+        for row, share in zip(members, shares, strict=True):
+            check_supply(share, len(share.items), self.n_items)
+            row[list(share.items)] = True
+        return Quotas(members, np.array([share.of(self.n_items) for share in shares], int))
+
+    def _cross_validate(
+        self, sheet: Sheet, totals: Floats, quotas: Quotas, rng: np.random.Generator
+    ) -> Floats:
+        """Each row's estimate by a form made without its user: [linear or corrected, row]."""
+        n_users = int(sheet.users[-1]) + 1
+        n_folds = min(_FOLDS if n_users >= _FEW_USERS else _FOLDS_OF_FEW, n_users)
+        folds, estimates = (
+            rng.permutation(n_users)[sheet.users] % n_folds,
+            np.empty((2, len(totals))),
+        )
+        with_patterns = n_users >= _USERS_FOR_PATTERNS and not sheet.is_drawn
+        for fold in range(n_folds):
+            kept = folds != fold
+            form = self._form(sheet.marks[kept], totals[kept], quotas, with_patterns, rng)
+            marks = sheet.marks[np.ix_(~kept, form.items)]
+            estimates[:, ~kept] = form.moments.estimate(marks)
+            estimates[1, ~kept] += form.patterns.correction(marks)
+        return estimates
+
+    def _form(
+        self,
+        marks: Singles,
+        totals: Floats,
+        quotas: Quotas,
+        with_patterns: bool,
+        rng: np.random.Generator,
+    ) -> _Form:
+        covariance = Covariance(marks, self._limits[1] - self._limits[0])
+        items = search.choose(covariance, self.n_items, quotas, rng)
+        moments, marks = covariance.of(items), marks[:, items]
+        if not with_patterns:
+            return _Form(items, moments, Patterns.none(len(items)))
+        return _Form(items, moments, Patterns.fit(marks, totals - moments.estimate(marks)))
+
+    # Scoring.
+
+    @property
+    def _out_of(self) -> float:
+        return float((self._limits[1] - self._limits[0]).sum())
+
+    def _as_share(self, totals: Floats) -> Floats:
+        return (totals - self._limits[0].sum()) / self._out_of
+
+    def _form_marks(self, X: Any, y: Any) -> tuple[Vocabulary, Floats]:
+        """The users, and their marks as [user, item of the form] with NaN for any gap."""
+        self._check_fitted()
+        user_ids, item_ids, scores, _ = split_marks(X, y)
+        (users, user), item = Vocabulary.of(user_ids), self._items.encode(item_ids)
+        place = pd.Index(self._chosen).get_indexer(item)
+        if not (used := place >= 0).any():
+            raise ValueError(
+                "None of these answers is to an item of the form, whose ids look like "
+                f"{self.items_.tolist()[0]!r}."
+            )
+        if (unknown := item == UNSEEN).any():
+            warn(
+                f"{unknown.sum():,} of {len(item):,} answers are left out, since the full test "
+                f"does not have their items, such as {item_ids[unknown].tolist()[0]!r}.",
+                UnseenIdsWarning,
+            )
+        lowest, highest = self._limits[:, item]
+        if (odd := used & ((scores < lowest - 1e-9) | (scores > highest + 1e-9))).any():
+            row = int(odd.argmax())
+            raise ValueError(
+                f"A score of {scores[row]:g} on item {item_ids.iloc[[row]].tolist()[0]!r} is "
+                f"outside its range, which is {lowest[row]:g} to {highest[row]:g}."
+            )
+        shape = len(users), len(self._chosen)
+        rows, marks = (
+            cell_means(group(user[used], place[used], scores[used], *shape)),
+            np.empty(shape),
+        )
+        marks[:], marks[rows.row, rows.column] = np.nan, rows.value
+        if (lacking := rows.lengths < shape[1]).any():
+            warn(
+                f"{lacking.sum():,} of {len(users):,} users, such as "
+                f"{users.ids[lacking].tolist()[0]!r}, lack answers to some of the form's "
+                f"{shape[1]:,} items. Their scores rest on the others, with wider intervals."
+            )
+        return users, marks
+
+    def _totals(self, marks: Floats) -> tuple[Floats, Floats]:
+        """Each user's estimated total, and the standard deviation of the error that gaps add."""
+        moments = Moments(self._means, self._covariance)
+        patterns = Patterns(self._pattern_marks, self._pattern_weights, self._pattern_unit)
+        totals, variances = np.zeros((2, len(marks)))
+        of_whole_form = moments.regression()[1]
+        masks, kind = np.unique(~np.isnan(marks), axis=0, return_inverse=True)
+        for code, users in pd.Series(kind.ravel()).groupby(kind.ravel()).indices.items():
+            answered = np.flatnonzero(masks[code])
+            own = moments.select(answered)
+            totals[users] = own.estimate(marks[np.ix_(users, answered)])
+            if masks[code].all():
+                totals[users] += patterns.correction(marks[users])
+            else:
+                variances[users] = max(own.regression()[1] - of_whole_form, 0)
+        return totals, np.sqrt(variances)
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        chosen, covariance = self._chosen, self._covariance
+        is_sound = (np.diff(chosen) > 0).all() and chosen[-1] < len(self._items)
+        require(is_sound and len(self._means) == len(chosen) + 1, "ShortForm's items do not match")
+        require((self._limits[0] < self._limits[1]).all(), "ShortForm has an item with no marks")
+        is_definite = np.linalg.eigvalsh(covariance[:-1, :-1]).min() > 0
+        require(is_definite, "ShortForm.covariance is not a covariance")

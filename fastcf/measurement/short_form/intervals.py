@@ -1,0 +1,33 @@
+"""Intervals from the errors made on users who took no part in choosing the items or weights."""
+
+import numpy as np
+from scipy import stats
+
+from fastcf.arrays import Floats
+from fastcf.models.irt.adaptive.full_scores import TAILS
+
+_USERS_IN_A_BAND, _MOST_BANDS = 300, 10
+_FEW = 100  # too few errors for their own quantiles
+
+
+def margins(estimates: Floats, errors: Floats, n_users: int) -> Floats:
+    """[estimate or low or high, band]: what to add to an estimate for the ends of its interval.
+
+    Errors are smaller, and lopsided, near the ends of the scale, so each band has its own.
+    """
+    if n_users < _FEW:
+        reach = stats.t.ppf(TAILS, n_users - 1) * np.sqrt(np.mean(errors**2))
+        return np.append(estimates.mean(), reach)[:, None]
+    n_bands = np.clip(n_users // _USERS_IN_A_BAND, 1, _MOST_BANDS)
+    bands = np.array_split(np.argsort(estimates, kind="stable"), n_bands)
+    # With these ranks, a new error falls in each tail with just the stated chance.
+    tails = np.array([np.quantile(errors[band], TAILS, method="weibull") for band in bands])
+    centres = [estimates[band].mean() for band in bands]
+    return np.stack([centres, tails[:, 0].clip(max=0), tails[:, 1].clip(min=0)])
+
+
+def ends(table: Floats, estimates: Floats, more_error: Floats) -> Floats:
+    """[low or high, user], from `margins` and the standard deviation of any further error."""
+    own = np.stack([np.interp(estimates, table[0], side) for side in table[1:]])
+    z = stats.norm.ppf(TAILS)[:, None]
+    return estimates + np.sign(z) * np.hypot(own, z * more_error)

@@ -1,0 +1,140 @@
+"""The score on all of a bank's items, from the answers to some."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+from scipy.special import betaincinv
+
+from fastcf.arrays import Array, Floats, Rows
+from fastcf.checks import warn
+from fastcf.data.grouping import row_sums
+from fastcf.kernels.irt import quadrature
+from fastcf.models.irt.expectation import Point
+from fastcf.models.irt.families import SLOPE
+
+TAILS = np.array([0.025, 0.975])
+
+
+class Curves(NamedTuple):
+    """Each item's marks. Tables are [item, node]."""
+
+    nodes: Floats
+    means: Floats
+    spreads: Floats
+    pulls: Floats  # the root of its information, with the sign of its slope
+    lowest: Floats
+    highest: Floats
+    step: float  # the usual gap between two scores
+
+    @classmethod
+    def of(cls, point: Point, chances: Floats, scores: Floats, ceilings: Floats | float) -> Self:
+        (family, items, population), worth = point, scores[:, None]
+        means = family.by_item(chances * worth)
+        variances = family.by_item(chances * (worth - means[family.item_of_cell]) ** 2)
+        pulls = np.sqrt(family.information(items, population.nodes)) * np.sign(
+            items[SLOPE, :, None]
+        )
+        lowest = scores[family.offsets[:-1]].clip(max=0)
+        highest = np.fmax(scores[family.offsets[1:] - 1], ceilings)
+        step = float(np.median(np.diff(scores)[family.category_of_cell[1:] > 0]))
+        return cls(population.nodes, means, np.sqrt(variances), pulls, lowest, highest, step)
+
+
+def estimate(curves: Curves, marks: Rows, weights: Floats, loadings: Floats) -> Floats:
+    """Each user's score, low and high, as shares. `marks` has no repeats.
+
+    The marks of the asked items are known. Those of the rest vary for three reasons: doubt about
+    the ability, each answer's own luck, and luck that clusters of items share.
+    """
+    asked = _matrix(marks, np.ones(len(marks.column)), len(curves.means))
+
+    def of_the_rest(by_item: Floats) -> Floats:
+        return by_item.sum(axis=0) - asked @ by_item
+
+    def expected(by_node: Floats) -> Floats:
+        return np.einsum("un,un->u", weights, by_node)
+
+    at_nodes = of_the_rest(curves.means)
+    mean = expected(at_nodes)
+    gaps = at_nodes - mean[:, None]
+    variance = expected(gaps**2 + of_the_rest(curves.spreads**2)).clip(min=0)
+    if loadings.size:
+        variance += _shared_luck(curves, marks, weights, loadings, expected(gaps * curves.nodes))
+
+    least = of_the_rest(curves.lowest)
+    room = of_the_rest(curves.highest - curves.lowest).clip(min=0)
+    gained = (mean - least).clip(0, room)
+    low, high = _quantiles(gained, variance, room, curves.step)
+    sure = row_sums(marks, marks.value) + least - curves.lowest.sum()
+    totals = sure + np.stack([gained, np.minimum(low, gained), np.maximum(high, gained)])
+    return (totals / (curves.highest - curves.lowest).sum()).clip(0, 1)
+
+
+def score_table(estimates: Floats, users: pd.Index) -> pd.DataFrame:
+    return pd.DataFrame(estimates.T, users.rename("user_id"), ["score", "low", "high"])
+
+
+def beyond(estimates: Floats, fitted: Floats) -> Array:
+    """Who may well lie below the range of fitted scores, and who above it: [side, user].
+
+    An estimate leans towards the middle, so the test is of a point a third of the way from it to
+    the end of its interval. About a quarter of true scores lie past that point.
+    """
+    score, ends = estimates[0], estimates[1:]
+    low, high = score + (ends - score) / 3
+    return np.stack([low < fitted[0] - 1e-9, high > fitted[1] + 1e-9])
+
+
+def warn_of_outsiders(is_outside: Array, users: pd.Index, fitted: Floats) -> None:
+    if is_outside.any():
+        warn(
+            f"{is_outside.sum():,} of {len(users):,} users, such as "
+            f"{users[is_outside].tolist()[0]!r}, may lie outside the range of full scores that was "
+            f"fitted, {fitted[0]:.2f} to {fitted[1]:.2f}. Their scores lean towards that range: "
+            "give them the full test."
+        )
+
+
+def _matrix(table: Rows, values: Floats, n_columns: int) -> csr_array:
+    parts = values, table.column.view(np.int32), table.start.view(np.int32)
+    return csr_array(parts, shape=(table.n_rows, n_columns))
+
+
+def _shared_luck(
+    curves: Curves, marks: Rows, weights: Floats, loadings: Floats, leverage: Floats
+) -> Floats:
+    """The variance that correlations between items add to the error.
+
+    Luck of one standard deviation on an unasked item raises the truth by its spread. On an asked
+    one it raises the estimate by its pull times `leverage`, which is the posterior covariance of
+    the ability and the unasked marks. With those effects h, this is the sum over i != j of
+    h[i] h[j] correlation[i, j].
+    """
+    spreads, pulls = (
+        quadrature.expectations(weights, np.ascontiguousarray(table), marks.row, marks.column, 1)
+        for table in (curves.spreads, curves.pulls)
+    )
+    effects, shared, n_items = (
+        -leverage[marks.row] * pulls,
+        (loadings**2).sum(axis=1),
+        len(loadings),
+    )
+    by_factor = weights @ (curves.spreads.T @ loadings)
+    by_factor += _matrix(marks, effects - spreads, n_items) @ loadings
+    own = weights @ (shared @ curves.spreads**2)
+    own += _matrix(marks, effects**2 - spreads**2, n_items) @ shared
+    return ((by_factor**2).sum(axis=1) - own).clip(min=0)
+
+
+def _quantiles(mean: Floats, variance: Floats, room: Floats, step: float) -> Floats:
+    """Of marks from 0 to `room`, by the beta distribution with these moments.
+
+    Each mark is spread over one step, so that an interval can take in the first and the last.
+    """
+    width = room + step
+    centre = (mean + step / 2) / width
+    size = (centre * (1 - centre) * width**2 / (variance + step**2 / 12) - 1).clip(min=0.01)
+    shares = betaincinv(centre * size, (1 - centre) * size, TAILS[:, None])
+    return (shares * width - step / 2).clip(0, room)

@@ -1,0 +1,139 @@
+"""The rules of an adaptive test: checked, in codes, and fit to be a cache's key or JSON."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from fastcf.checks import check_count, check_number
+from fastcf.data.frames import as_pandas
+from fastcf.data.ids import UNSEEN, Vocabulary
+from fastcf.data.shares import SLACK, Share, check_supply, skill_shares
+from fastcf.models.base import require
+
+_JUST_PAST_ONE = float(np.nextafter(1, 2))
+
+
+class Rules(NamedTuple):
+    """`Adaptive.session` describes them."""
+
+    max_items: int | None = None
+    min_items: int = 1
+    stop_se: float | None = None
+    cut: float | None = None
+    confidence: float = 0.95
+    top: int = 1
+    max_exposure: float | None = None
+    exposure_for: tuple[float, float] | None = None
+    exclude: tuple[int, ...] = ()
+    shares: tuple[Share, ...] = ()
+
+    @classmethod
+    def of(
+        cls,
+        items: Vocabulary,
+        max_items: Any = None,
+        min_items: Any = 1,
+        stop_se: Any = None,
+        cut: Any = None,
+        confidence: Any = 0.95,
+        top: Any = 1,
+        max_exposure: Any = None,
+        exposure_for: Any = None,
+        exclude: Any = None,
+        skills: Any = None,
+        shares: Any = None,
+    ) -> Self:
+        """From a user's arguments."""
+        if max_exposure is not None:
+            max_exposure = check_number(
+                "max_exposure", max_exposure, high=_JUST_PAST_ONE, exclusive=True
+            )
+        if exposure_for is not None:
+            if max_exposure is None or np.array(exposure_for, object).shape != (2,):
+                raise ValueError(
+                    "exposure_for must be (mean, standard deviation), with max_exposure."
+                )
+            exposure_for = (
+                check_number("exposure_for's mean", exposure_for[0], -1e6, 1e6),
+                check_number("exposure_for's standard deviation", exposure_for[1], 0, 1e6),
+            )
+        return cls(
+            None if max_items is None else check_count("max_items", max_items),
+            check_count("min_items", min_items, 0),
+            None if stop_se is None else check_number("stop_se", stop_se, 0, 1e6, exclusive=True),
+            None if cut is None else check_number("cut", cut, -1e6, 1e6),
+            check_number("confidence", confidence, 0.5, 1, exclusive=True),
+            check_count("top", top, high=1000),
+            max_exposure,
+            exposure_for,
+            () if exclude is None else _codes(exclude, items),
+            skill_shares(skills, shares, items),
+        )
+
+    @property
+    def is_random(self) -> bool:
+        return self.top > 1 or self.max_exposure is not None
+
+    def save(self) -> dict[str, Any]:
+        saved = self._asdict() | {"exclude": list(self.exclude)}
+        saved["exposure_for"] = self.exposure_for and list(self.exposure_for)
+        return saved | {"shares": [[name, share, list(own)] for name, share, own in self.shares]}
+
+    @classmethod
+    def restore(cls, saved: Mapping[str, Any], items: Vocabulary) -> Self:
+        """Undo `save`, with the same checks. A database may have written 20 as 20.0."""
+        given = {name: saved[name] for name in cls._fields if name not in ("exclude", "shares")}
+        for name in "max_items", "min_items", "top":
+            given[name] = None if given[name] is None else int(given[name])
+        shares = tuple(
+            Share(str(name), check_number("a share", share, high=1 + SLACK), _within(own, items))
+            for name, share, own in saved["shares"]
+        )
+        rules = cls.of(items, **given)
+        return rules._replace(exclude=_within(saved["exclude"], items), shares=shares)
+
+    def check_feasible(self, n_items: int) -> None:
+        """Refuse what a bank of this size cannot do. `Plan` checks the exposure further."""
+        left = n_items - len(self.exclude)
+        supply = f"the bank has {left:,}" + " that are not excluded" * bool(self.exclude)
+        if self.max_items is not None and self.min_items > self.max_items:
+            refuse(f"min_items is {self.min_items:,}, and max_items {self.max_items:,}")
+        if left < (length := max(self.max_items or 1, self.min_items)):
+            refuse(f"a test may need {length:,} items, and {supply}")
+        stops_early = self.stop_se is not None or self.cut is not None
+        shortest = self.min_items if stops_early else self.max_items or left
+        if self.max_exposure is not None and shortest > self.max_exposure * left + SLACK:
+            needed = int(np.ceil(shortest / self.max_exposure - SLACK))
+            refuse(
+                f"tests of {shortest:,} items with a max_exposure of {self.max_exposure:g} need "
+                f"{needed:,} items, and {supply}"
+            )
+        for share in self.shares:
+            check_supply(share, len(set(share.items).difference(self.exclude)), length)
+
+
+def refuse(cause: str) -> None:
+    raise ValueError(f"The rules cannot all be met: {cause}.")
+
+
+def _codes(ids: Any, items: Vocabulary) -> tuple[int, ...]:
+    ids = as_pandas(ids)
+    if not isinstance(ids, Iterable) or isinstance(ids, str | bytes | pd.DataFrame):
+        raise ValueError(f"exclude must be a list of item ids; got {type(ids).__name__}.")
+    listed = pd.Series(list(ids), name="exclude", dtype=object)
+    codes = items.encode(listed)
+    if (unknown := codes == UNSEEN).any():
+        raise ValueError(
+            f"exclude has the item {listed[unknown].iloc[0]!r}, which the model lacks."
+        )
+    return tuple(np.unique(codes).tolist())
+
+
+def _within(codes: Iterable[Any], items: Vocabulary) -> tuple[int, ...]:
+    distinct = sorted(set(map(int, codes)))
+    require(
+        not distinct or 0 <= distinct[0] <= distinct[-1] < len(items), "an item is out of range"
+    )
+    return tuple(distinct)
