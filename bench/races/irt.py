@@ -18,7 +18,7 @@ from bench.exams import exam
 from bench.races import Race, race
 from fastcf.reference.irt import binary, quadrature
 
-TOLERANCES = 1e-1, 3e-2, 1e-2, 3e-3, 1e-3, 1e-4, 1e-5
+TOLERANCES = 0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 1e-4, 1e-5
 
 
 def matching(log_likelihood: Callable[[float], float], theirs: float) -> float:

@@ -74,8 +74,9 @@ def factorize(values: pd.Series) -> tuple[Array, pd.Index]:
     """Each value's position among the distinct ids, and those ids, in any order."""
     if isinstance(values.dtype, np.dtype) and values.dtype.kind == "i" and len(values):
         numbers = values.to_numpy()
-        if numbers.min() >= 0 and numbers.max() < 2 * len(numbers):  # a table beats hashing
-            present = np.bincount(numbers) > 0
+        if numbers.min() >= 0 and (top := numbers.max()) < 2 * len(numbers):
+            present = np.zeros(int(top) + 1, bool)  # a table beats hashing
+            present[numbers] = True
             positions = numbers if present.all() else (present.cumsum() - 1).take(numbers)
             return positions, pd.Index(np.flatnonzero(present))
     try:

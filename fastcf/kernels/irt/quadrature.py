@@ -31,6 +31,7 @@ from fastcf.kernels.runtime.special import exp, maximum
 from fastcf.kernels.runtime.threads import Span, balanced_spans, even_spans, run
 
 N_NODES = 8 * DOUBLES
+_HALF = N_NODES // 2
 STEP = 0.2
 NODES = STEP * (np.arange(N_NODES) - (N_NODES - 1) / 2)  # in standard deviations
 STANDARD = np.array([[0.0], [1.0]])  # one prior for all users
@@ -163,6 +164,31 @@ def _write(table: Floats, row: int, values: NodeValues) -> None:
 
 
 @inline
+def _add_rows(
+    table: Floats,
+    rows: Codes,
+    begin: int,
+    end: int,
+    node: int,
+    out: Floats,
+    source: int,
+    target: int,
+) -> None:
+    """out[target] = out[source] + the sum of table[rows[begin:end]], on half of the nodes.
+
+    The sums of a half fit the registers of a CPU with 32-byte vectors, and those of a whole do not.
+    """
+    a, b = load(out, (source, node)), load(out, (source, node + 8))
+    c, d = load(out, (source, node + 16)), load(out, (source, node + 24))
+    for entry in range(begin, end):
+        row = rows[entry]
+        a, b = a + load(table, (row, node)), b + load(table, (row, node + 8))
+        c, d = c + load(table, (row, node + 16)), d + load(table, (row, node + 24))
+    for part, sums in enumerate((a, b, c, d)):
+        store(out, (target, node + part * DOUBLES), sums)
+
+
+@inline
 def _normalise(weights: Floats, user: int) -> tuple[float, float, float]:
     """Scale a row to sum to one; return its former sum, its mean and its variance."""
     mass = first = second = splat(0.0)
@@ -260,10 +286,8 @@ def _posteriors(
         if user == first or priors.shape[1] > 1:
             own = min(user, priors.shape[1] - 1)
             _write_prior(logs, 1, priors[0, own], priors[1, own])
-        sums = _read(logs, 1)
-        for entry in range(start[user], start[user + 1]):
-            sums = _add(sums, _read(table, cell[entry]))
-        _write(logs, 0, sums)
+        for node in range(0, N_NODES, _HALF):
+            _add_rows(table, cell, start[user], start[user + 1], node, logs, 1, 0)
         summary[0, user], summary[1, user], summary[2, user] = _weigh(logs, basis, weights, user)
 
 
@@ -297,11 +321,10 @@ def _expected_counts(
         for node in range(0, N_NODES, DOUBLES):
             store(out, (cell, node), splat(0.0))
     for first_row in range(0, len(start) - 1, len(out)):
-        for cell in range(first, last):
-            sums = _read(out, cell)
-            for entry in range(start[first_row + cell], start[first_row + cell + 1]):
-                sums = _add(sums, _read(weights, user[entry]))
-            _write(out, cell, sums)
+        for node in range(0, N_NODES, _HALF):
+            for cell in range(first, last):
+                row = first_row + cell
+                _add_rows(weights, user, start[row], start[row + 1], node, out, cell, cell)
 
 
 @kernel

@@ -138,7 +138,7 @@ def _links(shard: Shard) -> tuple[csr_array, Array]:
 def warn_of_copies(sample: Sample, design: Design, estimate: Estimate, ids: pd.Index) -> Array:
     """Two copies of a question each predict the other, so their slopes soar. Return which."""
     slopes, is_copy = np.abs(estimate.items[SLOPE]), np.zeros(len(ids), bool)
-    steep = np.flatnonzero(design.free[SLOPE] & (slopes > 2 * np.median(slopes)))
+    steep = np.flatnonzero(design.free[SLOPE] & (slopes > max(2 * np.median(slopes), 3)))
     steep = steep[np.argsort(-slopes[steep], kind="stable")[:_STEEPEST]]
     if len(steep) > 1:
         shared, agreed, both_scored = sample.total(_agreement, None, steep)

@@ -161,7 +161,10 @@ def _terms(name: str, values: pd.Series) -> list[tuple[Any, ...]]:
 def _term_table(terms: list[tuple[Any, ...]]) -> pd.DataFrame:
     if len(terms) > MOST_TERMS:
         raise TooLargeError(f"covariates make {len(terms)} terms, past the limit of {MOST_TERMS}.")
-    return pd.DataFrame(terms, columns=list(TERM_COLUMNS)).astype(TERM_COLUMNS)
+    columns = enumerate(TERM_COLUMNS.items())
+    return pd.DataFrame(
+        {name: np.array([t[k] for t in terms], kind) for k, (name, kind) in columns}
+    )
 
 
 def _numbers(values: pd.Series) -> Floats:
