@@ -5,17 +5,20 @@ from typing import Any
 
 import click
 
+from fastcf.checks import refusing_damage
 from fastcf.cli import inputs
 from fastcf.cli.inputs import FILE, response_flags, seed_flag, skill_flags, user_flags
 from fastcf.cli.models import CLASSES, MODEL_NAME, build, takes_skills
 from fastcf.cli.outputs import check_output, output_flag
+from fastcf.extras import require
 
 
 @click.command()
 @click.argument("file", type=FILE)
 @click.option(
     "--model", "name", type=MODEL_NAME, metavar="NAME",
-    help=f"One of: {', '.join(CLASSES)}.  [default: factor-model, or with --users ordinal-irt]",
+    help=f"One of: {', '.join(CLASSES)}.  "
+    "[default: factor-model; with --users, ordinal-irt; or else with --scheduler, irt]",
 )  # fmt: skip
 @click.option(
     "--set", "settings", metavar="NAME=VALUE", multiple=True,
@@ -25,6 +28,10 @@ from fastcf.cli.outputs import check_output, output_flag
 @click.option(
     "--covariate", "covariates", metavar="COLUMN", multiple=True,
     help="Of --users: regress ability on it; repeatable.",
+)  # fmt: skip
+@click.option(
+    "--scheduler", metavar="ADDRESS",
+    help="Fit an irt or ordinal-irt on this Dask cluster, whose workers read FILE as Parquet.",
 )  # fmt: skip
 @user_flags
 @seed_flag
@@ -37,6 +44,7 @@ def fit(
     settings: tuple[str, ...],
     group: str | None,
     covariates: tuple[str, ...],
+    scheduler: str | None,
     seed: int,
     output: Path,
     **flags: Any,
@@ -44,14 +52,38 @@ def fit(
     """Fit a model to the answers in FILE, and save it."""
     check_output(output)
     skills, traits = inputs.read_skills(flags), _read_traits(group, covariates, flags)
-    name = name or ("ordinal-irt" if traits else "factor-model")
+    name = name or ("ordinal-irt" if traits else "irt" if scheduler else "factor-model")
     model = build(name, seed, skills, settings)
     if skills is not None and not takes_skills(model):
         raise click.UsageError(inputs.NO_USE_FOR_SKILLS)
     if traits.keys() - model.get_params().keys():
         raise click.UsageError("Only irt and ordinal-irt use --users.")
+    model.set_params(**traits)
+    if scheduler:
+        return _fit_on_cluster(model, name, file, scheduler, flags).save(output)
     read = inputs.read_marks if name == "ordinal-irt" else inputs.read_answers
-    model.set_params(**traits).fit(read(file, flags)).save(output)
+    return model.fit(read(file, flags)).save(output)
+
+
+def _fit_on_cluster(model: Any, name: str, file: Path, scheduler: str, flags: Any) -> Any:
+    if name not in ("irt", "ordinal-irt"):
+        raise click.UsageError("Only irt and ordinal-irt use --scheduler.")
+    for flag in "key", "layout", "blank", "time", "partial", "exclude", "sheet", "delimiter":
+        if flags[flag]:
+            raise click.UsageError(
+                f"--scheduler reads rows of Parquet as they are, with no --{flag}."
+            )
+    read_parquet = require("dask.dataframe", "dask").read_parquet
+    with refusing_damage(f"{file} cannot be read as Parquet", "--scheduler needs that format."):
+        table = read_parquet(file.resolve())
+    answer = "correct" if name == "irt" else "score"
+    for flag, column in {"user": "user_id", "item": "item_id", "correct": answer}.items():
+        if (given := flags[flag]) is not None:
+            if given not in table.columns:
+                raise ValueError(f"{file} has no column {given!r}. It has {list(table.columns)}.")
+            table = table.assign(**{column: table[given]})
+    with require("distributed", "dask").Client(scheduler):
+        return model.fit(table)
 
 
 def _read_traits(group: str | None, covariates: tuple[str, ...], flags: Any) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from fastcf.checks import check_count, check_number
 from fastcf.data.frames import split_answers
 from fastcf.data.ids import UNSEEN
 from fastcf.models.base.model import Model
+from fastcf.models.base.partitions import Lazy, by_partition, predict_each, refuse_dask
 
 
 class Recommender(Model):
@@ -40,6 +41,10 @@ class Recommender(Model):
         """The codes of the items that a known user has answered."""
         raise NotImplementedError
 
+    def _predict_partitions(self, method: str, partitions: list[Lazy]) -> list[Lazy]:
+        """What `by_partition` asks for."""
+        return predict_each(self, method, partitions)
+
     def _unanswered(self, user_id: Any) -> tuple[pd.DataFrame, Array, Array]:
         """A table of a user's unanswered items with their chances, and the pairs as codes."""
         self._check_fitted()
@@ -56,6 +61,7 @@ class Recommender(Model):
 class RightWrong(ClassifierMixin, Recommender):
     """A scikit-learn classifier of pairs of user and item."""
 
+    @by_partition
     def predict_proba(self, X: Any) -> Floats:
         """P(wrong) and P(correct) for each pair of user and item, as an (n, 2) array."""
         correct = self._probabilities(*self._encode(X))
@@ -67,6 +73,7 @@ class RightWrong(ClassifierMixin, Recommender):
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The accuracy of `predict`."""
+        refuse_dask("score", X, y)
         correct = split_answers(X, y)[2]
         return float(accuracy_score(correct, self.predict(X), sample_weight=sample_weight))
 

@@ -16,6 +16,7 @@ from fastcf.data.grouping import group, row_sums
 from fastcf.data.ids import UNSEEN, Vocabulary
 from fastcf.data.log import Log
 from fastcf.models.base.model import Model, UnseenIdsWarning
+from fastcf.models.base.partitions import refuse_dask
 from fastcf.models.base.right_wrong import RightWrong
 from fastcf.models.base.state import BELOW_ONE, LARGEST, Saved
 
@@ -75,6 +76,7 @@ class Unordered(Model):
     # The machinery.
 
     def _fit_table(self, X: Any, y: Any, **options: Any) -> Self:
+        refuse_dask(f"{type(self).__name__}.fit", X, y)
         with self._stand_in() as fitted:
             fitted._hold(fitted._training_log(X, y).by_user())
             fitted._fit(**options)
@@ -86,16 +88,21 @@ class Unordered(Model):
     def _usable_answers(self, X: Any, y: Any) -> tuple[pd.Series, Array, Array]:
         """The user ids, item codes and outcomes of the answers to known items."""
         self._check_fitted()
+        refuse_dask(f"This method of {type(self).__name__}", X, y)
         user_ids, item_ids, outcomes = self._split(X, y)
         items = self._items.encode(item_ids)
         usable = items != UNSEEN
         if not usable.all():
-            warn(
-                f"{(~usable).sum():,} of {len(usable):,} answers are left out, since the model "
-                f"does not know their items, such as {item_ids[~usable].tolist()[0]!r}.",
-                UnseenIdsWarning,
-            )
+            self._warn_of_unknown_items((~usable).sum(), len(usable), item_ids[~usable])
         return user_ids[usable], items[usable], outcomes[usable]
+
+    @staticmethod
+    def _warn_of_unknown_items(n_left_out: int, n_answers: int, ids: pd.Series | pd.Index) -> None:
+        warn(
+            f"{n_left_out:,} of {n_answers:,} answers are left out, since the model "
+            f"does not know their items, such as {ids.tolist()[0]!r}.",
+            UnseenIdsWarning,
+        )
 
     def _with_answers(self, known: Vocabulary, users: Array, items: Array, outcomes: Array) -> Self:
         old = self._answers

@@ -13,11 +13,11 @@ from fastcf.data.log import Log
 from fastcf.data.times import times_of
 from fastcf.kernels.irt import quadrature
 from fastcf.models.base import UnorderedRightWrong, require
-from fastcf.models.irt.adaptive import Adaptive
+from fastcf.models.base.partitions import by_partition, refuse_dask
 from fastcf.models.irt.bank import Bank
 from fastcf.models.irt.calibration import Plan
+from fastcf.models.irt.cluster import ClusterIRT
 from fastcf.models.irt.families import GUESS, Binary
-from fastcf.models.irt.marginal import MarginalIRT
 from fastcf.models.irt.population import Traits
 from fastcf.models.irt.traits import Coding
 from fastcf.models.parameters import Guess, guess_by_item
@@ -25,7 +25,7 @@ from fastcf.registry import public
 
 
 @public
-class IRT(Adaptive, MarginalIRT, UnorderedRightWrong):
+class IRT(ClusterIRT, UnorderedRightWrong):
     """Rasch, 2PL and 3PL models by marginal maximum likelihood, at a cost that follows the answers.
 
     P(correct) = guess + (1 - guess) * sigmoid(discrimination * (ability - difficulty)), and
@@ -116,6 +116,7 @@ class IRT(Adaptive, MarginalIRT, UnorderedRightWrong):
         kind = "2pl" if "discrimination" in Bank(table).table else "rasch"
         return cls._from_table(kind, Bank(table).table, population)
 
+    @by_partition
     def predict_proba(self, X: Any) -> Floats:
         """P(wrong) and P(correct) for each pair of user and item, as an (n, 2) array."""
         return UnorderedRightWrong.predict_proba(self._meeting(split_pairs(X)[0]), X)
@@ -125,6 +126,7 @@ class IRT(Adaptive, MarginalIRT, UnorderedRightWrong):
 
         Rows are in order of any `time` column, and otherwise as they stand.
         """
+        refuse_dask("predict_sequence", X, y)
         user_ids, item_ids, correct = split_answers(X, y)
         model = self._meeting(user_ids)
         log = Log.of(user_ids, item_ids, correct, times_of(X)[0])

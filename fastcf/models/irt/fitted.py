@@ -69,12 +69,6 @@ class FittedIRT(Unordered):
     n_iter_: Annotated[int, Saved("n_iter")]
 
     def fold_in(self, X: Any, y: Any = None, *, groups: Any = None, covariates: Any = None) -> Self:
-        """A copy that also knows these answers, from new or known users, without a refit.
-
-        The items stay fixed, and so does every other user. A new user's prior comes from their row
-        in `groups` and `covariates`, which are by default the model's own. Answers to unknown items
-        are left out with a warning.
-        """
         self._check_fitted()
         self._check_trait_tables(groups, covariates)
         model = super().fold_in(X, y)

@@ -12,17 +12,17 @@ from fastcf.data.ids import UNSEEN
 from fastcf.data.log import Log
 from fastcf.data.marks import split_marks
 from fastcf.models.base import Saved, UnseenIdsWarning, require
+from fastcf.models.base.partitions import by_partition
 from fastcf.models.irt import categories
-from fastcf.models.irt.adaptive import Adaptive
 from fastcf.models.irt.bank import Bank
 from fastcf.models.irt.categories import Categories
+from fastcf.models.irt.cluster import ClusterIRT
 from fastcf.models.irt.families import Family, Graded, PartialCredit
-from fastcf.models.irt.marginal import MarginalIRT
 from fastcf.registry import public
 
 
 @public
-class OrdinalIRT(Adaptive, MarginalIRT):
+class OrdinalIRT(ClusterIRT):
     """IRT for marks with partial credit, among which right/wrong items may be mixed.
 
     An item's distinct scores, in order, are its categories. More than 12 are merged into bands.
@@ -53,6 +53,8 @@ class OrdinalIRT(Adaptive, MarginalIRT):
 
     _share_name = "proportion_of_marks"
     _outlook = "expected_share"
+    _answer_column = "score"
+    _read = staticmethod(split_marks)
 
     _is_graded: Annotated[bool, Saved("is_graded")]
     _sizes: Annotated[UInt8s, Saved("sizes", "items", within=(2, 255))]
@@ -125,6 +127,7 @@ class OrdinalIRT(Adaptive, MarginalIRT):
             "floor": self._floors,
         })  # fmt: skip
 
+    @by_partition
     def predict_proba(self, X: Any) -> Floats:
         """The chance of each category (columns) for each pair of user and item (rows).
 
@@ -141,6 +144,7 @@ class OrdinalIRT(Adaptive, MarginalIRT):
         chances[items == UNSEEN] = np.nan
         return chances / chances.sum(axis=1, keepdims=True)
 
+    @by_partition
     def predict(self, X: Any) -> Floats:
         """The expected score for each pair of user and item. An unknown item gets NaN."""
         model, users, items = self._pairs(X)

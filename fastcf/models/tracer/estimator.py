@@ -21,6 +21,7 @@ from fastcf.kernels.tracing.effects import cell_effects
 from fastcf.kernels.tracing.layout import UNANSWERED, Sequences
 from fastcf.kernels.tracing.ratings import abilities, skill_levels
 from fastcf.models.base import RightWrong
+from fastcf.models.base.partitions import by_partition, refuse_dask
 from fastcf.models.base.session import Session
 from fastcf.models.parameters import generator
 from fastcf.models.tracer import training
@@ -93,6 +94,7 @@ class Tracer(RightWrong, FittedTracer):
             The columns user_id and item_id, correct unless `y` is given, and optionally time.
         y : array of 0 and 1, optional
         """
+        refuse_dask("Tracer.fit", X, y)
         with self._stand_in() as fitted:
             fitted._fit(fitted._read(X, y), generator(self.random_state))
         return self
@@ -114,6 +116,7 @@ class Tracer(RightWrong, FittedTracer):
         chances[order] = self._predictor.chances(past, new, self._threads)
         return chances
 
+    @by_partition
     def predict_proba(self, X: Any) -> Floats:
         """P(wrong) and P(correct) for each pair, if it were the user's next answer: (n, 2).
 
@@ -269,6 +272,7 @@ class Tracer(RightWrong, FittedTracer):
     def _following(self, X: Any, y: Any) -> tuple[Vocabulary, Vocabulary, Sequences, Array, Array]:
         """Answers that follow the known ones: all users and items, then what `in_order` gives."""
         self._check_fitted()
+        refuse_dask("Following a sequence", X, y)
         user_ids, item_ids, correct = split_answers(X, y)
         time, clock = times_of(X)
         if self._clock:

@@ -1,0 +1,97 @@
+"""Work on Dask frames, a partition at a time. Dask is imported only once one has been given."""
+
+import copy
+import operator
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial, wraps
+from typing import Any, TypeAlias, TypeVar, cast
+from uuid import uuid4
+
+import numpy as np
+
+from fastcf.arrays import Floats
+
+Lazy: TypeAlias = Any  # a `dask.delayed` value
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+_MERGED_AT_ONCE = 4
+
+
+def is_dask(table: Any) -> bool:
+    module = sys.modules.get("dask.dataframe")
+    return module is not None and isinstance(table, module.DataFrame | module.Series)
+
+
+def refuse_dask(purpose: str, *tables: Any) -> None:
+    """Collecting a Dask frame unasked could exhaust this machine's memory."""
+    if any(map(is_dask, tables)):
+        raise ValueError(
+            f"{purpose} needs its table in memory, and this is a Dask frame: call .compute() on it "
+            "if it is small enough. Only IRT and OrdinalIRT learn from a Dask frame."
+        )
+
+
+def by_partition(predict: Method) -> Method:
+    """Make a model's method of pairs give a lazy Dask array for a Dask frame."""
+
+    @wraps(predict)
+    def method(model: Any, X: Any) -> Any:
+        if not is_dask(X):
+            return predict(model, X)
+        import dask.array
+
+        model._check_fitted()
+        example = predict(model, X._meta)  # of no rows, which also checks the columns
+        # Optimising may merge partitions, and then the result would not line up with `X`.
+        partitions = X.to_delayed(optimize_graph=False)
+        shape = np.nan, *example.shape[1:]
+        blocks = model._predict_partitions(predict.__name__, partitions)
+        return dask.array.concatenate(
+            [dask.array.from_delayed(block, shape, meta=example) for block in blocks]
+        )
+
+    return cast(Method, method)
+
+
+def predict_each(model: Any, method: str, partitions: Sequence[Lazy]) -> list[Lazy]:
+    # The copy keeps a later refit from changing results that are yet to be computed.
+    return each("predict", partial(_predict, copy.copy(model), method), partitions)
+
+
+def _predict(model: Any, method: str, pairs: Any) -> Floats:
+    return getattr(model, method)(pairs)
+
+
+def each(
+    label: str, function: Callable[..., Any], *arguments: Iterable[Any], on: Sequence[Any] = ()
+) -> list[Lazy]:
+    """A lazy `map`, which sends `function` and all that it holds to a worker only once.
+
+    `on` may name the workers that each call prefers.
+    """
+    import dask
+
+    name, calls = f"{label}-{uuid4().hex}", []
+    shared = dask.delayed(partial(function), name=f"function-{name}", traverse=False)
+    call = dask.delayed(operator.call)
+    for index, own in enumerate(zip(*arguments, strict=True)):
+        place = {"workers": on[index], "allow_other_workers": True} if on and on[index] else {}
+        with dask.annotate(**place):
+            calls.append(call(shared, *own, dask_key_name=(name, index)))
+    return calls
+
+
+def merged(merge: Callable[[list[Any]], Any], parts: Sequence[Lazy]) -> Lazy:
+    """All the parts as one, by a tree whose shape, and so whose rounding, is always the same."""
+    import dask
+
+    while len(parts) > 1:
+        firsts = range(0, len(parts), _MERGED_AT_ONCE)
+        parts = [dask.delayed(merge)(parts[first : first + _MERGED_AT_ONCE]) for first in firsts]
+    return parts[0]
+
+
+def exchange(senders: Sequence[Lazy], n_receivers: int) -> list[list[Lazy]]:
+    """From each sender's list of a piece for each receiver, to each receiver's list of pieces."""
+    return [[pieces[receiver] for pieces in senders] for receiver in range(n_receivers)]

@@ -1,0 +1,115 @@
+"""Deals the rows of a Dask frame into shards, so that each user's are all in one."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from fastcf.arrays import Array, Codes, Floats, Rows, UInt8s
+from fastcf.data.frames import split_pairs
+from fastcf.data.ids import UNSEEN, Vocabulary, factorize
+from fastcf.data.log import Log
+from fastcf.models.irt import categories
+from fastcf.models.irt.categories import Categories
+
+# From a table to its users, items, scores and any maxima.
+Reader = Callable[[pd.DataFrame], tuple[pd.Series, pd.Series, Array, Floats | None]]
+
+_DIGITS = 18  # that always fit an int64
+
+
+class Survey(NamedTuple):
+    """What must be known of a whole log before any of it can be coded."""
+
+    items: pd.Index
+    tally: pd.DataFrame  # as `categories.tally` gives it
+
+    @classmethod
+    def of(cls, read: Reader, partition: pd.DataFrame) -> Self:
+        if partition.empty:
+            return cls(pd.Index([]), categories.tally(np.zeros(0, int), np.zeros(0), None))
+        _, item_ids, scores, maxima = read(partition)
+        items, codes = Vocabulary.of(item_ids)
+        return cls(items.ids, categories.tally(codes, scores, maxima))
+
+    @classmethod
+    def merge(cls, surveys: list[Self]) -> Self:
+        ids = pd.Series([id_ for each in surveys for id_ in each.items.tolist()], dtype=object)
+        items = Vocabulary.of(ids)[0]
+        tallies = [
+            tally.assign(item=items.find(own)[tally["item"].to_numpy()]) for own, tally in surveys
+        ]
+        cells = pd.concat(tallies).groupby(["item", "score"], as_index=False)
+        return cls(items.ids, cells.agg({"count": "sum", "max_score": "max"}))
+
+
+class Piece(NamedTuple):
+    """The answers that one partition has for one shard."""
+
+    user_ids: pd.Series
+    items: Codes
+    outcomes: UInt8s
+
+
+def shard_of(ids: pd.Index, n_shards: int) -> Array:
+    """An id is known by its text, so text that spells an integer goes where that integer does."""
+    if ids.dtype == np.int64:
+        keys = np.abs(ids.to_numpy()).astype(np.uint64) % 10**_DIGITS
+    else:
+        texts = pd.Series(ids).astype("string")
+        keys = pd.util.hash_array(texts.to_numpy(object), categorize=False)
+        is_integer = texts.str.fullmatch("-?[0-9]+").to_numpy(bool)
+        keys[is_integer] = texts[is_integer].str.lstrip("-").str[-_DIGITS:].astype(np.uint64)
+    return (pd.util.hash_array(keys) % n_shards).astype(np.uint16)
+
+
+def _rows_by_shard(positions: Array, ids: pd.Index, n_shards: int) -> list[Array]:
+    shards = shard_of(ids, n_shards)[positions]
+    bounds = np.bincount(shards, minlength=n_shards).cumsum()[:-1]
+    return np.split(np.argsort(shards, kind="stable"), bounds)
+
+
+def deal_answers(
+    read: Reader, items: Vocabulary, scales: Categories | None, n_shards: int, table: pd.DataFrame
+) -> list[Piece | None]:
+    """A piece for each shard that gets any. Answers to unknown items are left out."""
+    if table.empty:
+        return [None] * n_shards
+    user_ids, item_ids, scores, _ = read(table)
+    codes = items.encode(item_ids)
+    if not (known := codes != UNSEEN).all():
+        user_ids, codes, scores = user_ids[known], codes[known], scores[known]
+    outcomes = scores if scales is None else scales.encode(codes, scores, items.ids)
+    positions, ids = factorize(user_ids)
+    compact = ids.astype("string") if ids.inferred_type == "string" else ids
+    return [
+        Piece(pd.Series(compact[positions[rows]]), codes[rows].astype(np.uint32), outcomes[rows])
+        if len(rows)
+        else None
+        for rows in _rows_by_shard(positions, ids, n_shards)
+    ]
+
+
+def collect_answers(items: Vocabulary, pieces: list[Piece | None]) -> tuple[pd.Index, Rows]:
+    """A shard's users and their answers, with no trace of the partitions that they came from."""
+    nothing = Piece(pd.Series([], dtype=np.int64), np.zeros(0, np.uint32), np.zeros(0, np.uint8))
+    user_ids, codes, outcomes = zip(*[*filter(None, pieces)] or [nothing], strict=True)
+    users, user = Vocabulary.of(pd.concat(user_ids, ignore_index=True))
+    log = Log(users, items, user, np.concatenate(codes), np.concatenate(outcomes))
+    return users.ids, log.by_user()
+
+
+def deal_pairs(n_shards: int, table: pd.DataFrame) -> list[pd.DataFrame]:
+    """The pairs for each shard, indexed by their position in the table."""
+    user_ids, item_ids = split_pairs(table)
+    pairs = pd.DataFrame({"user_id": user_ids.array, "item_id": item_ids.array})
+    return [pairs.iloc[rows] for rows in _rows_by_shard(*factorize(user_ids), n_shards)]
+
+
+def collect_predictions(pieces: list[tuple[Array, Floats]]) -> Floats:
+    """Undo `deal_pairs`, from each shard's positions and predictions."""
+    positions, predictions = map(np.concatenate, zip(*pieces, strict=True))
+    in_order = np.empty_like(predictions)
+    in_order[positions] = predictions
+    return in_order
