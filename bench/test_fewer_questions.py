@@ -36,21 +36,26 @@ def splits(name, held_out):
         yield seed, table.iloc[order[n_test:]], table.iloc[order[:n_test]]
 
 
+def least_squares(train, test, items):
+    fitted, new = (np.c_[part.to_numpy()[:, items], np.ones(len(part))] for part in (train, test))
+    return (new @ np.linalg.lstsq(fitted, train.mean(axis=1))[0]).clip(0, 1)
+
+
 def random_items(train, test, n, seed):
-    """The plain mean of random items, for 20 draws."""
+    """For 20 draws."""
     rng = np.random.default_rng(seed)
-    return np.array([test[rng.choice(test.columns, n, False)].mean(axis=1) for _ in range(20)])
+    draws = (rng.choice(train.shape[1], n, replace=False) for _ in range(20))
+    return np.array([least_squares(train, test, items) for items in draws])
 
 
 def greedy(train, test, n, _):
-    """Forward selection on the sample covariance, then least squares."""
+    """Forward selection on the sample covariance."""
     table = train.assign(total=train.mean(axis=1)).to_numpy()
     left, chosen = np.cov(table.T), []
     for _ in range(n):
         chosen.append(item := np.argmax(left[-1, :-1] ** 2 / left.diagonal()[:-1].clip(1e-9)))
         left -= np.outer(left[item], left[item]) / left[item, item]
-    fitted, new = (np.c_[part.to_numpy()[:, chosen], np.ones(len(part))] for part in (train, test))
-    return (new @ np.linalg.lstsq(fitted, table[:, -1])[0]).clip(0, 1)
+    return least_squares(train, test, chosen)
 
 
 def short_form(train, test, n, seed):
