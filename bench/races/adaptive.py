@@ -105,7 +105,7 @@ def simulated() -> Race:
     return Race(ours, theirs, no_worse(truth), lambda: theirs(truth[:3]))
 
 
-@race("kernels", "Adaptive tests, 5,000 of 20 items from 300", "NumPy", None)
+@race("kernels", "Adaptive tests, 5,000 of 20 items from 300", "NumPy", 10)
 def kernel() -> Race:
     model, truth = fastcf.IRT.from_parameters(bank()), abilities(5000)
     plan, (family, items, _) = model._plan_for(Rules(LENGTH)), model._point

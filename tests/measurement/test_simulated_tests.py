@@ -9,6 +9,7 @@ import fastcf
 from fastcf import IRT, OrdinalIRT, simulate_tests
 from fastcf.kernels.irt import adaptive
 from fastcf.kernels.irt.quadrature import NODES
+from fastcf.models.irt.adaptive import plan
 from fastcf.models.irt.adaptive.rules import Rules
 from fastcf.reference.irt import adaptive as plain
 
@@ -36,10 +37,10 @@ def bank():
 )
 def test_the_kernel_matches_its_twin(bank, kind, rules):
     model = bank if kind == "binary" else OrdinalIRT.from_parameters(STEPS, kind)
-    plan, truth = model._plan_for(Rules.of(model._items, 12, **rules)), ABILITIES[:300]
+    ready, truth = model._plan_for(Rules.of(model._items, 12, **rules)), ABILITIES[:300]
     family, items, _ = model._point
     seeds = np.random.default_rng(0).integers(2**64, size=300, dtype=np.uint64)
-    given = plan.design, family.offsets, plan.eligibility, plan.log_prior
+    given = ready.design, family.offsets, ready.eligibility, ready.log_prior
     answers, means, variances = adaptive.simulate(*given, truth, seeds, 2)
     chances = np.exp(family.log_table(items, truth).T)
     asked, categories, *moments = plain.simulate(*given, NODES, chances, seeds)
@@ -99,6 +100,13 @@ def test_a_cap_for_a_known_population_costs_less(bank):
     assert tuned.rmse < 0.97 * simulate_tests(bank, ABILITIES, **rules).rmse
     with pytest.warns(UserWarning, match="not like exposure_for"):
         simulate_tests(bank, ABILITIES + 1, exposure_for=(0, 1), **rules)
+
+
+def test_a_cap_that_can_be_met_is_not_refused_for_noise_in_its_tuning(bank, monkeypatch):
+    monkeypatch.setattr(plan, "_FINE_ROUNDS", [100])
+    monkeypatch.setattr(plan, "allowed_exposure", lambda cap, _: cap + 0.02)
+    rules = {"max_items": 11, "max_exposure": 0.2, "exposure_for": (0, 1), "random_state": 0}
+    assert simulate_tests(bank, ABILITIES, **rules).items["exposure"].max() < 0.235
 
 
 def test_marks_are_logged_as_scores():

@@ -19,7 +19,7 @@ from fastcf.models.irt.expectation import Point
 
 # Examinees in each round of tuning, of which the fine ones are averaged; and in checking the cap.
 _ROUGH_ROUNDS, _FINE_ROUNDS, _CHECK = [1000] * 6, [4000] * 4, 8000
-_TRIES = 4
+_TRIES = 6
 
 
 class Tables(NamedTuple):
@@ -80,14 +80,14 @@ class Plan:
             self._tune(cap, rng, threads)
         elif not self._may_run_short(cap):
             return
-        # Whoever runs short is given items that were held back, which lower chances make up for.
+        # Tuning is noisy, and whoever runs short is given items that were held back.
         for _ in range(_TRIES):
-            highest = self._exposure(_CHECK, rng, threads).max()
-            if highest <= cap + 0.75 * (allowed_exposure(cap, _CHECK) - cap):
+            rates = self._exposure(_CHECK, rng, threads)
+            if rates.max() <= cap + 0.75 * (allowed_exposure(cap, _CHECK) - cap):
                 return
-            self.eligibility *= np.float32(0.85)
+            self.eligibility *= cap / rates.clip(min=cap)
         refuse(
-            f"with a max_exposure of {cap:g}, some items would still go to {highest:.0%} of "
+            f"with a max_exposure of {cap:g}, some items would still go to {rates.max():.0%} of "
             "examinees. Raise it, add items, or shorten the test"
         )
 
