@@ -45,16 +45,17 @@ def quiz(
 
 
 def rates(n_quizzes: int, guess: float, evenness: float, n_users: int = 25) -> list[float]:
-    """The shares of quizzes with: a false flag, a false key, either, and the true key found."""
+    """The shares of quizzes with: a question accused without the choices and with them, a
+    false key, and the true key found."""
     outcomes = []
-    for seed in range(n_quizzes):
+    for seed in range(10_000, 10_000 + n_quizzes):  # seeds on which nothing was tuned
         sitting = sitting_of(quiz(seed, n_users, guess, evenness, miskeyed=False), None)
         flagged = questions(sitting, fit_model(sitting.scored).items)
-        by_flags = with_better_keys(flagged, None)["is_suspect"].any()
-        by_choices = count_options(sitting.scored)["better_key"].any()
+        options = count_options(sitting.scored)
+        accused = [with_better_keys(flagged, o)["is_suspect"].any() for o in (None, options)]
         spoilt = option_counts(quiz(seed, n_users, guess, evenness, miskeyed=True))
         is_found = spoilt["better_key"].get((0, "A"), False)
-        outcomes.append([by_flags, by_choices, by_flags or by_choices, is_found])
+        outcomes.append([*accused, options["better_key"].any(), is_found])
     return np.mean(outcomes, axis=0).tolist()
 
 

@@ -13,8 +13,8 @@ from fastcf.report import charts
 _URGENCY = {flag: rank for rank, flag in enumerate([MISKEYED, ALL_WRONG, FLAT, ALL_RIGHT])}
 _MOST_CURVES = 300
 _FEWEST_TO_SURPRISE = 100  # in a smaller class, all are often right, or wrong, on a sound question
-# The page also tests the key, so in one class a weak question must show a clear fall. That keeps
-# the two together under 6% of sound quizzes (bench/quizzes.py).
+# In one class, a flat question must show a clear fall; where there are choices, their own test
+# takes its place. That keeps accusations under 6% of sound quizzes (bench/quizzes.py).
 _ONE_CLASS, _CLEAR_FALL = 50, -1.645
 _MOST_BINS, _ANSWERS_IN_A_BIN = 8, 8
 _ABLER = 0.3  # standard deviations: a smaller lead is not worth a mention
@@ -41,9 +41,8 @@ def with_better_keys(questions: pd.DataFrame, options: pd.DataFrame | None) -> p
     flag = questions["flag"].mask(better_key != "", MISKEYED)
     n_answers = questions["n_answers"]
     is_unremarkable = flag.isin([ALL_RIGHT, ALL_WRONG]) & (n_answers < _FEWEST_TO_SURPRISE)
-    is_unremarkable |= (
-        (flag == FLAT) & (n_answers < _ONE_CLASS) & (questions["trend"] > _CLEAR_FALL)
-    )
+    falls = (questions["trend"] < _CLEAR_FALL) & (options is None)
+    is_unremarkable |= (flag == FLAT) & (n_answers < _ONE_CLASS) & ~falls
     return questions.assign(
         better_key=better_key,
         flag=flag,
