@@ -94,7 +94,10 @@ def recovery_errors(n_items, seed):
 # On one log of 60 items, chance moves the ratio of two methods' errors by up to 8%.
 @pytest.mark.parametrize(
     ("n_items", "n_logs", "row"),
-    [(60, 20, "Dense 20,000 x 60; theta-irt"), (2000, 3, "20,000 x 2,000, 50 answers each; mirt")],
+    [
+        (60, 20, "Dense 20,000 x 60; theta-irt"),
+        (2000, 3, "20,000 x 2,000, 50 answers each; Python's mirt"),
+    ],
 )
 def test_irt_recovers_parameters_as_well_as_its_peers(benchmark, n_items, n_logs, row):
     errors = benchmark.pedantic(

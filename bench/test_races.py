@@ -10,6 +10,7 @@ from bench.races import (  # noqa: F401
     files,
     imputer,
     irt,
+    irt_kernels,
     kernels,
     models,
     tracing,

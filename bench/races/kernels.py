@@ -30,6 +30,7 @@ from fastcf.reference.bootstrap import scores as plain_scores
 from fastcf.reference.factors import draws as plain_draws
 from fastcf.reference.factors import priors as plain_priors
 from fastcf.reference.factors import updates as plain_updates
+from fastcf.reference.irt import binary as plain_binary
 from fastcf.reference.irt import gradient as plain_gradient
 from fastcf.reference.irt import quadrature as plain_quadrature
 from fastcf.reference.neighbours import knn as plain_knn
@@ -178,12 +179,12 @@ def marginal(part: str) -> Race:
         ),
         "curves": Race(
             partial(binary.log_table, curves, NODES, out),
-            lambda: plain_quadrature.log_table(curves, NODES),
+            lambda: plain_binary.log_table(curves, NODES),
             close(1e-12),
         ),
         "derivatives": Race(
             partial(binary.item_derivatives, curves, NODES, counts),
-            lambda: plain_quadrature.item_derivatives(curves, NODES, counts),
+            lambda: plain_binary.item_derivatives(curves, NODES, counts),
             lambda ours, theirs: assert_allclose(
                 np.vstack(ours[1:]), np.vstack(theirs[1:]), atol=1e-8
             ),
