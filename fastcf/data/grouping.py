@@ -1,11 +1,11 @@
-"""Groups coded answers by user or by item, in time linear in their number."""
+"""Groups coded answers by user or by item."""
 
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from fastcf.arrays import Array, Codes, Floats, Rows
+from fastcf.arrays import Array, Codes, Floats, Rows, UInt8s
 
 
 def transpose(table: Rows, n_columns: int) -> Rows:
@@ -23,15 +23,25 @@ def group(rows: Array, columns: Array, values: Array, n_rows: int, n_columns: in
     return transpose(Rows(start, sorted_rows, values[order]), n_rows)
 
 
-def sort_repeats(table: Rows) -> Rows:
-    """The table with the values ascending in each run of repeats, so that row order is lost."""
-    continues = table.repeats
-    in_run = np.flatnonzero(continues[:-1] | continues[1:])
-    if not len(in_run):
-        return table
-    value, runs = table.value.copy(), np.cumsum(~continues[in_run])
-    value[in_run] = value[in_run][np.lexsort((value[in_run], runs))]
-    return table._replace(value=value)
+def group_sorted(rows: Codes, columns: Codes, values: UInt8s, n_rows: int, n_columns: int) -> Rows:
+    """Like `group`, with the values ascending among repeats, so that the triples' order is lost."""
+    value_bits, column_bits = int(values.max(initial=0)).bit_length(), n_columns.bit_length()
+    n_bits = n_rows.bit_length() + column_bits + value_bits
+    if n_bits > 64:
+        order = values.argsort(kind="stable")
+        return group(rows[order], columns[order], values[order], n_rows, n_columns)
+    # NumPy's vectorised sort of one packed key is quicker than two counting sorts.
+    keys = rows.astype(np.uint32 if n_bits <= 32 else np.uint64)
+    keys <<= column_bits
+    keys |= columns
+    keys <<= value_bits
+    keys |= values
+    keys.sort()
+    values = keys.astype(np.uint8) & (2**value_bits - 1)
+    keys >>= value_bits
+    start = keys.searchsorted(np.arange(n_rows + 1, dtype=keys.dtype) << column_bits)
+    keys &= 2**column_bits - 1
+    return Rows(_as_codes(start), _as_codes(keys), values)
 
 
 def answer_matrix(table: Rows, n_columns: int) -> csr_array:

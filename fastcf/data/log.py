@@ -7,7 +7,7 @@ import pandas as pd
 
 from fastcf.arrays import Array, Codes, Floats, Rows, UInt8s
 from fastcf.data.frames import split_answers
-from fastcf.data.grouping import group, sort_repeats
+from fastcf.data.grouping import group_sorted
 from fastcf.data.ids import Vocabulary
 
 
@@ -36,7 +36,7 @@ class Log(NamedTuple):
     def by_user(self) -> Rows:
         """Each user's items and outcomes, with no trace of their order."""
         shape = len(self.users), len(self.items)
-        return sort_repeats(group(self.user, self.item, self.outcome, *shape))
+        return group_sorted(self.user, self.item, self.outcome, *shape)
 
     def order(self) -> Array:
         """The rows user by user; within a user by time, and then as they stand."""

@@ -31,8 +31,11 @@ def test_grouping_is_a_stable_sort(triples, table):
     assert_array_equal(listed(grouping.transpose(table, 6)), turned)
 
 
-def test_repeats_are_sorted_or_averaged(triples, table):
-    assert_array_equal(listed(grouping.sort_repeats(table)), triples.sort_values([*CELL, "value"]))
+@pytest.mark.parametrize("n_columns", [100, 2**30])  # keys of 32 bits, and of 64
+def test_repeats_are_sorted_or_averaged(triples, table, n_columns):
+    given = table.row[::-1], table.column[::-1], table.value[::-1].astype(np.uint8)
+    ordered = grouping.group_sorted(*given, table.n_rows, n_columns)
+    assert_array_equal(listed(ordered), triples.sort_values([*CELL, "value"]))
     assert_allclose(listed(grouping.cell_means(table)), triples.groupby(CELL).mean().reset_index())
 
 
