@@ -7,7 +7,7 @@ from click.testing import CliRunner
 from numpy.testing import assert_allclose
 
 from bench.exams import exam
-from fastcf import IRT, KNN, dif, load, read_marks, read_responses
+from fastcf import IRT, KNN, OrdinalIRT, dif, load, read_marks, read_responses
 from fastcf.cli import main
 from fastcf.measurement.dif import likelihood_ratio
 
@@ -129,3 +129,29 @@ def test_from_the_command_line(tmp_path, monkeypatch):
         assert_allclose(pd.read_csv("out")[column], expected)
     result = CliRunner().invoke(main, ["fit", "marks.csv", "--users", "users.csv", "-o", "out"])
     assert "--users goes with --group" in result.output
+
+
+@pytest.mark.parametrize("kind", ["gpcm", "graded"])
+@pytest.mark.parametrize("lost", [{2: 1}, {1: 0}])
+def test_a_group_that_never_reaches_a_category_finds_the_item_harder(kind, lost):
+    marks, users, _ = exam(600, 8, "pcm", sizes=(3,))
+    hit = (marks["item_id"] == 2) & (marks["user_id"].map(users["side"]) == "b")
+    marks.loc[hit, "score"] = marks.loc[hit, "score"].replace(lost)
+    item = dif(marks, users["side"], OrdinalIRT(kind)).loc[2]
+    assert 0.2 < item["effect"] < 3 and item["verdict"].endswith("harder for b")
+
+
+def test_a_shift_in_every_step_is_the_effect():
+    marks, users, _ = exam(6000, 8, "pcm", sizes=(4,), gap=0.5, shift=biased([1]))
+    assert dif(marks, users["side"]).loc[1, "effect"] == pytest.approx(0.8, abs=0.12)
+
+
+@pytest.mark.parametrize("method", ["lr", "mh"])
+def test_only_first_tries_count(method):
+    marks, users, _ = exam(300, 6, sizes=(2,))
+    retries = marks.assign(score=marks["user_id"] % 2)
+    by_time = pd.concat([retries.assign(time=1), marks.assign(time=0)])
+    for log in pd.concat([marks, retries]), by_time:
+        with pytest.warns(UserWarning, match="1,800 of 3,600 answers are a user's later tries"):
+            table = dif(log, users["side"], method=method)
+        pd.testing.assert_frame_equal(table, dif(marks, users["side"], method=method))

@@ -15,7 +15,8 @@ from fastcf.measurement.dif.study import Findings, Fit, Study
 from fastcf.models.irt import em
 from fastcf.models.irt.design import HIGHEST, LOWEST
 from fastcf.models.irt.expectation import Point, Shard
-from fastcf.models.irt.families import SLOPE
+from fastcf.models.irt.families import SLOPE, Family
+from fastcf.models.irt.families.family import INTERCEPT
 from fastcf.models.irt.priors import ItemPriors
 
 ENOUGH_FOR_A_SLOPE = 100  # answers in each group. With fewer, only the intercepts are freed
@@ -111,22 +112,42 @@ def _williams(study: Study) -> Floats:
 
 
 def _effects(study: Study, base: Fit, items: Floats) -> Floats:
-    """The fall in each step's log odds at the group's mean ability, averaged over the steps."""
-    census, population, every = (
-        study.design.census,
-        base.estimate.population,
-        np.arange(len(study.first)),
-    )
-    ability = population.means + census.x @ population.coefficients / census.n
-    gaps = items[:, every, study.first, None] - items
-    n_steps = study.counts.shape[2] - 1
-    falls = (gaps[1 : n_steps + 1] + gaps[SLOPE] * ability).transpose(1, 2, 0)
-    # A step counts by its rarest neighbouring category, so one that a group never takes does not.
-    rarest = np.minimum(study.counts[:, :, 1:], study.counts[:, :, :-1])
-    weights = np.minimum(rarest, rarest[every, study.first, None])
-    endless = np.where(falls.sum(axis=2) < 0, -np.inf, np.inf)
-    effects = np.where(
-        weights.any(axis=2), (falls * weights).sum(axis=2) / weights.sum(axis=2).clip(1), endless
-    )
+    """The fall in log odds, at each group's mean ability, from the first group's item to its own.
+
+    With partial credit, it is the one fall in every step that gives the same expected category.
+    The steps' own falls can mislead: if a group never gets full marks, its first step looks easy.
+    """
+    census, population = study.design.census, base.estimate.population
+    abilities = population.means + census.x @ population.coefficients / census.n
+    every = np.arange(study.family.n_items)
+    first = items[:, every, study.first]
+    gaps = first[:, :, None] - items
+    effects = gaps[INTERCEPT] + gaps[SLOPE] * abilities
+    if len(graded := np.flatnonzero(study.family.sizes > 2)):
+        family = study.family.select(graded)
+        for group, ability in enumerate(abilities):
+            own = _expected_category(family, items[:, graded, group], ability)
+            effects[graded, group] = _fall_to(own, family, first[:, graded], ability)
+
+    # A group whose answers are all in the lowest category, or all in the highest, has no estimate.
+    n_answers, tops = study.counts.sum(axis=2), study.family.sizes[:, None] - 1
+    totals = study.counts @ np.arange(study.counts.shape[2])
+    is_extreme = (totals == 0) | (totals == n_answers * tops)
+    endless = is_extreme | is_extreme[every, study.first, None]
+    effects = np.where(endless, np.copysign(np.inf, effects), effects)
     effects[every, study.first] = 0
     return np.where(study.compared, effects, np.nan)
+
+
+def _expected_category(family: Family, items: Floats, ability: float) -> Floats:
+    chances = np.exp(family.log_table(np.ascontiguousarray(items), np.array([ability])))
+    return family.by_item(chances[:, 0] * family.category_of_cell)
+
+
+def _fall_to(target: Floats, family: Family, items: Floats, ability: float) -> Floats:
+    """By bisection, the fall in each item's intercepts that brings its expectation to `target`."""
+    fall, step = np.zeros(family.n_items), HIGHEST[INTERCEPT]
+    while (step := step / 2) > 1e-5:
+        expected = _expected_category(family, items - family.is_intercept * fall, ability)
+        fall += step * np.sign(expected - target)
+    return fall

@@ -11,6 +11,7 @@ from fastcf.arrays import Array
 from fastcf.checks import TooLargeError, check_choice, warn
 from fastcf.data.frames import as_pandas, split_pairs
 from fastcf.data.ids import Vocabulary
+from fastcf.data.times import times_of
 from fastcf.measurement.dif.likelihood_ratio import ENOUGH_FOR_A_SLOPE, likelihood_ratio
 from fastcf.measurement.dif.mantel_haenszel import mantel_haenszel
 from fastcf.measurement.dif.study import Findings, Study
@@ -34,7 +35,8 @@ def dif(
     Parameters
     ----------
     marks : DataFrame
-        `user_id`, `item_id`, and `score` or `correct`.
+        `user_id`, `item_id`, and `score` or `correct`. Only a user's first answer to an item
+        counts, by any `time` column and otherwise by row.
     groups : Series by user id
         Users with no group are left out.
     model : IRT or OrdinalIRT, optional
@@ -105,11 +107,27 @@ def _fit(marks: Any, groups: Any, model: Any, method: str) -> MarginalIRT:
         raise ValueError(f"The method {method!r} needs {needed} two groups; there are {n_groups}.")
     if (ungrouped := (labels == MISSING).to_numpy()).any():
         warn(f"{ungrouped.sum():,} of {len(users):,} users have no group, and are left out.")
-        marks, item_ids = marks[~ungrouped[codes]], item_ids[~ungrouped[codes]]
+    if not (kept := ~ungrouped[codes] & _first_tries(marks, codes, item_ids)).all():
+        marks, item_ids = marks[kept], item_ids[kept]
     if model is None:
         counts = item_ids.value_counts()
         model = OrdinalIRT(priors=bool(counts[counts > 0].min() < 2 * ENOUGH_FOR_A_SLOPE))
     return clone(model).set_params(groups=groups).fit(marks)
+
+
+def _first_tries(marks: Any, users: Array, item_ids: pd.Series) -> Array:
+    """Which rows to keep. Retries are not independent, and would make sound items look biased."""
+    items, codes = Vocabulary.of(item_ids)
+    pairs = pd.Series(users.astype(np.int64) * len(items) + codes)
+    if not pairs.is_unique and (time := times_of(marks)[0]) is not None:
+        pairs = pairs.iloc[np.argsort(time, kind="stable")]
+    is_retry = pairs.duplicated().sort_index().to_numpy()
+    if is_retry.any():
+        warn(
+            f"{is_retry.sum():,} of {len(pairs):,} answers are a user's later tries at an item, "
+            "and are left out."
+        )
+    return ~is_retry
 
 
 def _purified(test: Callable[[Array], Findings], study: Study) -> Findings:
@@ -117,12 +135,9 @@ def _purified(test: Callable[[Array], Findings], study: Study) -> Findings:
     tried = [study.common.freed]
     while True:
         findings = test(tried[-1])
-        worst = np.argsort(-findings.statistic / findings.df, kind="stable")[
-            : study.tested.sum() // 2
-        ]
-        freed = discoveries(findings.p_value, _FALSE_DISCOVERIES) & np.isin(
-            np.arange(len(study.tested)), worst
-        )
+        worst_first = np.argsort(-findings.statistic / findings.df, kind="stable")
+        freed = discoveries(findings.p_value, _FALSE_DISCOVERIES)
+        freed[worst_first[study.tested.sum() // 2 :]] = False
         if len(tried) == _MOST_ROUNDS or any((freed == earlier).all() for earlier in tried):
             return findings
         tried.append(freed)

@@ -10,7 +10,6 @@ from fastcf.models.irt import em
 from fastcf.models.irt.design import Estimate
 from fastcf.models.irt.expectation import Point, Shard
 from fastcf.models.irt.marginal import MarginalIRT
-from fastcf.models.irt.population import Traits
 
 FEWEST_IN_A_GROUP = 10  # answers to the item
 _FEWEST_SURPRISES = 3  # answers outside the item's commonest category
@@ -83,8 +82,5 @@ class Study:
     def _shard(self, copy: Array, offsets: Array) -> Shard:
         answers = self.sample.answers
         column = copy.astype(np.uint32)[answers.column, self.group]
-        return Shard(answers._replace(column=column), offsets, *self._people)
-
-    @property
-    def _people(self) -> tuple[Traits, int]:
-        return self.sample.traits, self.sample.threads
+        traits, threads = self.sample.traits, self.sample.threads
+        return Shard(answers._replace(column=column), offsets, traits, threads)
