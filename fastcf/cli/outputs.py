@@ -1,9 +1,11 @@
 """Where results go, and how tables are written."""
 
+import os
 import sys
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
@@ -43,9 +45,22 @@ def write_table(table: "pd.DataFrame", output: Path | None, *, header: bool = Tr
     """Write UTF-8 CSV, or TSV if the name asks for it, to `output` or to standard output."""
     from fastcf.data.writing import write_csv
 
-    with replacing(output) if output else nullcontext(sys.stdout.buffer) as file:
+    with replacing(output) if output else _standard_output() as file:
         write_csv(table, file, output, header)
-        file.flush()
+
+
+@contextmanager
+def _standard_output() -> Iterator[BinaryIO]:
+    """Its errors name it, as those of a file do."""
+    try:
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+    except OSError as error:
+        if error.errno is None or isinstance(error, BrokenPipeError):
+            raise
+        # Python would try what is left in the buffer again at exit, and print a second error.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise OSError(error.errno, error.strerror, "standard output") from None
 
 
 def print_leaderboard(board: "pd.DataFrame") -> None:
@@ -54,10 +69,10 @@ def print_leaderboard(board: "pd.DataFrame") -> None:
     width = max(len(str(name)) for name in ["model", *board.index])
     line = f"{{:<{width}}}  {{:>8}}  {{:<26}}  {{:>6}}  {{:>8}}  {{:>11}}  {{:>7}}  {{}}"
     titles = "log loss", "gap to the best [interval]", "AUC", "accuracy", "calibration", "seconds"
-    click.echo(line.format("model", *titles, "verdict"))
+    lines = [line.format("model", *titles, "verdict")]
     for name, row in board.iterrows():
         scores = [f"{row[score]:.4f}" for score in ("auc", "accuracy", "calibration_error")]
-        click.echo(
+        lines.append(
             line.format(
                 name,
                 f"{row['log_loss']:.4f}",
@@ -67,3 +82,5 @@ def print_leaderboard(board: "pd.DataFrame") -> None:
                 row["verdict"],
             )
         )
+    with _standard_output():
+        click.echo("\n".join(lines))

@@ -217,3 +217,17 @@ def test_eedi_from_file_to_predictions(data_dir):
         predicted[["user_id", "item_id"]], asked[["user_id", "question_id"]]
     )
     assert predicted["probability"].between(0, 1, inclusive="neither").all()
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs Linux's full device")
+def test_a_full_standard_output_is_named():
+    with Path("/dev/full").open("wb") as full:
+        command = [*FASTCF, "predict", "mean.npz", "log.csv"]
+        result = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert result.returncode == 1
+    assert result.stderr == "Error: standard output: No space left on device.\n"
+
+
+def test_compare_does_not_offer_partial_credit():
+    result = invoke("compare log.csv --model ordinal-irt")
+    assert result.exit_code == 2 and "'ordinal-irt' is not one of" in result.stderr

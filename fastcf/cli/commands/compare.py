@@ -8,13 +8,15 @@ import click
 import fastcf
 from fastcf.cli import inputs
 from fastcf.cli.inputs import FILE, response_flags, seed_flag, skill_flags
-from fastcf.cli.models import CLASSES, MODEL_NAME, build, takes_skills
+from fastcf.cli.models import CLASSES, build, takes_skills
 from fastcf.cli.outputs import (
     check_output,
     output_flag,
     print_leaderboard,
     write_table,
 )
+
+_RIGHT_WRONG = [name for name in CLASSES if name != "ordinal-irt"]
 
 
 @click.command()
@@ -41,8 +43,8 @@ def demo(seed: int) -> None:
 @click.command()
 @click.argument("file", type=FILE)
 @click.option(
-    "--model", "names", type=MODEL_NAME, metavar="NAME", multiple=True,
-    help=f"Compare only these; repeatable. From: {', '.join(CLASSES)}.",
+    "--model", "names", type=click.Choice(_RIGHT_WRONG, case_sensitive=False), metavar="NAME",
+    multiple=True, help=f"Compare only these; repeatable. From: {', '.join(_RIGHT_WRONG)}.",
 )  # fmt: skip
 @click.option(
     "--protocol", type=click.Choice(["random", "next"]), default="random",
