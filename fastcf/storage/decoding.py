@@ -76,6 +76,9 @@ class _Decoder:
                 return pd.Index(self.value(node))
             case {"text": list(cells)}:
                 return pd.Index(self.value(cells), dtype="str")
+            case {"categorical": [categories, codes]}:
+                labels = pd.Categorical.from_codes(self.value(codes), self.column(categories))
+                return pd.CategoricalIndex(labels)
         return pd.Index(self.value(node), dtype=object, tupleize_cols=False)
 
 

@@ -77,6 +77,9 @@ class _Encoder:
     def column(self, values: pd.Series | pd.Index) -> Any:
         if isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf":
             return self.value(values.to_numpy())
+        if isinstance(values.dtype, pd.CategoricalDtype):  # their order picks a reference group
+            parts = pd.Categorical(values)
+            return {"categorical": [self.column(parts.categories), self.value(parts.codes)]}
         cells = [self.value(_plain(cell)) for cell in values.tolist()]
         return {"text": cells} if isinstance(values.dtype, pd.StringDtype) else cells
 
