@@ -18,7 +18,7 @@ from fastcf.data.frames import as_pandas, split_answers
 from fastcf.data.ids import Vocabulary
 from fastcf.data.log import Log
 from fastcf.data.times import times_of
-from fastcf.evaluation.metrics import calibration_curve, losses, metrics
+from fastcf.evaluation.metrics import calibration_curve, losses, metrics, refuse_partial_credit
 from fastcf.evaluation.splitters import TimeSplit, UserKFold, WithinUserKFold
 from fastcf.kernels.bootstrap.scores import bootstrap_scores
 from fastcf.kernels.runtime.threads import thread_count
@@ -151,6 +151,7 @@ def _named(models: Mapping[str, Any] | Sequence[Any]) -> Mapping[str, Any]:
 def _prepare(model: Any, protocol: str, skills: pd.DataFrame | None, seed: int) -> Any:
     if isinstance(model, type) or not hasattr(model, "predict_proba"):
         raise ValueError(f"Each model must be an instance with predict_proba; got {model!r}.")
+    refuse_partial_credit(model, "compare")
     if protocol == "next" and not (
         isinstance(model, ItemMean) or hasattr(model, "predict_sequence")
     ):
@@ -194,6 +195,7 @@ def _fit_and_predict(
     if in_sequence:
         chances = fitted.predict_sequence(asked, correct[test])
     elif isinstance(fitted, RightWrong):  # strangers are the point of some folds: no warning
+        fitted = fitted._meeting(asked["user_id"])
         codes = fitted._users.encode(asked["user_id"]), fitted._items.encode(asked["item_id"])
         chances = fitted._probabilities(*codes)
     else:

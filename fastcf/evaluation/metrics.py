@@ -9,6 +9,7 @@ from sklearn.metrics import roc_auc_score
 from fastcf.arrays import Array, Floats
 from fastcf.data.frames import split_answers
 from fastcf.losses import losses
+from fastcf.models.irt import OrdinalIRT
 
 CALIBRATION_BINS = 10
 
@@ -31,8 +32,18 @@ def evaluate(model: Any, X: Any, y: Any = None) -> dict[str, float]:
     >>> sorted(evaluate(KNN().fit(log[1000:]), log[:1000]))
     ['accuracy', 'auc', 'brier', 'calibration_error', 'log_loss']
     """
+    refuse_partial_credit(model, "evaluate")
     correct = split_answers(X, y)[2]
     return metrics(model.predict_proba(X)[:, 1], correct)
+
+
+def refuse_partial_credit(model: Any, caller: str) -> None:
+    """Its second column is the chance of an item's second category, and not of a right answer."""
+    if isinstance(model, OrdinalIRT):
+        raise ValueError(
+            f"{caller} judges predictions of right or wrong, and OrdinalIRT predicts marks. Judge "
+            "it by its score method on held-out marks, or use IRT for right/wrong answers."
+        )
 
 
 def metrics(chances: Floats, correct: Array) -> dict[str, float]:

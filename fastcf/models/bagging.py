@@ -1,7 +1,8 @@
 """Bootstrap ensembles."""
 
+import copy
 from collections.abc import Iterable, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ from sklearn.base import clone
 
 from fastcf.arrays import Array, Floats, Rows, Words
 from fastcf.checks import check_count, check_memory
+from fastcf.data.frames import split_pairs
 from fastcf.data.ids import UNSEEN, Vocabulary
 from fastcf.kernels.bootstrap.counts import bootstrap_counts
 from fastcf.models.base import Saved, UnorderedRightWrong, require
@@ -64,6 +66,10 @@ class Bagging(UnorderedRightWrong):
         self.random_state = random_state
         self.n_jobs = n_jobs
 
+    def predict_proba(self, X: Any) -> Floats:
+        """P(wrong) and P(correct) for each pair of user and item, as an (n, 2) array."""
+        return UnorderedRightWrong.predict_proba(self._meeting(split_pairs(X)[0]), X)
+
     def predict_std(self, X: Any) -> Floats:
         """The standard deviation of the members' P(correct) for each pair.
 
@@ -72,7 +78,16 @@ class Bagging(UnorderedRightWrong):
         user, as of an unseen user or item. For that, see `IRT`'s `ability_se` or `FactorModel`'s
         `mastery_se`.
         """
-        return self._moments(*self._encode(X))[1]
+        model = self._meeting(split_pairs(X)[0])
+        return model._moments(*model._encode(X))[1]
+
+    def _meeting(self, user_ids: pd.Series) -> Self:
+        """A member with groups or covariates may come to know users whom the others do not."""
+        self._check_fitted()
+        model = copy.copy(self)
+        model._batches = [batch._meeting(user_ids) for batch in self._batches]
+        model._users = max((batch._users for batch in model._batches), key=len)
+        return model
 
     @property
     def _templates(self) -> list[Member]:
@@ -149,9 +164,11 @@ class Bagging(UnorderedRightWrong):
 
     def _moments(self, users: Array, items: Array) -> tuple[Floats, Floats]:
         """The members' mean and standard deviation, holding one batch's predictions at a time."""
-        known = (users != UNSEEN) & (items != UNSEEN)
         count, mean, squares = 0, np.zeros(len(users)), np.zeros(len(users))
+        everyone = users
         for batch in self._batches:
+            users = np.where(everyone < len(batch._users), everyone, UNSEEN)
+            known = (users != UNSEEN) & (items != UNSEEN)
             if isinstance(batch, Resampled):
                 of_known = batch._predict_members(users[known], items[known])
                 members = np.empty((len(of_known), len(users)))

@@ -109,6 +109,10 @@ class Model(BaseEstimator):
             self._items = self._items.extended(ids)
         return log._replace(items=self._items)
 
+    def _meeting(self, user_ids: pd.Series) -> Self:
+        """The model, or a copy that also knows the strangers that its parameters describe."""
+        return self
+
     def _encode(self, X: Any) -> tuple[Array, Array]:
         """The codes of each pair's user and item, with UNSEEN for strangers."""
         self._check_fitted()

@@ -267,6 +267,6 @@ class FittedIRT(Unordered):
         terms = self._terms
         fits = list(terms) == list(TERM_COLUMNS) and len(terms) == len(self._coefficients)
         fits = (
-            fits and np.isfinite(terms.iloc[:, 2:].to_numpy(float)).all() and all(terms["unit"] > 0)
+            fits and np.isfinite(terms.iloc[:, 3:].to_numpy(float)).all() and all(terms["unit"] > 0)
         )
         require(fits, f"{name}'s covariates do not match")

@@ -14,14 +14,18 @@ from fastcf.models.irt.population import FEW_USERS, Traits
 
 MISSING = "(missing)"
 MOST_GROUPS, MOST_TERMS = 1000, 200
-TERM_COLUMNS = {"column": object, "level": object, "centre": float, "unit": float, "usual": float}
+TERM_COLUMNS = {
+    **dict.fromkeys(["column", "level", "baseline"], object),
+    **dict.fromkeys(["centre", "unit", "usual"], float),
+}
 
 
 class Coding(NamedTuple):
     """How a fit numbered the groups, and turned the covariates into terms of its regression.
 
     `terms` has a row for each. A term is a numeric `column` less its `centre`, in its `unit`; or it
-    marks one `level` of the column, which may be MISSING. Where unknown it takes its `usual` value.
+    marks one `level` of the column, which may be MISSING, against the column's `baseline` level.
+    Where the value is unknown, or of a level that the fit never saw, it takes its `usual` value.
     """
 
     groups: pd.Index  # of text; empty if there are none
@@ -58,6 +62,7 @@ class Coding(NamedTuple):
             labels = pd.Series(MISSING, range(len(users)))
             labels = labels if groups is None else texts(group_labels(groups, users, strict=False))
             group = self.groups.get_indexer(labels).astype(np.int32)
+            _warn_of_new_labels("groups", labels.to_numpy()[group < 0])
         values = np.empty((len(users), len(self.terms)))
         if len(self.terms):
             table = pd.DataFrame(np.nan, range(len(users)), self.terms["column"].unique())
@@ -82,10 +87,17 @@ def by_user(table: Any, users: Vocabulary, name: str, strict: bool = True) -> pd
         )
     if not table.columns.is_unique:
         raise ValueError(f"{name} has two columns of one name.")
-    if table.index.name is None and table.shape[1] > 1:
-        for column in candidates(table.columns, "user")[:1]:
+    if table.shape[1] > 1 and (table.index.name is None or "user_id" in table):
+        for column in ["user_id"] if "user_id" in table else candidates(table.columns, "user")[:1]:
             table = table.set_index(column)
     codes = users.encode(pd.Series(table.index, name=f"{name}' index"))
+    is_numbered = table.index.name is None and table.index.dtype.kind in "iu"
+    if strict and is_numbered and 0 < 2 * (codes >= 0).sum() <= len(codes):
+        warn(
+            f"{name} is looked up by its index, in which only {(codes >= 0).sum():,} of "
+            f"{len(codes):,} numbers are users' ids. If it has a row for each answer, make it one "
+            "for each user, with groupby('user_id').first(). If it is right, name its index."
+        )
     table, codes = table[codes >= 0], codes[codes >= 0]
     if strict and not len(codes):
         raise ValueError(f"None of the users in {name} has an answer. Is it indexed by user id?")
@@ -148,14 +160,15 @@ def _terms(name: str, values: pd.Series) -> list[tuple[Any, ...]]:
                 f"covariates: {name!r} has {len(levels):,} categories, past the limit of "
                 f"{MOST_TERMS}. If it holds numbers, convert it; if ids or names, leave it out."
             )
-        return [(name, level, 0.0, 1.0, (labels == level).mean()) for level in levels[1:]]
+        baseline, *others = levels
+        return [(name, level, baseline, 0.0, 1.0, (labels == level).mean()) for level in others]
     numbers = _numbers(values)
     known = numbers[~np.isnan(numbers)]
     if not len(known) or known.min() == known.max():
         raise ValueError(f"covariates: {name!r} is the same for every user. Leave it out.")
     centre, unit = (0.0, 1.0) if np.isin(known, [0, 1]).all() else (known.mean(), known.std())
-    terms = [(name, "", centre, unit, (known.mean() - centre) / unit)]
-    return terms + [(name, MISSING, 0.0, 1.0, 0.0)] * (len(known) < len(numbers))
+    terms = [(name, "", "", centre, unit, (known.mean() - centre) / unit)]
+    return terms + [(name, MISSING, "", 0.0, 1.0, 0.0)] * (len(known) < len(numbers))
 
 
 def _term_table(terms: list[tuple[Any, ...]]) -> pd.DataFrame:
@@ -183,8 +196,18 @@ def _values(values: pd.Series, terms: pd.DataFrame) -> Floats:
         scaled = (_numbers(values) - terms["centre"].iloc[0]) / terms["unit"].iloc[0]
         missing = np.isnan(scaled)
         return np.column_stack([np.where(missing, usual[0], scaled), missing])[:, : len(terms)]
-    labels = texts(values).to_numpy()[:, None]
-    return np.where((labels == MISSING) & (MISSING not in levels), usual, labels == levels)
+    labels = texts(values)
+    is_known = labels.isin([terms["baseline"].iloc[0], *levels]).to_numpy()
+    _warn_of_new_labels(f"covariates: {values.name!r}", labels.to_numpy()[~is_known])
+    return np.where(is_known[:, None], labels.to_numpy()[:, None] == levels, usual)
+
+
+def _warn_of_new_labels(source: str, unknown: Array) -> None:
+    if len(new := unknown[unknown != MISSING]):
+        warn(
+            f"{source} gives {len(new):,} users a label that the fit never saw, such as "
+            f"{new[0]!r}. They count as typical users."
+        )
 
 
 def _independent(coding: Coding, traits: Traits) -> Array:
