@@ -6,11 +6,19 @@ import numpy as np
 import pandas as pd
 
 from fastcf.arrays import Array, Floats
+from fastcf.checks import warn
+from fastcf.data.columns import USUAL_NAMES, simplified
 from fastcf.data.frames import as_pandas
 from fastcf.data.ids import Vocabulary
 
 _RANGES = {"discrimination": (-100, 100), "guess": (0, 1 - 1e-9)}
 _RANGE_OF_ABILITY = -1e6, 1e6
+# What other programs call the columns that a table may leave out.
+_OTHER_NAMES = {
+    "discrimination": {"discrimination", "discrim", "slope", "a", "a1"},
+    "guess": {"guess", "guessing", "c", "g"},
+    "item_id": USUAL_NAMES["item"] | {"id"},
+}
 
 
 class Bank:
@@ -27,12 +35,20 @@ class Bank:
         self.ids: pd.Series = self.table.get("item_id", by_index)
 
     def codes(self, items: Vocabulary) -> Array:
+        self._warn_of_misnamed_columns()
         codes = items.encode(self.ids)
         if (repeated := pd.Index(codes).duplicated()).any():
             raise ValueError(
                 f"fixed_items lists the item {self.ids[repeated].tolist()[0]!r} twice."
             )
         return codes
+
+    def _warn_of_misnamed_columns(self) -> None:
+        present = {*self.table, *["item_id"] * (not isinstance(self.table.index, pd.RangeIndex))}
+        for column in self.table:
+            for name, others in _OTHER_NAMES.items():
+                if name not in present and simplified(column) in others:
+                    warn(f"The items' column {column!r} is ignored. Should it be named {name!r}?")
 
     def numbers(self, name: str, may_be_blank: bool = False) -> Floats:
         if name not in self.table:

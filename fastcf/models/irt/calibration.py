@@ -123,13 +123,12 @@ def item_table(
     estimate: Estimate,
     errors: Errors,
     parameters: pd.DataFrame,
-    scores: Floats,
-    share_name: str,
+    marking: diagnostics.Marking,
 ) -> pd.DataFrame:
     """`items_`: the parameters with their errors, then what the answers show."""
     family, error = design.family, errors.items.copy()
     sums = sample.total(diagnostics.item_sums, design.point(estimate))
-    table = diagnostics.item_table(family, sums, scores, share_name)
+    table = diagnostics.item_table(family, sums, marking)
 
     slope = np.abs(estimate.items[SLOPE])
     is_off_scale = (slope < 1.001 * _reach(family, estimate)) & (slope < 2 * error[SLOPE])

@@ -1,6 +1,7 @@
 """From the scores that an item was given to its ordered categories."""
 
-from typing import NamedTuple, Self
+import re
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,11 @@ from fastcf.models.irt.bank import Bank
 
 MOST_CATEGORIES = 12
 _MOST_BANDS, _ANSWERS_IN_A_BAND = 10, 8
-_SLACK = 1e-9  # for scores that went through text and back
+
+
+def _nudged(scores: Any) -> Any:
+    """A little higher, for scores that were summed, or kept in single precision or as text."""
+    return scores + 1e-6 * abs(scores) + 1e-9
 
 
 class Scale(NamedTuple):
@@ -46,9 +51,9 @@ class Scale(NamedTuple):
     def category(self, score: float) -> int | None:
         """As `Categories.encode` has it, or None for a score that is out of range."""
         low, high = self.limits
-        if not low <= score <= high + _SLACK:
+        if not (low <= _nudged(score) and score <= _nudged(high)):
             return None
-        return int(self.floors[1:].searchsorted(float(score) + _SLACK, "right"))
+        return int(self.floors[1:].searchsorted(_nudged(float(score)), "right"))
 
 
 class Categories(NamedTuple):
@@ -62,7 +67,8 @@ class Categories(NamedTuple):
     @classmethod
     def of(cls, tally: pd.DataFrame, ids: pd.Index, given: dict[int, Scale]) -> Self:
         """`tally` is as the function of that name gives it."""
-        item, score, count, ceiling = (tally[name].to_numpy() for name in tally)
+        _warn_of_changing_maxima(tally, ids)
+        item, score, count, ceiling = _without_rounding_errors(tally)
         bounds = np.searchsorted(item, np.arange(len(ids) + 1))
         scales, banded = [], []
         for code in range(len(ids)):
@@ -89,7 +95,8 @@ class Categories(NamedTuple):
         first = sizes.cumsum() - sizes
         highest = np.fmax(self.ceilings, self.scores[first + sizes - 1])
         lowest = self.floors[first].clip(max=0)
-        if (odd := (scores > (highest + _SLACK)[items]) | (scores < lowest[items])).any():
+        reached = _nudged(scores)
+        if (odd := (scores > _nudged(highest)[items]) | (reached < lowest[items])).any():
             is_known = ~np.isnan(self.ceilings[items]) & odd
             row = int(np.argmax(is_known if is_known.any() else odd))
             item = items[row]
@@ -103,7 +110,7 @@ class Categories(NamedTuple):
         category = np.zeros(len(items), np.uint8)
         for k in range(1, sizes.max()):
             floor = np.where(k < sizes, self.floors[first + np.minimum(k, sizes - 1)], np.inf)
-            category += scores >= (floor - _SLACK).take(items)
+            category += reached >= floor.take(items)
         return category
 
 
@@ -119,12 +126,40 @@ def tally(items: Array, scores: Floats, max_scores: Floats | None) -> pd.DataFra
     return pd.DataFrame(columns | {"max_score": ceilings})
 
 
+def _without_rounding_errors(tally: pd.DataFrame) -> tuple[Array, Floats, Array, Floats]:
+    """The tally's columns, with scores such as 0.3 and 0.1 + 0.2 as one."""
+    item, score, count, ceiling = (tally[name].to_numpy() for name in tally)
+    is_first = np.ones(len(item), bool)
+    is_first[1:] = (item[1:] != item[:-1]) | (score[1:] > _nudged(score[:-1]))
+    first = np.flatnonzero(is_first)
+    return (
+        item[first],
+        score[first],
+        np.add.reduceat(count, first),
+        np.fmax.reduceat(ceiling, first),
+    )
+
+
+def _warn_of_changing_maxima(tally: pd.DataFrame, ids: pd.Index) -> None:
+    maxima = tally.groupby("item")["max_score"].agg(["min", "max"])
+    if len(changing := maxima[maxima["max"] > _nudged(maxima["min"])]):
+        warn(
+            f"{len(changing):,} items have more than one max_score, such as "
+            f"{ids[changing.index].tolist()[0]!r} with {changing['min'].iloc[0]:g} and "
+            f"{changing['max'].iloc[0]:g}. Scores are taken as they stand: put them on one scale, "
+            "or give each version its own id."
+        )
+
+
 def read_bank(bank: Bank, graded: bool, slopes_are_optional: bool) -> tuple[Floats, list[Scale]]:
     """The reported parameters as [parameter, item], and the categories, of a table of items."""
     first = "difficulty" if "difficulty" in bank.table and "threshold_1" not in bank.table else None
     steps = [bank.numbers(first or "threshold_1")]
     while (name := f"threshold_{len(steps) + 1}") in bank.table:
         steps.append(bank.numbers(name, may_be_blank=True))
+    read = {f"threshold_{k + 1}" for k in range(len(steps))}
+    if stray := [c for c in bank.table if re.fullmatch(r"threshold_\d+", str(c)) and c not in read]:
+        raise ValueError(f"fixed_items has {stray[0]!r}, but thresholds count from 1, with no gap.")
     slopes, thresholds = bank.slopes(slopes_are_optional), np.array(steps)
     blank = np.isnan(thresholds)
     bank.refuse((blank[:-1] & ~blank[1:]).any(axis=0), "item {} has a blank between its thresholds")

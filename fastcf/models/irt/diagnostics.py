@@ -25,6 +25,14 @@ _CLEARLY_FALLING, _NEARLY_FLAT = -0.1, 0.3  # logits for each standard deviation
 _FALSE_DISCOVERIES = 0.025  # for each of the two accusations
 
 
+class Marking(NamedTuple):
+    """What answers are worth."""
+
+    scores: Floats  # by cell
+    full_marks: Floats  # by item; nobody need have had them
+    share_name: str  # of the column that gives the share of the marks
+
+
 def discoveries(p_values: Floats, rate: float) -> Array:
     """Which tests to reject, by Benjamini and Hochberg (1995). A NaN is no test."""
     ordered = np.sort(p_values[~np.isnan(p_values)])
@@ -46,14 +54,14 @@ def mean_squares(sums: Floats, counts: Array) -> dict[str, Floats]:
         }
 
 
-def user_table(shard: Shard, scores: Floats, share_name: str) -> dict[str, Array]:
-    """The columns of `users_`. `scores` holds the marks of each cell."""
-    answers, family = shard.answers, shard.point.family
+def user_table(shard: Shard, marking: Marking) -> dict[str, Array]:
+    """The columns of `users_`."""
+    answers, family, (scores, full_marks, share_name) = shard.answers, shard.point.family, marking
     (ability, variance), counts = shard.abilities, answers.lengths
     marks, most = row_sums(answers, answers.value), 1.0 * counts
-    if (scores != family.category_of_cell).any() or family.sizes.max() > 2:
+    if (scores != family.category_of_cell).any() or (full_marks != 1).any():
         marks = row_sums(answers, scores[shard.by_user.column])
-        most = row_sums(answers, scores[family.offsets[1:] - 1][answers.column])
+        most = row_sums(answers, full_marks[answers.column])
     with np.errstate(invalid="ignore", divide="ignore"):
         share = {"n_answers": counts, share_name: marks / most}
     fit = mean_squares(fit_sums(shard)[1], counts)
@@ -115,13 +123,13 @@ class Slopes(NamedTuple):
 
 
 def item_table(
-    family: Family, sums: tuple[Array, Floats, Floats], scores: Floats, share_name: str
+    family: Family, sums: tuple[Array, Floats, Floats], marking: Marking
 ) -> pd.DataFrame:
     """The columns of `items_` that follow from the answers."""
-    cell_counts, fit, rest = sums
+    (cell_counts, fit, rest), (scores, full_marks, share_name) = sums, marking
     counts, best = family.by_item(cell_counts), family.offsets[1:] - 1
     with np.errstate(invalid="ignore", divide="ignore"):
-        share = family.by_item(cell_counts * scores) / (counts * scores[best])
+        share = family.by_item(cell_counts * scores) / (counts * full_marks)
     with_rest = Association.of(family, *rest[:, :3].T)
     slopes = Slopes.of(family, rest)
     flags = _flags(counts, cell_counts[family.offsets[:-1]], cell_counts[best], slopes)

@@ -32,6 +32,14 @@ class MarginalIRT(Checks, Recommender):
         return 1.0 * self._family.category_of_cell
 
     @property
+    def _full_marks(self) -> Floats:
+        return self._scores[self._family.offsets[1:] - 1]
+
+    @property
+    def _marking(self) -> diagnostics.Marking:
+        return diagnostics.Marking(self._scores, self._full_marks, self._share_name)
+
+    @property
     def parameters_(self) -> pd.DataFrame:
         """By item id: the parameters alone, which cost nothing to read."""
         self._check_fitted()
@@ -84,7 +92,7 @@ class MarginalIRT(Checks, Recommender):
     def users_(self) -> pd.DataFrame:
         """By user id: the posterior mean and standard deviation of ability, counts and fit."""
         self._check_fitted()
-        columns = diagnostics.user_table(self._posterior, self._scores, self._share_name)
+        columns = diagnostics.user_table(self._posterior, self._marking)
         table = pd.DataFrame(columns).iloc[:-1].set_axis(self._users.ids.rename("user_id"))
         self._warn_of_doubts(table["ability_se"])
         return table
@@ -209,9 +217,7 @@ class MarginalIRT(Checks, Recommender):
     def _item_table(self, sample: Sample) -> pd.DataFrame:
         self._warn_of_streaming(sample)
         fit = self._design(sample), self._full_estimate, self._errors(sample)
-        return calibration.item_table(
-            sample, *fit, self.parameters_, self._scores, self._share_name
-        )
+        return calibration.item_table(sample, *fit, self.parameters_, self._marking)
 
     def _group_table(self, sample: Sample) -> pd.DataFrame:
         (means, spreads), n = self._moments, self._design(sample).census.n
@@ -267,7 +273,7 @@ class MarginalIRT(Checks, Recommender):
         """Each cell's share of its item's marks."""
         family, scores = self._point.family, self._scores
         lowest = scores[family.offsets[:-1]].clip(max=0)[family.item_of_cell]
-        return (scores - lowest) / (scores[family.offsets[1:] - 1][family.item_of_cell] - lowest)
+        return (scores - lowest) / (self._full_marks[family.item_of_cell] - lowest)
 
     def _expected_shares(self, items: Array, abilities: Floats) -> Floats:
         """[item, ability]."""

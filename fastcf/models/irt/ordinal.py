@@ -214,6 +214,10 @@ class OrdinalIRT(ClusterIRT):
         return self._cell_scores
 
     @property
+    def _full_marks(self) -> Floats:
+        return np.fmax(super()._full_marks, self._ceilings)
+
+    @property
     def _learns_slopes(self) -> bool:
         return self.model != "pcm"
 

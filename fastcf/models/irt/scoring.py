@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from fastcf.arrays import Array, Floats, Rows
-from fastcf.checks import TooLargeError
+from fastcf.checks import TooLargeError, warn
 from fastcf.data.grouping import answer_matrix
 from fastcf.kernels.runtime.threads import even_spans
 from fastcf.models.irt.expectation import Point
@@ -14,7 +14,7 @@ _SEARCHED = np.linspace(-9, 9, 184)  # in the grid's units
 _CUBIC = np.linalg.inv(np.vander([-1.0, 0, 1, 2]))  # from four values to the powers' coefficients
 _NUDGE = 1e-5
 _FINE = np.linspace(-6.3, 6.3, 512)
-_FRACTIONS = 1, 2, 4, 10  # of a mark
+_FINEST_FRACTION, _ROUNDED_TO = 100, 10  # parts of a mark
 _MOST_TOTALS = 5000
 
 
@@ -75,15 +75,25 @@ def total_score_chances(family: Family, chances: Floats, marks: Array, items: Ar
     return totals
 
 
+def _in_whole_steps(gains: Floats, tops: Array) -> tuple[Array, int, int]:
+    """Whole numbers n, and the step and the parts of a mark, where a gain is n * step / parts."""
+    for parts in range(1, _FINEST_FRACTION + 1):
+        whole = np.round(gains * parts).astype(np.int64)
+        if np.allclose(gains * parts, whole):
+            step = int(np.gcd.reduce(whole))
+            if parts <= _ROUNDED_TO or whole[tops].sum() // step < _MOST_TOTALS:
+                return whole // step, step, parts
+    warn("The totals are approximate: each category's score is rounded to a tenth of a mark.")
+    return np.round(gains * _ROUNDED_TO).astype(np.int64), 1, _ROUNDED_TO
+
+
 def score_table(point: Point, scores: Floats, items: Array) -> pd.DataFrame:
     """The posterior mean and deviation of ability, given only the total on `items`."""
     family, parameters = point.family.select(items), point.items[:, items]
     scores = scores[point.family.cells_of(items)]
     lowest = scores[family.offsets[:-1]]
     gains = scores - lowest[family.item_of_cell]
-    is_whole = [np.allclose(gains * each, np.round(gains * each)) for each in _FRACTIONS]
-    fraction = _FRACTIONS[np.argmax(is_whole) if any(is_whole) else -1]
-    marks = np.round(gains * fraction).astype(np.int64)
+    marks, step, parts = _in_whole_steps(gains, family.offsets[1:] - 1)
     if (n_totals := marks[family.offsets[1:] - 1].sum() + 1) > _MOST_TOTALS:
         raise TooLargeError(
             f"These items have {n_totals:,} possible totals, past the limit of {_MOST_TOTALS:,}. "
@@ -97,7 +107,7 @@ def score_table(point: Point, scores: Floats, items: Array) -> pd.DataFrame:
     posterior = joint[possible] / share[:, None]
     mean = posterior @ abilities
     error = np.sqrt((posterior * (abilities - mean[:, None]) ** 2).sum(axis=1))
-    totals = lowest.sum() + possible / fraction
+    totals = lowest.sum() + possible * step / parts
     index = pd.Index(totals.astype(np.int64) if (totals % 1 == 0).all() else totals, name="score")
     percentile = 100 * (share.cumsum() - share / 2)
     return pd.DataFrame({"ability": mean, "ability_se": error, "percentile": percentile}, index)
