@@ -10,7 +10,6 @@ from sklearn.base import clone
 
 from fastcf.arrays import Array, Floats, Rows, Words
 from fastcf.checks import check_count, check_memory
-from fastcf.data.frames import split_pairs
 from fastcf.data.ids import UNSEEN, Vocabulary
 from fastcf.kernels.bootstrap.counts import bootstrap_counts
 from fastcf.models.base import Saved, UnorderedRightWrong, require
@@ -66,10 +65,6 @@ class Bagging(UnorderedRightWrong):
         self.random_state = random_state
         self.n_jobs = n_jobs
 
-    def predict_proba(self, X: Any) -> Floats:
-        """P(wrong) and P(correct) for each pair of user and item, as an (n, 2) array."""
-        return UnorderedRightWrong.predict_proba(self._meeting(split_pairs(X)[0]), X)
-
     def predict_std(self, X: Any) -> Floats:
         """The standard deviation of the members' P(correct) for each pair.
 
@@ -78,12 +73,11 @@ class Bagging(UnorderedRightWrong):
         user, as of an unseen user or item. For that, see `IRT`'s `ability_se` or `FactorModel`'s
         `mastery_se`.
         """
-        model = self._meeting(split_pairs(X)[0])
-        return model._moments(*model._encode(X))[1]
+        model, users, items = self._meet_and_encode(X)
+        return model._moments(users, items)[1]
 
     def _meeting(self, user_ids: pd.Series) -> Self:
         """A member with groups or covariates may come to know users whom the others do not."""
-        self._check_fitted()
         model = copy.copy(self)
         model._batches = [batch._meeting(user_ids) for batch in self._batches]
         model._users = max((batch._users for batch in model._batches), key=len)

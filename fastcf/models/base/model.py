@@ -113,6 +113,13 @@ class Model(BaseEstimator):
         """The model, or a copy that also knows the strangers that its parameters describe."""
         return self
 
+    def _meet_and_encode(self, X: Any) -> tuple[Self, Array, Array]:
+        """The model after `_meeting` the pairs' users, and the codes as its `_encode` has them."""
+        self._check_fitted()
+        user_ids, item_ids = split_pairs(X)
+        model = self._meeting(user_ids)
+        return model, model._codes("user", user_ids), model._codes("item", item_ids)
+
     def _encode(self, X: Any) -> tuple[Array, Array]:
         """The codes of each pair's user and item, with UNSEEN for strangers."""
         self._check_fitted()

@@ -64,7 +64,8 @@ class RightWrong(ClassifierMixin, Recommender):
     @by_partition
     def predict_proba(self, X: Any) -> Floats:
         """P(wrong) and P(correct) for each pair of user and item, as an (n, 2) array."""
-        correct = self._probabilities(*self._encode(X))
+        model, users, items = self._meet_and_encode(X)
+        correct = model._probabilities(users, items)
         return np.column_stack([1 - correct, correct])
 
     def predict(self, X: Any) -> Array:

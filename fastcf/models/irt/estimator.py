@@ -7,13 +7,13 @@ import pandas as pd
 
 from fastcf.arrays import Array, Floats, Rows
 from fastcf.checks import check_choice
-from fastcf.data.frames import split_answers, split_pairs
+from fastcf.data.frames import split_answers
 from fastcf.data.ids import UNSEEN
 from fastcf.data.log import Log
 from fastcf.data.times import times_of
 from fastcf.kernels.irt import quadrature
 from fastcf.models.base import UnorderedRightWrong, require
-from fastcf.models.base.partitions import by_partition, refuse_dask
+from fastcf.models.base.partitions import refuse_dask
 from fastcf.models.irt.bank import Bank
 from fastcf.models.irt.calibration import Plan
 from fastcf.models.irt.cluster import ClusterIRT
@@ -115,11 +115,6 @@ class IRT(ClusterIRT, UnorderedRightWrong):
         """
         kind = "2pl" if "discrimination" in Bank(table).table else "rasch"
         return cls._from_table(kind, Bank(table).table, population)
-
-    @by_partition
-    def predict_proba(self, X: Any) -> Floats:
-        """P(wrong) and P(correct) for each pair of user and item, as an (n, 2) array."""
-        return UnorderedRightWrong.predict_proba(self._meeting(split_pairs(X)[0]), X)
 
     def predict_sequence(self, X: Any, y: Any = None) -> Floats:
         """P(correct) for each row, given what the model knows and that user's earlier rows.
