@@ -201,8 +201,10 @@ class Model(BaseEstimator):
 
     @classmethod
     def _defaults(cls) -> dict[str, Any]:
-        """Of the parameters, for a pickle that is older than some of them."""
-        given = inspect.signature(cls).parameters.values()
+        """Of the parameters, for a pickle that is older than some of them. A subclass need not list
+        all of its bases'."""
+        bases = [base for base in reversed(cls.__mro__) if issubclass(base, Model)]
+        given = [each for base in bases for each in inspect.signature(base).parameters.values()]
         return {each.name: each.default for each in given if each.default is not each.empty}
 
     @classmethod
@@ -213,6 +215,7 @@ class Model(BaseEstimator):
             name: value
             for name, value in attributes.items()
             if name.strip("_") in names and name != name.strip("_") and "_items" in attributes
+            if not (name.endswith("_") and f"_{name[:-1]}" in attributes)  # a subclass's `users_`
         }
         others = {name: value for name, value in attributes.items() if name not in state}
         return {"attributes": others, "state": state, "state_version": 1}
