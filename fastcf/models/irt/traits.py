@@ -92,7 +92,7 @@ def by_user(table: Any, users: Vocabulary, name: str, strict: bool = True) -> pd
             table = table.set_index(column)
     codes = users.encode(pd.Series(table.index, name=f"{name}' index"))
     is_numbered = table.index.name is None and table.index.dtype.kind in "iu"
-    if strict and is_numbered and 0 < 2 * (codes >= 0).sum() <= len(codes):
+    if strict and is_numbered and 0 < 3 * (codes >= 0).sum() <= len(codes):
         warn(
             f"{name} is looked up by its index, in which only {(codes >= 0).sum():,} of "
             f"{len(codes):,} numbers are users' ids. If it has a row for each answer, make it one "

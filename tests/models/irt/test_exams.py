@@ -179,9 +179,11 @@ def test_missing_values_absent_users_and_new_users():
     assert len(model.users_) == 600
 
     answers = pd.DataFrame({"user_id": ["x", "y", "z"], "item_id": 0, "score": 1})
-    before, after = model.predict(answers), model.fold_in(answers).users_["ability"]
+    with pytest.warns(UserWarning, match="never saw, such as 'c'"):
+        before, after = model.predict(answers), model.fold_in(answers).users_["ability"]
     assert before[0] + 0.2 < before[1] and after["x"] + 1 < after["y"]
-    shipped = model.without_users().fold_in(answers, covariates=late)
+    with pytest.warns(UserWarning, match="never saw"):
+        shipped = model.without_users().fold_in(answers, covariates=late)
     assert_allclose(shipped.users_["ability"], after[["x", "y", "z"]])
 
 
