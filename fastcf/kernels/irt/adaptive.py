@@ -17,10 +17,10 @@ from fastcf.kernels.irt.quadrature import (
     NODES,
     STENCIL,
     STEP,
-    _add,
-    _read,
-    _weigh,
-    _write,
+    add_nodes,
+    read_nodes,
+    weigh,
+    write_nodes,
 )
 from fastcf.kernels.runtime.jit import inline, kernel, subroutine
 from fastcf.kernels.runtime.normal import uniform
@@ -181,7 +181,7 @@ def _advance(
     design: Design, examinee: Examinee, basis: Floats, n_asked: int, seed: np.uint64
 ) -> tuple[int, float, float]:
     """The next item, or why there is none; and the posterior's mean and variance."""
-    _, mean, variance = _weigh(examinee.by_node, basis, examinee.by_node, WEIGHTS)
+    _, mean, variance = weigh(examinee.by_node, basis, examinee.by_node, WEIGHTS)
     is_precise = variance <= design.stop_variance
     is_clear = abs(mean - design.cut) >= design.margin * math.sqrt(variance)
     if n_asked >= design.max_items or (n_asked >= design.min_items and (is_precise or is_clear)):
@@ -192,8 +192,8 @@ def _advance(
 
 @inline
 def _record(design: Design, examinee: Examinee, item: int, cell: int) -> None:
-    logs = _add(_read(examinee.by_node, LOGS), _read(design.log_table, cell))
-    _write(examinee.by_node, LOGS, logs)
+    logs = add_nodes(read_nodes(examinee.by_node, LOGS), read_nodes(design.log_table, cell))
+    write_nodes(examinee.by_node, LOGS, logs)
     examinee.by_item[PENALTIES, item] = CLOSED
     for skill in range(len(design.shares)):
         examinee.counts[skill] += design.outside[skill, item] == 0

@@ -141,7 +141,7 @@ def node_array(n_rows: int) -> Floats:
 
 
 @inline
-def _read(table: Floats, row: int) -> NodeValues:
+def read_nodes(table: Floats, row: int) -> NodeValues:
     return (
         load(table, (row, 0)), load(table, (row, 8)), load(table, (row, 16)),
         load(table, (row, 24)), load(table, (row, 32)), load(table, (row, 40)),
@@ -150,7 +150,7 @@ def _read(table: Floats, row: int) -> NodeValues:
 
 
 @inline
-def _add(a: NodeValues, b: NodeValues) -> NodeValues:
+def add_nodes(a: NodeValues, b: NodeValues) -> NodeValues:
     return (
         a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3],
         a[4] + b[4], a[5] + b[5], a[6] + b[6], a[7] + b[7],
@@ -158,7 +158,7 @@ def _add(a: NodeValues, b: NodeValues) -> NodeValues:
 
 
 @inline
-def _write(table: Floats, row: int, values: NodeValues) -> None:
+def write_nodes(table: Floats, row: int, values: NodeValues) -> None:
     for part in range(8):
         store(table, (row, part * DOUBLES), values[part])
 
@@ -237,7 +237,7 @@ def _refine(logs: Floats, basis: Floats, weights: Floats) -> float:
 
 
 @inline
-def _write_prior(logs: Floats, row: int, mean: float, spread: float) -> None:
+def write_prior(logs: Floats, row: int, mean: float, spread: float) -> None:
     constant = -math.log(spread) - _LOG_MASS
     for node in range(0, N_NODES, DOUBLES):
         z = (lane_numbers(np.float64) * STEP + (NODES[node] - mean)) * (1 / spread)
@@ -245,7 +245,7 @@ def _write_prior(logs: Floats, row: int, mean: float, spread: float) -> None:
 
 
 @inline
-def _weigh(logs: Floats, basis: Floats, weights: Floats, user: int) -> tuple[float, float, float]:
+def weigh(logs: Floats, basis: Floats, weights: Floats, user: int) -> tuple[float, float, float]:
     """Write the weights of the log posterior `logs[0]`; return its log mass, mean and variance."""
     highest = load(logs, (0, 0))
     for node in range(DOUBLES, N_NODES, DOUBLES):
@@ -285,10 +285,10 @@ def _posteriors(
     for user in range(first, last):
         if user == first or priors.shape[1] > 1:
             own = min(user, priors.shape[1] - 1)
-            _write_prior(logs, 1, priors[0, own], priors[1, own])
+            write_prior(logs, 1, priors[0, own], priors[1, own])
         for node in range(0, N_NODES, _HALF):
             _add_rows(table, cell, start[user], start[user + 1], node, logs, 1, 0)
-        summary[0, user], summary[1, user], summary[2, user] = _weigh(logs, basis, weights, user)
+        summary[0, user], summary[1, user], summary[2, user] = weigh(logs, basis, weights, user)
 
 
 @kernel
@@ -306,11 +306,11 @@ def _forecasts(
     logs, basis = np.empty((1, N_NODES)), np.empty((STENCIL, DOUBLES))
     weights = np.empty((1, N_NODES))
     for user in range(first, last):
-        _write(logs, 0, _read(logs_before, user))
+        write_nodes(logs, 0, read_nodes(logs_before, user))
         for entry in range(start[user], start[user + 1]):
-            _weigh(logs, basis, weights, 0)
+            weigh(logs, basis, weights, 0)
             out[entry] = dot(weights, 0, asked, row[entry])
-            _write(logs, 0, _add(_read(logs, 0), _read(table, cell[entry])))
+            write_nodes(logs, 0, add_nodes(read_nodes(logs, 0), read_nodes(table, cell[entry])))
 
 
 @kernel

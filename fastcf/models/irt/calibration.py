@@ -139,4 +139,5 @@ def item_table(
     columns: dict[str, Floats] = {}
     for name, of_name in zip(family.names, np.where(family.used, error, np.nan), strict=True):
         columns |= {name: parameters[name].to_numpy(), f"{name}_se": of_name}
-    return pd.concat([pd.DataFrame(columns), table], axis=1).set_axis(parameters.index)
+    table = pd.concat([pd.DataFrame(columns), table], axis=1).set_axis(parameters.index)
+    return table.join(parameters.drop(columns=family.names))  # so that it serves as fixed_items

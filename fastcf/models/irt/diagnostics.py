@@ -22,6 +22,8 @@ TOO_FEW = "too few answers"
 _FEWEST_TO_JUDGE, _FEWEST_TO_TRUST = 5, 20
 _ONE_PERCENT = 2.33  # standard errors, one-sided
 _CLEARLY_FALLING, _NEARLY_FLAT = -0.1, 0.3  # logits for each standard deviation of ability
+# Sound items differ too. Against the median itself, 4% of simulated quizzes of 25 x 20 are accused.
+_SOUND_SHARE = 0.85
 _FALSE_DISCOVERIES = 0.025  # for each of the two accusations
 
 
@@ -156,6 +158,6 @@ def _flags(counts: Array, lowest: Array, highest: Array, slopes: Slopes) -> Arra
         (lowest == counts, ALL_WRONG),
         (falls & below(max(typical, 0) / 2, _FEWEST_TO_JUDGE), MISKEYED),
         (counts < _FEWEST_TO_TRUST, TOO_FEW),
-        ((slope < _NEARLY_FLAT) & below(typical, _FEWEST_TO_TRUST), FLAT),
+        ((slope < _NEARLY_FLAT) & below(_SOUND_SHARE * typical, _FEWEST_TO_TRUST), FLAT),
     ]
     return np.select([test for test, _ in rules], [flag for _, flag in rules], "")

@@ -128,6 +128,7 @@ def test_an_essay_is_merged_into_bands():
     assert model.predict(essay).mean() == pytest.approx(essay["score"].mean(), abs=0.3)
     bank = OrdinalIRT.from_parameters(model.parameters_)
     assert_frame_equal(bank.categories_, model.categories_)
+    assert_frame_equal(OrdinalIRT.from_parameters(model.items_).categories_, model.categories_)
 
 
 @pytest.mark.parametrize("priors", [True, False])
