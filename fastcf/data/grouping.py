@@ -31,7 +31,7 @@ def group_sorted(rows: Codes, columns: Codes, values: UInt8s, n_rows: int, n_col
         order = values.argsort(kind="stable")
         return group(rows[order], columns[order], values[order], n_rows, n_columns)
     # NumPy's vectorised sort of one packed key is quicker than two counting sorts.
-    keys = rows.astype(np.uint32 if n_bits <= 32 else np.uint64)
+    keys: Array = rows.astype(np.uint32 if n_bits <= 32 else np.uint64)
     keys <<= column_bits
     keys |= columns
     keys <<= value_bits
