@@ -211,8 +211,8 @@ def test_fuzzed_contents_are_refused_or_usable(saved, expected, newcomer, path, 
         alter(header, arrays, rng)
         write_archive(path, header, arrays)
         if model := load_or_none(path):
-            for chances in (
-                model.predict_proba(expected),
-                model.fold_in(newcomer).predict_proba(newcomer),
-            ):
+            for version, pairs in (model, expected), (model.fold_in(newcomer), newcomer):
+                if isinstance(model, fastcf.OrdinalIRT):  # which gives an unknown item NaN
+                    pairs = pairs[pairs["item_id"].isin(model.parameters_.index)]
+                chances = version.predict_proba(pairs)
                 assert ((chances >= 0) & (chances <= 1)).all()

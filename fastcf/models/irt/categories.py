@@ -113,6 +113,19 @@ class Categories(NamedTuple):
             category += reached >= floor.take(items)
         return category
 
+    def warn_of_unmet(self, items: Array, scores: Floats, category: Array, ids: pd.Index) -> None:
+        """Of later scores that lie between two categories of an item that has no bands."""
+        sizes = self.sizes.astype(np.intp)
+        first = sizes.cumsum() - sizes
+        has_bands = np.logical_or.reduceat(self.scores != self.floors, first)
+        worth, is_top = self.scores[first[items] + category], category == sizes[items] - 1
+        if (between := (scores > _nudged(worth)) & ~is_top & ~has_bands[items]).any():
+            row = int(between.argmax())
+            warn(
+                f"{between.sum():,} scores lie between fitted ones, and count as the lower: "
+                f"{scores[row]:g} on item {ids[[items[row]]].tolist()[0]!r} as {worth[row]:g}."
+            )
+
 
 def tally(items: Array, scores: Floats, max_scores: Floats | None) -> pd.DataFrame:
     """How often each item got each score, and the highest maximum stated beside it."""

@@ -119,7 +119,8 @@ class IRT(ClusterIRT, UnorderedRightWrong):
     def predict_sequence(self, X: Any, y: Any = None) -> Floats:
         """P(correct) for each row, given what the model knows and that user's earlier rows.
 
-        Rows are in order of any `time` column, and otherwise as they stand.
+        Rows are in order of any `time` column, and otherwise as they stand. The model already
+        knows its training rows, so predictions of those are no test of it.
         """
         refuse_dask("predict_sequence", X, y)
         user_ids, item_ids, correct = split_answers(X, y)

@@ -121,7 +121,8 @@ class MarginalIRT(Checks, Recommender):
         self._check_fitted()
         codes = np.arange(len(self._items))
         if items is not None:
-            ids = pd.Series(list(items), name="items", dtype=object)
+            listed = list(items) if pd.api.types.is_list_like(items) else [items]
+            ids = pd.Series(listed, name="items", dtype=object).drop_duplicates()
             codes = self._items.encode(ids)
             if not len(codes) or UNSEEN in codes:
                 raise ValueError(

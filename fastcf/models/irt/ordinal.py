@@ -203,6 +203,9 @@ class OrdinalIRT(ClusterIRT):
         items = self._items.encode(item_ids)
         known, category = items != UNSEEN, np.zeros(len(items), np.uint8)
         category[known] = self._categories.encode(items[known], scores[known], self._items.ids)
+        self._categories.warn_of_unmet(
+            items[known], scores[known], category[known], self._items.ids
+        )
         return user_ids, item_ids, category
 
     @property

@@ -162,6 +162,12 @@ def test_bad_marks_are_named():
         assert np.isnan(model.predict([[0, "new"], [0, 1]])).tolist() == [True, False]
 
 
+def test_a_later_score_between_categories_is_named():
+    model = OrdinalIRT().fit(MARKS.assign(score=2 * MARKS["score"]))
+    with pytest.warns(UserWarning, match="3.9 on item 2 as 2"):
+        model.fold_in(pd.DataFrame({"user_id": ["new"], "item_id": 2, "score": 3.9}))
+
+
 def test_anchors_put_a_form_on_their_scale():
     marks, _users, items = exam(1500, 12, gap=2.0)
     model = OrdinalIRT(fixed_items=items[:5]).fit(marks[marks["user_id"] % 2 == 1])
