@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow
 
 from fastcf.arrays import Array, Codes, Floats, Rows, UInt8s
 from fastcf.data.frames import split_pairs
@@ -82,7 +83,7 @@ def deal_answers(
         user_ids, codes, scores = user_ids[known], codes[known], scores[known]
     outcomes = scores if scales is None else scales.encode(codes, scores, items.ids)
     positions, ids = factorize(user_ids)
-    compact = ids.astype("string") if ids.inferred_type == "string" else ids
+    compact = _compact(ids)
     return [
         Piece(pd.Series(compact[positions[rows]]), codes[rows].astype(np.uint32), outcomes[rows])
         if len(rows)
@@ -91,8 +92,15 @@ def deal_answers(
     ]
 
 
+def _compact(ids: pd.Index) -> pd.Index:
+    if ids.dtype == np.int64:
+        return pd.to_numeric(ids, downcast="integer")
+    return ids.astype("string") if ids.inferred_type == "string" else ids
+
+
 def collect_answers(items: Vocabulary, pieces: list[Piece | None]) -> tuple[pd.Index, Rows]:
     """A shard's users and their answers, with no trace of the partitions that they came from."""
+    pyarrow.default_memory_pool().release_unused()  # or it keeps what reading the files took
     nothing = Piece(pd.Series([], dtype=np.int64), np.zeros(0, np.uint32), np.zeros(0, np.uint8))
     user_ids, codes, outcomes = zip(*[*filter(None, pieces)] or [nothing], strict=True)
     users, user = Vocabulary.of(pd.concat(user_ids, ignore_index=True))

@@ -8,7 +8,7 @@ same however the rows were partitioned, on any number of workers, and after the 
 import copy
 import operator
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from itertools import pairwise
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -56,32 +56,44 @@ class Users(NamedTuple):
         )
 
 
+class _LeanShard(Shard):
+    """Works out its items from its cells when asked, which an EM cycle never does."""
+
+    @cached_property
+    def answers(self) -> Rows:  # type: ignore[override]
+        items = np.arange(len(self.offsets) - 1, dtype=np.uint32).repeat(np.diff(self.offsets))
+        return self.by_user._replace(column=items.take(self.by_user.column))
+
+
 class Resident:
     """A shard as a worker keeps it: its users, and their answers laid out for the E-step."""
 
     def __init__(
         self, offsets: Codes, answers: tuple[pd.Index, Rows], traits: Traits | None
     ) -> None:
-        ids, rows = answers
-        self.users = Users(ids, rows, traits or Traits.alike(len(ids)))
-        self._layout = Shard(rows, offsets, self.users.traits, 1)
-        if len(ids):
+        self.ids, rows = answers
+        self._layout = _LeanShard(rows, offsets, traits or Traits.alike(len(self.ids)), 1)
+        if len(self.ids):
             self._layout.cell_counts = self._layout.cells.sizes
-        del self._layout.table, self._layout.weights
+        del self._layout.answers, self._layout.table, self._layout.weights
 
-    def shard(self, threads: int) -> Shard:
+    def shard(self, threads: int = 1) -> Shard:
         """With buffers of its own, which last only as long as the task."""
         shard = copy.copy(self._layout)
-        shard.table, shard.weights = node_array(shard.n_cells), node_array(len(self.users.ids))
+        shard.table, shard.weights = node_array(shard.n_cells), node_array(len(self.ids))
         shard.threads = threads
         return shard
 
     def __sizeof__(self) -> int:
         """Dask spills and places by this."""
-        return 14 * len(self.users.answers.value) + self.users.ids.memory_usage(deep=True)
+        return 10 * len(self._layout.by_user.value) + self.ids.memory_usage(deep=True)
+
+    @property
+    def users(self) -> Users:
+        return Users(self.ids, self.shard().answers, self._layout.traits)
 
     def find(self, ids: pd.Index) -> Users:
-        codes = Vocabulary(self.users.ids).find(ids)
+        codes = Vocabulary(self.ids).find(ids)
         return self.users.select(np.unique(codes[codes != UNSEEN]))
 
 
