@@ -123,7 +123,12 @@ def test_from_the_command_line(tmp_path, monkeypatch):
     for command, column, expected in [
         ("items model --checks", "threshold_1_se", model.items_["threshold_1_se"]),
         ("scores model --method wle --checks", "ability", model.abilities("wle")["ability"]),
-        ("predict model marks.csv", "expected_score", model.predict(marks)),
+        ("predict model marks.csv", "prediction", model.predict(marks)),
+        (
+            "predict model marks.csv",
+            "probability",
+            model.predict_proba(marks)[marks.index, 1 + marks["item_id"] % 3],
+        ),
     ]:
         run(command)
         assert_allclose(pd.read_csv("out")[column], expected)

@@ -29,8 +29,8 @@ from fastcf.cli.outputs import (
 def predict(model: Path, pairs: Path, sequence: bool, output: Path | None, **flags: Any) -> None:
     """Give the chance of a right answer for each row of PAIRS.
 
-    MODEL is a file from `fastcf fit`. The rows keep their order. An ordinal-irt gives the expected
-    score instead.
+    MODEL is a file from `fastcf fit`. The rows keep their order. For an ordinal-irt, the
+    probability is that of the item's highest score, and the prediction is the expected score.
     """
     check_output(output, is_table=True)
     fitted = _predictor(model)
@@ -44,13 +44,12 @@ def predict(model: Path, pairs: Path, sequence: bool, output: Path | None, **fla
         raise ValueError(f"--sequence needs every answer, and {pairs} lacks {n_blank:,}.")
     warn_of_strangers(fitted, table, ["user"] * (not sequence) + ["item"] * (not has_marks))
     if has_marks:
-        table = table[["user_id", "item_id"]]
-        return write_table(table.assign(expected_score=fitted.predict(table)), output)
-    chances = fitted.predict_sequence(table) if sequence else fitted.predict_proba(table)[:, 1]
+        chances, predictions = fitted._chances_of_the_top(table), fitted.predict(table)
+    else:
+        chances = fitted.predict_sequence(table) if sequence else fitted.predict_proba(table)[:, 1]
+        predictions = (chances >= 0.5).astype(int)
     table = table[["user_id", "item_id"]]
-    return write_table(
-        table.assign(probability=chances, prediction=(chances >= 0.5).astype(int)), output
-    )
+    write_table(table.assign(probability=chances, prediction=predictions), output)
 
 
 @click.command()

@@ -22,8 +22,9 @@ TOO_FEW = "too few answers"
 _FEWEST_TO_JUDGE, _FEWEST_TO_TRUST = 5, 20
 _ONE_PERCENT = 2.33  # standard errors, one-sided
 _CLEARLY_FALLING, _NEARLY_FLAT = -0.1, 0.3  # logits for each standard deviation of ability
-# Sound items differ too. Against the median itself, 4% of simulated quizzes of 25 x 20 are accused.
-_SOUND_SHARE = 0.85
+# Sound items differ too. Against the median itself, 5 to 9% of the sound quizzes of
+# bench/quizzes.py are accused; against this share of it, 4 to 5%.
+_SOUND_SHARE = 0.9
 _FALSE_DISCOVERIES = 0.025  # for each of the two accusations
 
 

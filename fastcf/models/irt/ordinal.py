@@ -160,6 +160,11 @@ class OrdinalIRT(ClusterIRT):
         chances = model._integrate(self._chances, model._users.encode(user_ids), cells)
         return float(np.log(chances.clip(1e-15)).mean())
 
+    def _chances_of_the_top(self, X: Any) -> Floats:
+        """For each pair, the chance of the item's highest category."""
+        top = self._sizes[self._items.encode(split_pairs(X)[1])] - 1
+        return self.predict_proba(X)[np.arange(len(top)), top]
+
     def _pairs(self, X: Any) -> tuple[Self, Array, Array]:
         user_ids, item_ids = split_pairs(X)
         model = self._meeting(user_ids)
