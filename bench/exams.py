@@ -76,7 +76,7 @@ CLASS = {"n_users": 60, "n_items": 15}
 
 
 def coverage() -> Iterator[dict[str, Any]]:
-    for name, design, n_logs in ("Dense", DENSE, 100), ("Sparse", SPARSE, 40):
+    for name, design, n_logs in ("Dense", DENSE, 100), ("Sparse", SPARSE, 100):
         for model in "pcm", "gpcm", "graded":
             hits = defaultdict(list)
             for seed in range(n_logs):

@@ -38,7 +38,7 @@ class Prior(NamedTuple):
 
     mean: Floats
     log_sd: Floats
-    targeting: float
+    targeting: float  # never negative: on a thin log, items would then absorb their takers' ability
 
     @classmethod
     def usual(cls) -> Self:
@@ -49,7 +49,7 @@ class Prior(NamedTuple):
 
     @classmethod
     def from_flat(cls, values: Floats) -> Self:
-        return cls(values[:3], values[3:6].clip(-4, 3), float(values[6]))
+        return cls(values[:3], values[3:6].clip(-4, 3), max(float(values[6]), 0.0))
 
     def rescaled(self, origin: float, unit: float) -> Self:
         """The same belief, with abilities measured from `origin` in `unit`s."""

@@ -86,6 +86,11 @@ def test_acceleration_converges_and_does_not_lose_to_plain_em(seed, monkeypatch)
     assert_allclose(fast.predict_proba(log), plain.predict_proba(log), atol=0.003)
 
 
+def test_on_a_very_thin_log_items_do_not_absorb_their_takers_abilities():
+    log = simulate(3000, 3000, 20_000, discrimination_sd=0, random_state=0).responses
+    assert IRT("rasch").fit(log).population_[1] == pytest.approx(1, abs=0.1)
+
+
 def test_a_class_gets_no_figure_that_it_cannot_support():
     accused = []
     for seed in range(60):
