@@ -87,8 +87,9 @@ def test_acceleration_converges_and_does_not_lose_to_plain_em(seed, monkeypatch)
 
 
 def test_on_a_very_thin_log_items_do_not_absorb_their_takers_abilities():
-    log = simulate(3000, 3000, 20_000, discrimination_sd=0, random_state=0).responses
-    assert IRT("rasch").fit(log).population_[1] == pytest.approx(1, abs=0.1)
+    log = simulate(3000, 3000, 20_000, random_state=0).responses
+    # It is 0.607 with a prior that ignores the takers, and 0.613 with one that leans against them.
+    assert evaluate(IRT("rasch").fit(log[2000:]), log[:2000])["log_loss"] < 0.608
 
 
 def test_a_class_gets_no_figure_that_it_cannot_support():
