@@ -1,0 +1,63 @@
+"""Stored measuring models and session states give what they gave in the release that wrote them."""
+
+import json
+import pickle
+from pathlib import Path
+
+import pytest
+from save_measurements import continuation, results
+
+import fastcf
+
+FOLDERS = sorted((Path(__file__).parents[1] / "fixtures").glob("measurements-*"))
+FILES = [path for folder in FOLDERS for path in sorted(folder.glob("*.npz"))]
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+@pytest.fixture(params=FILES, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def path(request):
+    return request.param
+
+
+@pytest.fixture
+def expected(path):
+    return json.loads(path.with_name("expected.json").read_text())[path.stem]
+
+
+@pytest.fixture(params=["file", "pickle", "saved again"])
+def model(request, path, tmp_path):
+    if request.param == "pickle":
+        return pickle.loads(path.with_name("models.pkl").read_bytes())[path.stem]
+    if request.param == "saved again":
+        fastcf.load(path).save(path := tmp_path / "model")
+    return fastcf.load(path)
+
+
+def assert_same(found, expected, place=""):
+    if isinstance(expected, dict):
+        for name in expected:
+            assert_same(found[name], expected[name], f"{place} {name}")
+    elif isinstance(expected, list):
+        for ours, theirs in zip(found, expected, strict=True):
+            assert_same(ours, theirs, place)
+    elif isinstance(expected, str):
+        assert found == expected, place
+    else:  # another processor may round differently
+        assert found == pytest.approx(expected, rel=1e-5, abs=1e-5, nan_ok=True), place
+
+
+def test_a_model_reports_the_same_with_its_errors_and_flags(model, expected):
+    assert_same(results(model), expected["results"])
+
+
+def test_a_session_carries_on_the_same(model, expected):
+    session = model.session(state=json.dumps(expected["state"]))
+    assert_same(continuation(session, isinstance(model, fastcf.Tracer)), expected["continuation"])
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_a_pickled_session_carries_on_the_same(folder):
+    session = pickle.loads((folder / "session.pkl").read_bytes())
+    expected = json.loads((folder / "expected.json").read_text())["tracer"]
+    assert_same(continuation(session, True), expected["continuation"])
