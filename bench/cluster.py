@@ -25,8 +25,9 @@ from distributed import Client, LocalCluster
 from scipy.special import expit
 
 from fastcf import IRT
-from fastcf.models.irt import em, shards
-from fastcf.models.irt.expectation import statistics
+from fastcf.irt import em
+from fastcf.irt.expectation import statistics
+from fastcf.models.irt import cluster as shards
 
 N_ITEMS, ANSWERS_FOR_A_USER, ROWS_IN_A_FILE = 10_000, 100, 1_000_000
 N_WORKERS = 2
@@ -126,13 +127,14 @@ def nothing(shard):
 
 def project(model, cost, n_answers=10**9, n_workers=32):
     """Print a cycle's time on a larger cluster, with every step counted as waiting for the last."""
-    sample, measured = model._cluster, model.items_["n_answers"].sum()
+    sample, measured = model.store_.cluster, model.items_["n_answers"].sum()
     start = time.perf_counter()
     for _ in range(5):
         sample.total(nothing, None)
     for_a_shard = (time.perf_counter() - start) / 5 / len(sample.shards)
     down, up = (
-        len(pickle.dumps(x)) for x in (model._point, sample.total(statistics, model._point))
+        len(pickle.dumps(x))
+        for x in (model.calibration_.point, sample.total(statistics, model.calibration_.point))
     )
     print(f"  parameters {down / 1e6:.1f} MB, a sum {up / 1e6:.1f} MB, ", end="")
     print(f"all traffic {cost['sent'] / 1e6:.0f} MB a cycle")

@@ -50,8 +50,8 @@ def rates(n_quizzes: int, guess: float, evenness: float, n_users: int = 25) -> l
     outcomes = []
     for seed in range(10_000, 10_000 + n_quizzes):  # seeds on which nothing was tuned
         sitting = sitting_of(quiz(seed, n_users, guess, evenness, miskeyed=False), None)
-        flagged = questions(sitting, fit_model(sitting.scored).items)
-        options = count_options(sitting.scored)
+        flagged = questions(sitting, fit_model(sitting.responses).items)
+        options = count_options(sitting.responses)
         accused = [with_better_keys(flagged, o)["is_suspect"].any() for o in (None, options)]
         spoilt = option_counts(quiz(seed, n_users, guess, evenness, miskeyed=True))
         is_found = spoilt["better_key"].get((0, "A"), False)

@@ -1,4 +1,4 @@
-# The one list of public names. Type checkers read it, and so does `registry.py`.
+# The names in `registry.py`, for type checkers.
 
 from fastcf import plots as plots
 from fastcf.data.readers import read_marks as read_marks

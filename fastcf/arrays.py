@@ -46,6 +46,10 @@ class Rows(NamedTuple):
         repeats[self.start] = False
         return repeats
 
+    def padded(self, n_rows: int) -> "Rows":
+        """The table with empty rows after its own, up to `n_rows`."""
+        return self._replace(start=np.pad(self.start, (0, n_rows - self.n_rows), "edge"))
+
     def select(self, rows: Array) -> "Rows":
         """The table of the given rows, in the given order."""
         lengths = self.lengths[rows]

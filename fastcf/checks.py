@@ -11,8 +11,11 @@ from typing import Any
 
 import psutil
 
-_ROOT = Path("/")
-_QUOTA_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # by controller
+# Where Linux shows a container its own quota, in versions 2 and 1 of control groups.
+_QUOTA_FILES = [
+    Path("/sys/fs/cgroup/memory.max"),
+    Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"),
+]
 
 
 class TooLargeError(ValueError, MemoryError):
@@ -42,6 +45,11 @@ def refusing_damage(problem: str, advice: str) -> Iterator[None]:
         raise ValueError(f"{problem}: {cause.rstrip('.')}. {advice}") from error
 
 
+def require(condition: Any, problem: str) -> None:
+    if not condition:
+        raise ValueError(problem)
+
+
 def check_count(name: str, value: Any, low: int = 1, high: int = 2**31 - 1) -> int:
     """Return `value`, which must be a whole number from `low` to `high`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
@@ -67,27 +75,16 @@ def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
 
 
 def check_memory(n_bytes: float, purpose: str) -> None:
-    """Refuse work that needs more memory than the machine has, or than this process's quota."""
+    """Refuse work that needs more memory than the machine has, or than its container may use."""
     if n_bytes <= 2**28:
         return
-    total = psutil.virtual_memory().total
-    if n_bytes > (limit := min([total, *_memory_quotas()])):
-        holder = "this machine has" if limit == total else "this container or job may use"
+    limit = total = psutil.virtual_memory().total
+    for file in _QUOTA_FILES:
+        with suppress(OSError, ValueError):  # there is none, or it says "max"
+            limit = min(limit, int(file.read_text()))
+    if n_bytes > limit:
+        holder = "this machine has" if limit == total else "this container may use"
         raise TooLargeError(
             f"{purpose} would need {n_bytes / 1e9:,.1f} GB of memory, "
             f"and {holder} {limit / 1e9:,.1f} GB."
         )
-
-
-def _memory_quotas() -> Iterator[int]:
-    """The limits of this process's Linux control groups, version 1 or 2, and of their parents."""
-    memberships = []
-    with suppress(OSError):
-        memberships = (_ROOT / "proc/self/cgroup").read_text().splitlines()
-    for _, controllers, group in (line.split(":", 2) for line in memberships):
-        if controllers in _QUOTA_FILES:
-            own = Path(group.lstrip("/"))
-            for folder in own, *own.parents:
-                file = _ROOT / "sys/fs/cgroup" / controllers / folder / _QUOTA_FILES[controllers]
-                with suppress(OSError, ValueError):  # there is none, or it says "max"
-                    yield int(file.read_text())

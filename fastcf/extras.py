@@ -4,7 +4,7 @@ from importlib import import_module
 from types import ModuleType
 
 
-def require(module: str, extra: str) -> ModuleType:
+def import_extra(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or name the extra that installs it."""
     try:
         return import_module(module)

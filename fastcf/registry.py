@@ -1,22 +1,33 @@
-"""The public names, as `__init__.pyi` lists them. Reading them imports nothing."""
+"""The public names. Reading them imports nothing."""
 
-import ast
-from importlib.resources import files
 from typing import TypeVar
 
 T = TypeVar("T", bound=type)
 
-
-def _read_stub() -> dict[str, list[str]]:
-    # lazy_loader's own reader of stubs needs a real file, which a package in a zip does not have.
-    exports: dict[str, list[str]] = {}
-    for node in ast.parse(files("fastcf").joinpath("__init__.pyi").read_bytes()).body:
-        if isinstance(node, ast.ImportFrom) and (module := str(node.module).partition(".")[2]):
-            exports.setdefault(module, []).extend(alias.name for alias in node.names)
-    return exports
-
-
-EXPORTS = _read_stub()  # by module
+# By module. `__init__.pyi` repeats them for type checkers, and a test holds the two together.
+EXPORTS = {
+    "data.readers": ["read_marks", "read_responses", "read_skills"],
+    "data.simulation": ["simulate"],
+    "evaluation.comparison": ["compare"],
+    "evaluation.metrics": ["evaluate"],
+    "evaluation.splitters": ["TimeSplit", "UserKFold", "WithinUserKFold"],
+    "impute": ["KNNImputer", "nan_euclidean_distances"],
+    "measurement.dif": ["dif"],
+    "measurement.options": ["option_counts"],
+    "measurement.short_form": ["ShortForm"],
+    "measurement.simulated_tests": ["simulate_tests"],
+    "models.als": ["ALS"],
+    "models.autoencoder": ["Autoencoder"],
+    "models.bagging": ["Bagging"],
+    "models.base": ["UnseenIdsWarning", "load"],
+    "models.factor_model": ["FactorModel"],
+    "models.gradient_irt": ["GradientIRT"],
+    "models.irt": ["IRT", "OrdinalIRT"],
+    "models.item_mean": ["ItemMean"],
+    "models.knn": ["KNN"],
+    "models.tracer": ["Tracer"],
+    "report": ["write_report"],
+}
 MODELS = [
     name
     for module, names in EXPORTS.items()

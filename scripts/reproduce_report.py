@@ -10,7 +10,7 @@ from reproduce.download import EEDI_TERMS, fetch_eedi
 from reproduce.results import as_markdown
 from reproduce.study import Splits, Study
 
-from fastcf.extras import require
+from fastcf.extras import import_extra
 
 STUDIES: dict[str, Study] = {
     "knn": knn.run,
@@ -39,7 +39,7 @@ STUDIES: dict[str, Study] = {
 )
 def main(data: Path | None, out: Path, only: tuple[str, ...]) -> None:
     try:
-        require("matplotlib", "plots")
+        import_extra("matplotlib", "plots")
         splits = Splits.read(data or _default_data())
         out.mkdir(parents=True, exist_ok=True)
     except (ImportError, OSError, ValueError) as error:

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import save_measurements
 from sklearn.pipeline import make_pipeline
 
 import fastcf
@@ -117,6 +118,7 @@ def main(name: str) -> None:
         scores = model.full_scores(example_log()[0])
         scores.to_csv(folder / "scorers" / f"{stem}.csv", lineterminator="\n")
     (FIXTURES / f"pickles-{name}.pkl").write_bytes(pickle.dumps(pickled_objects()))
+    save_measurements.main(FIXTURES / f"measurements-{name}")
 
 
 if __name__ == "__main__":

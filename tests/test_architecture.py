@@ -1,6 +1,7 @@
 """Imports point one way, and only the kernels know of Numba."""
 
 import ast
+from collections import Counter
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -9,9 +10,11 @@ from fastcf.registry import EXPORTS
 
 PACKAGE = Path(fastcf.__file__).parent
 LAYERS = [
-    {"arrays", "atomic", "checks", "errors", "extras", "losses", "progress", "registry"},
+    {"arrays", "atomic", "checks", "extras", "losses", "numerics", "progress", "registry"},
     {"data", "kernels"},
-    {"storage"},
+    {"storage", "tracking"},
+    {"irt"},
+    {"analysis"},
     {"models", "impute"},
     {"evaluation", "measurement"},
     {"plots"},
@@ -49,3 +52,21 @@ def test_imports_point_down():
 
 def test_only_kernels_import_numba():
     assert {part for part, name in imports() if name[0] in ("numba", "llvmlite")} == {"kernels"}
+
+
+def test_the_stub_has_the_public_names():
+    nodes = ast.parse((PACKAGE / "__init__.pyi").read_bytes()).body
+    imports = [node for node in nodes if isinstance(node, ast.ImportFrom)]
+    listed = {alias.name: node.module for node in imports for alias in node.names}
+    assert listed == {"plots": "fastcf"} | {name: f"fastcf.{home}" for name, home in HOME.items()}
+
+
+def test_a_name_stands_for_one_class():
+    paths = [path for path in PACKAGE.rglob("*.py") if path.name != "first_release.py"]
+    nodes = [node for path in paths for node in ast.walk(ast.parse(path.read_bytes()))]
+    names = Counter(node.name.strip("_") for node in nodes if isinstance(node, ast.ClassDef))
+    assert not [name for name, count in names.items() if count > 1]
+
+
+def test_irt_is_made_of_parts_and_not_of_bases():
+    assert sum(base.__module__.startswith("fastcf") for base in fastcf.IRT.__mro__) <= 6

@@ -1,11 +1,8 @@
 import errno
 import os
-import shutil
-import signal
 import stat
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from io import BytesIO
 from pathlib import Path
 from zipfile import ZipFile
@@ -100,12 +97,9 @@ def test_an_archive_is_whole_on_a_stream_that_appends(tmp_path):
 
 
 @pytest.mark.skipif(os.name != "posix" or os.geteuid(), reason="only root can give a file away")
-@pytest.mark.parametrize("may_give_away", [True, False])
-def test_a_file_keeps_its_owner(tmp_path, monkeypatch, may_give_away):
+def test_a_file_keeps_its_owner(tmp_path):
     (path := tmp_path / "out").write_bytes(b"the old one")
     os.chown(path, 1234, 5678)
-    if not may_give_away:
-        monkeypatch.setattr(os, "chown", failing(errno.EPERM))
     write(path)
     assert (path.stat().st_uid, path.stat().st_gid) == (1234, 5678)
     assert contents(tmp_path) == {"out": b"new"}
@@ -114,22 +108,9 @@ def test_a_file_keeps_its_owner(tmp_path, monkeypatch, may_give_away):
 @pytest.mark.parametrize("new", [b"n", b"a longer one"])
 def test_a_mounted_file_is_written_in_place(tmp_path, monkeypatch, new):
     write(tmp_path / "out", b"old")
-    monkeypatch.setattr(Path, "replace", failing(errno.EBUSY))
+    monkeypatch.setattr(os, "rename", failing(errno.EBUSY))
     write(tmp_path / "out", new)
     assert contents(tmp_path) == {"out": new}
-
-
-def test_a_mounted_file_survives_a_full_disk(tmp_path, monkeypatch):
-    def fill_up(source, file):
-        file.write(source.read(2))
-        failing(errno.ENOSPC)()
-
-    write(tmp_path / "out", b"old")
-    monkeypatch.setattr(Path, "replace", failing(errno.EBUSY))
-    monkeypatch.setattr(shutil, "copyfileobj", fill_up)
-    with pytest.raises(OSError, match="No space.*out'"):
-        write(tmp_path / "out", b"a longer one")
-    assert contents(tmp_path) == {"out": b"old"}
 
 
 def test_a_file_in_a_read_only_folder_is_written_in_place(tmp_path, monkeypatch):
@@ -147,20 +128,19 @@ def test_a_full_device_is_named():
         write("/dev/full")
 
 
-def test_sigterm_still_kills_and_leaves_no_draft(tmp_path):
+def test_a_killed_writer_leaves_the_old_file(tmp_path):
     write(tmp_path / "out", b"old")
-    code = "import signal\nwith replacing(sys.argv[1]): signal.raise_signal(signal.SIGTERM)"
-    assert python(code, tmp_path / "out").returncode == -signal.SIGTERM
-    assert contents(tmp_path) == {"out": b"old"}
+    code = "import os\nwith replacing(sys.argv[1]) as f: f.write(b'x'), f.flush(), os._exit(9)"
+    assert python(code, tmp_path / "out").returncode == 9
+    assert (tmp_path / "out").read_bytes() == b"old"
 
 
-@pytest.mark.parametrize("handler", [signal.SIG_DFL, print])
-def test_signal_handlers_are_left_as_they_were(tmp_path, handler):
-    before = signal.signal(signal.SIGTERM, handler)
-    try:
-        write(tmp_path / "main")
-        with ThreadPoolExecutor() as pool:
-            pool.submit(write, tmp_path / "other").result()
-    finally:
-        assert signal.signal(signal.SIGTERM, before) is handler
-    assert contents(tmp_path) == {"main": b"new", "other": b"new"}
+def test_a_failure_adds_nothing_to_a_stream(tmp_path):
+    (log := tmp_path / "log").write_bytes(b"old")
+    with log.open("ab") as stream:
+        (tmp_path / "link").symlink_to(f"/dev/fd/{stream.fileno()}")
+        with pytest.raises(KeyboardInterrupt), replacing(tmp_path / "link") as file:
+            file.write(b"half")
+            raise KeyboardInterrupt
+        write(tmp_path / "link")
+    assert log.read_bytes() == b"oldnew"

@@ -40,7 +40,7 @@ def legend(ax):
 def bins_by_pandas(model, answers, n_bins):
     ability = answers["user_id"].map(model.users_["ability"])
     n_bins = np.clip(len(answers) // 8, 1, n_bins)
-    bins = (ability.rank() - 0.5) / (len(answers) / n_bins) // 1
+    bins = (ability.round(9).rank() - 0.5) / (len(answers) / n_bins) // 1
     groups = answers.assign(ability=ability).groupby(bins)
     return np.array([groups["ability"].mean(), groups["correct"].mean(), groups.size()])
 

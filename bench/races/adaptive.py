@@ -11,10 +11,10 @@ from scipy.special import expit
 
 import fastcf
 from bench.races import Race, race
+from fastcf.analysis.adaptive.rules import Rules
 from fastcf.arrays import Floats
 from fastcf.kernels.irt import adaptive
 from fastcf.kernels.irt.quadrature import NODES
-from fastcf.models.irt.adaptive.rules import Rules
 from fastcf.reference.irt import adaptive as plain
 
 N_ITEMS, LENGTH = 300, 20
@@ -108,9 +108,9 @@ def simulated() -> Race:
 @race("kernels", "Adaptive tests, 5,000 of 20 items from 300", "NumPy", 10)
 def kernel() -> Race:
     model, truth = fastcf.IRT.from_parameters(bank()), abilities(5000)
-    plan, (family, items, _) = model._plan_for(Rules(LENGTH)), model._point
+    plan, (family, items, _) = model.examiner_.plan(Rules(LENGTH)), model.calibration_.point
     seeds = np.random.default_rng(0).integers(2**64, size=len(truth), dtype=np.uint64)
-    given = plan.design, family.offsets, plan.eligibility, plan.log_prior
+    given = plan.pool, family.offsets, plan.eligibility, plan.log_prior
 
     def by_numpy() -> Any:
         return plain.simulate(*given, NODES, np.exp(family.log_table(items, truth).T), seeds)

@@ -29,9 +29,9 @@ N_USERS, N_ITEMS, SIZE = 5000, 1000, 4
 def sums(part: str) -> Race:
     marks = exam(N_USERS, N_ITEMS, sizes=(SIZE,), share=0.04).marks
     model = OrdinalIRT(fixed_items=exam(1, N_ITEMS, sizes=(SIZE,)).items).fit(marks)
-    shard = model._training_sample("this race")
+    shard = model._training("this race")
     family, items, _ = shard.point
-    users, cells, counts = shard.answers.row, shard.by_user.column, np.exp(shard.table)
+    users, outcomes, counts = shard.answers.row, shard.by_user.column, np.exp(shard.table)
     given = shard.answers, shard.user_spans, shard.offsets, shard.table
     table = np.ascontiguousarray(family.scores(items, NODES).transpose(1, 0, 2))
     matrices = family.derivatives(items, NODES, counts, 1).observed
@@ -55,7 +55,7 @@ def sums(part: str) -> Race:
         "rest": Race(
             partial(residuals.rest_sums, *given, shard.weights),
             lambda: plain_residuals.rest_sums(
-                users, cells, SIZE, shard.table, shard.weights, NODES
+                users, outcomes, SIZE, shard.table, shard.weights, NODES
             ),
             close(1e-6),
         ),
@@ -63,7 +63,7 @@ def sums(part: str) -> Race:
             partial(
                 scores.score_products, shard.by_user, shard.user_spans, shard.weights, flat, SIZE
             ),
-            lambda: plain_scores.score_products(users, cells, shard.weights, table),
+            lambda: plain_scores.score_products(users, outcomes, shard.weights, table),
             close(1e-8),
         ),
         "pairs": Race(

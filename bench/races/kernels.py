@@ -14,6 +14,9 @@ from bench.races import Race, race
 from fastcf.arrays import Rows
 from fastcf.data.grouping import group, transpose
 from fastcf.evaluation.metrics import losses
+from fastcf.irt.expectation import Point, Shard, statistics
+from fastcf.irt.families import Binary
+from fastcf.irt.population import Background, Population
 from fastcf.kernels.bootstrap.counts import bootstrap_counts
 from fastcf.kernels.bootstrap.scores import bootstrap_scores
 from fastcf.kernels.factors import draws, priors, updates
@@ -22,9 +25,6 @@ from fastcf.kernels.irt.quadrature import NODES, node_array
 from fastcf.kernels.neighbours import imputation, knn
 from fastcf.kernels.neighbours.matrix import Matrix
 from fastcf.models.factor_model.features import informative
-from fastcf.models.irt.expectation import Point, Shard, statistics
-from fastcf.models.irt.families import Binary
-from fastcf.models.irt.population import Population, Traits
 from fastcf.reference.bootstrap import counts as plain_counts
 from fastcf.reference.bootstrap import scores as plain_scores
 from fastcf.reference.factors import draws as plain_draws
@@ -101,7 +101,7 @@ def impute(make: Callable[[], Any]) -> Race:
 def neighbours(shape: tuple[int, int, int]) -> Race:
     by_user, matrix, ks = answers(*shape), dense(shape), np.array([11])
     ones = np.ones((1, shape[2]), np.uint8)
-    table = knn.Table(by_user, transpose(by_user, shape[1]), ones, ones, ones)
+    table = knn.Ballots(by_user, transpose(by_user, shape[1]), ones, ones, ones)
     asked = np.random.default_rng(0).integers(shape[:2], size=(7000, 2)).T
     cells = group(*asked, np.arange(7000, dtype=np.uint32), *shape[:2])
     return Race(
@@ -156,10 +156,10 @@ def marginal(part: str) -> Race:
     rng = np.random.default_rng(0)
     curves = np.array([rng.lognormal(0, 0.3, N_ITEMS), rng.normal(size=N_ITEMS), [0.2] * N_ITEMS])
     family = Binary(curves[2])
-    step = Shard(million(), family.offsets, Traits.alike(N_USERS), 1)
+    step = Shard(million(), family.offsets, Background.alike(N_USERS), 1)
     counts = step.total(statistics, Point(family, curves, Population.normal(0, 1))).counts
-    cells, table, weights, out = step.cells, step.table, step.weights, node_array(2 * N_ITEMS)
-    matrix = plain_quadrature.answer_matrix(*triples(million()), N_USERS, N_ITEMS)
+    cells, table, weights, out = step.outcomes, step.table, step.weights, node_array(2 * N_ITEMS)
+    matrix = plain_quadrature.to_csr(*triples(million()), N_USERS, N_ITEMS)
     pairs = rng.integers([[N_USERS], [2 * N_ITEMS]], size=(2, 100_000))
     return {
         "posteriors": Race(

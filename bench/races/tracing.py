@@ -81,7 +81,7 @@ def item_effects() -> Race:
         N_ITEMS,
         1.0,
     )
-    return on_one_thread(effects.cell_effects, plain_effects.cell_effects, answers, *given)
+    return on_one_thread(effects.slot_effects, plain_effects.slot_effects, answers, *given)
 
 
 @kernel("features")

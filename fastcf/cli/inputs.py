@@ -112,8 +112,12 @@ def read_answers(path: Path, flags: Flags) -> "pd.DataFrame":
 
 def read_mark_pairs(path: Path, flags: Flags) -> "pd.DataFrame":
     if flags.get("partial") == "wrong":
-        answers = read_pairs(path, flags)
-        return answers.assign(score=answers.pop("correct").astype(float), max_score=1.0)
+        from fastcf.data.readers import read_all_or_nothing
+
+        with naming_flags(_RESPONSES):
+            return read_all_or_nothing(
+                path, **_keywords(_ANSWERS | {"correct": "--correct"}, flags)
+            )
     with naming_flags(_MARKS):
         return fastcf.read_marks(path, **_keywords(_MARKS, flags))
 

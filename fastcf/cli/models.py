@@ -41,15 +41,20 @@ def build(name: str, seed: int, skills: Any = None, settings: Iterable[str] = ()
 
 
 def takes_skills(model: "Model") -> bool:
-    members = getattr(model, "_templates", [])
+    given = model.get_params().get("estimator", [])
+    members = [
+        m for m in (given if isinstance(given, list) else [given]) if hasattr(m, "get_params")
+    ]
     return "skills" in model.get_params() or any(map(takes_skills, members))
 
 
 def warn_of_strangers(model: "Model", pairs: "pd.DataFrame", roles: Iterable[str]) -> None:
     """A misspelt id gets a plausible prediction, which nothing in the output would give away."""
+    from fastcf.data.ids import Vocabulary
+
     for role in roles:
-        ids, known = pairs[f"{role}_id"], model._users if role == "user" else model._items
-        strangers = ids[known.encode(ids) < 0]
+        ids, known = pairs[f"{role}_id"], model.user_ids_ if role == "user" else model.item_ids_
+        strangers = ids[Vocabulary(known).encode(ids) < 0]
         if 0 < len(strangers) < len(ids):  # the model itself warns if it knows none
             warn(
                 f"In {len(strangers):,} of {len(ids):,} rows the model does not know the {role}, "

@@ -1,15 +1,11 @@
 """Notices a log that has a row for each skill of an answer, as ASSISTments' files do."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
 from fastcf.arrays import Array
 from fastcf.checks import warn
 from fastcf.data.columns import candidates
-from fastcf.data.frames import as_pandas
-from fastcf.data.log import Log
 
 _ROWS_LOOKED_AT = 10_000  # about: the first users' rows stand for a larger log
 
@@ -18,15 +14,18 @@ class CopiedRowsWarning(UserWarning):
     """One answer seems to stand on several rows."""
 
 
-def warn_of_copies(X: Any, log: Log) -> None:
-    """Warn if some rows of the table `X`, which `log` codes, are copies but for the skill."""
-    rows = np.flatnonzero(log.user <= len(log.users) * _ROWS_LOOKED_AT // len(log.user))
-    pairs = log.user[rows].astype(np.int64) * len(log.items) + log.item[rows]
+def warn_of_copies(user: Array, item: Array, score: Array, details: pd.DataFrame) -> None:
+    """Warn if some rows are copies but for the skill. `details` may have the skill and the time."""
+    rows = np.flatnonzero(user <= (int(user.max()) + 1) * _ROWS_LOOKED_AT // len(user))
+    pairs = user[rows].astype(np.int64) << 32 | item[rows]
     if np.diff(np.sort(pairs)).all():
         return
-    table = pd.DataFrame({"pair": pairs, "item": log.item[rows], "outcome": log.outcome[rows]})
-    table["time"] = 0 if log.time is None else log.time[rows]
-    if (skill := _skill_column(as_pandas(X), rows)) is not None:
+    details = details.iloc[rows]
+    table = pd.DataFrame({"pair": pairs, "item": item[rows], "score": score[rows], "time": 0})
+    if "time" in details:
+        table["time"] = pd.factorize(details[["time"]].iloc[:, 0])[0]
+    if skills := candidates(details.columns, "skill"):
+        skill = details[skills].iloc[:, 0].astype(str).to_numpy()
         copies = table.duplicated() & ~table.assign(skill=skill).duplicated()
         found = copies.mean() > 0.01
     else:
@@ -40,15 +39,9 @@ def warn_of_copies(X: Any, log: Log) -> None:
         )
 
 
-def _skill_column(X: Any, rows: Array) -> Array | None:
-    names = candidates(X.columns, "skill") if isinstance(X, pd.DataFrame) else []
-    names = [name for name in names if name not in candidates(X.columns, "user")]
-    return X[names].iloc[rows, 0].astype(str).to_numpy() if names else None
-
-
 def _repeats_never_differ(table: pd.DataFrame) -> bool:
     """Whether the items that every user answers twice get the same answer far beyond chance."""
-    pairs = table.groupby(["item", "pair", "time"])["outcome"].agg(["size", "min", "max"])
+    pairs = table.groupby(["item", "pair", "time"])["score"].agg(["size", "min", "max"])
     twice = pairs[pairs.groupby("item")["size"].transform("min") > 1]
-    by_chance = len(twice) * (1 - (table["outcome"].value_counts(normalize=True) ** 2).sum())
+    by_chance = len(twice) * (1 - (table["score"].value_counts(normalize=True) ** 2).sum())
     return bool(by_chance >= 10 and (twice["min"] < twice["max"]).sum() < by_chance / 10)

@@ -7,13 +7,14 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
-from fastcf.arrays import UInt8s
+from fastcf.arrays import Array, Floats, UInt8s
 from fastcf.checks import TooLargeError
 from fastcf.data.columns import candidates
 from fastcf.data.ids import locate
 
 COLUMNS = {"user": "user_id", "item": "item_id", "correct": "correct"}
 MAX_ANSWERS = 2_000_000_000
+_LARGEST_SCORE = 1e9
 
 
 def as_pandas(table: Any) -> Any:
@@ -32,28 +33,33 @@ def as_pandas(table: Any) -> Any:
 
 def split_pairs(X: Any) -> tuple[pd.Series, pd.Series]:
     """The user and item columns of a frame, or of an (n, 2) array."""
-    frame = _as_frame(X)
+    frame = as_frame(X)
     return _column(frame, "user"), _column(frame, "item")
 
 
-def split_answers(X: Any, y: Any = None) -> tuple[pd.Series, pd.Series, UInt8s]:
-    """The users, items and 0/1 answers of a frame, or of pairs `X` with answers `y`."""
-    frame, y = _as_frame(X), as_pandas(y)
-    users, items = _column(frame, "user"), _column(frame, "item")
+def correct_answers(X: Any, y: Any = None) -> UInt8s:
+    """The 0/1 answers alone, for scoring predictions."""
+    return right_or_wrong(given_marks(as_frame(X), y, "correct"))
+
+
+def given_marks(frame: pd.DataFrame, y: Any, name: Hashable) -> pd.Series:
+    """`y` if it is given, and otherwise the column `name`."""
+    split_pairs(frame)
+    y = as_pandas(y)
     if y is None:
-        correct = _column(frame, "correct")
+        marks = _column(frame, "correct") if name == "correct" else frame[name]
     elif np.ndim(y) != 1:
         raise ValueError(f"y must be one answer for each row of X; got shape {np.shape(y)}.")
     elif len(y) != len(frame):
         raise ValueError(f"X and y differ in length: {len(frame):,} rows and {len(y):,} answers.")
     else:
-        correct = pd.Series(y, name="y")
+        marks = pd.Series(y, name="y")
     if frame.empty:
         raise ValueError("The table is empty: there are no answers.")
-    return users, items, _binary(correct)
+    return marks
 
 
-def _as_frame(X: Any) -> pd.DataFrame:
+def as_frame(X: Any) -> pd.DataFrame:
     X = as_pandas(X)
     if not isinstance(X, pd.DataFrame):
         pairs = X if isinstance(X, np.ndarray) else np.array(X, dtype=object)
@@ -87,12 +93,24 @@ def _column(frame: pd.DataFrame, role: str) -> pd.Series:
     return frame[names[0]]
 
 
-def _binary(values: pd.Series) -> UInt8s:
+def right_or_wrong(values: pd.Series) -> UInt8s:
     right = (values == 1).to_numpy(dtype=bool, na_value=False)
     valid = right | (values == 0).to_numpy(dtype=bool, na_value=False)
-    if not valid.all():
-        row = int(valid.argmin())
-        value = values.iloc[row : row + 1].tolist()[0]
-        problem = "the answer is missing (NaN)" if pd.isna(value) is True else f"found {value!r}"
-        raise ValueError(f"{locate(values, row)}: {problem}, but an answer must be 0 or 1.")
+    _refuse(values, ~valid, "answer", "an answer must be 0 or 1")
     return right.astype(np.uint8)
+
+
+def numbers(values: pd.Series, may_be_missing: bool) -> Floats:
+    plain = values.astype(object) if isinstance(values.dtype, pd.CategoricalDtype) else values
+    found = pd.to_numeric(plain, errors="coerce").to_numpy(float, na_value=np.nan)
+    is_allowed = (np.abs(found) < _LARGEST_SCORE) | (may_be_missing & values.isna().to_numpy())
+    _refuse(values, ~is_allowed, "score", "a score must be a number")
+    return found
+
+
+def _refuse(values: pd.Series, bad: Array, noun: str, rule: str) -> None:
+    if bad.any():
+        row = int(bad.argmax())
+        value = values.iloc[[row]].tolist()[0]
+        problem = f"the {noun} is missing (NaN)" if pd.isna(value) is True else f"found {value!r}"
+        raise ValueError(f"{locate(values, row)}: {problem}, but {rule}.")

@@ -11,8 +11,7 @@ from fastcf.arrays import Array, Codes, Floats, Rows, UInt8s
 def transpose(table: Rows, n_columns: int) -> Rows:
     """The same entries grouped by column. Repeats stay, in their order."""
     # Changing a sparse layout is a stable counting sort; it neither sums repeats nor drops zeros.
-    parts = table.value, table.column.view(np.int32), table.start.view(np.int32)
-    turned = csr_array(parts, shape=(table.n_rows, n_columns)).tocsc()
+    turned = to_csr(table, n_columns, table.value).tocsc()
     return Rows(_as_codes(turned.indptr), _as_codes(turned.indices), turned.data)
 
 
@@ -44,10 +43,23 @@ def group_sorted(rows: Codes, columns: Codes, values: UInt8s, n_rows: int, n_col
     return Rows(_as_codes(start), _as_codes(keys), values)
 
 
-def answer_matrix(table: Rows, n_columns: int) -> csr_array:
-    """A one for each entry, so that a product sums over them."""
-    parts = np.ones(len(table.column)), table.column.view(np.int32), table.start.view(np.int32)
+def to_csr(table: Rows, n_columns: int, values: Array | None = None) -> csr_array:
+    """A matrix with a value for each entry: by default 1, so that a product sums over them."""
+    values = np.ones(len(table.column)) if values is None else values
+    parts = values, table.column.view(np.int32), table.start.view(np.int32)
     return csr_array(parts, shape=(table.n_rows, n_columns))
+
+
+def merged(
+    old: Rows, new: tuple[Array, Array, Array], n_rows: int, n_columns: int
+) -> tuple[Rows, Array]:
+    """The table with the triples `new` among its entries, and a mask of those."""
+    rows, columns, values = (
+        np.concatenate([ours, added.astype(ours.dtype)])
+        for ours, added in zip((old.row, old.column, old.value), new, strict=True)
+    )
+    sources = group(rows, columns, np.arange(len(values), dtype=np.uint32), n_rows, n_columns)
+    return sources._replace(value=values[sources.value]), sources.value >= len(old.value)
 
 
 def numbered(table: Rows) -> Rows:
@@ -76,7 +88,7 @@ def without_repeats(table: Rows) -> Rows:
     return keep_entries(table, ~repeats) if repeats.any() else table
 
 
-def cell_means(table: Rows) -> Rows:
+def pair_means(table: Rows) -> Rows:
     """The table with each run of repeats replaced by its mean."""
     bounds = np.flatnonzero(~table.repeats)
     means = np.add.reduceat(table.value, bounds[:-1], dtype=np.float64) / np.diff(bounds)

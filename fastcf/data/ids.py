@@ -33,6 +33,10 @@ class Vocabulary:
         return vocabulary, positions.astype(np.uint32) if in_order else codes.take(positions)
 
     @classmethod
+    def empty(cls) -> "Vocabulary":
+        return cls(pd.Index([], dtype=np.int64))
+
+    @classmethod
     def _sorted(cls, ids: pd.Index) -> "Vocabulary":
         if ids.dtype == np.int64:
             return cls(ids.sort_values())
@@ -57,11 +61,18 @@ class Vocabulary:
         positions, distinct = factorize(values)
         return self.find(distinct)[positions]
 
-    def extended(self, values: pd.Series) -> "Vocabulary":
+    def extended(self, values: pd.Series | pd.Index) -> "Vocabulary":
         """A vocabulary with the same codes, and the strangers among `values` after them."""
-        distinct = factorize(values)[1]
+        distinct = factorize(pd.Series(values))[1]
         strangers = self._sorted(distinct[self.find(distinct) == UNSEEN])
         return Vocabulary(index_of([*self.ids, *strangers.ids])) if len(strangers) else self
+
+
+def listed(ids: Any, name: str) -> pd.Series:
+    """One id, or any collection of them, as a column that errors call `name`."""
+    return pd.Series(
+        list(ids) if pd.api.types.is_list_like(ids) else [ids], name=name, dtype=object
+    )
 
 
 def index_of(ids: list[Any]) -> pd.Index:

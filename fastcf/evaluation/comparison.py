@@ -13,18 +13,15 @@ from sklearn.model_selection import check_cv
 
 from fastcf.arrays import Array, Floats
 from fastcf.checks import check_choice, check_count
-from fastcf.data.copies import CopiedRowsWarning, warn_of_copies
-from fastcf.data.frames import as_pandas, split_answers
-from fastcf.data.ids import Vocabulary
-from fastcf.data.log import Log
-from fastcf.data.times import times_of
+from fastcf.data.copies import CopiedRowsWarning
+from fastcf.data.responses import Responses
 from fastcf.evaluation.metrics import calibration_curve, losses, metrics, refuse_partial_credit
 from fastcf.evaluation.splitters import TimeSplit, UserKFold, WithinUserKFold
 from fastcf.kernels.bootstrap.scores import bootstrap_scores
 from fastcf.kernels.runtime.threads import thread_count
 from fastcf.models.als import ALS
 from fastcf.models.autoencoder import Autoencoder
-from fastcf.models.base import Model, RightWrong
+from fastcf.models.base import Model, RightWrong, UnseenIdsWarning
 from fastcf.models.factor_model import FactorModel
 from fastcf.models.gradient_irt import GradientIRT
 from fastcf.models.irt import IRT
@@ -92,28 +89,29 @@ def compare(
     fold_seed, model_seed = rng.integers(2**31, size=2).tolist()
     named = _named(_default_models(protocol) if models is None else models)
     named = {name: _prepare(model, protocol, skills, model_seed) for name, model in named.items()}
-    X = as_pandas(X)
-    user_ids, item_ids, correct = split_answers(X, y)
-    pairs = pd.DataFrame({"user_id": user_ids.array, "item_id": item_ids.array})
+    responses = Responses.of_answers(X, y)
+    responses.warn_of_copies()
+    pairs, correct = responses.to_frame()[["user_id", "item_id"]], responses.score
     if isinstance(cv, Integral):
         cv = (UserKFold if protocol == "next" else WithinUserKFold)(int(cv), random_state=fold_seed)
     uses_time = protocol == "next" or any(
         isinstance(x, Tracer | TimeSplit) for x in [cv, *named.values()]
     )
-    log = Log.of(user_ids, item_ids, correct, times_of(X)[0] if uses_time else None)
-    warn_of_copies(X, log)
-    if log.time is not None:
-        pairs["time"] = log.time
+    if uses_time and responses.time is not None:
+        pairs["time"] = responses.time
     folds = list(check_cv(cv).split(pairs, correct))
     if protocol == "next":
         folds = [(np.sort(train), np.sort(test)) for train, test in folds]  # rows keep their order
-        _check_no_peeking(log, folds)
+        _check_no_peeking(responses, folds)
 
     jobs = [(model, protocol, pairs, correct, *fold) for model in named.values() for fold in folds]
     with warnings.catch_warnings(action="ignore", category=CopiedRowsWarning):  # once is enough
         results = iter(run_fits(_fit_and_predict, jobs, "Comparing"))
     tested = np.concatenate([test for _, test in folds])
-    users, correct = Vocabulary.of(user_ids.iloc[tested])[1], correct[tested]
+    users, correct = (
+        np.unique(responses.user[tested], return_inverse=True)[1].astype(np.uint32),
+        correct[tested],
+    )
     seeds = rng.integers(2**63, size=n_resamples, dtype=np.uint64)
     rows, replicates, calibration = {}, {}, {}
     for name in named:
@@ -167,16 +165,16 @@ def _prepare(model: Any, protocol: str, skills: pd.DataFrame | None, seed: int) 
     }
     model = clone(model).set_params(**unset)
     if isinstance(model, Model):
-        model._check_parameters()  # before any other model's long fit
+        model.check_parameters()  # before any other model's long fit
     return model
 
 
-def _check_no_peeking(log: Log, folds: list[tuple[Array, Array]]) -> None:
-    position = np.argsort(log.order())
+def _check_no_peeking(responses: Responses, folds: list[tuple[Array, Array]]) -> None:
+    position = np.argsort(responses.order())
     for train, test in folds:
-        last_known = np.full(len(log.users), -1)
-        np.maximum.at(last_known, log.user[train], position[train])
-        if (position[test] <= last_known[log.user[test]]).any():
+        last_known = np.full(len(responses.users), -1)
+        np.maximum.at(last_known, responses.user[train], position[train])
+        if (position[test] <= last_known[responses.user[test]]).any():
             raise ValueError(
                 "These folds train on answers that come after ones that they test, by the same "
                 "user. With the protocol 'next', give cv a number, UserKFold or TimeSplit."
@@ -194,10 +192,9 @@ def _fit_and_predict(
     fitted = clone(model).fit(known, correct[train])
     if in_sequence:
         chances = fitted.predict_sequence(asked, correct[test])
-    elif isinstance(fitted, RightWrong):  # strangers are the point of some folds: no warning
-        fitted = fitted._meeting(asked["user_id"])
-        codes = fitted._users.encode(asked["user_id"]), fitted._items.encode(asked["item_id"])
-        chances = fitted._probabilities(*codes)
+    elif isinstance(fitted, RightWrong):  # strangers are the point of some folds
+        with warnings.catch_warnings(action="ignore", category=UnseenIdsWarning):
+            chances = fitted.predict_proba(asked[["user_id", "item_id"]])[:, 1]
     else:
         chances = fitted.predict_proba(asked)[:, 1]
     return chances, time.perf_counter() - started

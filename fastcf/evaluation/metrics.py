@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from fastcf.arrays import Array, Floats
-from fastcf.data.frames import split_answers
+from fastcf.data.frames import correct_answers
 from fastcf.losses import losses
 from fastcf.models.irt import OrdinalIRT
 
@@ -33,7 +33,7 @@ def evaluate(model: Any, X: Any, y: Any = None) -> dict[str, float]:
     ['accuracy', 'auc', 'brier', 'calibration_error', 'log_loss']
     """
     refuse_partial_credit(model, "evaluate")
-    correct = split_answers(X, y)[2]
+    correct = correct_answers(X, y)
     return metrics(model.predict_proba(X)[:, 1], correct)
 
 

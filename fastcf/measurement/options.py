@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fastcf.analysis.classical import rest_abilities
 from fastcf.arrays import Array, Floats
 from fastcf.data.ids import Vocabulary
+from fastcf.data.responses import Responses
 from fastcf.measurement.keys import ABILITIES, Choices, weigh_options
-from fastcf.measurement.scored import Scored
 
 _FEWEST_CHOOSERS = 3
 
@@ -36,23 +37,23 @@ def option_counts(marks: Any) -> pd.DataFrame:
     >>> option_counts(read_marks(sheet))[["n_answers", "is_key"]].to_dict("list")
     {'n_answers': [1, 2], 'is_key': [True, False]}
     """
-    scored = Scored.of(marks)
-    if not scored.has_choices:
+    responses = Responses.of_marks(marks, blanks=True)
+    if not responses.has_choices:
         raise ValueError(
             "option_counts needs a column 'choice'. fastcf.read_marks gives one if the file holds "
             "the options that users chose."
         )
-    return count_options(scored.where(~np.isnan(scored.score))).drop(columns="evidence")
+    return count_options(responses.where(~responses.is_blank)).drop(columns="evidence")
 
 
-def count_options(scored: Scored) -> pd.DataFrame:
+def count_options(responses: Responses) -> pd.DataFrame:
     """As `option_counts`, with each option's `evidence`: above 0 is enough to name it."""
     answers = pd.DataFrame({
-        "item": scored.item,
-        "choice": scored.choice,
-        "ability": scored.rest_ability,
-        "is_right": scored.share == 1,
-        "is_wrong": scored.share == 0,
+        "item": responses.item,
+        "choice": responses.choice,
+        "ability": rest_abilities(responses),
+        "is_right": responses.share == 1,
+        "is_wrong": responses.score <= 0,
     }).dropna(subset="choice")  # fmt: skip
     by_option = answers.groupby(["item", "choice"], sort=False)
     options = by_option.agg(
@@ -71,11 +72,11 @@ def count_options(scored: Scored) -> pd.DataFrame:
         & (options["evidence"] > 0)
         & (options["n_answers"] >= _FEWEST_CHOOSERS)
     )
-    options = pd.concat([options, _unchosen_keys(scored, options)], ignore_index=True)
+    options = pd.concat([options, _unchosen_keys(responses, options)], ignore_index=True)
     order = Vocabulary.of(options["choice"])[1]
     options = options.iloc[np.lexsort((order, options["item"]))]
     index = pd.MultiIndex.from_arrays(
-        [scored.items.ids[options["item"].to_numpy(int)], options["choice"]],
+        [responses.items.ids[options["item"].to_numpy(int)], options["choice"]],
         names=["item_id", "choice"],
     )
     return options[
@@ -112,11 +113,11 @@ def _evidence(options: pd.DataFrame, option: Array, ability: Floats) -> Floats:
     return evidence
 
 
-def _unchosen_keys(scored: Scored, options: pd.DataFrame) -> pd.DataFrame:
+def _unchosen_keys(responses: Responses, options: pd.DataFrame) -> pd.DataFrame:
     """A row for the key of each item on which nobody chose it."""
-    keys = pd.DataFrame({"item": scored.item, "choice": scored.key})
+    keys = pd.DataFrame({"item": responses.item, "choice": responses.key})
     keys = keys.dropna().drop_duplicates().drop_duplicates("item", keep=False)
-    has_none_right = scored.by_item(scored.share)[keys["item"]] == 0
+    has_none_right = responses.sum_by_item(responses.score > 0)[keys["item"]] == 0
     keys = keys[has_none_right & keys["item"].isin(options["item"])]
     was_chosen = pd.MultiIndex.from_frame(keys).isin(
         pd.MultiIndex.from_frame(options[["item", "choice"]])

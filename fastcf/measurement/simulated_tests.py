@@ -1,19 +1,19 @@
 """Trying an adaptive test's rules on simulated examinees."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 import pandas as pd
 
+from fastcf.analysis.adaptive.plan import allowed_exposure
+from fastcf.analysis.adaptive.rules import RuleArguments, Rules
 from fastcf.arrays import Floats
 from fastcf.checks import check_memory, warn
 from fastcf.data.frames import MAX_ANSWERS, as_pandas
-from fastcf.kernels.irt.quadrature import NODES
 from fastcf.kernels.runtime.threads import thread_count
-from fastcf.models.irt.adaptive import Adaptive
-from fastcf.models.irt.adaptive.plan import allowed_exposure
-from fastcf.models.irt.adaptive.rules import Rules
+from fastcf.models.irt import IRT, OrdinalIRT
 from fastcf.models.parameters import generator
+from fastcf.numerics import rank_bins
 
 _MOST_BANDS, _USERS_IN_A_BAND, _MOST_LEVELS = 15, 50, 41
 
@@ -30,22 +30,12 @@ class SimulatedTests(NamedTuple):
 
 
 def simulate_tests(
-    model: Adaptive,
+    model: IRT | OrdinalIRT,
     abilities: Any,
     *,
-    max_items: int | None = None,
-    min_items: int = 1,
-    stop_se: float | None = None,
-    cut: float | None = None,
-    confidence: float = 0.95,
-    top: int = 1,
-    max_exposure: float | None = None,
-    exposure_for: tuple[float, float] | None = None,
-    exclude: Any = None,
-    skills: Any = None,
-    shares: Any = None,
     random_state: Any = None,
     n_jobs: int | None = None,
+    **rules: Unpack[RuleArguments],
 ) -> SimulatedTests:
     """Run `model.session` with these rules for users who answer as the model says they would.
 
@@ -74,36 +64,38 @@ def simulate_tests(
     >>> simulate_tests(IRT.from_parameters(items), users["ability"], max_items=20).rmse < 0.4
     True
     """
-    if not isinstance(model, Adaptive):
+    if not isinstance(model, IRT | OrdinalIRT):
         raise ValueError(f"model must be an IRT or an OrdinalIRT; got {type(model).__name__}.")
-    model._check_fitted()
-    stopping = max_items, min_items, stop_se, cut, confidence
-    choosing = top, max_exposure, exposure_for, exclude, skills, shares
-    rules = Rules.of(model._items, *stopping, *choosing)
-    centre, unit = model._point.population.grid
-    ids, truth = _abilities(abilities, centre + unit * NODES[[0, -1]])
-    plan, threads = model._plan_for(rules), thread_count(n_jobs)
-    longest = len(truth) * plan.design.max_items
+    calibration = model.calibration_
+    asked, grid = Rules.of(calibration.items, rules), calibration.population.grid
+    ids, truth = _abilities(abilities, grid.reach)
+    plan, threads = model.examiner_.plan(asked), thread_count(n_jobs)
+    longest = len(truth) * plan.pool.max_items
     if longest > MAX_ANSWERS:
         raise ValueError(f"These tests may take {longest:,} answers. Lower max_items.")
-    check_memory(40 * (len(truth) if stop_se or cut is not None else longest), "This simulation")
+    stops_early = asked.stop_se is not None or asked.cut is not None
+    check_memory(40 * (len(truth) if stops_early else longest), "This simulation")
 
     rng = generator(random_state)
-    answers, means, variances = plan.simulate(plan.tables.on_grid(truth), rng, threads)
-    estimates, errors = centre + unit * means, unit * np.sqrt(variances)
+    answers, means, variances = plan.simulate(grid.positions(truth), rng, threads)
+    estimates, errors = grid.abilities(means), grid.unit * np.sqrt(variances)
     columns = {"true_ability": truth, "ability": estimates, "ability_se": errors}
     users = pd.DataFrame(columns | {"n_items": answers.lengths}, ids)
-    item_ids = model._items.ids.rename("item_id")
+    item_ids = calibration.labels
     log = {"user_id": ids.repeat(answers.lengths), "item_id": item_ids.take(answers.column)}
-    if model._categories is None:
+    if calibration.is_right_or_wrong:
         log["correct"] = answers.value.astype(np.int8)
     else:
-        log["score"] = model._worth[model._point.family.offsets[answers.column] + answers.value]
+        log["score"] = calibration.categories.scores[
+            calibration.family.offsets[answers.column] + answers.value
+        ]
 
     counts = np.bincount(answers.column, minlength=len(item_ids)).astype(float)
     exposure, n_pairs = counts / len(truth), counts.sum() * (len(truth) - 1)
-    if max_exposure is not None and exposure.max() > allowed_exposure(max_exposure, len(truth)):
-        cause = "These abilities are not like exposure_for" if exposure_for else "Items run short"
+    if asked.max_exposure and exposure.max() > allowed_exposure(asked.max_exposure, len(truth)):
+        cause = (
+            "These abilities are not like exposure_for" if asked.exposure_for else "Items run short"
+        )
         warn(f"An item went to {exposure.max():.0%} of the users, past max_exposure. {cause}.")
     return SimulatedTests(
         users,
@@ -134,11 +126,10 @@ def _abilities(given: Any, reach: Floats) -> tuple[pd.Index, Floats]:
 
 def _by_ability(truth: Floats, estimates: Floats, errors: Floats, lengths: Any) -> pd.DataFrame:
     """By each distinct ability if many users share it, and otherwise by bands of equal size."""
-    levels, band, sizes = np.unique(truth, return_inverse=True, return_counts=True)
+    levels, band = np.unique(truth, return_inverse=True)
     if len(levels) > min(_MOST_LEVELS, len(truth) / 10):
         n_bands = np.clip(len(truth) // _USERS_IN_A_BAND, 1, _MOST_BANDS)
-        of_level = (sizes.cumsum() - sizes) * n_bands // len(truth)
-        band = np.unique(of_level, return_inverse=True)[1][band]
+        band = np.unique(rank_bins(truth, n_bands, ties="min"), return_inverse=True)[1]
     n_users = np.bincount(band)
 
     def mean(values: Floats) -> Floats:

@@ -6,14 +6,15 @@ import numpy as np
 from scipy.special import expit, logit
 
 from fastcf.arrays import Array, Floats, Rows, Singles
-from fastcf.checks import check_count, check_memory, check_number
+from fastcf.checks import check_count, check_memory, check_number, require
 from fastcf.data.grouping import keep_entries, transpose
 from fastcf.kernels.factors.updates import Side, new_side, solve_side, widened, width_for
 from fastcf.losses import losses
-from fastcf.models.base import Saved, UnorderedRightWrong, require
+from fastcf.models.base import Unordered
 from fastcf.models.parameters import generator
 from fastcf.progress import track
 from fastcf.registry import public
+from fastcf.storage.state import Saved
 
 _BIAS_L2 = 1.5
 _SHARES_OF_NOISE = 0.6, 0.42, 0.3, 0.21, 0.15
@@ -25,7 +26,7 @@ _SAFE = -1e4, 1e4  # products of such numbers fit single precision
 
 
 @public
-class ALS(UnorderedRightWrong):
+class ALS(Unordered):
     """P(correct) = sigmoid(user factors . item factors + user bias + item bias), by ridge fits.
 
     Each half-step bounds the logistic loss by a quadratic, and lowers that least-squares problem
@@ -53,9 +54,9 @@ class ALS(UnorderedRightWrong):
     True
     """
 
-    _user_vectors: Annotated[Singles, Saved("user_vectors", "users", "lanes", within=_SAFE)]
-    _item_vectors: Annotated[Singles, Saved("item_vectors", "items", "lanes", within=_SAFE)]
-    l2_: Annotated[float, Saved("l2", within=(1e-3, 1e30))]
+    _user_vectors: Annotated[Singles, Saved("users", "lanes", within=_SAFE)]
+    _item_vectors: Annotated[Singles, Saved("items", "lanes", within=_SAFE)]
+    l2_: Annotated[float, Saved(within=(1e-3, 1e30))]
 
     def __init__(
         self,
@@ -72,7 +73,7 @@ class ALS(UnorderedRightWrong):
         self.random_state = random_state
         self.n_jobs = n_jobs
 
-    def _check_parameters(self) -> None:
+    def check_parameters(self) -> None:
         check_count("n_factors", self.n_factors, low=0, high=510)
         check_count("n_iter", self.n_iter, high=10**6)
         if self.l2 is not None:

@@ -9,23 +9,26 @@ import pandas as pd
 from sklearn.base import clone
 
 from fastcf.arrays import Array, Floats, Rows, Words
-from fastcf.checks import check_count, check_memory
+from fastcf.checks import check_count, check_memory, require
+from fastcf.data.frames import split_pairs
 from fastcf.data.ids import UNSEEN, Vocabulary
 from fastcf.kernels.bootstrap.counts import bootstrap_counts
-from fastcf.models.base import Saved, UnorderedRightWrong, require
+from fastcf.models.base import Unordered
 from fastcf.models.base.resampled import Resampled
+from fastcf.models.irt import IRT
 from fastcf.models.parameters import generator
 from fastcf.models.workers import run_fits
 from fastcf.registry import public
+from fastcf.storage.state import Saved
 
-Member = UnorderedRightWrong
+Member = Unordered | IRT
 
 _MEMBERS_IN_A_BATCH = 16
 _COUNTS_IN_A_BATCH = 2**24  # drawing and regrouping them is one step, which Ctrl-C waits for
 
 
 @public
-class Bagging(UnorderedRightWrong):
+class Bagging(Unordered):
     """The mean prediction of models that are each fitted to a bootstrap sample of the answers.
 
     `KNN` and `GradientIRT` members share one copy of the data, and run in compiled code over
@@ -50,7 +53,7 @@ class Bagging(UnorderedRightWrong):
     """
 
     # Each is one member, or several if it is `Resampled`.
-    _batches: Annotated[list[Member], Saved("batches")]
+    _batches: Annotated[list[Member], Saved()]
 
     def __init__(
         self,
@@ -73,13 +76,14 @@ class Bagging(UnorderedRightWrong):
         user, as of an unseen user or item. For that, see `IRT`'s `ability_se` or `FactorModel`'s
         `mastery_se`.
         """
-        model, users, items = self._meet_and_encode(X)
-        return model._moments(users, items)[1]
+        self._check_fitted()
+        model = self._with_users(split_pairs(X)[0])
+        return model._moments(*model._encode(X))[1]
 
-    def _meeting(self, user_ids: pd.Series) -> Self:
+    def _with_users(self, user_ids: pd.Series) -> Self:
         """A member with groups or covariates may come to know users whom the others do not."""
         model = copy.copy(self)
-        model._batches = [batch._meeting(user_ids) for batch in self._batches]
+        model._batches = [batch._with_users(user_ids) for batch in self._batches]
         model._users = max((batch._users for batch in model._batches), key=len)
         return model
 
@@ -95,10 +99,10 @@ class Bagging(UnorderedRightWrong):
             )
         return models
 
-    def _check_parameters(self) -> None:
+    def check_parameters(self) -> None:
         check_count("n_estimators", self.n_estimators, high=10**5)
         for template in self._templates:
-            template._check_parameters()
+            template.check_parameters()
 
     def _extra_items(self) -> Iterable[pd.Series]:
         return [ids for template in self._templates for ids in template._extra_items()]
@@ -124,7 +128,7 @@ class Bagging(UnorderedRightWrong):
 
     def _share_with_members(self) -> None:
         for batch in self._batches:
-            batch._users, batch._items = self._users, self._items
+            batch._share_ids(self._users, self._items)
             if isinstance(batch, Resampled):
                 batch._answers = self._answers
 
@@ -148,7 +152,7 @@ class Bagging(UnorderedRightWrong):
         return all(ours is theirs or np.array_equal(ours, theirs) for ours, theirs in pairs)
 
     def _configure(self, template: Member, seed: int) -> Member:
-        member: Member = clone(template)
+        member: Member = clone(template)._unfitted()
         given = member.get_params(deep=False)
         if "random_state" in given:
             member.set_params(random_state=seed)
@@ -187,12 +191,12 @@ class Bagging(UnorderedRightWrong):
 
 
 def _fit_batch(
-    template: Member, users: Vocabulary, items: Vocabulary, answers: Rows, seeds: Words
+    member: Member, users: Vocabulary, items: Vocabulary, answers: Rows, seeds: Words
 ) -> Member:
-    if isinstance(template, Resampled):
-        batch = template._blank(users, items, answers)
-        batch._fit_members(seeds)
-        return batch
+    if isinstance(member, Resampled):
+        member._hold(users, items, answers)
+        member._fit_members(seeds)
+        return member
     counts = bootstrap_counts(seeds, len(answers.value))[0]
     drawn_before = np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
     sample = Rows(
@@ -200,6 +204,5 @@ def _fit_batch(
         answers.column.repeat(counts),
         answers.value.repeat(counts),
     )
-    member = template._blank(users, items, sample)
-    member._fit()
+    member._learn_coded(users, items, sample)
     return member

@@ -12,16 +12,17 @@ from fastcf.checks import check_count, check_number
 from fastcf.data.grouping import numbered, transpose
 from fastcf.kernels.bootstrap.counts import bootstrap_counts
 from fastcf.kernels.irt.gradient import GroupedAnswers, group_answers, irt_gradient, irt_scores
-from fastcf.models.base import Saved
 from fastcf.models.base.resampled import Resampled
-from fastcf.models.base.state import BELOW_ONE
 from fastcf.models.history import validation_scorer
 from fastcf.models.parameters import Guess, generator, guess_by_item
+from fastcf.numerics import falling_root
 from fastcf.progress import track
 from fastcf.registry import public
+from fastcf.storage.state import BELOW_ONE, Saved
 
 # A step is stable while learning_rate * answers < 8, which this keeps for the default rate.
 _LONGEST_RECORD = 600
+_FURTHEST = 8.0  # logits from the mean, that a folded-in user may lie
 
 
 @public
@@ -58,10 +59,10 @@ class GradientIRT(Resampled):
     ['train_log_likelihood', 'train_accuracy']
     """
 
-    _ability: Annotated[Floats, Saved("ability", "users", "members")]
-    _difficulty: Annotated[Floats, Saved("difficulty", "items", "members")]
-    _guess: Annotated[Floats, Saved("guess", "items", within=(0, BELOW_ONE))]
-    history_: Annotated[pd.DataFrame, Saved("history")]
+    _ability: Annotated[Floats, Saved("users", "members")]
+    _difficulty: Annotated[Floats, Saved("items", "members")]
+    _guess: Annotated[Floats, Saved("items", within=(0, BELOW_ONE))]
+    history_: Annotated[pd.DataFrame, Saved()]
 
     def __init__(
         self,
@@ -80,7 +81,7 @@ class GradientIRT(Resampled):
 
     def fit(self, X: Any, y: Any = None, *, validation: pd.DataFrame | None = None) -> Self:
         """Learn from answers. `validation` is scored in `history_`, and does not affect the fit."""
-        return self._fit_table(X, y, validation=validation)
+        return self._fit_afresh(X, y, validation=validation)
 
     @property
     def users_(self) -> pd.DataFrame:
@@ -97,13 +98,13 @@ class GradientIRT(Resampled):
         }
         return pd.DataFrame(columns, self._items.ids.rename("item_id"))
 
-    def _check_parameters(self) -> None:
+    def check_parameters(self) -> None:
         check_number("learning_rate", self.learning_rate, exclusive=True)
         check_count("n_iter", self.n_iter, high=10**6)
 
     def _fit(self, validation: pd.DataFrame | None = None) -> None:
         n_answers = len(self._answers.value)
-        validate = validation_scorer(self, validation)
+        validate = validation_scorer(validation, self._encode, self._probabilities)
         history = [
             {"train_log_likelihood": scores[0, 0], "train_accuracy": scores[1, 0] / n_answers}
             | validate()
@@ -171,8 +172,11 @@ class GradientIRT(Resampled):
         difficulty = np.ascontiguousarray(self._difficulty.T)
         mean = self._ability.mean(axis=0)[:, None]
         precision = 1 / self._ability.var(axis=0).clip(min=0.25)[:, None]
-        ability, step = np.tile(mean, len(users)), 8.0
-        while (step := step / 2) > 1e-9:  # bisection on the sign of the gradient
-            slope = irt_gradient(by_user, ability, difficulty, self._threads)
-            ability += step * np.sign(slope - precision * (ability - mean))
+
+        def slope(ability: Floats) -> Floats:
+            of_answers = irt_gradient(by_user, ability, difficulty, self._threads)
+            return of_answers - precision * (ability - mean)
+
+        start = np.tile(mean, len(users))
+        ability = falling_root(slope, start - _FURTHEST, start + _FURTHEST)
         self._ability = self._with_user_rows(self._ability, users, ability.T)

@@ -5,20 +5,23 @@ from typing import Any
 
 import numpy as np
 
-from fastcf.data.frames import split_answers
+from fastcf.arrays import Array, Floats
+from fastcf.data.frames import correct_answers
 from fastcf.losses import losses
-from fastcf.models.base import RightWrong
 
 
-def validation_scorer(model: RightWrong, validation: Any) -> Callable[[], dict[str, float]]:
-    """A function that scores `model`, as it then stands, on a frame of answers or on None."""
+def validation_scorer(
+    validation: Any,
+    encode: Callable[[Any], tuple[Array, Array]],
+    predict: Callable[[Array, Array], Floats],
+) -> Callable[[], dict[str, float]]:
+    """A function that scores a model, as it then stands, on a frame of answers or on None."""
     if validation is None:
         return dict
-    correct = split_answers(validation)[2]
-    users, items = model._encode(validation)
+    correct, pairs = correct_answers(validation), encode(validation)
 
     def scores() -> dict[str, float]:
-        chances = model._probabilities(users, items)
+        chances = predict(*pairs)
         return {
             "validation_log_likelihood": -float(losses(chances, correct).sum()),
             "validation_accuracy": float(np.mean((chances >= 0.5) == correct)),

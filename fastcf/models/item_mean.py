@@ -1,12 +1,12 @@
 """The baseline."""
 
 from fastcf.arrays import Array, Floats
-from fastcf.models.base import UnorderedRightWrong
+from fastcf.models.base import Unordered
 from fastcf.registry import public
 
 
 @public
-class ItemMean(UnorderedRightWrong):
+class ItemMean(Unordered):
     """Each item's rate of right answers, smoothed towards the overall rate. Users are all alike.
 
     Examples
@@ -16,7 +16,7 @@ class ItemMean(UnorderedRightWrong):
     array([1])
     """
 
-    def _check_parameters(self) -> None:
+    def check_parameters(self) -> None:
         pass
 
     def _fit(self) -> None:

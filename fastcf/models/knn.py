@@ -9,14 +9,14 @@ import pandas as pd
 
 from fastcf.arrays import Array, Floats, UInt8s, Words
 from fastcf.checks import check_choice, check_count, check_memory, check_number
-from fastcf.data.frames import split_answers
-from fastcf.data.grouping import cell_means, group, numbered, row_sums, transpose
+from fastcf.data.frames import correct_answers
+from fastcf.data.grouping import group, numbered, pair_means, row_sums, transpose
 from fastcf.data.ids import UNSEEN
 from fastcf.kernels.bootstrap.counts import bootstrap_counts
-from fastcf.kernels.neighbours.knn import Table, knn_predict
-from fastcf.models.base import Saved
+from fastcf.kernels.neighbours.knn import Ballots, knn_predict
 from fastcf.models.base.resampled import Resampled
 from fastcf.registry import public
+from fastcf.storage.state import Saved
 
 # For comparisons. Of 1 to 20, 4 and 6 had the least log loss on six sets' validation answers.
 SMOOTHING = 4.0
@@ -50,11 +50,11 @@ class KNN(Resampled):
     array([1])
     """
 
-    _by_user: Annotated[bool, Saved("by_user")]
+    _by_user: Annotated[bool, Saved()]
     # 0 for an answer that was folded in
-    _trained: Annotated[UInt8s, Saved("trained", "answers", within=(0, 1))]
+    _trained: Annotated[UInt8s, Saved("answers", within=(0, 1))]
     # of the bootstrap members, if any
-    _seeds: Annotated[Words, Saved("seeds", "seeds", empty=True)]
+    _seeds: Annotated[Words, Saved("seeds", empty=True)]
 
     def __init__(
         self,
@@ -75,7 +75,7 @@ class KNN(Resampled):
         ks = [check_count("n_neighbors", k) for k in listed]
         if not ks:
             raise ValueError("n_neighbors must list at least one number of neighbours.")
-        correct = split_answers(X, y)[2]
+        correct = correct_answers(X, y)
         users, items = self._encode(X)
         known = (users != UNSEEN) & (items != UNSEEN)
         ascending, place = np.unique(ks, return_inverse=True)
@@ -85,7 +85,7 @@ class KNN(Resampled):
         accuracy = ((chances >= 0.5) == correct).mean(axis=1)[place]
         return pd.Series(accuracy, pd.Index(ks, name="n_neighbors"), name="accuracy")
 
-    def _check_parameters(self) -> None:
+    def check_parameters(self) -> None:
         check_count("n_neighbors", self.n_neighbors)
         check_choice("by", self.by, ["user", "item"])
         check_number("smoothing", self.smoothing)
@@ -115,8 +115,8 @@ class KNN(Resampled):
         check_memory(16 * len(table.asking) * len(ks) * len(users), "These predictions")
         rows, columns = (users, items) if self._by_user else (items, users)
         positions = np.arange(len(rows), dtype=np.uint32)
-        cells = group(rows, columns, positions, table.rows.n_rows, table.columns.n_rows)
-        chances, n_votes = knn_predict(table, cells, ks, self._threads)
+        asked = group(rows, columns, positions, table.rows.n_rows, table.columns.n_rows)
+        chances, n_votes = knn_predict(table, asked, ks, self._threads)
         lonely = np.isnan(chances)
         for member in np.flatnonzero(lonely.any(axis=(1, 2))).tolist():
             pairs = np.flatnonzero(lonely[member, 0])
@@ -126,22 +126,22 @@ class KNN(Resampled):
             chances += (rates - chances) * (smoothing / (n_votes + smoothing))
         return chances
 
-    def _column_means(self, table: Table, member: int, columns: Array) -> Floats:
+    def _column_means(self, table: Ballots, member: int, columns: Array) -> Floats:
         wanted, place = np.unique(columns, return_inverse=True)
         answers = table.columns.select(wanted)
         counts = table.columns._replace(value=table.voting[member]).select(wanted).value
-        drawn = cell_means(answers._replace(value=counts))
-        right = cell_means(answers._replace(value=counts * answers.value)).value
+        drawn = pair_means(answers._replace(value=counts))
+        right = pair_means(answers._replace(value=counts * answers.value)).value
         present = drawn.value > 0
         sums = row_sums(drawn, right / np.where(present, drawn.value, 1))
         sizes = row_sums(drawn, present)
         return np.where(sizes > 0, sums / np.maximum(sizes, 1), self._base_rate)[place]
 
     @cached_property
-    def _table(self) -> Table:
+    def _table(self) -> Ballots:
         return self._build_table()
 
-    def _build_table(self) -> Table:
+    def _build_table(self) -> Ballots:
         """Folded-in answers describe and inform their own user, and reach nobody else."""
         by_user, trained = self._answers, self._trained.astype(bool)
         order = transpose(numbered(by_user), len(self._items))
@@ -152,5 +152,5 @@ class KNN(Resampled):
         fixed = counts * trained
         fixed_by_item = fixed.take(order.value, axis=1)
         if self._by_user:
-            return Table(by_user, by_item, counts, fixed_by_item, fixed_by_item)
-        return Table(by_item, by_user, fixed_by_item, fixed, counts)
+            return Ballots(by_user, by_item, counts, fixed_by_item, fixed_by_item)
+        return Ballots(by_item, by_user, fixed_by_item, fixed, counts)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from fastcf.extras import require
+from fastcf.extras import import_extra
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -14,7 +14,7 @@ _ZERO_WIDTH_SPACE = "\u200b"
 def axes(ax: "Axes | None", **settings: Any) -> "Axes":
     """`ax` or a new one, with these settings. Only a new one involves pyplot."""
     if ax is None:
-        ax = require("matplotlib.pyplot", "plots").subplots(layout="constrained")[1]
+        ax = import_extra("matplotlib.pyplot", "plots").subplots(layout="constrained")[1]
     ax.set(**settings)
     ax.grid(alpha=0.25)
     ax.set_axisbelow(True)

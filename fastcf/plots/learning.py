@@ -7,7 +7,7 @@ import pandas as pd
 
 from fastcf.arrays import Array
 from fastcf.checks import check_choice
-from fastcf.data.ids import UNSEEN
+from fastcf.data.ids import UNSEEN, Vocabulary, listed
 from fastcf.data.times import NUMBERS
 from fastcf.models.tracer import Tracer
 from fastcf.plots.canvas import axes, label
@@ -44,21 +44,18 @@ def mastery(
         raise ValueError(f"Only a Tracer follows mastery over time; got {type(model).__name__}.")
     check_choice("by", by, ("answer", "time"))
     table = model.trajectory(user_id)
-    answers = model._history.of(np.array([model._user_code(user_id)]))
-    practised = np.full(table.shape, not len(model._skills.names))
-    tags = model._skills.by_item.select(answers.item.astype(np.intp))
-    practised[tags.row, tags.column] = True
-    columns = _columns(model, skills, practised.sum(axis=0))
+    correct, seconds, practised = model.practice(user_id)
+    columns = _columns(table.columns, skills, practised.sum(axis=0))
 
     x, xlabel = table.index.to_numpy(), "Answer"
     if by == "time":
-        x, xlabel = _time_axis(answers.time, model._clock)
+        x, xlabel = _time_axis(seconds, model.clock_)
     ax = axes(ax, xlabel=xlabel, ylabel="Mastery", ylim=(0, 1), title=label(f"User {user_id}"))
     for column in columns:
         y, name = table.to_numpy()[:, column], label(table.columns[column])
         (line,) = ax.plot(x, y, drawstyle="steps-post", label=name)
         for answer, marker in enumerate("xo"):
-            rows = practised[:, column] & (answers.correct == answer)
+            rows = practised[:, column] & (correct == answer)
             ax.scatter(x[rows], y[rows], 16, color=line.get_color(), marker=marker)
     if x.dtype.kind == "M":
         ax.tick_params("x", labelrotation=30)
@@ -66,13 +63,13 @@ def mastery(
     return ax
 
 
-def _columns(model: Tracer, skills: Any, counts: Array) -> Array:
+def _columns(names: pd.Index, skills: Any, counts: Array) -> Array:
     if skills is None:
         return np.argsort(-counts, kind="stable")[
             : np.clip(np.count_nonzero(counts), 1, _MOST_SKILLS)
         ]
-    ids = pd.Series(list(skills) if pd.api.types.is_list_like(skills) else [skills], name="skills")
-    codes = model._skills.names.encode(ids)
+    ids = listed(skills, "skills")
+    codes = Vocabulary(names).encode(ids)
     if (codes == UNSEEN).any():
         raise ValueError(f"The model has no skill {ids[codes == UNSEEN].tolist()[0]!r}.")
     return codes

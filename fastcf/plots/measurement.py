@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.special import expit
 
 from fastcf.arrays import Array, Floats
-from fastcf.data.ids import UNSEEN
+from fastcf.data.ids import UNSEEN, Vocabulary, listed
 from fastcf.models.gradient_irt import GradientIRT
 from fastcf.models.irt import IRT, OrdinalIRT
 from fastcf.plots.canvas import axes, by_name, label
@@ -47,7 +47,7 @@ def response_curves(
     for name, model in models.items():
         seen = observed_proportions(model, positions[name])
         curves = _curves(model, positions[name], abilities)
-        for row, item in enumerate(model._items.ids[positions[name]]):
+        for row, item in enumerate(model.item_ids_[positions[name]]):
             (line,) = ax.plot(abilities, curves[row], label=label(name, item))
             if observed:
                 filled = seen.n_answers[row] > 0
@@ -108,7 +108,7 @@ def wright_map(model: Measuring, *, ax: "Axes | None" = None) -> "Axes":
 def _curves(model: Measuring, items: Array, abilities: Floats) -> Floats:
     """[item, ability]."""
     if not isinstance(model, GradientIRT):
-        return model._expected_shares(items, abilities)
+        return model.calibration_.expected_shares(items, abilities)
     difficulty, guess = model.items_[["difficulty", "guess"]].to_numpy()[items].T[:, :, None]
     return guess + (1 - guess) * expit(abilities - difficulty)
 
@@ -127,10 +127,10 @@ def _ability_grid(*models: Any) -> Floats:
 
 
 def _positions(model: Measuring, items: Any) -> Array:
-    ids = list(items) if pd.api.types.is_list_like(items) else [items]
-    if not ids:
+    ids = listed(items, "items")
+    if ids.empty:
         raise ValueError("items is empty: there is nothing to draw.")
-    positions = model._items.encode(pd.Series(ids, name="items", dtype=object))
+    positions = Vocabulary(model.item_ids_).encode(ids)
     if UNSEEN in positions:
         raise ValueError(f"The model does not know the item {ids[positions.argmin()]!r}.")
     return positions

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastcf.arrays import Array, Floats
-from fastcf.data.grouping import group, keep_entries
 from fastcf.models.gradient_irt import GradientIRT
 from fastcf.models.irt import IRT, OrdinalIRT
+from fastcf.numerics import rank_bins
 
 Measuring = IRT | OrdinalIRT | GradientIRT
 _ANSWERS_IN_A_BIN = 8  # fewer would show little but noise
@@ -26,27 +26,16 @@ def observed_proportions(model: Measuring, items: Array | None = None, n_bins: i
 
     `items` are positions in `model.items_`; all of them by default.
     """
-    levels, level_of_user = np.unique(model.users_["ability"], return_inverse=True)
-    answers, n_items = model._answers, len(model._items)
-    items = np.arange(n_items) if items is None else items
-    answers = keep_entries(answers, np.isin(answers.column, items))
-    shares = answers.value
-    if isinstance(model, OrdinalIRT):
-        shares = model._cell_shares[model._family.offsets[answers.column] + answers.value]
-    by_item = group(answers.column, level_of_user[answers.row], shares, n_items, len(levels))
-    by_item = by_item.select(items)
-
-    # Equal abilities share their mid-rank, so the order of the users never splits them.
-    row, lengths = by_item.row.astype(np.int64), by_item.lengths
-    tie_ends = np.flatnonzero(np.diff(row * len(levels) + by_item.column, append=-1)) + 1
-    tie_sizes = np.diff(tie_ends, prepend=0)
-    rank = np.repeat(tie_ends - tie_sizes / 2, tie_sizes) - by_item.start[row]
-    width = lengths / (lengths // _ANSWERS_IN_A_BIN).clip(1, n_bins)
-    cell = row * n_bins + (rank / width[row]).astype(np.int64)
-
-    counts, ability, right = (
-        np.bincount(cell, weights, len(items) * n_bins).reshape(-1, n_bins)
-        for weights in (None, levels[by_item.column], by_item.value)
+    responses, n_items = model.responses_, len(model.item_ids_)
+    wanted, place = np.unique(np.arange(n_items) if items is None else items, return_inverse=True)
+    rows = np.flatnonzero(np.isin(responses.item, wanted))
+    item = wanted.searchsorted(responses.item[rows])
+    ability = model.users_["ability"].to_numpy()[responses.user[rows]]
+    own_bins = (np.bincount(item) // _ANSWERS_IN_A_BIN).clip(1, n_bins)[item]
+    bins = item * n_bins + rank_bins(ability, own_bins, item)
+    counts, abilities, shares = (
+        np.bincount(bins, weights, len(wanted) * n_bins).reshape(-1, n_bins)[place]
+        for weights in (None, ability, responses.share[rows])
     )
     divisor = np.where(counts > 0, counts, np.nan)
-    return Observed(ability / divisor, right / divisor, counts)
+    return Observed(abilities / divisor, shares / divisor, counts)

@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from fastcf.arrays import Floats
-from fastcf.data.frames import split_answers
+from fastcf.data.frames import correct_answers
 from fastcf.evaluation.metrics import calibration_curve
 from fastcf.plots.canvas import axes, by_name, label
 
@@ -94,7 +94,7 @@ def _bins(models: Any, X: Any, y: Any) -> Mapping[Any, Floats]:
     """For each model: the mean prediction, observed rate and answers of the bins that have any."""
     if X is None:
         raise ValueError("calibration needs answers to predict, as X, or the table from compare.")
-    correct, curves = split_answers(X, y)[2], {}
+    correct, curves = correct_answers(X, y), {}
     for name, model in by_name(models).items():
         chances = model.predict_proba(X)[:, 1]
         curves[type(model).__name__ if name is None else name] = calibration_curve(

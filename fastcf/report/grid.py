@@ -26,12 +26,19 @@ class Block(NamedTuple):
 
 def answer_grid(sitting: Sitting, students: pd.DataFrame, questions: pd.DataFrame) -> list[Block]:
     """The grid in blocks of columns; none if it is too large to read."""
-    scored = sitting.scored
+    responses = sitting.responses
     if len(questions) > _MOST_QUESTIONS or len(students) * len(questions) > _MOST_CELLS:
         return []
-    choices = [None] * len(scored.user) if scored.choice is None else scored.choice
+    choices = [None] * len(responses.user) if responses.choice is None else responses.choice
     grid: list[list[Cell | None]] = [[None] * len(questions) for _ in range(len(students))]
-    entries = scored.user, scored.item, scored.score, scored.share, sitting.is_blank, choices
+    entries = (
+        responses.user,
+        responses.item,
+        responses.score,
+        responses.share,
+        sitting.is_blank,
+        choices,
+    )
     for user, item, *answer in zip(*map(list, entries), strict=True):
         grid[user][item] = grid[user][item] or _cell(*answer)  # the first attempt
 
@@ -50,6 +57,6 @@ def _cell(score: float, share: float, is_blank: bool, choice: str | None) -> Cel
         return Cell("blank", "\N{MIDDLE DOT}", score)
     if share == 1:
         return Cell("high", "\N{CHECK MARK}", score)
-    if share > 0:
+    if score > 0:
         return Cell("mid", f"{score:.3g}", score)
     return Cell("low", choice if choice and len(choice) <= 2 else "\N{MULTIPLICATION SIGN}", score)

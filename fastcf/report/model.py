@@ -9,11 +9,11 @@ import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 
 from fastcf.checks import warn
-from fastcf.measurement.scored import Scored
+from fastcf.data.responses import Responses
 from fastcf.models.irt import IRT, OrdinalIRT
 
 
-class Fit(NamedTuple):
+class Estimates(NamedTuple):
     model: IRT | OrdinalIRT
     answers: pd.DataFrame  # what it was fitted to
     users: pd.DataFrame  # its tables, in the order of the scored users and items
@@ -22,18 +22,24 @@ class Fit(NamedTuple):
     cautions: list[str]
 
 
-def fit_model(scored: Scored) -> Fit:
-    ids = {"user_id": scored.users.ids[scored.user], "item_id": scored.items.ids[scored.item]}
+def fit_model(responses: Responses) -> Estimates:
+    ids = {
+        "user_id": responses.users.ids[responses.user],
+        "item_id": responses.items.ids[responses.item],
+    }
     model: IRT | OrdinalIRT
-    if (scored.share % 1).any():
-        model, answers = OrdinalIRT(), pd.DataFrame(ids | {"score": scored.share, "max_score": 1.0})
+    if (responses.share % 1).any():
+        model, answers = (
+            OrdinalIRT(),
+            pd.DataFrame(ids | {"score": responses.share, "max_score": 1.0}),
+        )
     else:
-        model, answers = IRT(), pd.DataFrame(ids | {"correct": scored.share})
+        model, answers = IRT(), pd.DataFrame(ids | {"correct": responses.share})
     cautions: list[str] = []
     with collecting(cautions):
         model.fit(answers)
-        users, items = model.users_.loc[scored.users.ids], model.items_.loc[scored.items.ids]
-        return Fit(model, answers, users, items, model.reliability_, cautions)
+        users, items = model.users_.loc[responses.users.ids], model.items_.loc[responses.items.ids]
+        return Estimates(model, answers, users, items, model.reliability_, cautions)
 
 
 @contextmanager

@@ -10,23 +10,23 @@ import numpy as np
 import pandas as pd
 
 import fastcf
-from fastcf.extras import require
+from fastcf.analysis import items as diagnostics
+from fastcf.extras import import_extra
 from fastcf.measurement.options import count_options
-from fastcf.models.irt import diagnostics
 from fastcf.report import charts, tables
 from fastcf.report.grid import answer_grid
 from fastcf.report.mastery import FEWEST_TO_JUDGE, summarise_mastery
-from fastcf.report.model import Fit
+from fastcf.report.model import Estimates
 from fastcf.report.sitting import Sitting
 from fastcf.report.specialists import run_checks
 from fastcf.report.suspects import find_suspects, with_better_keys
 
 
 def render_page(
-    title: str, sitting: Sitting, fit: Fit, students: pd.DataFrame, skills: Any, groups: Any
+    title: str, sitting: Sitting, fit: Estimates, students: pd.DataFrame, skills: Any, groups: Any
 ) -> str:
-    template, scored = _environment().get_template("page.html.jinja"), sitting.scored
-    options = count_options(scored) if scored.has_choices else None
+    template, responses = _environment().get_template("page.html.jinja"), sitting.responses
+    options = count_options(responses) if responses.has_choices else None
     questions = with_better_keys(tables.questions(sitting, fit.items), options)
     hardness = -questions["share"] if questions["has_partial"].any() else questions["estimate"]
     hardest_first = questions.loc[hardness.sort_values(ascending=False, kind="stable").index]
@@ -45,10 +45,10 @@ def render_page(
             students=tables.listing(students, students["estimate"]),
             in_need=tables.listing(in_need, in_need["share"]),
             questions=tables.listing(hardest_first, hardness.loc[hardest_first.index]),
-            suspects=find_suspects(scored, questions),
+            suspects=find_suspects(responses, questions),
             options=_by_question(options),
             grid=answer_grid(sitting, students, questions),
-            mastery=None if skills is None else summarise_mastery(scored, skills),
+            mastery=None if skills is None else summarise_mastery(responses, skills),
             fewest_to_judge=FEWEST_TO_JUDGE,
             reliability_range=tables.reliability_range(
                 fit.reliability, len(students), students["n_answers"].mean()
@@ -62,16 +62,16 @@ def render_page(
 
 
 def _summary(sitting: Sitting, students: pd.DataFrame, questions: pd.DataFrame) -> dict[str, Any]:
-    scored, flags = sitting.scored, questions["flag"]
+    responses, flags = sitting.responses, questions["flag"]
     n_typical = int(questions["n_answers"].median())
     return {
-        "n_answers": len(scored.user) - int(sitting.is_blank.sum()),
+        "n_answers": len(responses.user) - int(sitting.is_blank.sum()),
         "n_blank": int(sitting.is_blank.sum()),
-        "share": scored.score.sum() / scored.maximum.sum(),
+        "share": responses.score.sum() / responses.maximum.sum(),
         "mean_score": students["score"].mean(),
         "max_score": students["max_score"].max(),
         "has_one_maximum": np.ptp(students["max_score"]) < 1e-6,
-        "has_marks": bool(questions["has_partial"].any() or (scored.maximum != 1).any()),
+        "has_marks": bool(questions["has_partial"].any() or (responses.maximum != 1).any()),
         "has_partial": questions["has_partial"].any(),
         "n_under_half": int((students["share"] < 0.5).sum()),
         "n_suspects": int(questions["is_suspect"].sum()),
@@ -93,7 +93,7 @@ def _by_question(options: pd.DataFrame | None) -> dict[Any, list[Any]]:
 
 
 def _environment() -> Any:
-    jinja = require("jinja2", "report")
+    jinja = import_extra("jinja2", "report")
     environment = jinja.Environment(
         loader=jinja.PackageLoader(str(__package__), ""),
         autoescape=True,

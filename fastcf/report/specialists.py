@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from fastcf.analysis.items import TOO_FEW
 from fastcf.measurement.dif import dif
-from fastcf.models.irt.diagnostics import TOO_FEW
-from fastcf.report.model import Fit, collecting
+from fastcf.report.model import Estimates, collecting
 
 _MOST_ROWS = 200
 
@@ -32,7 +32,7 @@ class Checks(NamedTuple):
     cautions: list[str]
 
 
-def run_checks(fit: Fit, groups: Any) -> Checks:
+def run_checks(fit: Estimates, groups: Any) -> Checks:
     model, cautions = fit.model, list(fit.cautions)
     with collecting(cautions):
         fairness = None if groups is None else Check.of(dif(fit.answers, groups))

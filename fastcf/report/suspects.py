@@ -5,9 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from fastcf.analysis.classical import rest_abilities
+from fastcf.analysis.items import ALL_RIGHT, ALL_WRONG, FLAT, MISKEYED
 from fastcf.arrays import Array, Floats
-from fastcf.measurement.scored import Scored
-from fastcf.models.irt.diagnostics import ALL_RIGHT, ALL_WRONG, FLAT, MISKEYED
+from fastcf.data.responses import Responses
+from fastcf.numerics import rank_bins
 from fastcf.report import charts
 
 _URGENCY = {flag: rank for rank, flag in enumerate([MISKEYED, ALL_WRONG, FLAT, ALL_RIGHT])}
@@ -51,36 +53,42 @@ def with_better_keys(questions: pd.DataFrame, options: pd.DataFrame | None) -> p
     )
 
 
-def find_suspects(scored: Scored, questions: pd.DataFrame) -> list[Suspect]:
+def find_suspects(responses: Responses, questions: pd.DataFrame) -> list[Suspect]:
     if not questions["is_suspect"].any():
         return []
     urgency = questions["flag"].map(_URGENCY).mask(questions["better_key"] != "", -1)
     ranked = questions.assign(urgency=urgency)[questions["is_suspect"]]
     ranked = ranked.sort_values(["urgency", "trend", "n_answers"], ascending=[True, True, False])
     ranked = ranked.head(_MOST_CURVES)
-    entries = np.flatnonzero(np.isin(scored.item, ranked["position"]))
-    by_item = pd.Series(entries).groupby(scored.item[entries]).indices
-    return [_suspect(scored, item, entries[by_item[item.position]]) for item in ranked.itertuples()]
+    entries = np.flatnonzero(np.isin(responses.item, ranked["position"]))
+    by_item = pd.Series(entries).groupby(responses.item[entries]).indices
+    abilities = rest_abilities(responses)
+    return [
+        _suspect(responses, abilities, item, entries[by_item[item.position]])
+        for item in ranked.itertuples()
+    ]
 
 
-def _suspect(scored: Scored, item: Any, entries: Array) -> Suspect:
-    ability = scored.rest_ability[entries]
+def _suspect(responses: Responses, abilities: Floats, item: Any, entries: Array) -> Suspect:
+    ability = abilities[entries]
     bins = _bins(ability, np.clip(len(entries) // _ANSWERS_IN_A_BIN, 2, _MOST_BINS))
-    counts, abilities, shares = (
-        np.bincount(bins, weights) for weights in (None, ability, scored.share[entries])
+    counts, sums, shares = (
+        np.bincount(bins, weights) for weights in (None, ability, responses.share[entries])
     )
-    curve = charts.curve(abilities / counts, shares / counts, counts)
+    curve = charts.curve(sums / counts, shares / counts, counts)
     half = _bins(ability, 2)
-    earned, sizes = np.bincount(half, scored.share[entries]), np.bincount(half)
+    earned, sizes = np.bincount(half, responses.share[entries]), np.bincount(half)
     halves = (Half(earned[0], sizes[0]), Half(earned[1], sizes[1])) if half.any() else None
     choosers: dict[str, list[Any]] = {}
     are_abler = False
-    if scored.choice is not None:
-        chosen = scored.choice[entries]
+    if responses.choice is not None:
+        chosen = responses.choice[entries]
         is_better = chosen == item.better_key
         are_abler = 0 < is_better.mean() < 1 and _gap(ability, is_better) > _ABLER
         if len(entries) <= _MOST_NAMES:
-            for choice, user in zip(chosen, scored.users.ids[scored.user[entries]], strict=True):
+            for choice, user in zip(
+                chosen, responses.users.ids[responses.user[entries]], strict=True
+            ):
                 choosers.setdefault(choice, []).append(user)
     return Suspect(item, halves, curve, choosers, are_abler)
 
@@ -91,5 +99,4 @@ def _gap(ability: Floats, is_chooser: Array) -> float:
 
 def _bins(ability: Floats, n_bins: int) -> Array:
     """Groups of about equal size, by rising ability. Equal abilities are never split."""
-    ranks = pd.Series(ability.round(9)).rank().to_numpy() - 0.5
-    return np.unique((ranks * n_bins / len(ability)).astype(int), return_inverse=True)[1]
+    return np.unique(rank_bins(ability, n_bins), return_inverse=True)[1]

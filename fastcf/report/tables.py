@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from fastcf.models.irt.diagnostics import ALL_RIGHT, ALL_WRONG, TOO_FEW
+from fastcf.analysis.classical import residuals
+from fastcf.analysis.items import ALL_RIGHT, ALL_WRONG, TOO_FEW
 from fastcf.report.charts import across
 from fastcf.report.sitting import Sitting
 
@@ -26,21 +27,22 @@ class Listing(NamedTuple):
 
 def students(sitting: Sitting, users: pd.DataFrame) -> pd.DataFrame:
     """Each student's mark, their ability from the model's `users`, and whether they need help."""
-    scored = sitting.scored
+    responses = sitting.responses
     table = pd.DataFrame(
         {
-            "score": scored.by_user(scored.score),
-            "max_score": scored.by_user(scored.maximum),
-            "n_answers": scored.by_user(),
-            "n_blank": scored.by_user(sitting.is_blank).astype(int),
+            "score": responses.sum_by_user(responses.score),
+            "max_score": responses.sum_by_user(responses.maximum),
+            "n_answers": responses.sum_by_user(),
+            "n_blank": responses.sum_by_user(sitting.is_blank).astype(int),
         },
-        index=scored.users.ids.rename("user_id"),
+        index=responses.users.ids.rename("user_id"),
     )
     table["share"] = table["score"] / table["max_score"]
-    # Against what the class scored on the very questions that the student met.
-    variance = (scored.by_item(scored.residual**2) / scored.by_item())[scored.item]
-    gap = scored.by_user(scored.residual * scored.maximum)
-    error = np.sqrt(scored.by_user(variance * scored.maximum**2))
+    # Against what the class responses on the very questions that the student met.
+    residual = residuals(responses)
+    variance = (responses.sum_by_item(residual**2) / responses.sum_by_item())[responses.item]
+    gap = responses.sum_by_user(residual * responses.span)
+    error = np.sqrt(responses.sum_by_user(variance * responses.span**2))
     table["class_share"] = (table["score"] - gap) / table["max_score"]
     table["is_behind"] = gap < np.minimum(_CLEARLY_BELOW * error, _WELL_BELOW * table["max_score"])
     left_many = table["n_blank"] >= np.maximum(_MANY_BLANKS * table["n_answers"], 2)
@@ -50,19 +52,19 @@ def students(sitting: Sitting, users: pd.DataFrame) -> pd.DataFrame:
 
 def questions(sitting: Sitting, items: pd.DataFrame) -> pd.DataFrame:
     """Each question's results. A suspect one has no difficulty: its curve has no true midpoint."""
-    scored = sitting.scored
+    responses = sitting.responses
     table = pd.DataFrame(
         {
-            "share": scored.by_item(scored.share) / scored.by_item(),
-            "n_answers": scored.by_item(),
-            "n_right": scored.by_item(scored.share == 1).astype(int),
-            "n_blank": scored.by_item(sitting.is_blank).astype(int),
-            "has_partial": scored.by_item(scored.share % 1 > 0) > 0,
+            "share": responses.sum_by_item(responses.share) / responses.sum_by_item(),
+            "n_answers": responses.sum_by_item(),
+            "n_right": responses.sum_by_item(responses.share == 1).astype(int),
+            "n_blank": responses.sum_by_item(sitting.is_blank).astype(int),
+            "has_partial": responses.sum_by_item(responses.is_partial) > 0,
             "flag": items["flag"].to_numpy(),
             "trend": (items["item_rest_correlation"] * np.sqrt(items["n_answers"])).to_numpy(),
             "position": np.arange(len(items)),
         },
-        index=scored.items.ids.rename("item_id"),
+        index=responses.items.ids.rename("item_id"),
     )
     # To the model, an item's lowest score is wrong and its highest right, whatever they are worth.
     is_partly_right = table["share"] % 1 > 0

@@ -85,8 +85,8 @@ class _Decoder:
 def _vocabulary(ids: pd.Index) -> Vocabulary:
     positions, distinct = factorize(pd.Series(ids, name="ids"))
     vocabulary = Vocabulary(distinct[positions])
-    is_text = vocabulary.ids.dtype != np.int64
-    if len(distinct) < len(ids) or (is_text and not vocabulary._texts.is_unique):
+    is_text = distinct.dtype != np.int64
+    if (len(set(map(str, distinct))) if is_text else len(distinct)) < len(ids):
         raise ValueError("an id is listed twice")
     return vocabulary
 

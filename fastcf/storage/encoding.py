@@ -71,7 +71,7 @@ class _Encoder:
             case np.random.RandomState():
                 return {"random_state": self.value(value.get_state(legacy=False))}
             case Recordable():
-                return {"model": self.record(value._record())}
+                return {"model": self.record(value.__record__())}
         raise ValueError(f"A model file cannot hold a {type(value).__name__}, such as {value!r}.")
 
     def column(self, values: pd.Series | pd.Index) -> Any:

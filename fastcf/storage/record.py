@@ -16,7 +16,7 @@ class Record(NamedTuple):
 class Recordable(Protocol):
     """An object that a record may hold, as an ensemble holds its members."""
 
-    def _record(self) -> Record: ...
+    def __record__(self) -> Record: ...
 
 
 class NewerVersionError(ValueError):

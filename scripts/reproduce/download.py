@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from fastcf.extras import require
+from fastcf.extras import import_extra
 
 EEDI_TERMS = (
     "The data is Eedi's, from the NeurIPS 2020 Education Challenge, as cut for the University of "
@@ -26,13 +26,13 @@ class DownloadError(OSError):
 
 def fetch_eedi() -> Path:
     """The folder, in the user's cache, that holds Eedi's training, validation and test files."""
-    cache = require("pooch", "download").os_cache("fastcf")
+    cache = import_extra("pooch", "download").os_cache("fastcf")
     return fetch(EEDI_URL, EEDI_SHA256, cache / "eedi-csc311")
 
 
 def fetch(url: str, sha256: Mapping[str, str], folder: Path) -> Path:
     """Download each file that `folder` lacks, or holds with another hash; return the folder."""
-    pooch = require("pooch", "download")
+    pooch = import_extra("pooch", "download")
     for name, digest in sha256.items():
         try:
             pooch.retrieve(url + name, f"sha256:{digest}", name, folder)

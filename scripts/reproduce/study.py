@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from fastcf import read_responses
-from fastcf.extras import require
+from fastcf.extras import import_extra
 from reproduce.results import Result
 
 
@@ -33,7 +33,7 @@ Study = Callable[[Splits, Path], Iterator[Result]]  # it saves its plots in the 
 @contextmanager
 def panels(path: Path, *titles: str, sharey: bool = False) -> Iterator[Any]:
     """A row of titled Axes, which is saved on leaving the block."""
-    figure = require("matplotlib.figure", "plots").Figure((4.8 * len(titles), 3.6))
+    figure = import_extra("matplotlib.figure", "plots").Figure((4.8 * len(titles), 3.6))
     figure.set_layout_engine("constrained")
     row = figure.subplots(ncols=len(titles), sharey=sharey, squeeze=False)[0]
     for ax, title in zip(row, titles, strict=True):

@@ -5,7 +5,8 @@ import pyarrow as pa
 import pytest
 from scipy.sparse import csr_array
 
-from fastcf.data.frames import split_answers, split_pairs
+from fastcf.data.frames import correct_answers, split_pairs
+from fastcf.data.responses import Responses
 
 
 def test_a_list_keeps_the_type_of_each_id():
@@ -24,7 +25,7 @@ def test_the_standard_name_wins_and_other_names_must_be_unambiguous():
 
 @pytest.mark.parametrize("dtype", [bool, "float32", "Int8", "boolean", "category", object])
 def test_answers_of_any_type_become_bytes(dtype):
-    correct = split_answers(np.zeros((2, 2), int), pd.Series([1, 0], [9, 0]).astype(dtype))[2]
+    correct = correct_answers(np.zeros((2, 2), int), pd.Series([1, 0], [9, 0]).astype(dtype))
     assert correct.tolist() == [1, 0] and correct.dtype == np.uint8
 
 
@@ -37,9 +38,10 @@ def test_what_is_not_a_table_is_pointed_to_the_reader(X):
 @pytest.mark.parametrize("kind", [pl.DataFrame, pl.LazyFrame, pa.table, pa.record_batch])
 def test_any_data_frame_is_taken_by_its_column_names(kind):
     table = kind({"item_id": ["q", "r"], "correct": [True, False], "user_id": [7, 8]})
-    assert [part.tolist() for part in split_answers(table)] == [[7, 8], ["q", "r"], [1, 0]]
+    found = Responses.of_answers(table).to_frame()
+    assert found.to_numpy().T.tolist()[:3] == [[7, 8], ["q", "r"], [1, 0]]
 
 
 @pytest.mark.parametrize("kind", [pl.Series, pa.array, lambda y: pa.chunked_array([y])])
 def test_any_series_serves_as_y(kind):
-    assert split_answers(np.zeros((2, 2), int), kind([1, 0]))[2].tolist() == [1, 0]
+    assert correct_answers(np.zeros((2, 2), int), kind([1, 0])).tolist() == [1, 0]

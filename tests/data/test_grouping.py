@@ -36,7 +36,7 @@ def test_repeats_are_sorted_or_averaged(triples, table, n_columns):
     given = table.row[::-1], table.column[::-1], table.value[::-1].astype(np.uint8)
     ordered = grouping.group_sorted(*given, table.n_rows, n_columns)
     assert_array_equal(listed(ordered), triples.sort_values([*CELL, "value"]))
-    assert_allclose(listed(grouping.cell_means(table)), triples.groupby(CELL).mean().reset_index())
+    assert_allclose(listed(grouping.pair_means(table)), triples.groupby(CELL).mean().reset_index())
 
 
 def test_row_sums(triples, table):

@@ -1,4 +1,4 @@
-"""Random tables read as they were written, and damaged files either read or raise ValueError.
+"""Valid files read as they were written, and damaged ones either read or raise ValueError.
 
 Set FASTCF_FUZZ_ROUNDS for a longer run.
 """
@@ -91,6 +91,54 @@ def test_awkward_ids_come_back_as_they_were_written(tmp_path):
         rows = [[awkward(), awkward(), rng.randrange(2)] for _ in range(rng.randint(1, 6))]
         path.write_bytes(written(rng, [["user", "item", "correct"], *rows]))
         assert read_responses(path).to_numpy().tolist() == rows, path.read_bytes()
+
+
+def saved_again(rng, rows):
+    """A valid file of `rows`, with the titles, blank lines and padding that programs add."""
+    width = len(rows[0])
+    above = rng.choice([[], [], [["Spring quiz"]], [["Spring quiz"] + [""] * (width - 1), []]])
+    padding = rng.choice([0, 0, 1, 3])
+    rows = [[*row, *[""] * padding] for row in rows]
+    for _ in range(rng.choice([0, 0, 2])):
+        rows.insert(rng.randint(1, len(rows)), rng.choice([[], [""] * (width + padding)]))
+    data = written(rng, [*above, *rows])
+    data = data.rstrip(b"\r\n") if rng.random() < 0.3 else data
+    return gzip.compress(data) if rng.random() < 0.2 else data
+
+
+@pytest.mark.parametrize("layout", ["long", "wide"])
+def test_a_valid_file_is_never_refused_or_misread(tmp_path, layout):
+    rng, path = random.Random(layout), tmp_path / "marks.csv"
+    for _ in range(20 * ROUNDS):
+        name = rng.choice(["{}", "s{}", "Lee, A{}", "0{}", 'é "{}" x', "a;b {}"])
+        users = [name.format(100 + n) for n in range(rng.randint(1, 9))]
+        items = [rng.choice(["Q{}", "part {}, a"]).format(n) for n in range(rng.randint(2, 5))]
+        top = rng.choice([1, 1, 3])
+        sheet = [[rng.randint(0, top) / rng.choice([1, top]) for _ in items] for _ in users]
+        truth = [
+            [u, i, m]
+            for u, row in zip(users, sheet, strict=True)
+            for i, m in zip(items, row, strict=True)
+        ]
+        if layout == "long":
+            rows = [["student", "question", "score", "max_score"], *([*row, top] for row in truth)]
+        else:
+            rows = [["student", *items], ["Out of", *[top] * len(items)]]
+            rows += [[user, *row] for user, row in zip(users, sheet, strict=True)]
+        path.write_bytes(saved_again(rng, rows))
+        marks = read_marks(path).astype({"user_id": str})
+        assert marks.to_numpy().tolist() == [[*row, top] for row in truth], path.read_bytes()
+        answers = read_responses(path, partial="wrong")
+        assert answers["correct"].tolist() == [row[2] == top for row in truth], path.read_bytes()
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["long.csv", "numbers.csv", "wide.csv", "a.jsonl", "a.xlsx", "a.parquet", "a.npz", "a.csv.gz"],
+)
+def test_the_samples_read_before_they_are_damaged(tmp_path, name):
+    (tmp_path / name).write_bytes(sample(name))
+    assert read_responses(tmp_path / name)["correct"].tolist()[:2] == [1, 0]
 
 
 def test_a_damaged_file_that_reads_agrees_with_the_csv_module(tmp_path):

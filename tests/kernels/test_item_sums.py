@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastcf.data.grouping import answer_matrix, group, transpose
+from fastcf.data.grouping import group, to_csr, transpose
+from fastcf.irt.expectation import Point, Shard
+from fastcf.irt.families import Binary, Graded, PartialCredit
+from fastcf.irt.population import Background, Population
 from fastcf.kernels.irt import blocks, links, pairs, quadrature, residuals, scores
 from fastcf.kernels.irt.quadrature import NODES
-from fastcf.models.irt.expectation import Point, Shard
-from fastcf.models.irt.families import Binary, Graded, PartialCredit
-from fastcf.models.irt.population import Population, Traits
 from fastcf.reference.irt import blocks as plain_blocks
 from fastcf.reference.irt import links as plain_links
 from fastcf.reference.irt import ordinal as plain_ordinal
@@ -30,18 +30,18 @@ def random_items(rng, n_items, size):
 def test_ordinal_items_of_mixed_sizes(kind):
     rng = np.random.default_rng(0)
     family, items = kind(rng.integers(2, 7, 600)), random_items(rng, 600, 6)
-    counts = rng.random((family.n_cells, len(NODES)))
+    counts = rng.random((family.n_outcomes, len(NODES)))
     table, derivatives = (
         family.log_table(items, NODES, 2),
         family.derivatives(items, NODES, counts, 2),
     )
     for size in range(2, 7):
         own = np.flatnonzero(family.sizes == size)
-        given, cells = (items[:size, own], kind is Graded, NODES), family.cells_of(own)
+        given, outcomes = (items[:size, own], kind is Graded, NODES), family.outcomes_of(own)
         expected = plain_ordinal.log_table(*given)
-        assert_allclose(table[cells].reshape(expected.shape), expected, atol=1e-7)
+        assert_allclose(table[outcomes].reshape(expected.shape), expected, atol=1e-7)
         gradient, hessian = plain_ordinal.item_derivatives(
-            *given, counts[cells].reshape(expected.shape)
+            *given, counts[outcomes].reshape(expected.shape)
         )
         assert_allclose(derivatives.gradient[:size, own], gradient, atol=1e-5)
         assert_allclose(derivatives.observed[:size, :size, own], hessian, atol=1e-4)
@@ -54,7 +54,7 @@ def test_ordinal_items_of_mixed_sizes(kind):
 )
 def test_scores_and_derivatives_match_finite_differences(family):
     rng = np.random.default_rng(0)
-    items, counts = random_items(rng, 3, 3), rng.random((family.n_cells, len(NODES)))
+    items, counts = random_items(rng, 3, 3), rng.random((family.n_outcomes, len(NODES)))
     at = family.derivatives(items, NODES, counts, 1)
     for row, step in enumerate(1e-5 * np.eye(3)[:, :, None]):
         rise = family.log_table(items + step, NODES) - family.log_table(items - step, NODES)
@@ -93,12 +93,12 @@ def case(request):
     population = Population.normal(0, 1)._replace(
         coefficients=np.array([0.5]), spreads=np.array([0.8])
     )
-    traits = Traits(np.zeros(n_users, np.int32), rng.normal(size=(n_users, 1)))
-    shard = Shard(answers, family.offsets, traits, 2).at(Point(family, parameters, population))
+    background = Background(np.zeros(n_users, np.int32), rng.normal(size=(n_users, 1)))
+    shard = Shard(answers, family.offsets, background, 2).at(Point(family, parameters, population))
     codes = {
         "users": answers.row.astype(int),
         "items": answers.column,
-        "cells": shard.by_user.column,
+        "outcomes": shard.by_user.column,
     }
     spans = [(0, n_users // 2), (n_users // 2, n_users)]
     return SimpleNamespace(shard=shard, rng=rng, spans=spans, **codes)
@@ -106,7 +106,7 @@ def case(request):
 
 def test_posteriors_under_each_users_prior(case):
     shard = case.shard
-    matrix, means = answer_matrix(shard.by_user, shard.n_cells), 0.5 * shard.traits.covariates
+    matrix, means = to_csr(shard.by_user, shard.n_outcomes), 0.5 * shard.background.covariates
     weights, summary = plain_quadrature.posteriors(matrix, shard.table, NODES, means, 0.8)
     assert_allclose(shard.weights, weights, atol=1e-12)
     assert_allclose(shard.summary, summary, atol=1e-10)
@@ -120,7 +120,9 @@ def test_forecasts(case):
     )
     assert_allclose(
         ours,
-        plain_quadrature.forecasts(case.users, case.cells, case.items, shard.table, asked, before),
+        plain_quadrature.forecasts(
+            case.users, case.outcomes, case.items, shard.table, asked, before
+        ),
     )
 
 
@@ -135,20 +137,20 @@ def test_residual_sums(case):
     assert_allclose(residual, expected, atol=1e-5)
 
     plain, asked = (shard.table, shard.weights), case.rng.random((25, 2, len(NODES)))
-    expected = plain_residuals.rest_sums(case.users, case.cells, 3, *plain, NODES)
+    expected = plain_residuals.rest_sums(case.users, case.outcomes, 3, *plain, NODES)
     assert_allclose(residuals.rest_sums(*given, shard.weights, 2), expected, atol=1e-9)
-    expected = plain_residuals.rest_forecasts(case.users, case.items, case.cells, *plain, asked)
+    expected = plain_residuals.rest_forecasts(case.users, case.items, case.outcomes, *plain, asked)
     assert_allclose(residuals.rest_forecasts(*given, shard.weights, asked, 2), expected)
 
 
 def test_score_sums(case):
     shard, (family, items, _) = case.shard, case.shard.point
     table = np.ascontiguousarray(family.scores(items, NODES).transpose(1, 0, 2))
-    flat, plain = table.reshape(-1, len(NODES)), (case.users, case.cells, shard.weights, table)
+    flat, plain = table.reshape(-1, len(NODES)), (case.users, case.outcomes, shard.weights, table)
     ours = scores.score_products(shard.by_user, case.spans, shard.weights, flat, 3, 2)
     assert_allclose(ours, plain_scores.score_products(*plain), atol=1e-10)
 
-    positions = (np.arange(75) - 4).clip(-1).reshape(25, 3)[family.item_of_cell]
+    positions = (np.arange(75) - 4).clip(-1).reshape(25, 3)[family.item_of_outcome]
     degrees = np.full(shard.answers.n_rows, scores.HIGHEST_DEGREE)
     terms = scores.score_coefficients(
         shard.by_user, shard.weights, flat, positions, degrees, (0, len(degrees))
@@ -159,7 +161,7 @@ def test_score_sums(case):
 def test_links(case):
     answers = case.shard.answers
     assert_array_equal(
-        links.linked_items(answers, 25), plain_links.linked_items(answer_matrix(answers, 25))
+        links.linked_items(answers, 25), plain_links.linked_items(to_csr(answers, 25))
     )
 
 

@@ -47,13 +47,13 @@ def test_predictions_match_the_reference(paths, path, shape, n_answers, mixed_re
 
     by_row = group(rows, columns, np.arange(n_answers), *shape)
     by_column = group(columns, rows, np.arange(n_answers), *shape[::-1])
-    table = knn.Table(
+    table = knn.Ballots(
         *(side._replace(value=values[side.value]) for side in (by_row, by_column)),
         *(counts.take(side.value, axis=1) for side in (by_row, by_column, by_column)),
     )
     asked = rng.integers(shape, size=(200, 2)).T
-    cells = group(*asked, np.arange(200, dtype=np.uint32), *shape)
-    means, n_votes = knn.knn_predict(table, cells, KS, 2)
+    pairs = group(*asked, np.arange(200, dtype=np.uint32), *shape)
+    means, n_votes = knn.knn_predict(table, pairs, KS, 2)
 
     assert paths == {path}
     for member, votes, weights in zip(means, n_votes, counts, strict=True):

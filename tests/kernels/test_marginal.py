@@ -29,7 +29,7 @@ def records(rng, parameters, lengths):
     known = expit(slope * rng.uniform(-3, 3, n_users)[users] + intercept)
     correct = (rng.random(len(users)) < guess + (1 - guess) * known).astype(np.uint8)
     by_user = group(users, 2 * items + correct, correct, n_users, 2 * n_items)
-    return by_user, reference.answer_matrix(users, items, correct, n_users, n_items)
+    return by_user, reference.to_csr(users, items, correct, n_users, n_items)
 
 
 def posteriors(by_user, parameters):
@@ -90,9 +90,9 @@ def test_the_e_step_on_short_records(n_users, n_items):
 
     counts = node_array(2 * n_items) + np.nan
     by_tile = transpose(*quadrature.tiled(by_user, 2 * n_items))
-    cells = quadrature.plan_cells(by_user, by_tile, 2 * n_items)
-    assert_allclose(cells.sizes, matrix.sum(axis=0))
-    quadrature.expected_counts(cells, weights, counts, 2)
+    outcomes = quadrature.plan_outcomes(by_user, by_tile, 2 * n_items)
+    assert_allclose(outcomes.sizes, matrix.sum(axis=0))
+    quadrature.expected_counts(outcomes, weights, counts, 2)
     assert_allclose(counts, reference.expected_counts(matrix, weights))
 
     pairs = by_user.row, by_user.column

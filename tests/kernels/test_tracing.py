@@ -64,8 +64,8 @@ def test_ratings(answers, course):
 def test_effects(answers, rng):
     ability = rng.normal(size=len(answers.item)).astype(np.float32)
     arguments = answers, answers.item, ability, rng.random(6) < 0.8, N_ITEMS + 3, 0.7
-    totals, by_row = effects.cell_effects(*arguments)
-    for ours, plain in zip([totals, by_row], plain_effects.cell_effects(*arguments), strict=True):
+    totals, by_row = effects.slot_effects(*arguments)
+    for ours, plain in zip([totals, by_row], plain_effects.slot_effects(*arguments), strict=True):
         assert_allclose(ours, plain, atol=1e-5)
     assert_allclose(effects.evidence(totals, 0.7), plain_effects.evidence(totals, 0.7), atol=1e-5)
 

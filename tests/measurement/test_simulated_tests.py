@@ -7,10 +7,10 @@ from scipy.special import expit
 
 import fastcf
 from fastcf import IRT, OrdinalIRT, simulate_tests
+from fastcf.analysis.adaptive import plan
+from fastcf.analysis.adaptive.rules import Rules
 from fastcf.kernels.irt import adaptive
 from fastcf.kernels.irt.quadrature import NODES
-from fastcf.models.irt.adaptive import plan
-from fastcf.models.irt.adaptive.rules import Rules
 from fastcf.reference.irt import adaptive as plain
 
 _, _, ITEMS, SKILLS = fastcf.simulate(1, 150, guess=0.1, n_skills=3, random_state=0)
@@ -37,10 +37,13 @@ def bank():
 )
 def test_the_kernel_matches_its_twin(bank, kind, rules):
     model = bank if kind == "binary" else OrdinalIRT.from_parameters(STEPS, kind)
-    ready, truth = model._plan_for(Rules.of(model._items, 12, **rules)), ABILITIES[:300]
-    family, items, _ = model._point
+    ready, truth = (
+        model.examiner_.plan(Rules.of(model._items, {"max_items": 12} | rules)),
+        ABILITIES[:300],
+    )
+    family, items, _ = model.calibration_.point
     seeds = np.random.default_rng(0).integers(2**64, size=300, dtype=np.uint64)
-    given = ready.design, family.offsets, ready.eligibility, ready.log_prior
+    given = ready.pool, family.offsets, ready.eligibility, ready.log_prior
     answers, means, variances = adaptive.simulate(*given, truth, seeds, 2)
     chances = np.exp(family.log_table(items, truth).T)
     asked, categories, *moments = plain.simulate(*given, NODES, chances, seeds)

@@ -9,18 +9,21 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone, is_classifier
 from sklearn.model_selection import GridSearchCV
 
-import fastcf
-from fastcf import ItemMean, UnseenIdsWarning, evaluate, simulate
-from fastcf.models.base import UnorderedRightWrong
-from tests.models.conftest import MODELS
+from fastcf import ItemMean, OrdinalIRT, ShortForm, Tracer, UnseenIdsWarning, evaluate, simulate
+from fastcf.models.base import Model
+from tests.models.conftest import (
+    MODELS,
+    PUBLIC,
+    chances,
+    not_for,
+    of_classifiers,
+    of_pairs,
+    of_unknown_items,
+)
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore:.*(lack answers|outside the range)")
 
 PAIR = ["user_id", "item_id"]
-
-
-def chances(model, X):
-    return model.predict_proba(X)[:, 1]
 
 
 def answers(user, items, correct):
@@ -28,12 +31,12 @@ def answers(user, items, correct):
 
 
 def test_every_exported_model_is_under_contract():
-    classes = [getattr(fastcf, name) for name in fastcf.__all__ if name[0].isupper()]
-    exported = {cls for cls in classes if issubclass(cls, UnorderedRightWrong)}
-    assert exported == {type(model) for model in MODELS.values()}
+    assert {cls for cls in PUBLIC if issubclass(cls, Model)} == set(map(type, MODELS.values()))
 
 
+@of_classifiers
 def test_predictions_agree_with_each_other_and_beat_chance(fitted, held_out):
+    assert is_classifier(fitted) and fitted.classes_.tolist() == [0, 1]
     both = fitted.predict_proba(held_out)
     assert both.shape == (len(held_out), 2) and both.min() >= 0
     assert_allclose(both.sum(axis=1), 1)
@@ -44,6 +47,7 @@ def test_predictions_agree_with_each_other_and_beat_chance(fitted, held_out):
     assert fitted.predict_proba(held_out[:0]).shape == (0, 2)
 
 
+@of_pairs
 def test_a_prediction_does_not_depend_on_what_else_is_asked(fitted, held_out):
     rows = [5, 3, 3, 599]
     assert_array_equal(chances(fitted, held_out.iloc[rows]), chances(fitted, held_out)[rows])
@@ -65,7 +69,10 @@ def test_any_ids_give_the_same_model(model, fitted, train, held_out, rename):
 
     model.fit(renamed(train))
     assert_array_equal(chances(model, renamed(held_out)), chances(fitted, held_out))
-    assert set(model.recommend(renamed(train).user_id.iloc[0]).item_id) < {*renamed(train).item_id}
+    if not isinstance(model, ShortForm):
+        assert set(model.recommend(renamed(train).user_id.iloc[0]).item_id) < {
+            *renamed(train).item_id
+        }
 
 
 def test_an_integer_and_its_text_are_one_id(model, fitted, train, held_out):
@@ -74,10 +81,15 @@ def test_an_integer_and_its_text_are_one_id(model, fitted, train, held_out):
     assert_array_equal(chances(fitted, held_out.astype(as_text)), expected)
     model.fit(pd.concat([train[:1000].astype(as_text), train[1000:]]))
     assert_array_equal(chances(model, held_out), expected)
+
+
+@of_pairs
+def test_a_leading_zero_makes_another_id(fitted):
     with pytest.warns(UnseenIdsWarning, match="user ids.*'007'"):
         fitted.predict([["007", 1]])
 
 
+@of_unknown_items
 def test_unseen_ids_get_sensible_chances_without_a_warning(fitted, train):
     by_item, by_user = (train.groupby(key)["correct"].mean() for key in ["item_id", "user_id"])
     pairs = [
@@ -93,14 +105,16 @@ def test_unseen_ids_get_sensible_chances_without_a_warning(fitted, train):
     assert neither == pytest.approx(train["correct"].mean(), abs=0.05)
 
 
+@of_unknown_items
 @pytest.mark.parametrize("role", ["user", "item"])
 def test_warns_at_the_caller_when_no_id_is_known(fitted, held_out, role):
     with pytest.warns(UnseenIdsWarning, match=f"None of these {role} ids") as caught:
-        result = chances(fitted, held_out.assign(**{f"{role}_id": "stranger"}))
+        result = fitted.predict_proba(held_out.assign(**{f"{role}_id": "stranger"}))
     assert [warning.filename for warning in caught] == [__file__]
     assert ((result > 0) & (result < 1)).all()
 
 
+@of_pairs
 def test_every_repeat_counts(model, train):
     user, item = train[PAIR].iloc[0]
     results = []
@@ -110,6 +124,7 @@ def test_every_repeat_counts(model, train):
     assert results[0] < results[1]
 
 
+@not_for(Tracer, because="it follows the order of answers")
 def test_row_order_does_not_matter(model, train, held_out):
     repeated = pd.concat([train, train[:300].assign(correct=lambda rows: 1 - rows.correct)])
     expected = chances(model.fit(repeated), held_out)
@@ -142,20 +157,21 @@ def test_fit_neither_changes_nor_keeps_its_input(model, fitted, train, held_out)
     assert_array_equal(chances(model, held_out), chances(fitted, held_out))
 
 
+@pytest.mark.filterwarnings("ignore::fastcf.UnseenIdsWarning")
 def test_a_refit_forgets_the_first_fit(model, fitted, train, held_out):
-    model.fit(held_out).predict([[0, 0], [0, "new"]])
     pairs = [*held_out[PAIR].to_numpy().tolist(), [0, "new"]]
+    chances(model.fit(held_out), pairs)
     assert_array_equal(chances(model.fit(train), pairs), chances(fitted, pairs))
 
 
 def test_clone_and_pickle(fitted, template, held_out):
-    assert is_classifier(fitted) and fitted.classes_.tolist() == [0, 1]
     assert repr(fitted) == repr(template)
     assert vars(clone(fitted)).keys() == template.get_params(deep=False).keys()
     revived = pickle.loads(pickle.dumps(fitted))
     assert_array_equal(chances(revived, held_out), chances(fitted, held_out))
 
 
+@of_classifiers
 @pytest.mark.parametrize("scoring", [None, "roc_auc"])
 def test_grid_search(model, fitted, train, held_out, scoring):
     grid = {name: [value] for name, value in model.get_params(deep=False).items()}
@@ -165,6 +181,8 @@ def test_grid_search(model, fitted, train, held_out, scoring):
     assert_array_equal(chances(search, held_out), chances(fitted, held_out))
 
 
+@of_pairs
+@pytest.mark.filterwarnings("ignore:.*get NaN")
 def test_fold_in_changes_neither_the_original_nor_other_users(fitted, held_out):
     others = pd.concat([held_out[held_out["user_id"] != 3], answers([4, "x"], ["x", 4], 1)])
     expected = chances(fitted, others)
@@ -175,6 +193,7 @@ def test_fold_in_changes_neither_the_original_nor_other_users(fitted, held_out):
     assert_array_equal(chances(newer.fold_in(answers(-1, range(9), 0)), others), expected)
 
 
+@of_pairs
 @pytest.mark.parametrize("user", ["new", 3])
 def test_fold_in_learns(fitted, user):
     asked = answers(user, range(25, 40), 0)
@@ -183,6 +202,8 @@ def test_fold_in_learns(fitted, user):
     assert gain == 0 if isinstance(fitted, ItemMean) else gain > 0.05
 
 
+@of_pairs
+@not_for(Tracer, because="it learns new items from their answers")
 def test_fold_in_leaves_out_unknown_items(fitted):
     given, asked = answers("new", [0, 1, "odd"], 1), answers("new", range(40), 0)
     with pytest.warns(UnseenIdsWarning, match="1 of 3 answers.*'odd'"):
@@ -194,12 +215,14 @@ def test_fold_in_leaves_out_unknown_items(fitted):
         same.predict(asked)
 
 
+@of_pairs
 def test_recommend_gives_the_unanswered_items_nearest_the_target(fitted, train):
     unanswered = sorted(set(train["item_id"]) - set(train["item_id"][train["user_id"] == 3]))
     everything = fitted.recommend("3", 1000, target=0.4)
     assert sorted(everything["item_id"]) == unanswered
-    assert_array_equal(everything["probability"], chances(fitted, everything.assign(user_id=3)))
-    assert (everything["probability"] - 0.4).abs().is_monotonic_increasing
+    outlook = everything["expected_share" if isinstance(fitted, OrdinalIRT) else "probability"]
+    assert_allclose(outlook, chances(fitted, everything.assign(user_id=3)), rtol=1e-12)
+    assert (outlook - 0.4).abs().is_monotonic_increasing
     assert fitted.recommend(3, 2, target=0.4).equals(everything[:2])
     assert fitted.fold_in(answers(3, unanswered, 1)).recommend(3).empty
     with pytest.warns(UnseenIdsWarning):

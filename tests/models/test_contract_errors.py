@@ -1,5 +1,6 @@
 """What every model promises about bad input, degenerate logs and requests that are too large."""
 
+import copy
 import pickle
 from types import SimpleNamespace
 
@@ -8,10 +9,12 @@ import pandas as pd
 import psutil
 import pytest
 from numpy.testing import assert_array_equal
+from sklearn.base import is_classifier
 from sklearn.exceptions import NotFittedError
 
-from fastcf import IRT, KNN, Autoencoder, Bagging, GradientIRT, ItemMean, simulate
+from fastcf import IRT, KNN, Autoencoder, Bagging, GradientIRT, ItemMean, ShortForm, simulate
 from fastcf.checks import TooLargeError
+from tests.models.conftest import chances, of_classifiers, of_pairs
 
 GOOD = pd.DataFrame({"user_id": [1, 2, 3], "item_id": [4, 5, 6], "correct": [1, 0, 1]}, [7, 8, 9])
 BAD_ANSWERS = {
@@ -47,9 +50,15 @@ DEGENERATE = {
 OTHER_VALUES = {"by": "item", "model": "rasch", "protocol": "report", "estimator": ItemMean()}
 
 
+def methods(model, *names):
+    return [getattr(model, name) for name in names if hasattr(model, name)]
+
+
 def test_bad_answers_are_named(fitted, model):
     for message, data in BAD_ANSWERS.items():
-        for method in model.fit, fitted.fold_in, fitted.score:
+        if not is_classifier(model) and len(data) == 2 and "found" in message:
+            continue  # any number is a mark
+        for method in model.fit, *methods(fitted, "fold_in", "score", "full_scores"):
             with pytest.raises(ValueError, match=message):
                 method(*data)
 
@@ -59,7 +68,7 @@ def test_bad_pairs_are_named(fitted, model):
         with pytest.raises(ValueError, match=message):
             model.fit(pairs, [1, 0, 1])
         with pytest.raises(ValueError, match=message):
-            fitted.predict_proba(pairs)
+            chances(fitted, pairs)
 
 
 @pytest.mark.parametrize(
@@ -72,52 +81,61 @@ def test_every_parameter_refuses_nonsense_by_name(model, train, value):
         model.set_params(**{name: usual})
 
 
-def test_bad_arguments_are_named(fitted, held_out):
+@of_pairs
+def test_bad_arguments_are_named(fitted):
     for name, value in {"n": 0, "target": 1.5, "user_id": None}.items():
         with pytest.raises(ValueError, match=name):
             fitted.recommend(**{"user_id": 3, name: value})
+
+
+@of_classifiers
+def test_weights_must_match_the_answers(fitted, held_out):
     with pytest.raises(ValueError, match="inconsistent numbers"):
         fitted.score(held_out, sample_weight=[1, 2])
 
 
 def test_an_unfitted_model_says_so(model, train):
-    for method in model.predict, model.predict_proba, model.score, model.fold_in, model.recommend:
+    asked = "predict", "predict_proba", "score", "fold_in", "recommend", "full_scores"
+    for method in methods(model, *asked):
         with pytest.raises(NotFittedError, match="call fit"):
             method(train)
     assert not any(hasattr(model, name) for name in ["classes_", "items_", "users_"])
 
 
 def test_an_interrupted_fit_leaves_the_model_as_it_was(model, train, held_out, monkeypatch):
-    state, finish = pickle.dumps(model.fit(train)), type(model)._fit
+    state, finish = pickle.dumps(model.fit(train)), type(model)._learn
 
-    def interrupted(self, **options):
-        finish(self, **options)
+    def interrupted(self, *data, **options):
+        finish(self, *data, **options)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(type(model), "_fit", interrupted)
+    monkeypatch.setattr(type(model), "_learn", interrupted)
     with pytest.raises(KeyboardInterrupt):
         model.fit(held_out)
     assert pickle.dumps(model) == state
 
 
+@of_pairs
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", DEGENERATE)
 def test_degenerate_logs_give_probabilities(model, name):
     log = pd.DataFrame(DEGENERATE[name], columns=GOOD.columns)
     users, items = ([*log[key].unique().tolist(), "new"] for key in ["user_id", "item_id"])
+    items = items if is_classifier(model) else items[:-1]
     pairs = [[user, item] for user in users for item in items]
     model.fit(log)
     for version in model, model.fold_in(log[:1].assign(user_id="new")):
-        chances = version.predict_proba(pairs)[:, 1]
-        assert ((chances >= 0) & (chances <= 1)).all()
+        found = chances(version, pairs)
+        assert ((found >= 0) & (found <= 1)).all()
         if name.startswith("all"):
-            assert round(chances.mean()) == log["correct"][0]
+            assert round(found.mean()) == log["correct"][0]
 
 
 def test_set_params_after_a_fit_leaves_its_shapes_alone(model, train, held_out):
     def results():
-        newer = model.fold_in(held_out)  # a copy, which has to derive everything again
-        return newer.predict_proba(held_out)
+        # A copy has to derive everything again.
+        newer = copy.copy(model) if isinstance(model, ShortForm) else model.fold_in(held_out)
+        return chances(newer, held_out)
 
     model.fit(train)
     expected = results()

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import warnings
+from functools import partial
 
 import dask
 import dask.dataframe as dd
@@ -19,8 +20,12 @@ from sklearn.base import clone
 
 from fastcf import IRT, ItemMean, OrdinalIRT, Tracer, UnseenIdsWarning, load
 from fastcf.cli.commands.fit import fit as fit_command
-from fastcf.models.irt import dealing, em, shards
+from fastcf.irt import em
+from fastcf.models.irt import cluster as shards
+from fastcf.models.irt import sharding
+from tests.models.conftest import of_pairs
 
+SUMMARIES = "items_", "groups_", "coefficients_", "reliability_", "alpha_"
 LOST = "no longer reaches"
 
 
@@ -70,7 +75,7 @@ def assert_same_users(lazy, table):
 
 
 def assert_same_fit(model, whole, pairs):
-    for name in [name for name in whole._summaries if name.endswith("_")]:
+    for name in filter(partial(hasattr, whole), SUMMARIES):
         ours, theirs = getattr(model, name), getattr(whole, name)
         if isinstance(theirs, float):
             assert ours == pytest.approx(theirs)
@@ -131,8 +136,8 @@ def test_a_user_is_one_user_however_their_id_is_stored(train, held_out):
 
 def test_text_goes_to_the_shard_of_the_integer_that_it_spells():
     ids = pd.Index([0, 7, -7, 10**18 + 3, 2**63 - 1, -(2**63), *range(100, 200)])
-    assert (dealing.shard_of(ids, 64) == dealing.shard_of(ids.astype(str), 64)).all()
-    assert len(set(dealing.shard_of(ids * 64, 64))) > 32
+    assert (sharding.shard_of(ids, 64) == sharding.shard_of(ids.astype(str), 64)).all()
+    assert len(set(sharding.shard_of(ids * 64, 64))) > 32
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -140,7 +145,7 @@ def test_shards_may_be_empty(log, monkeypatch):
     monkeypatch.setattr(shards, "MOST_ANSWERS_IN_A_SHARD", 10)
     few = log[log["user_id"] < 4]
     model = IRT("rasch").fit(spread(few))
-    assert 0 in model._cluster.sizes
+    assert 0 in model.store_.cluster.sizes
     assert_same_fit(model, IRT("rasch").fit(few), log)
 
 
@@ -148,7 +153,7 @@ def test_sessions_and_full_scores_know_the_users(train, held_out, people, monkey
     monkeypatch.setattr(shards, "MOST_ANSWERS_IN_A_SHARD", len(train))
     model, whole = (IRT(groups=people["year"]).fit(table) for table in (spread(train), train))
     assert model.session(3).ability == pytest.approx(whole.users_["ability"][3])
-    np.testing.assert_array_equal(model._score_range, whole._score_range)
+    np.testing.assert_array_equal(model._summaries.score_range, whole._summaries.score_range)
     assert_frame_equal(model.full_scores(held_out), whole.full_scores(held_out))
 
 
@@ -179,23 +184,18 @@ def test_a_stored_model_says_that_it_lacks_its_users(way, train, held_out, tmp_p
 
 def test_a_refit_in_memory_forgets_the_cluster(train, held_out):
     model = IRT().fit(spread(train)).fit(held_out)
-    assert model._cluster is None
+    assert model.store_.cluster is None
     assert_frame_equal(model.users_, IRT().fit(held_out).users_)
 
 
+@of_pairs
 def test_every_model_predicts_by_partition(fitted, held_out):
     frame = spread(held_out)[lambda table: table["user_id"] >= 0]
     frame = dd.concat([frame, frame[frame["user_id"] < 0]])
     chances = fitted.predict_proba(frame)
     assert chances.numblocks == (frame.npartitions, 1)
     np.testing.assert_allclose(chances.compute(), fitted.predict_proba(held_out))
-    np.testing.assert_array_equal(fitted.predict(frame).compute(), fitted.predict(held_out))
-
-
-def test_tracer_and_ordinal_irt_predict_by_partition(train, held_out):
-    for model in Tracer(random_state=0).fit(train), OrdinalIRT().fit(train):
-        for predict in model.predict, model.predict_proba:
-            np.testing.assert_allclose(predict(spread(held_out)).compute(), predict(held_out))
+    np.testing.assert_allclose(fitted.predict(frame).compute(), fitted.predict(held_out))
 
 
 def test_a_lazy_prediction_outlasts_a_refit(train, held_out):

@@ -12,9 +12,8 @@ from save_fixtures import example_log, pickled_objects
 from sklearn.base import clone
 
 import fastcf
-from fastcf.models.base import Saved
-from fastcf.models.base.state import fields
 from fastcf.storage.archive import read_archive, write_archive
+from fastcf.storage.state import Saved, fields
 
 PICKLES = sorted((Path(__file__).parents[1] / "fixtures").glob("pickles-*.pkl"))
 # Columns whose results have been corrected since.
@@ -81,7 +80,7 @@ def test_a_state_can_grow_by_an_upgrade():
     class Later(fastcf.ItemMean):
         _state_version = fastcf.ItemMean._state_version + 1
         _note: str  # not saved
-        _size: Annotated[int, Saved("size")]
+        _size: Annotated[int, Saved()]
 
         @classmethod
         def _upgrade(cls, state, version):

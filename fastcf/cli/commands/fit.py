@@ -10,7 +10,7 @@ from fastcf.cli import inputs
 from fastcf.cli.inputs import FILE, response_flags, seed_flag, skill_flags, user_flags
 from fastcf.cli.models import CLASSES, MODEL_NAME, build, takes_skills
 from fastcf.cli.outputs import check_output, output_flag
-from fastcf.extras import require
+from fastcf.extras import import_extra
 
 
 @click.command()
@@ -73,7 +73,7 @@ def _fit_on_cluster(model: Any, name: str, file: Path, scheduler: str, flags: An
             raise click.UsageError(
                 f"--scheduler reads rows of Parquet as they are, with no --{flag}."
             )
-    read_parquet = require("dask.dataframe", "dask").read_parquet
+    read_parquet = import_extra("dask.dataframe", "dask").read_parquet
     with refusing_damage(f"{file} cannot be read as Parquet", "--scheduler needs that format."):
         table = read_parquet(file.resolve())
     answer = "correct" if name == "irt" else "score"
@@ -82,7 +82,7 @@ def _fit_on_cluster(model: Any, name: str, file: Path, scheduler: str, flags: An
             if given not in table.columns:
                 raise ValueError(f"{file} has no column {given!r}. It has {list(table.columns)}.")
             table = table.assign(**{column: table[given]})
-    with require("distributed", "dask").Client(scheduler):
+    with import_extra("distributed", "dask").Client(scheduler):
         return model.fit(table)
 
 

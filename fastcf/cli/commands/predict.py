@@ -36,7 +36,7 @@ def predict(model: Path, pairs: Path, sequence: bool, output: Path | None, **fla
     fitted = _predictor(model)
     if sequence and not hasattr(fitted, "predict_sequence"):
         raise ValueError(f"--sequence needs a tracer or an irt, and {model} holds neither.")
-    if sequence and getattr(fitted, "_clock", None) and flags["time"] is None:
+    if sequence and getattr(fitted, "clock_", None) and flags["time"] is None:
         raise ValueError(f"{model} was fitted with times, so name their column with --time.")
     has_marks = isinstance(fitted, fastcf.OrdinalIRT)
     table = (inputs.read_mark_pairs if has_marks else inputs.read_pairs)(pairs, flags)
@@ -44,7 +44,7 @@ def predict(model: Path, pairs: Path, sequence: bool, output: Path | None, **fla
         raise ValueError(f"--sequence needs every answer, and {pairs} lacks {n_blank:,}.")
     warn_of_strangers(fitted, table, ["user"] * (not sequence) + ["item"] * (not has_marks))
     if has_marks:
-        chances, predictions = fitted._chances_of_the_top(table), fitted.predict(table)
+        chances, predictions = _chances_of_the_top(fitted, table), fitted.predict(table)
     else:
         chances = fitted.predict_sequence(table) if sequence else fitted.predict_proba(table)[:, 1]
         predictions = (chances >= 0.5).astype(int)
@@ -68,6 +68,13 @@ def recommend(model: Path, user: str, n: int, target: float, output: Path | None
     if table.empty:
         warn(f"User {user} has answered every item.")
     write_table(table, output)
+
+
+def _chances_of_the_top(model: Any, pairs: Any) -> Any:
+    """For each pair, the chance of the item's highest category."""
+    calibration, chances = model.calibration_, model.predict_proba(pairs)
+    sizes = calibration.family.sizes[calibration.items.encode(pairs["item_id"])]
+    return chances[range(len(pairs)), sizes - 1]
 
 
 def _predictor(path: Path) -> Any:

@@ -1,8 +1,15 @@
 """Read responses, marks, skills, users and numeric matrices from the files that people have."""
 
 from fastcf.data.readers.matrix import read_matrix
-from fastcf.data.readers.responses import read_marks, read_responses
+from fastcf.data.readers.responses import read_all_or_nothing, read_marks, read_responses
 from fastcf.data.readers.skills import read_skills
 from fastcf.data.readers.users import read_users
 
-__all__ = ["read_marks", "read_matrix", "read_responses", "read_skills", "read_users"]
+__all__ = [
+    "read_all_or_nothing",
+    "read_marks",
+    "read_matrix",
+    "read_responses",
+    "read_skills",
+    "read_users",
+]

@@ -1,27 +1,37 @@
-"""CSV and TSV. The first rows give the delimiter and the header, and pyarrow parses the rest."""
+"""CSV and TSV. The csv module reads the first rows, which give the header, and pyarrow the rest."""
 
 import csv
+import io
 import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from fastcf.data.readers.errors import NOT_A_TABLE, Option, ReadError
+from fastcf.checks import refusing_damage
+from fastcf.data.readers.errors import NOT_A_TABLE, SAVE_AGAIN, Option, ReadError
 from fastcf.data.readers.header import SAMPLE_ROWS, header_position
 from fastcf.data.readers.table import Table, ragged
 
 LONGEST_ROW = 2**24  # bytes
 MOST_COLUMNS = 1_000_000
 DELIMITERS = "\t;,"  # on a tie the comma loses, since it is also found in names and in decimals
-
+_MARK = "\x1f"  # ASCII's unit separator
 _MOST_SHORT_ROWS = 10_000  # an export may leave a few unfinished, but more is a fault
-_QUOTED = rb'"(?:[^"]++|"")*+"'
+
+
+class _Row(NamedTuple):
+    cells: list[str]
+    line: int  # its first, from 1
+    end: int  # in bytes
+
+    @property
+    def is_blank(self) -> bool:
+        return not "".join(self.cells).strip()
 
 
 def read_delimited(data: bytes, source: str, delimiter: str | None) -> Table:
@@ -32,48 +42,47 @@ def read_delimited(data: bytes, source: str, delimiter: str | None) -> Table:
             Option("encoding", "utf-16"),
             ".",
         )
+    csv.field_size_limit(max(csv.field_size_limit(), 2 * len(data)))  # it can only be set for all
     file = _Text(data, source, delimiter or _delimiter(data))
-    records = list(islice(_records(data, file.delimiter), SAMPLE_ROWS))
-    sample = [file.split(record[0]) for record in records]
-    if not any(cell.strip() for row in sample for cell in row):
+    sample = list(islice(file.rows(), SAMPLE_ROWS))
+    if all(row.is_blank for row in sample):
         raise ReadError(f"{source} is empty.")
-    top = header_position(sample)
-    header = [name.strip() for name in sample[top]]
+    top = header_position([row.cells for row in sample])
+    header = [name.strip() for name in sample[top].cells]
     if len(header) > MOST_COLUMNS:
         raise ReadError(f"{source} has {len(header):,} columns; the limit is {MOST_COLUMNS:,}.")
+
     # Some programs end the header with a delimiter, and some end every other line with one.
     n_named = max(n for n, name in enumerate(header, 1) if name)
-    body = [row for row in sample[top + 1 :] if len(row) > 1]
+    body = [row.cells for row in sample[top + 1 :] if len(row.cells) > 1]
     if body and all(len(row) == len(header) + 1 and not row[-1] for row in body):
         header.append("")
     elif body and len(sample) == SAMPLE_ROWS and all(len(row) == n_named for row in body):
         header = header[:n_named]
-    if records[top][0].count(b'"') % 2:
-        file.check_quotes(records[top].start())
-    rows = _Body(file, records[top].end(), len(header), n_named)
+    if any("\n" in name for name in header):
+        file.check_quotes(sample[top - 1].end if top else 0)
+    rows = _Body(file, sample[top], len(header), n_named)
     cells, cut_short = rows.parse()
-    details = {"delimiter": file.delimiter, "above": sample[:top], "cut_short": cut_short}
+    above = [row.cells for row in sample[:top]]
+    details = {"delimiter": file.delimiter, "above": above, "cut_short": cut_short}
     return Table.of(source, header, cells, rows.locate, **details)
 
 
-def _records(data: bytes, delimiters: str, start: int = 0) -> Iterator[re.Match[bytes]]:
-    """The lines of `data`, where a line break inside quotes does not end one."""
-    cell_start = rb"(?<![^%s\r\n ])" % re.escape(delimiters.encode())
-    record = rb'(?!\Z)(?:[^"\r\n]++|%s%s|")*+(?:\r\n?|\n|\Z)' % (cell_start, _QUOTED)
-    return re.compile(record).finditer(data, start)
-
-
 def _delimiter(data: bytes) -> str:
-    """The delimiter that splits the most rows into one same number of cells."""
-    records = islice(_records(data, DELIMITERS), SAMPLE_ROWS)
-    unquoted = [re.sub(rb"(?<![^\t;, ])" + _QUOTED, b"", record[0]) for record in records]
+    """The one that splits the most rows into one same number of cells.
 
-    def evenness(delimiter: str) -> int:
-        widths = Counter(record.count(delimiter.encode()) for record in unquoted)
-        return max((n_rows for width, n_rows in widths.items() if width), default=0)
-
-    best = max(DELIMITERS, key=evenness)
-    return best if evenness(best) else ","
+    `csv.Sniffer` is misled by titles above the header, and by decimal commas.
+    """
+    # With a mark after every candidate, one reading honours the quotes whichever of them it is.
+    marks = str.maketrans({each: each + _MARK for each in DELIMITERS})
+    lines = (line.translate(marks) for line in _Text(data, "", _MARK).lines(0))
+    rows = islice(csv.reader(lines, delimiter=_MARK, skipinitialspace=True), SAMPLE_ROWS)
+    counts = [Counter(cell[-1:] for cell in row) for row in rows]
+    evenness = {
+        each: max(Counter(row[each] for row in counts if row[each]).values(), default=0)
+        for each in DELIMITERS
+    }
+    return max(evenness, key=evenness.__getitem__) if any(evenness.values()) else ","
 
 
 @dataclass(frozen=True)
@@ -82,33 +91,41 @@ class _Text:
     source: str
     delimiter: str
 
-    def split(self, record: bytes) -> list[str]:
-        """The cells of one row. It is cut off at a cell too long for the csv module."""
-        line = record.decode().rstrip("\r\n")
-        for attempt in line, line[: csv.field_size_limit()]:
-            try:
-                return next(csv.reader([attempt], delimiter=self.delimiter, skipinitialspace=True))
-            except csv.Error:
-                continue
-        return line.split(self.delimiter)
+    def lines(self, start: int) -> io.TextIOWrapper:
+        (file := io.BytesIO(self.data)).seek(start)
+        return io.TextIOWrapper(file, "utf-8", newline="")
 
-    def line_at(self, offset: int) -> str:
-        n_feeds, n_returns, n_both = (
-            self.data.count(ending, 0, offset) for ending in (b"\n", b"\r", b"\r\n")
-        )
-        return f"line {n_feeds + n_returns - n_both + 1}"
+    def line_at(self, offset: int) -> int:
+        feeds, returns, both = (self.data.count(end, 0, offset) for end in (b"\n", b"\r", b"\r\n"))
+        return feeds + returns - both + 1
+
+    def rows(self, start: int = 0) -> Iterator[_Row]:
+        end, first, n_read = start, self.line_at(start), 0
+
+        def counted(line: str) -> str:
+            nonlocal end
+            end += len(line.encode())
+            return line
+
+        lines = map(counted, self.lines(start))
+        for cells in (reader := csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True)):
+            yield _Row(cells, first + n_read, end)
+            n_read = reader.line_num
 
     def check_quotes(self, start: int) -> None:
-        """Refuse a quote that is never closed: the parser would let it swallow the next rows."""
-        edge = re.escape(self.delimiter.encode()) + rb"\r\n"
-        whole_cell, within_a_cell = rb"%s *(?![^%s])" % (_QUOTED, edge), rb'(?<=[^%s])"' % edge
-        sound = re.compile(rb'(?:[^"]++|(?<![^%s ])%s|%s)*+' % (edge, whole_cell, within_a_cell))
-        match = sound.match(self.data, start)
-        if match and match.end() < len(self.data):
+        """Refuse a quote that is never closed: a parser would let it swallow the next rows."""
+        blanks = re.compile(rf'" +(?={re.escape(self.delimiter)}|\s*$)')  # which do no harm
+        lines = (blanks.sub('"', line) for line in self.lines(start))
+        reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, strict=True)
+        n_sound = 0
+        try:
+            for _ in reader:
+                n_sound = reader.line_num
+        except csv.Error:
             raise ReadError(
-                f"{self.source}, {self.line_at(match.end())}: check its quotes. One is not closed, "
-                "or has more text after it in the same cell."
-            )
+                f"{self.source}, line {self.line_at(start) + n_sound}: check its quotes. One is "
+                "not closed, or has more text after it in the same cell."
+            ) from None
 
 
 @dataclass(frozen=True)
@@ -116,52 +133,47 @@ class _Body:
     """The rows under the header."""
 
     file: _Text
-    start: int
+    header: _Row
     width: int
     n_named: int  # a row may leave out the unnamed columns at the end
 
     def parse(self) -> tuple[pa.Table, tuple[tuple[int, int], ...]]:
         """The cells, and the position and length of each row that was too short."""
-        data = self.file.data
+        data, start = self.file.data, self.header.end
         try:
-            cells = self._parse()
+            cells = self._parse(pa.py_buffer(data)[start:])
         except pa.ArrowInvalid:
-            self.file.check_quotes(self.start)
+            self.file.check_quotes(start)
             return self._parse_unevenly()
         if b'"' in data:  # they can have done harm only in a row of several lines, or in the last
-            n_lines = data.count(b"\n", self.start, len(data) - 1) + 1
-            last_line = max(self.start, data.rfind(b"\n", 0, len(data) - 1) + 1)
-            self.file.check_quotes(last_line if n_lines == len(cells) else self.start)
+            n_lines = data.count(b"\n", start, len(data) - 1) + 1
+            last_line = max(start, data.rfind(b"\n", 0, len(data) - 1) + 1)
+            self.file.check_quotes(last_line if n_lines == len(cells) else start)
         return cells, ()
 
     def locate(self, row: int) -> str:
-        if row < 0:  # the header, or a row above it, read as data
-            return self.file.line_at(
-                self.start - 1 - self.file.data.endswith(b"\r\n", 0, self.start)
-            )
-        records = _records(self.file.data, self.file.delimiter, self.start)
-        filled = (record for record in records if self.width == 1 or record[0].strip())
-        record = next(islice(filled, row, None), None)
-        return self.file.line_at(record.start() if record else len(self.file.data))
+        """A negative row is the header, or one above it, read as data."""
+        found = self.header if row < 0 else next(islice(self._rows(), row, None), self.header)
+        return f"line {found.line}"
 
-    def _parse(self, on_uneven_row: Any = None) -> pa.Table:
+    def _rows(self) -> Iterator[_Row]:
+        """Without empty lines, unless there is only one column."""
+        rows = self.file.rows(self.header.end)
+        return (row for row in rows if self.width == 1 or len(row.cells) > 1 or not row.is_blank)
+
+    def _parse(self, body: pa.Buffer) -> pa.Table:
         names = [str(column) for column in range(self.width)]
-        body = pa.py_buffer(self.file.data)[self.start :]
         if not body.size:
             return pa.table([pa.array([], pa.string())] * self.width, names)
         return pyarrow.csv.read_csv(
             body,
-            # Only a single thread knows the number of an uneven row.
             pyarrow.csv.ReadOptions(
-                column_names=names,
-                block_size=LONGEST_ROW,
-                use_threads=on_uneven_row is None and body.size > LONGEST_ROW,
+                column_names=names, block_size=LONGEST_ROW, use_threads=body.size > LONGEST_ROW
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=self.file.delimiter,
                 newlines_in_values=b'"' in self.file.data,
                 ignore_empty_lines=self.width > 1,
-                invalid_row_handler=on_uneven_row,
             ),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.string()), check_utf8=False
@@ -169,41 +181,23 @@ class _Body:
         )
 
     def _parse_unevenly(self) -> tuple[pa.Table, tuple[tuple[int, int], ...]]:
-        """Set aside the rows of another width, pad them, and put them back in their places."""
-        uneven: dict[int, list[str]] = {}
-        short: list[tuple[int, int]] = []
-        too_long: list[tuple[int, int]] = []
-        n_blank = 0
+        """Write the rows again at one width, and parse that."""
+        even, short = io.StringIO(), []
+        writer = csv.writer(even, delimiter=self.file.delimiter)
+        for position, row in enumerate(self._rows()):
+            if not (self.n_named <= len(row.cells) <= self.width or row.is_blank):
+                short.append((position, len(row.cells)))
+                if len(row.cells) > self.width:
+                    raise self._refusal(*short[-1])
+                if len(short) > min(_MOST_SHORT_ROWS, 10**7 // self.width):
+                    raise self._refusal(*short[0])
+            writer.writerow((row.cells + [""] * self.width)[: self.width])
+        with refusing_damage(
+            f"{self.file.source} is damaged, or has a row of over 16 MB", SAVE_AGAIN
+        ):
+            return self._parse(pa.py_buffer(even.getvalue().encode())), tuple(short)
 
-        def set_aside(row: Any) -> str:
-            nonlocal n_blank
-            if not row.text.strip():
-                n_blank += 1
-                return "skip"
-            position, cells = row.number - 1 - n_blank, self.file.split(row.text.encode())
-            uneven[position] = (cells + [""] * self.width)[: self.width]
-            if len(cells) > self.width and "".join(cells).strip():
-                too_long.append((position, len(cells)))
-            elif len(cells) < self.n_named and "".join(cells).strip():
-                short.append((position, len(cells)))
-            is_hopeless = len(short) > min(_MOST_SHORT_ROWS, 10**7 // self.width)
-            return "error" if too_long or is_hopeless else "skip"
-
-        try:
-            even = self._parse(set_aside)
-        except pa.ArrowInvalid as error:
-            raise self._refusal(too_long or short, error) from None
-        padded = np.array(list(uneven.values()), object).reshape(-1, self.width)
-        cells = pa.concat_tables([even, pa.table(list(padded.T), schema=even.schema)])
-        is_uneven = np.zeros(len(cells), bool)
-        is_uneven[list(uneven)] = True
-        return cells.take(is_uneven.argsort(kind="stable").argsort()), tuple(short)
-
-    def _refusal(self, faults: list[tuple[int, int]], error: Exception) -> ReadError:
-        source = self.file.source
-        if not faults:
-            return ReadError(f"{source} is damaged, or has a row of over 16 MB ({error}).")
+    def _refusal(self, row: int, n_cells: int) -> ReadError:
         if self.width == 1:
-            return ReadError(f"{source}: {NOT_A_TABLE}")
-        row, n_cells = faults[0]
-        return ragged(source, self.locate(row), self.width, n_cells, self.file.delimiter)
+            return ReadError(f"{self.file.source}: {NOT_A_TABLE}")
+        return ragged(self.file.source, self.locate(row), self.width, n_cells, self.file.delimiter)

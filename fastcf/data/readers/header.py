@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from fastcf.data.cells import MISSING, NUMBER, folded, is_letter
 from fastcf.data.columns import KNOWN_NAMES, simplified
-from fastcf.data.readers.cells import MISSING, NUMBER, folded, is_letter
 
 SAMPLE_ROWS = 200
 _SAMPLE_COLUMNS = 200

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 
 from fastcf.checks import warn
-from fastcf.data.readers.cells import text
+from fastcf.data.cells import text
 from fastcf.data.readers.errors import Option
 from fastcf.data.readers.table import Table
 from fastcf.data.readers.text_columns import are_plain, as_integers

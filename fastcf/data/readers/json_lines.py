@@ -7,12 +7,12 @@ from typing import Any
 
 import pandas as pd
 
-from fastcf.data.readers.cells import text
+from fastcf.data.cells import text
 from fastcf.data.readers.errors import ReadError
 from fastcf.data.readers.table import Table
 
 
-class Pairs(tuple[tuple[str, Any], ...]):
+class JsonObject(tuple[tuple[str, Any], ...]):
     """A JSON object. A dict would drop the answers to a repeated item."""
 
 
@@ -29,30 +29,30 @@ def read_json_lines(data: bytes, source: str) -> Table:
     return Table.of(source, cells.columns, cells, lambda row: f"line {lines[row]}")
 
 
-def json_objects(data: bytes, source: str) -> Iterator[tuple[int, Pairs]]:
+def json_objects(data: bytes, source: str) -> Iterator[tuple[int, JsonObject]]:
     """Each line's number and its object."""
     for number, line in enumerate(io.TextIOWrapper(io.BytesIO(data), "utf-8"), 1):
         if line.strip():
             try:
-                fields = json.loads(line, object_pairs_hook=Pairs)
+                fields = json.loads(line, object_pairs_hook=JsonObject)
             except (ValueError, RecursionError):
                 fields = None
-            if not isinstance(fields, Pairs):
+            if not isinstance(fields, JsonObject):
                 raise _not_an_object(source, number)
             yield number, fields
 
 
-def _rows(pairs: Pairs) -> list[dict[str, str]] | None:
+def _rows(pairs: JsonObject) -> list[dict[str, str]] | None:
     """One row for a flat record, one for each of py-irt's responses, and None for anything else."""
     fields = dict(pairs)
     if len(fields) < len(pairs):
         return None
     if "responses" not in fields:
-        is_nested = any(isinstance(value, Pairs) for value in fields.values())
+        is_nested = any(isinstance(value, JsonObject) for value in fields.values())
         has_item = any("item" in name or "question" in name for name in fields)
         return None if is_nested and not has_item else [{n: text(v) for n, v in fields.items()}]
     user, responses = fields.get("subject_id", []), fields["responses"]
-    if isinstance(user, list | Pairs) or not isinstance(responses, Pairs):
+    if isinstance(user, list | JsonObject) or not isinstance(responses, JsonObject):
         return None
     return [
         {"subject_id": text(user), "item": item, "response": text(value)}

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from fastcf.arrays import Array
+from fastcf.data.cells import NUMBER, choice, comparable, is_letter, text
 from fastcf.data.frames import as_pandas
-from fastcf.data.readers.cells import NUMBER, choice, comparable, is_letter, text
 from fastcf.data.readers.errors import Option, ReadError
 from fastcf.data.readers.ids import ids_in_column
 from fastcf.data.readers.sources import Format, open_table

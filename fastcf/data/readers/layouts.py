@@ -1,6 +1,6 @@
 """Tell a program's export from a long table and a wide one, and read it as such."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from typing import Any
 
 from fastcf.data.readers.errors import Option
@@ -12,13 +12,13 @@ from fastcf.data.readers.table import Table
 from fastcf.data.readers.wide import read_wide
 
 
-def find_marks(source: Any, saved: Format, request: Request, exclude: Sequence[Hashable]) -> Marks:
+def find_marks(source: Any, saved: Format, request: Request) -> Marks:
     if samples := lm_eval.sample_files(source):
         table = lm_eval.read_samples(samples, str(source), request)
         return _read_plain(table, request._replace(score=None))
     wanted = request.user, request.item, *request.extras
     table = open_table(source, saved, wanted, may_be_short=True).without_blank_rows()
-    table = table.drop(*table.all_named(exclude))
+    table = table.drop(*table.all_named(request.exclude))
     if not len(table) or not table.columns:
         raise table.error("there are no answers. Expected a header row with rows under it.")
     # Whoever names the columns has their own reading of the file in mind.

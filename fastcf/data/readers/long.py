@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from fastcf.checks import warn
+from fastcf.data.cells import NOT_A_SCORE, choice, comparable, score
 from fastcf.data.columns import USUAL_NAMES
-from fastcf.data.readers.cells import NOT_A_SCORE, choice, comparable, score
 from fastcf.data.readers.errors import Option
 from fastcf.data.readers.ids import ids_in_column
 from fastcf.data.readers.keys import mark_by_key
@@ -50,6 +50,8 @@ def read_long(table: Table, user: int, item: int, request: Request) -> Marks:
         maxima = table.map([maximum], score, float)
         table.refuse([maximum], maxima < 0, "is not a maximum score. Correct or empty it.")
         marks = replace(marks, maxima=maxima, absent=(maxima == 0) & ~(scores > 0))
+    if (scored := others.first_called("blanksscored")) is not None:  # read_marks' own, saved
+        marks = replace(marks, is_export=bool((table.map(scored, score, float) == 1).any()))
     if request.score_option == "score":
         chosen, right = _only(others, "choice"), _only(others, "key")
         if chosen:

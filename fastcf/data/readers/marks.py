@@ -9,24 +9,32 @@ import pandas as pd
 
 from fastcf.arrays import Array
 from fastcf.checks import warn
+from fastcf.data.cells import NOT_A_SCORE, score
 from fastcf.data.readers import values
-from fastcf.data.readers.cells import NOT_A_SCORE, score
-from fastcf.data.readers.errors import Option, Part
-from fastcf.data.readers.keys import Key
+from fastcf.data.readers.errors import Option, Part, ReadError
 from fastcf.data.readers.table import Table, first_cell
+from fastcf.data.responses import BLANKS_SCORED, full_marks
 
 
 class Request(NamedTuple):
     """What the caller said about the table."""
 
-    user: Hashable
-    item: Hashable
-    score: Hashable
     score_option: str  # the keyword that names the column of scores: "correct" or "score"
-    key: Key | None
-    layout: str | None
     takes_partial: bool  # any number is a score, and not only 0 and 1
-    extras: Sequence[Hashable]  # the columns that are kept beside the answers
+    user: Hashable = None
+    item: Hashable = None
+    score: Hashable = None
+    key: Any = None  # as it was given, and then as a `Key`
+    layout: str | None = None
+    blank: str = "skip"
+    time: Hashable = None
+    keep: Sequence[Hashable] = ()
+    exclude: Sequence[Hashable] = ()
+
+    @property
+    def extras(self) -> list[Hashable]:
+        """The columns that are returned beside the answers."""
+        return [name for name in (self.time, *self.keep) if name is not None]
 
 
 @dataclass(frozen=True)
@@ -44,7 +52,7 @@ class Marks:
     choices: Array | None = None
     keys: Array | None = None
     absent: Array | None = None  # not given or not yet marked, and so never a wrong answer
-    program: str = ""  # the one that exported the file
+    is_export: bool = False  # a program has scored the blanks, so what has no row was not given
 
     def blanks_as_zero(self) -> "Marks":
         if not self.columns:  # pairs to predict have no blanks
@@ -75,19 +83,53 @@ class Marks:
                 f"{self.table.source} does not give each item's maximum, "
                 "so the highest score that anybody got on it counts as full marks."
             )
-        return replace(self, scores=np.where(np.isnan(self.scores), np.nan, self.scores >= full))
+        scores = np.where(np.isnan(self.scores), np.nan, self.scores >= full)
+        return replace(self, scores=scores, maxima=1.0)
 
     def _highest(self) -> Array:
-        """The best score on each cell's item, and at least 1."""
+        """What each cell's item is out of, if the file does not say."""
         if self.is_long:
             by_item = pd.Series(self.scores[:, 0]).groupby(pd.factorize(self.items)[0])
-            return np.fmax(by_item.transform("max").to_numpy()[:, None], 1)
-        return np.fmax.reduce(self.scores, axis=0, initial=1)
+            return full_marks(by_item.transform("max").to_numpy()[:, None], np.nan)
+        return full_marks(np.fmax.reduce(self.scores, axis=0), np.nan)
 
-    def to_frame(
-        self, fields: dict[str, Any], time: int | None, kept: dict[Hashable, int]
-    ) -> pd.DataFrame:
+    def to_marks(self, request: Request) -> pd.DataFrame:
+        fields = {
+            "score": self.scores.astype(float),
+            "max_score": np.nan if self.maxima is None else self.maxima,
+            "choice": self.choices,
+            "key": self.keys,
+            BLANKS_SCORED: True if self._has_gaps else None,
+        }
+        return self._to_frame({n: f for n, f in fields.items() if f is not None}, request)
+
+    def to_answers(self, request: Request) -> pd.DataFrame:
+        answers = self._to_frame({"correct": self.scores}, request)
+        if answers["correct"].dtype != np.int8 and answers["correct"].notna().all():
+            answers["correct"] = answers["correct"].astype(np.int8)
+        if self._has_gaps and not self.is_long:
+            warn(
+                f"{self.table.source}: questions that were not given, or are not marked, have no "
+                "row. For a report, use read_marks, which keeps them from counting as blanks."
+            )
+        return answers
+
+    @property
+    def _has_gaps(self) -> bool:
+        if self.is_long or self.absent is None:
+            return self.is_export
+        is_used = ~self.absent.all(axis=1, keepdims=True) & ~self.absent.all(axis=0)
+        return self.is_export and bool((self.absent & is_used).any())
+
+    def _to_frame(self, fields: dict[str, Any], request: Request) -> pd.DataFrame:
         """A row for each answer. A long table's blanks stay, as pairs that can be predicted."""
+        taken = {"user_id", "item_id", *fields, *["time"] * (request.time is not None)}
+        if clashes := [name for name in request.keep if name in taken]:
+            raise ReadError(
+                f"The result has a column {clashes[0]!r} of its own, so it cannot be kept."
+            )
+        kept = {name: self.table.named(name)[0] for name in request.keep}
+        time = None if request.time is None else self.table.named(request.time)[0]
         shape = self.scores.shape
         listed = np.ones(shape, bool) if self.is_long else ~np.isnan(self.scores)
         if self.absent is not None:
@@ -106,7 +148,7 @@ class Marks:
         for name, field in fields.items():
             frame[name] = np.broadcast_to(field, shape)[rows, positions]
         extras: dict[Hashable, Any] = {}
-        if time is not None or kept:
+        if request.extras:
             # A row with no answer needs no time.
             is_used: Any = listed.any(axis=1)
             table, among_used = self.table.where(is_used), (is_used.cumsum() - 1)[rows]

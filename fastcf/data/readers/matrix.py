@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from fastcf.data.cells import MISSING, NUMBER, folded, text
 from fastcf.data.columns import candidates
-from fastcf.data.readers.cells import MISSING, NUMBER, folded, text
 from fastcf.data.readers.errors import Option
 from fastcf.data.readers.ids import ids_in_header
 from fastcf.data.readers.sources import Format, open_table

@@ -1,21 +1,16 @@
 """`read_responses` and `read_marks`: any table of answers as one row for each."""
 
-import os
 from collections.abc import Hashable, Iterable
-from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
-import scipy.sparse
 
 from fastcf.checks import check_choice
-from fastcf.data.readers.errors import ReadError
 from fastcf.data.readers.keys import read_key
 from fastcf.data.readers.layouts import find_marks
 from fastcf.data.readers.marks import Marks, Request
 from fastcf.data.readers.sources import Format
-from fastcf.data.readers.sparse import read_npz, read_sparse
+from fastcf.data.readers.sparse import is_sparse, read_sparse
 
 
 def read_responses(
@@ -90,22 +85,10 @@ def read_responses(
     2        1        1        1
     """
     check_choice("partial", partial, ["refuse", "wrong"])
-    exclude, keep = _listed(exclude), _listed(keep)
-    if _is_sparse(source):
-        return _read_sparse(
-            source, layout, blank, user, item, correct, key, time, sheet, *exclude, *keep
-        )
-    right_choices = None if key is None else read_key(key, encoding)
-    extras = [name for name in (time, *keep) if name is not None]
-    request = Request(
-        user, item, correct, "correct", right_choices, layout, partial == "wrong", extras
-    )
-    marks = _read(source, Format(sheet, encoding, delimiter), request, exclude, blank)
-    marks = marks.right_or_wrong(partial)
-    answers = _to_frame(marks, {"correct": marks.scores}, time, keep)
-    if answers["correct"].dtype != np.int8 and answers["correct"].notna().all():
-        answers["correct"] = answers["correct"].astype(np.int8)
-    return answers
+    options = user, item, correct, key, layout, blank, time, _listed(keep), _listed(exclude)
+    request = Request("correct", partial == "wrong", *options)
+    marks = _read(source, Format(sheet, encoding, delimiter), request)
+    return marks.right_or_wrong(partial).to_answers(request)
 
 
 def read_marks(
@@ -139,7 +122,8 @@ def read_marks(
     DataFrame
         ``user_id``, ``item_id``, ``score`` and ``max_score``, in the input's order. ``max_score``
         is NaN where the file does not say, and ``score`` where a long table has no answer.
-        ``choice`` and ``key`` follow, where the file has them or `key` is given.
+        ``choice`` and ``key`` follow, where the file has them or `key` is given. An export that
+        leaves out questions which were not given, or are not marked, adds ``blanks_scored``.
 
     Raises
     ------
@@ -155,65 +139,35 @@ def read_marks(
     0     ann      Q1    1.0        1.0
     1     ann      Q2    2.5        4.0
     """
-    exclude, keep = _listed(exclude), _listed(keep)
-    if _is_sparse(source):
-        log = _read_sparse(
-            source, layout, blank, user, item, score, key, time, sheet, *exclude, *keep
-        )
-        return log.assign(score=log.pop("correct").astype(float), max_score=1.0)
-    right_choices = None if key is None else read_key(key, encoding)
-    extras = [name for name in (time, *keep) if name is not None]
-    request = Request(user, item, score, "score", right_choices, layout, True, extras)
-    marks = _read(source, Format(sheet, encoding, delimiter), request, exclude, blank)
-    fields = {
-        "score": marks.scores.astype(float),
-        "max_score": np.nan if marks.maxima is None else marks.maxima,
-        "choice": marks.choices,
-        "key": marks.keys,
-    }
-    return _to_frame(
-        marks, {n: field for n, field in fields.items() if field is not None}, time, keep
-    )
+    options = user, item, score, key, layout, blank, time, _listed(keep), _listed(exclude)
+    request = Request("score", True, *options)
+    return _read(source, Format(sheet, encoding, delimiter), request).to_marks(request)
+
+
+def read_all_or_nothing(source: Any, correct: Hashable = None, **options: Any) -> pd.DataFrame:
+    """What `read_responses` reads with ``partial="wrong"``, as a table of marks."""
+    saved = Format(**{name: options.pop(name) for name in Format._fields if name in options})
+    request = Request("correct", True, score=correct, **options)
+    return _read(source, saved, request).right_or_wrong("wrong").to_marks(request)
 
 
 def _listed(names: str | Iterable[Hashable]) -> list[Hashable]:
     return [names] if isinstance(names, str) else list(names)
 
 
-def _read(
-    source: Any, saved: Format, request: Request, exclude: list[Hashable], blank: str
-) -> Marks:
-    check_choice("blank", blank, ["skip", "wrong"])
+def _read(source: Any, saved: Format, request: Request) -> Marks:
+    """All of the reading. The functions above differ only in the table that they make of it."""
+    check_choice("blank", request.blank, ["skip", "wrong"])
     if request.layout not in (None, "long", "wide"):
         raise ValueError(f'layout must be "long" or "wide", not {request.layout!r}.')
-    marks = find_marks(source, saved, request, exclude)
+    if is_sparse(source):
+        named = request.user, request.item, request.score, request.key, saved.sheet
+        has_options = any(x is not None for x in (*named, *request.extras, *request.exclude))
+        if has_options or request.layout == "long" or request.blank != "skip":
+            raise ValueError("A sparse matrix is read as users by items, and takes no options.")
+        source, request = read_sparse(source), request._replace(layout="long")
+    if request.key is not None:
+        request = request._replace(key=read_key(request.key, saved.encoding))
+    marks = find_marks(source, saved, request)
     marks.check_maxima()
-    return marks.blanks_as_zero() if blank == "wrong" else marks
-
-
-def _to_frame(
-    marks: Marks, fields: dict[str, Any], time: Hashable, keep: list[Hashable]
-) -> pd.DataFrame:
-    taken = {"user_id", "item_id", *fields, *([] if time is None else ["time"])}
-    if clashes := [name for name in keep if name in taken]:
-        raise ReadError(f"The result has a column {clashes[0]!r} of its own, so it cannot be kept.")
-    table = marks.table
-    kept = {name: table.named(name)[0] for name in keep}
-    frame = marks.to_frame(fields, None if time is None else table.named(time)[0], kept)
-    if marks.program:
-        # Such a program has marked the blanks itself, so a report must not fill the gaps.
-        frame.attrs["program"] = marks.program
-    return frame
-
-
-def _is_sparse(source: Any) -> bool:
-    is_npz = isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".npz"
-    return is_npz or scipy.sparse.issparse(source)
-
-
-def _read_sparse(source: Any, layout: str | None, blank: str, *options: Any) -> pd.DataFrame:
-    if layout not in (None, "wide") or blank != "skip" or any(x is not None for x in options):
-        raise ValueError("A sparse matrix is read as users by items, and takes no options.")
-    if scipy.sparse.issparse(source):
-        return read_sparse(source, "the matrix")
-    return read_npz(Path(source).expanduser())
+    return marks.blanks_as_zero() if request.blank == "wrong" else marks

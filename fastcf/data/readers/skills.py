@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fastcf.data.cells import is_answer, score, text
 from fastcf.data.columns import simplified
 from fastcf.data.frames import as_pandas
-from fastcf.data.readers.cells import is_answer, score, text
 from fastcf.data.readers.errors import Option, ReadError
 from fastcf.data.readers.exports import datashop
 from fastcf.data.readers.ids import ids_in_column, ids_in_header, typed_ids

@@ -1,5 +1,6 @@
 """Responses in a SciPy sparse matrix of users by items."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,16 @@ from fastcf.checks import refusing_damage
 from fastcf.data.readers.errors import SAVE_AGAIN
 
 
-def read_npz(path: Path) -> pd.DataFrame:
+def is_sparse(source: Any) -> bool:
+    is_npz = isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".npz"
+    return is_npz or scipy.sparse.issparse(source)
+
+
+def read_sparse(source: Any) -> pd.DataFrame:
+    """A long table of marks out of 1."""
+    if scipy.sparse.issparse(source):
+        return _from_matrix(source, "the matrix")
+    path = Path(source).expanduser()
     with (
         path.open("rb") as file,
         refusing_damage(f"{path} is damaged or is not a SciPy sparse matrix", SAVE_AGAIN),
@@ -19,10 +29,10 @@ def read_npz(path: Path) -> pd.DataFrame:
         matrix = scipy.sparse.load_npz(file)
         if matrix.format not in ("csr", "csc", "coo"):
             raise ValueError(f"its format is {matrix.format}, not csr, csc or coo")
-    return read_sparse(matrix, str(path))
+    return _from_matrix(matrix, str(path))
 
 
-def read_sparse(matrix: Any, source: str) -> pd.DataFrame:
+def _from_matrix(matrix: Any, source: str) -> pd.DataFrame:
     with refusing_damage(
         f"{source} is damaged or is not a 2-D sparse matrix of numbers", SAVE_AGAIN
     ):
@@ -69,4 +79,4 @@ def read_sparse(matrix: Any, source: str) -> pd.DataFrame:
     if not len(values):
         raise ValueError(f"{source} holds no answers.")
     answers = pd.DataFrame({"user_id": users, "item_id": items}, dtype=np.int64)
-    return answers.assign(correct=values.astype(np.int8))
+    return answers.assign(score=values.astype(np.int8), max_score=1.0)

@@ -10,9 +10,9 @@ import pandas as pd
 import pyarrow as pa
 
 from fastcf.arrays import Array
+from fastcf.data.cells import folded, text
 from fastcf.data.columns import FALLBACK_NAMES, USUAL_NAMES, simplified
 from fastcf.data.readers import text_columns
-from fastcf.data.readers.cells import folded, text
 from fastcf.data.readers.errors import Option, Part, ReadError
 
 Columns = int | Sequence[int]  # one column gives 1-D results, and a list of them 2-D ones

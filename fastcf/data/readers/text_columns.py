@@ -19,11 +19,10 @@ def encode(chunks: Sequence[pa.Array]) -> tuple[Array, list[str]]:
     cells = pa.chunked_array(chunks, pa.string())
     if not len(cells):
         return np.empty(0, np.intp), []
-    if pc.min_max(pc.binary_length(cells)).as_py() == {"min": 1, "max": 1}:  # needs no hashing
-        characters = b"".join(_bytes(chunk) for chunk in cells.chunks if len(chunk))
-        present = bytes(code for code in range(128) if code in characters)
-        positions = characters.translate(bytes.maketrans(present, bytes(range(len(present)))))
-        return np.frombuffer(positions, np.uint8), list(present.decode())
+    if set(cells[:_SAMPLE].to_pylist()) == {"0", "1"}:  # answers, which need no hashing
+        answers = as_integers(cells)
+        if answers is not None and answers.min() == 0 and answers.max() == 1:
+            return answers.to_numpy(np.uint8), ["0", "1"]
     encoded = cells.dictionary_encode().chunks
     # The parser honours a quote only straight after a delimiter, and people type a blank between.
     values = pc.replace_substring_regex(encoded[-1].dictionary, r'^ +"(.*)" *$', r"\1")
@@ -39,9 +38,10 @@ def are_blank(cells: pa.ChunkedArray) -> Array:
 def are_plain(cells: pa.ChunkedArray) -> bool:
     """Whether every cell is filled, with ASCII and no blank, quote or #, so needs no cleaning."""
     # Those characters all sort before "$", and so does anything past ASCII once it is signed.
+    # One look at the buffer of text is ten times as quick as Arrow's functions of strings.
     return all(
         pc.min(pc.binary_length(chunk)).as_py() > 0
-        and np.frombuffer(_bytes(chunk), np.int8).min() >= ord("$")
+        and np.frombuffer(chunk.buffers()[2], np.int8).min() >= ord("$")
         for chunk in cells.chunks
         if len(chunk)
     )
@@ -52,33 +52,17 @@ def as_integers(cells: pa.ChunkedArray) -> pd.Series | None:
     numbers = np.empty(len(cells), np.int64)
 
     def convert(chunk: pa.Array, start: int) -> bool:
-        if not len(chunk):
-            return True
         converted = chunk.cast(pa.int64())
         numbers[start : start + len(chunk)] = converted
         # Only what starts with 0 or a minus sign can be spelt in a second way.
-        first_bytes = np.frombuffer(chunk.buffers()[2], np.uint8).take(_bounds(chunk)[:-1])
-        doubtful = np.flatnonzero(first_bytes < ord("1"))
-        return bool(converted.take(doubtful).cast(pa.string()).equals(chunk.take(doubtful)))
+        doubtful = pc.less(chunk, "1")
+        return bool(converted.filter(doubtful).cast(pa.string()).equals(chunk.filter(doubtful)))
 
     starts = np.cumsum([0, *map(len, cells.chunks)])
     with suppress(pa.ArrowInvalid):
         cells[:_SAMPLE].cast(pa.int64())  # a cast is slow to fail
-        if cells.num_chunks < 2:
-            are_exact = all(map(convert, cells.chunks, starts))
-        else:
-            with ThreadPoolExecutor(pa.cpu_count()) as pool:
-                are_exact = all(pool.map(convert, cells.chunks, starts))
+        with ThreadPoolExecutor(pa.cpu_count()) as pool:
+            each = pool.map if cells.num_chunks > 1 else map
+            are_exact = all(each(convert, cells.chunks, starts))
         return pd.Series(numbers, copy=False) if are_exact else None
     return None
-
-
-def _bytes(chunk: pa.Array) -> memoryview:
-    """The text of all the cells, end to end."""
-    bounds = _bounds(chunk)
-    return memoryview(chunk.buffers()[2])[bounds[0] : bounds[-1]]
-
-
-def _bounds(chunk: pa.Array) -> Array:
-    """Where each cell starts in the chunk's buffer of text, and where the last one ends."""
-    return np.frombuffer(chunk.buffers()[1], np.int32, len(chunk) + 1, 4 * chunk.offset)

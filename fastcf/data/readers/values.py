@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from fastcf.arrays import Array
 from fastcf.checks import warn
-from fastcf.data.readers.cells import MISSING, NUMBER, folded, is_missing, text
+from fastcf.data.cells import MISSING, NUMBER, folded, is_missing, text
 from fastcf.data.readers.table import Table
 from fastcf.data.readers.text_columns import as_integers
 

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from fastcf.arrays import Array
+from fastcf.data.cells import NUMBER, folded, is_answer, is_letter, score, text
 from fastcf.data.columns import USUAL_NAMES, simplified
-from fastcf.data.readers.cells import NUMBER, folded, is_answer, is_letter, score, text
 from fastcf.data.readers.errors import NOT_A_TABLE, Option, Part
 from fastcf.data.readers.ids import ids_in_column, ids_in_header
 from fastcf.data.readers.keys import Key, key_of, mark_by_key

@@ -12,12 +12,12 @@ import numpy as np
 import pandas as pd
 
 from fastcf.checks import refusing_damage
+from fastcf.data.cells import text
 from fastcf.data.columns import candidates
-from fastcf.data.readers.cells import text
 from fastcf.data.readers.errors import SAVE_AGAIN, Option, ReadError
 from fastcf.data.readers.header import SAMPLE_ROWS, header_position
 from fastcf.data.readers.table import Table
-from fastcf.extras import require
+from fastcf.extras import import_extra
 
 MOST_CELLS = 50_000_000
 
@@ -27,7 +27,7 @@ Cells = dict[tuple[int, int], str]  # by row and column, from 1
 
 
 def read_workbook(data: bytes, source: str, sheet: str | int | None) -> Table:
-    openpyxl = require("openpyxl", "excel")
+    openpyxl = import_extra("openpyxl", "excel")
     with _reading(source):
         book = openpyxl.load_workbook(io.BytesIO(data), read_only=True)
         openings = {page.title: list(islice(_filled_rows(page), 30)) for page in book.worksheets}
@@ -44,7 +44,7 @@ def read_workbook(data: bytes, source: str, sheet: str | int | None) -> Table:
                 if is_saved and unsaved.pop((cell.row, cell.column), None):
                     cells[cell.row, cell.column] = _shown(cell)
         # A read-only sheet does not list its merged cells, and the other kind builds every cell.
-        with page._get_source() as xml:
+        with page._get_source() as xml:  # noqa: SLF001
             merged = [
                 openpyxl.utils.range_boundaries(m.decode()) for m in _MERGED.findall(xml.read())
             ]

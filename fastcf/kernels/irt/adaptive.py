@@ -50,10 +50,10 @@ _SLIGHT = 1e-4  # a node with less weight is left out of the mean information
 _TESTS_IN_A_CHUNK = 125
 
 
-class Design(NamedTuple):
+class Pool(NamedTuple):
     """A bank and its rules, which all examinees share."""
 
-    log_table: Floats  # [cell, node]
+    log_table: Floats  # [outcome, node]
     information: Singles  # [node, item]
     outside: Singles  # [skill, item]: CLOSED unless it is of that skill. The last row is for any
     shares: Floats  # by skill
@@ -71,40 +71,40 @@ class Examinee(NamedTuple):
     counts: Floats  # of the items asked in each skill
 
 
-class Outcomes(NamedTuple):
+class Sittings(NamedTuple):
     answers: Rows  # each examinee's items and categories, in the order asked
     means: Floats
     variances: Floats
 
 
-def new_examinee(design: Design) -> Examinee:
-    by_item = np.zeros((2, design.outside.shape[1]), np.float32)
-    return Examinee(np.empty((2, N_NODES)), by_item, np.zeros(len(design.shares)))
+def new_examinee(pool: Pool) -> Examinee:
+    by_item = np.zeros((2, pool.outside.shape[1]), np.float32)
+    return Examinee(np.empty((2, N_NODES)), by_item, np.zeros(len(pool.shares)))
 
 
 def simulate(
-    design: Design,
+    pool: Pool,
     offsets: Codes,
     eligibility: Singles,
     prior: Floats,
     abilities: Floats,
     seeds: Words,
     threads: int,
-) -> Outcomes:
+) -> Sittings:
     """A whole test for each examinee. `prior` is the log density at the nodes."""
     start, moments = np.zeros(len(abilities) + 1, np.uint32), np.empty((2, len(abilities)))
     spans, parts = even_spans(len(abilities), _TESTS_IN_A_CHUNK), {}
 
     def task(first: int, last: int) -> None:
-        room = (last - first) * design.max_items
+        room = (last - first) * pool.max_items
         out = np.empty(room, np.uint32), np.empty(room, np.uint8)
-        given = design, new_examinee(design), offsets, eligibility, prior, abilities, seeds
+        given = pool, new_examinee(pool), offsets, eligibility, prior, abilities, seeds
         used = _simulate(*given, *out, start[1:], moments, first, last)
         parts[first] = [part[:used].copy() for part in out]
 
     run(task, spans, threads)
     items, categories = map(np.concatenate, zip(*(parts[first] for first, _ in spans), strict=True))
-    return Outcomes(Rows(start.cumsum(dtype=np.uint32), items, categories), *moments)
+    return Sittings(Rows(start.cumsum(dtype=np.uint32), items, categories), *moments)
 
 
 @inline
@@ -151,25 +151,25 @@ def _best(by_item: Singles, outside: Singles, skill: int) -> tuple[int, float]:
 
 
 @inline
-def _neediest_skill(design: Design, examinee: Examinee, n_asked: int) -> int:
+def _neediest_skill(pool: Pool, examinee: Examinee, n_asked: int) -> int:
     """The one furthest behind its share that has an item left (Kingsbury and Zara 1989)."""
-    chosen, most = len(design.shares), 1e-9
-    for skill in range(len(design.shares)):
-        behind = design.shares[skill] * (n_asked + 1) - examinee.counts[skill]
-        if behind > most and _best(examinee.by_item, design.outside, skill)[0] != USED_UP:
+    chosen, most = len(pool.shares), 1e-9
+    for skill in range(len(pool.shares)):
+        behind = pool.shares[skill] * (n_asked + 1) - examinee.counts[skill]
+        if behind > most and _best(examinee.by_item, pool.outside, skill)[0] != USED_UP:
             chosen, most = skill, behind + 1e-9
     return chosen
 
 
 @subroutine
-def _pick(design: Design, examinee: Examinee, n_asked: int, seed: np.uint64) -> int:
+def _pick(pool: Pool, examinee: Examinee, n_asked: int, seed: np.uint64) -> int:
     """One of the `top` items by the gains as they stand, which it spoils."""
-    by_item, skill = examinee.by_item, _neediest_skill(design, examinee, n_asked)
-    item = _best(by_item, design.outside, skill)[0]
-    if design.top > 1 and item != USED_UP:
-        for _ in range(int(_draw(seed, by_item.shape[1] + n_asked) * design.top)):
+    by_item, skill = examinee.by_item, _neediest_skill(pool, examinee, n_asked)
+    item = _best(by_item, pool.outside, skill)[0]
+    if pool.top > 1 and item != USED_UP:
+        for _ in range(int(_draw(seed, by_item.shape[1] + n_asked) * pool.top)):
             by_item[GAINS, item] = CLOSED
-            runner_up, gain = _best(by_item, design.outside, skill)
+            runner_up, gain = _best(by_item, pool.outside, skill)
             if gain < HELD_BACK / 2:
                 break
             item = runner_up
@@ -178,25 +178,25 @@ def _pick(design: Design, examinee: Examinee, n_asked: int, seed: np.uint64) -> 
 
 @subroutine
 def _advance(
-    design: Design, examinee: Examinee, basis: Floats, n_asked: int, seed: np.uint64
+    pool: Pool, examinee: Examinee, basis: Floats, n_asked: int, seed: np.uint64
 ) -> tuple[int, float, float]:
     """The next item, or why there is none; and the posterior's mean and variance."""
     _, mean, variance = weigh(examinee.by_node, basis, examinee.by_node, WEIGHTS)
-    is_precise = variance <= design.stop_variance
-    is_clear = abs(mean - design.cut) >= design.margin * math.sqrt(variance)
-    if n_asked >= design.max_items or (n_asked >= design.min_items and (is_precise or is_clear)):
+    is_precise = variance <= pool.stop_variance
+    is_clear = abs(mean - pool.cut) >= pool.margin * math.sqrt(variance)
+    if n_asked >= pool.max_items or (n_asked >= pool.min_items and (is_precise or is_clear)):
         return OVER, mean, variance
-    _write_information(design.information, examinee.by_node, examinee.by_item)
-    return _pick(design, examinee, n_asked, seed), mean, variance
+    _write_information(pool.information, examinee.by_node, examinee.by_item)
+    return _pick(pool, examinee, n_asked, seed), mean, variance
 
 
 @inline
-def _record(design: Design, examinee: Examinee, item: int, cell: int) -> None:
-    logs = add_nodes(read_nodes(examinee.by_node, LOGS), read_nodes(design.log_table, cell))
+def _record(pool: Pool, examinee: Examinee, item: int, outcome: int) -> None:
+    logs = add_nodes(read_nodes(examinee.by_node, LOGS), read_nodes(pool.log_table, outcome))
     write_nodes(examinee.by_node, LOGS, logs)
     examinee.by_item[PENALTIES, item] = CLOSED
-    for skill in range(len(design.shares)):
-        examinee.counts[skill] += design.outside[skill, item] == 0
+    for skill in range(len(pool.shares)):
+        examinee.counts[skill] += pool.outside[skill, item] == 0
 
 
 @inline
@@ -214,17 +214,17 @@ def hold_back(eligibility: Singles, by_item: Singles, seed: int) -> None:
 
 @kernel
 def take_answer(
-    design: Design, examinee: Examinee, item: int, cell: int, n_asked: int, seed: int
+    pool: Pool, examinee: Examinee, item: int, outcome: int, n_asked: int, seed: int
 ) -> tuple[int, float, float]:
     """Take in an answer, unless `item` is negative, and advance. `n_asked` counts it."""
     if item >= 0:
-        _record(design, examinee, item, cell)
-    return _advance(design, examinee, np.empty((STENCIL, DOUBLES)), n_asked, np.uint64(seed))
+        _record(pool, examinee, item, outcome)
+    return _advance(pool, examinee, np.empty((STENCIL, DOUBLES)), n_asked, np.uint64(seed))
 
 
 @kernel
-def pick(design: Design, examinee: Examinee, n_asked: int, seed: int) -> int:
-    return _pick(design, examinee, n_asked, np.uint64(seed))
+def pick(pool: Pool, examinee: Examinee, n_asked: int, seed: int) -> int:
+    return _pick(pool, examinee, n_asked, np.uint64(seed))
 
 
 @inline
@@ -241,7 +241,7 @@ def _write_stencil(ability: float, stencil: Floats) -> int:
 
 @kernel
 def _simulate(
-    design: Design,
+    pool: Pool,
     examinee: Examinee,
     offsets: Codes,
     eligibility: Singles,
@@ -262,22 +262,22 @@ def _simulate(
             examinee.by_node[LOGS, each] = prior[each]
         examinee.counts.fill(0)
         _hold_back(eligibility, examinee.by_item, seed)
-        for n_asked in range(design.max_items + 1):
-            item, mean, variance = _advance(design, examinee, basis, n_asked, seed)
+        for n_asked in range(pool.max_items + 1):
+            item, mean, variance = _advance(pool, examinee, basis, n_asked, seed)
             if item < 0:
                 lengths[user], moments[0, user], moments[1, user] = n_asked, mean, variance
                 break
             # An examinee's luck goes by item, so that two designs can be compared on equal terms.
-            luck, cell = _draw(seed, 2 * len(eligibility) + item), np.int64(offsets[item])
-            while cell < offsets[item + 1] - 1:
+            luck, outcome = _draw(seed, 2 * len(eligibility) + item), np.int64(offsets[item])
+            while outcome < offsets[item + 1] - 1:
                 log_chance = 0.0
                 for k in range(STENCIL):
-                    log_chance += stencil[k] * design.log_table[cell, node + k]
+                    log_chance += stencil[k] * pool.log_table[outcome, node + k]
                 luck -= math.exp(log_chance)
                 if luck < 0:
                     break
-                cell += 1
-            _record(design, examinee, item, cell)
-            items[used], categories[used] = item, cell - offsets[item]
+                outcome += 1
+            _record(pool, examinee, item, outcome)
+            items[used], categories[used] = item, outcome - offsets[item]
             used += 1
     return used

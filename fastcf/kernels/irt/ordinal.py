@@ -1,7 +1,7 @@
 """Items with ordered categories: log-probabilities at the nodes, and their derivatives.
 
 Parameters are [slope, intercept 1, intercept 2, ...] by item, and x_j = slope * ability +
-intercept j. Item i has the cells `offsets[i]:offsets[i + 1]`.
+intercept j. Item i has the outcomes `offsets[i]:offsets[i + 1]`.
 
 Partial credit (Muraki 1992):  P(k) is proportional to exp(x_1 + ... + x_k).
 Graded (Samejima 1969):        P(k or more) = F_k = sigmoid(x_k), with falling intercepts. Then
@@ -25,7 +25,7 @@ _ITEMS_IN_A_CHUNK = 500
 def log_table(
     parameters: Floats, offsets: Codes, graded: bool, nodes: Floats, out: Floats, threads: int
 ) -> Floats:
-    """Write the log-probability of each cell at each node."""
+    """Write the log-probability of each outcome at each node."""
     arguments = np.ascontiguousarray(parameters), offsets, graded, nodes, out
     spans = even_spans(parameters.shape[1], _ITEMS_IN_A_CHUNK)
     run(lambda *span: _log_table(*arguments, *span), spans, threads)

@@ -1,7 +1,7 @@
 """The E-step of marginal IRT: posteriors over a grid of abilities, and sums against them.
 
-A *cell* is an item with one of its categories, numbered offset[item] + category. Tables are
-[cell, node]. Each user's prior is normal, with a mean and a spread in the grid's units.
+An *outcome* is an item with one of its categories, numbered offset[item] + category. Tables are
+[outcome, node]. Each user's prior is normal, with a mean and a spread in the grid's units.
 
 A long record gives a posterior narrower than the grid's step, but its logarithm is still a smooth
 function. So the logarithm is interpolated onto a grid as fine as that user needs, and the fine
@@ -46,43 +46,43 @@ _NEGLIGIBLE = 30.0  # log units below the peak
 _ANSWERS_IN_A_CHUNK = 100_000
 _PAIRS_IN_A_CHUNK = 10_000
 _SMALLEST_TILE = 64  # users: 32 KB of weights
-_ANSWERS_IN_A_VISIT = 10  # pays for a cell's sums; of 5 to 40, the best with 512 KB of cache
+_ANSWERS_IN_A_VISIT = 10  # pays for a outcome's sums; of 5 to 40, the best with 512 KB of cache
 
 NodeValues = tuple[Lanes, ...]
 
 
-class Cells(NamedTuple):
-    """The answers as the cells of each user, and as the users of each cell in each tile of users.
+class Outcomes(NamedTuple):
+    """The answers as each user's outcomes, and as each outcome's users in each tile of users.
 
-    A tile's weights stay in cache while every cell is visited.
+    A tile's weights stay in cache while every outcome is visited.
     """
 
     by_user: Rows
-    by_tile: Rows  # its rows are numbered tile * n_cells + cell
-    sizes: Array  # the answers in each cell
+    by_tile: Rows  # its rows are numbered tile * n_outcomes + outcome
+    sizes: Array  # the answers in each outcome
     user_spans: list[Span]
-    cell_spans: list[Span]
+    outcome_spans: list[Span]
 
 
 def user_spans(by_user: Rows) -> list[Span]:
     return balanced_spans(by_user.lengths + 30, _ANSWERS_IN_A_CHUNK)
 
 
-def tiled(by_user: Rows, n_cells: int) -> tuple[Rows, int]:
-    """The table whose transpose is `Cells.by_tile`, and its number of columns."""
+def tiled(by_user: Rows, n_outcomes: int) -> tuple[Rows, int]:
+    """The table whose transpose is `Outcomes.by_tile`, and its number of columns."""
     n_users, n_answers = by_user.n_rows, len(by_user.column)
-    tile = max(_ANSWERS_IN_A_VISIT * n_cells * n_users // max(n_answers, 1), _SMALLEST_TILE)
-    offset = (np.arange(n_users) // tile * n_cells).astype(np.uint32)
+    tile = max(_ANSWERS_IN_A_VISIT * n_outcomes * n_users // max(n_answers, 1), _SMALLEST_TILE)
+    offset = (np.arange(n_users) // tile * n_outcomes).astype(np.uint32)
     columns = by_user.column + offset.repeat(by_user.lengths)
-    return by_user._replace(column=columns), int(offset[-1]) + n_cells
+    return by_user._replace(column=columns), int(offset[-1]) + n_outcomes
 
 
-def plan_cells(by_user: Rows, by_tile: Rows, n_cells: int) -> Cells:
-    sizes = by_tile.lengths.reshape(-1, n_cells).sum(axis=0)
-    # Each span of cells reads every user's weights, so there are few of them.
+def plan_outcomes(by_user: Rows, by_tile: Rows, n_outcomes: int) -> Outcomes:
+    sizes = by_tile.lengths.reshape(-1, n_outcomes).sum(axis=0)
+    # Each span of outcomes reads every user's weights, so there are few of them.
     budget = max(_ANSWERS_IN_A_CHUNK, sizes.sum() / 4 if by_user.n_rows < 50_000 else 10**6)
     spans = balanced_spans(sizes, min(budget * 1.001, 4 * 10**6))
-    return Cells(by_user, by_tile, sizes, user_spans(by_user), spans)
+    return Outcomes(by_user, by_tile, sizes, user_spans(by_user), spans)
 
 
 def posteriors(
@@ -103,11 +103,13 @@ def posteriors(
     return summary
 
 
-def expected_counts(cells: Cells, weights: Floats, out: Floats, threads: int) -> None:
-    """Write the sum of its users' weights for each cell."""
-    start, users, _ = cells.by_tile
+def expected_counts(outcomes: Outcomes, weights: Floats, out: Floats, threads: int) -> None:
+    """Write the sum of its users' weights for each outcome."""
+    start, users, _ = outcomes.by_tile
     run(
-        lambda *span: _expected_counts(start, users, weights, out, *span), cells.cell_spans, threads
+        lambda *span: _expected_counts(start, users, weights, out, *span),
+        outcomes.outcome_spans,
+        threads,
     )
 
 
@@ -126,7 +128,7 @@ def expectations(weights: Floats, table: Floats, users: Array, rows: Array, thre
 def forecasts(
     in_order: Rows, table: Floats, asked: Floats, logs_before: Floats, threads: int
 ) -> Floats:
-    """For each entry, the mean of `asked[value]` given only the cells before it in its row.
+    """For each entry, the mean of `asked[value]` given only the outcomes before it in its row.
 
     `logs_before` is each user's log posterior at the start, up to a constant.
     """
@@ -273,7 +275,7 @@ def dot(left: Floats, left_row: int, right: Floats, right_row: int) -> float:
 @kernel
 def _posteriors(
     start: Codes,
-    cell: Codes,
+    outcome: Codes,
     table: Floats,
     priors: Floats,
     weights: Floats,
@@ -287,14 +289,14 @@ def _posteriors(
             own = min(user, priors.shape[1] - 1)
             write_prior(logs, 1, priors[0, own], priors[1, own])
         for node in range(0, N_NODES, _HALF):
-            _add_rows(table, cell, start[user], start[user + 1], node, logs, 1, 0)
+            _add_rows(table, outcome, start[user], start[user + 1], node, logs, 1, 0)
         summary[0, user], summary[1, user], summary[2, user] = weigh(logs, basis, weights, user)
 
 
 @kernel
 def _forecasts(
     start: Codes,
-    cell: Codes,
+    outcome: Codes,
     row: Codes,
     table: Floats,
     asked: Floats,
@@ -310,21 +312,21 @@ def _forecasts(
         for entry in range(start[user], start[user + 1]):
             weigh(logs, basis, weights, 0)
             out[entry] = dot(weights, 0, asked, row[entry])
-            write_nodes(logs, 0, add_nodes(read_nodes(logs, 0), read_nodes(table, cell[entry])))
+            write_nodes(logs, 0, add_nodes(read_nodes(logs, 0), read_nodes(table, outcome[entry])))
 
 
 @kernel
 def _expected_counts(
     start: Codes, user: Codes, weights: Floats, out: Floats, first: int, last: int
 ) -> None:
-    for cell in range(first, last):
+    for outcome in range(first, last):
         for node in range(0, N_NODES, DOUBLES):
-            store(out, (cell, node), splat(0.0))
+            store(out, (outcome, node), splat(0.0))
     for first_row in range(0, len(start) - 1, len(out)):
         for node in range(0, N_NODES, _HALF):
-            for cell in range(first, last):
-                row = first_row + cell
-                _add_rows(weights, user, start[row], start[row + 1], node, out, cell, cell)
+            for outcome in range(first, last):
+                row = first_row + outcome
+                _add_rows(weights, user, start[row], start[row + 1], node, out, outcome, outcome)
 
 
 @kernel

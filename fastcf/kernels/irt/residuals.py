@@ -1,6 +1,6 @@
 """How each answer sits against the model, summed by item and by user. Any item family will do.
 
-`answers` holds each user's items and categories, and item i has the cells
+`answers` holds each user's items and categories, and item i has the outcomes
 `offsets[i]:offsets[i + 1]` of `table`, which is the log-probability at each node.
 """
 
@@ -40,7 +40,7 @@ def fit_sums(
 def rest_sums(
     answers: Rows, spans: list[Span], offsets: Codes, table: Floats, weights: Floats, threads: int
 ) -> Floats:
-    """By cell, over users with other answers: 1, r, r ** 2, m and m ** 2.
+    """By outcome, over users with other answers: 1, r, r ** 2, m and m ** 2.
 
     r is the user's share of the marks on their other answers, and m their posterior mean without
     this one, which is the posterior divided by the answer's probability.
@@ -164,13 +164,15 @@ def _rest_sums(
             most += offsets[item[entry] + 1] - offsets[item[entry]] - 1
         for entry in range(start[user], start[user + 1]):
             row = offsets[item[entry]]
-            cell, top = row + category[entry], offsets[item[entry] + 1] - row - 1
+            outcome, top = row + category[entry], offsets[item[entry] + 1] - row - 1
             rest = (marks - category[entry]) / (most - top)
-            mean = dot(moments, 0, removal, cell) / max(dot(weights, user, removal, cell), 1.0)
+            mean = dot(moments, 0, removal, outcome) / max(
+                dot(weights, user, removal, outcome), 1.0
+            )
             mean = min(max(mean, -7.0), 7.0)
             terms = 1.0, rest, rest * rest, mean, mean * mean
             for k in range(len(terms)):
-                out[cell, k] += terms[k]
+                out[outcome, k] += terms[k]
 
 
 @kernel
@@ -189,9 +191,11 @@ def _rest_forecasts(
     without, size = np.empty((1, N_NODES)), out.shape[1]
     for user in range(first, last):
         for entry in range(start[user], start[user + 1]):
-            cell = offsets[item[entry]] + category[entry]
-            scale = 1 / max(dot(weights, user, removal, cell), 1.0)
+            outcome = offsets[item[entry]] + category[entry]
+            scale = 1 / max(dot(weights, user, removal, outcome), 1.0)
             for node in range(0, N_NODES, DOUBLES):
-                store(without, (0, node), load(weights, (user, node)) * load(removal, (cell, node)))
+                store(
+                    without, (0, node), load(weights, (user, node)) * load(removal, (outcome, node))
+                )
             for k in range(size):
                 out[entry, k] = dot(without, 0, asked, item[entry] * size + k) * scale

@@ -1,7 +1,7 @@
 """Sums over the answers that standard errors need, of scores under each user's posterior.
 
-A *score* is the derivative of a cell's log-probability in one of its item's parameters. `scores`
-is [cell * n_parameters + parameter, node].
+A *score* is the derivative of a outcome's log-probability in one of its item's parameters. `scores`
+is [outcome * n_parameters + parameter, node].
 """
 
 import math
@@ -21,7 +21,7 @@ HIGHEST_DEGREE = 6
 def score_products(
     by_user: Rows, spans: list[Span], weights: Floats, scores: Floats, size: int, threads: int
 ) -> Floats:
-    """For each cell, the sum over its users of the mean score times its transpose."""
+    """For each outcome, the sum over its users of the mean score times its transpose."""
 
     def part(first: int, last: int) -> Floats:
         out = np.zeros((len(scores) // size, size, size))
@@ -37,7 +37,7 @@ def score_coefficients(
     """Each user's total score, in the polynomials that are orthonormal under their posterior.
 
     A user gets one row for each degree from 1 to theirs. A score is smooth in the ability, so these
-    few rows, times their transpose, give its covariance. `positions` is [cell, parameter]: the
+    few rows, times their transpose, give its covariance. `positions` is [outcome, parameter]: the
     column of the result, or -1.
     """
     out = np.zeros((degrees[slice(*span)].sum(), positions.max() + 1))
@@ -47,17 +47,23 @@ def score_coefficients(
 
 @kernel
 def _score_products(
-    start: Codes, cell: Codes, weights: Floats, scores: Floats, out: Floats, first: int, last: int
+    start: Codes,
+    outcome: Codes,
+    weights: Floats,
+    scores: Floats,
+    out: Floats,
+    first: int,
+    last: int,
 ) -> None:
     size = out.shape[1]
     means = np.empty(size)
     for user in range(first, last):
         for entry in range(start[user], start[user + 1]):
             for i in range(size):
-                means[i] = dot(weights, user, scores, cell[entry] * size + i)
+                means[i] = dot(weights, user, scores, outcome[entry] * size + i)
             for i in range(size):
                 for j in range(size):
-                    out[cell[entry], i, j] += means[i] * means[j]
+                    out[outcome[entry], i, j] += means[i] * means[j]
 
 
 @inline
@@ -89,7 +95,7 @@ def _weighted_polynomials(weights: Floats, user: int, degree: int, out: Floats) 
 @kernel
 def _score_coefficients(
     start: Codes,
-    cell: Codes,
+    outcome: Codes,
     weights: Floats,
     scores: Floats,
     positions: Array,
@@ -104,7 +110,7 @@ def _score_coefficients(
         for k in range(degrees[user]):
             for entry in range(start[user], start[user + 1]):
                 for i in range(size):
-                    column, of_cell = positions[cell[entry], i], cell[entry] * size + i
+                    column, of_outcome = positions[outcome[entry], i], outcome[entry] * size + i
                     if column >= 0:
-                        out[row + k, column] += dot(basis, k + 2, scores, of_cell)
+                        out[row + k, column] += dot(basis, k + 2, scores, of_outcome)
         row += degrees[user]

@@ -1,4 +1,4 @@
-"""Matrices as bit sets: which cells are present, and which of them hold a one."""
+"""Matrices as bit sets: which pairs are present, and which of them hold a one."""
 
 from typing import NamedTuple
 

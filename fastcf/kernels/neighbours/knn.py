@@ -1,7 +1,7 @@
-"""Nearest-neighbour predictions for chosen cells of a sparse 0/1 table.
+"""Nearest-neighbour predictions for chosen pairs of a sparse 0/1 table.
 
-Every answer carries a count for each ensemble member: how often that member drew it. A cell's
-value is the counted mean of its answers, and a cell whose counts are all zero is missing.
+Every answer carries a count for each ensemble member: how often that member drew it. A pair's
+value is the counted mean of its answers, and a pair whose counts are all zero is missing.
 """
 
 from typing import NamedTuple
@@ -21,7 +21,7 @@ _ROWS_AT_ONCE = 8  # share each load of the donors' bits
 _TIE_GRID = 2.0**40  # means of repeats are inexact, so distances are rounded to this before ties
 
 
-class Table(NamedTuple):
+class Ballots(NamedTuple):
     """The answers by row and by column, with counts[member, answer] for each of their roles."""
 
     rows: Rows
@@ -31,23 +31,23 @@ class Table(NamedTuple):
     voting: UInt8s  # by column: are averaged into predictions
 
 
-def knn_predict(table: Table, cells: Rows, ks: Array, threads: int) -> Floats:
-    """The mean vote and the number of votes, each [member, index of k, `cells.value`].
+def knn_predict(table: Ballots, pairs: Rows, ks: Array, threads: int) -> Floats:
+    """The mean vote and the number of votes, each [member, index of k, `pairs.value`].
 
     `ks` ascend. The mean is NaN where no donor counts.
     """
     rows, columns = table.rows, table.columns
     n_members, n_rows, n_words = len(table.asking), rows.n_rows, word_count(columns.n_rows)
-    out = np.empty((2, n_members, len(ks), len(cells.value)))
+    out = np.empty((2, n_members, len(ks), len(pairs.value)))
     sizes = columns.lengths
-    asked = cells.lengths > 0
-    walk_steps = _sum_by_row(rows, sizes) * asked + 4 * _sum_by_row(cells, sizes)
-    bit_steps = asked * n_rows * (2 + n_words / 8) + cells.lengths * len(ks) * 50
+    asked = pairs.lengths > 0
+    walk_steps = _sum_by_row(rows, sizes) * asked + 4 * _sum_by_row(pairs, sizes)
+    bit_steps = asked * n_rows * (2 + n_words / 8) + pairs.lengths * len(ks) * 50
 
     if (
         n_rows * n_words <= 2 * len(rows.value)  # bit sets are no larger than the answers allow
         and bit_steps.sum() < walk_steps.sum()
-        and not _has_mixed_cells(rows)
+        and not _has_mixed_pairs(rows)
     ):
         bits = empty_sets(3, 2, n_members, n_rows, columns.n_rows)
         _pack(rows, table.asking, True, bits[0])
@@ -58,14 +58,14 @@ def knn_predict(table: Table, cells: Rows, ks: Array, threads: int) -> Floats:
 
         def task(first: int, last: int) -> None:
             asked_rows = first + np.flatnonzero(asked[first:last])
-            _predict_by_bits(*roles, sizes, cells, ks, asked_rows, out)
+            _predict_by_bits(*roles, sizes, pairs, ks, asked_rows, out)
 
     else:
         steps, has_repeats = walk_steps, np.zeros(columns.n_rows, bool)
         has_repeats[columns.start.searchsorted(np.flatnonzero(columns.repeats), "right") - 1] = True
 
         def task(first: int, last: int) -> None:
-            _predict_by_walk(table, has_repeats, cells, ks, first, last, out)
+            _predict_by_walk(table, has_repeats, pairs, ks, first, last, out)
 
     budget = max(_STEPS_IN_A_CHUNK / 8, min(steps.sum() / 16, 10 * _STEPS_IN_A_CHUNK))
     run(task, balanced_spans(steps * n_members, budget), threads, "Neighbours")
@@ -85,8 +85,8 @@ def _sum_by_row(rows: Rows, sizes: Array) -> Array:
     return out
 
 
-def _has_mixed_cells(rows: Rows) -> bool:
-    """Whether some cell has both a right and a wrong answer."""
+def _has_mixed_pairs(rows: Rows) -> bool:
+    """Whether some pair has both a right and a wrong answer."""
     repeats = np.flatnonzero(rows.repeats)
     return bool((rows.value[repeats] != rows.value[repeats - 1]).any())
 
@@ -110,7 +110,7 @@ def _predict_by_bits(
     compared: Words,
     voting: Words,
     sizes: Array,
-    cells: Rows,
+    pairs: Rows,
     ks: Array,
     rows: Array,
     out: Floats,
@@ -128,23 +128,23 @@ def _predict_by_bits(
             some = rows[first : first + _ROWS_AT_ONCE]
             distances = bit_distances(own, some, others)
             for r in range(len(some)):
-                row_cells = range(cells.start[some[r]], cells.start[some[r] + 1])
+                row_pairs = range(pairs.start[some[r]], pairs.start[some[r] + 1])
                 for word in range(n_words):
                     wanted[word] = 0
-                for cell in row_cells:
-                    column = cells.column[cell]
+                for pair in row_pairs:
+                    column = pairs.column[pair]
                     wanted[column // WORD] |= np.uint64(1) << np.uint64(column % WORD)
                 vote_bits(distances[r], donors, sizes, wanted, ks, ranking, counters, means)
-                for cell in row_cells:
+                for pair in row_pairs:
                     for index in range(len(ks)):
                         for part in range(2):
-                            vote = means[index, part, cells.column[cell]]
-                            out[part, member, index, cells.value[cell]] = vote
+                            vote = means[index, part, pairs.column[pair]]
+                            out[part, member, index, pairs.value[pair]] = vote
 
 
 @inline
-def _read_cell(answers: Rows, counts: UInt8s, entry: int, stop: int) -> tuple[float, float, int]:
-    """The cell that starts at `entry`: 1 if it is present, its value, and the next cell's start."""
+def _read_pair(answers: Rows, counts: UInt8s, entry: int, stop: int) -> tuple[float, float, int]:
+    """The pair that starts at `entry`: 1 if it is present, its value, and the next pair's start."""
     weight = counts[entry]
     if entry + 1 == stop or answers.column[entry + 1] != answers.column[entry]:
         return np.float64(weight > 0), np.float64(answers.value[entry]), entry + 1
@@ -163,21 +163,21 @@ def _add_difference(sums: Floats, donor: int, shared: float, difference: float) 
 
 
 @subroutine
-def _walk(table: Table, has_repeats: Array, member: int, row: int, sums: Floats) -> None:
+def _walk(table: Ballots, has_repeats: Array, member: int, row: int, sums: Floats) -> None:
     """Add to `sums[donor]` the columns that it shares with `row`, and their squared differences."""
     rows, columns = table.rows, table.columns
     asking, compared = table.asking[member], table.compared[member]
     entry, row_stop = np.int64(rows.start[row]), np.int64(rows.start[row + 1])
     while entry < row_stop:
         column = rows.column[entry]
-        present, own, entry = _read_cell(rows, asking, entry, row_stop)
+        present, own, entry = _read_pair(rows, asking, entry, row_stop)
         other, stop = np.int64(columns.start[column]), np.int64(columns.start[column + 1])
         if not present:
             continue
         if has_repeats[column]:
             while other < stop:
                 donor = columns.column[other]
-                shared, value, other = _read_cell(columns, compared, other, stop)
+                shared, value, other = _read_pair(columns, compared, other, stop)
                 _add_difference(sums, donor, shared, own - value)
         else:  # twice as fast
             for at in range(np.uint64(other), np.uint64(stop)):
@@ -187,7 +187,7 @@ def _walk(table: Table, has_repeats: Array, member: int, row: int, sums: Floats)
 
 @subroutine
 def _vote(
-    table: Table, member: int, column: int, sums: Floats, ks: Array, ranking: Ranking, out: Floats
+    table: Ballots, member: int, column: int, sums: Floats, ks: Array, ranking: Ranking, out: Floats
 ) -> int:
     """Write the mean of one column's nearest donors for each k, and return how many it has.
 
@@ -198,7 +198,7 @@ def _vote(
     entry, stop = np.int64(columns.start[column]), np.int64(columns.start[column + 1])
     while entry < stop:
         donor = columns.column[entry]
-        present, values[count], entry = _read_cell(columns, voting, entry, stop)
+        present, values[count], entry = _read_pair(columns, voting, entry, stop)
         distance[count] = np.rint(sums[donor, 1] / sums[donor, 0] * _TIE_GRID)
         ranking.donor[count] = count
         count += present * sums[donor, 0] > 0
@@ -218,23 +218,23 @@ def _vote(
 
 @kernel
 def _predict_by_walk(
-    table: Table, has_repeats: Array, cells: Rows, ks: Array, first: int, last: int, out: Floats
+    table: Ballots, has_repeats: Array, pairs: Rows, ks: Array, first: int, last: int, out: Floats
 ) -> None:
     columns, n_donors = table.columns, len(table.rows.start) - 1
     sums, means = np.zeros((n_donors, 2)), np.empty(len(ks) + n_donors + 1)
     ranking = new_ranking(n_donors)
     for member in range(len(table.asking)):
         for row in range(first, last):
-            if cells.start[row] == cells.start[row + 1]:
+            if pairs.start[row] == pairs.start[row + 1]:
                 continue
             # Only these donors' sums are read, so clearing them keeps the cost off the row count.
-            for cell in range(cells.start[row], cells.start[row + 1]):
-                column = cells.column[cell]
+            for pair in range(pairs.start[row], pairs.start[row + 1]):
+                column = pairs.column[pair]
                 for entry in range(columns.start[column], columns.start[column + 1]):
                     sums[columns.column[entry], 0] = sums[columns.column[entry], 1] = 0.0
             _walk(table, has_repeats, member, row, sums)
-            for cell in range(cells.start[row], cells.start[row + 1]):
-                count = _vote(table, member, np.int64(cells.column[cell]), sums, ks, ranking, means)
+            for pair in range(pairs.start[row], pairs.start[row + 1]):
+                count = _vote(table, member, np.int64(pairs.column[pair]), sums, ks, ranking, means)
                 for index in range(len(ks)):
-                    out[0, member, index, cells.value[cell]] = means[index]
-                    out[1, member, index, cells.value[cell]] = min(ks[index], count)
+                    out[0, member, index, pairs.value[pair]] = means[index]
+                    out[1, member, index, pairs.value[pair]] = min(ks[index], count)

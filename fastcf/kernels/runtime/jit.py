@@ -23,7 +23,7 @@ _HELPER_OPTIONS = _OPTIONS | {"no_cpython_wrapper": True, "_nrt": False}
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile `function` on its first call, to run without the GIL, and cache it where possible."""
     dispatcher = numba.njit(**_OPTIONS)(function)
-    dispatcher._cache = KernelCache(function)
+    dispatcher._cache = KernelCache(function)  # noqa: SLF001
     return dispatcher
 
 

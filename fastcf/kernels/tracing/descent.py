@@ -142,10 +142,10 @@ def _train(
         for row in range(n_rows):
             standardise(scaling, examples.features[rows[row]], inputs[row])
             errors[row] = examples.features[rows[row], RATED_LOG_ODDS]
-            for slot in range(N_TOKENS):
-                tokens[row, slot] = examples.tokens[rows[row], slot]
+            for place in range(N_TOKENS):
+                tokens[row, place] = examples.tokens[rows[row], place]
                 for at in range(0, N_HIDDEN, SINGLES):
-                    prefetch(trainee.vectors, (tokens[row, slot], at))
+                    prefetch(trainee.vectors, (tokens[row, place], at))
         forward(weights, trainee.vectors, tokens, inputs, hidden, top, errors)
         for row in range(n_rows):
             errors[row] = sigmoid(errors[row]) - examples.correct[rows[row]]

@@ -1,7 +1,7 @@
-"""How much easier than expected the answers in a cell are, such as the first tries at one item.
+"""How much easier than expected the answers in a slot are, such as the first tries at one item.
 
 A network that trains on an easiness taken from the very answer that it predicts learns to trust it
-too much. So each answer gets its cell's effect as the other users alone would estimate it.
+too much. So each answer gets its slot's effect as the other users alone would estimate it.
 """
 
 import math
@@ -13,7 +13,7 @@ from fastcf.kernels.runtime.jit import inline, kernel, subroutine
 from fastcf.kernels.tracing.layout import Sequences
 from fastcf.kernels.tracing.ratings import sigmoid
 
-# A cell's totals. They add over users.
+# A slot's totals. They add over users.
 USERS, ANSWERS, RIGHT, EXPECTED, ABILITY = range(5)
 N_TOTALS = 5
 # What they say: the effect in log odds, the users behind it, and those users' mean ability.
@@ -21,22 +21,22 @@ EFFECT, SUPPORT, AUDIENCE = range(3)
 N_EVIDENCE = 3
 
 
-def cell_effects(
-    answers: Sequences, cell: Codes, ability: Singles, counted: Array, n_cells: int, variance: float
+def slot_effects(
+    answers: Sequences, slot: Codes, ability: Singles, counted: Array, n_slots: int, variance: float
 ) -> tuple[Floats, Singles]:
-    """The cells' totals over the users that `counted` marks, and each row's evidence from others.
+    """The slots' totals over the users that `counted` marks, and each row's evidence from others.
 
     A row is expected to be right with log odds `answers.easiness + ability`. Effects are normal
     with the given `variance`.
     """
-    totals, own = np.zeros((n_cells, N_TOTALS)), np.zeros((n_cells, N_TOTALS))
-    out = np.empty((len(cell), N_EVIDENCE), np.float32)
-    _cell_effects(answers, cell, ability, counted, variance, totals, own, out)
+    totals, own = np.zeros((n_slots, N_TOTALS)), np.zeros((n_slots, N_TOTALS))
+    out = np.empty((len(slot), N_EVIDENCE), np.float32)
+    _slot_effects(answers, slot, ability, counted, variance, totals, own, out)
     return totals, out
 
 
 def evidence(totals: Floats, variance: float) -> Singles:
-    """The evidence of each cell, for a user who is not in its totals."""
+    """The evidence of each slot, for a user who is not in its totals."""
     out = np.empty((len(totals), N_EVIDENCE), np.float32)
     _evidence(totals, variance, np.zeros(N_TOTALS), out)
     return out
@@ -69,9 +69,9 @@ def _add(totals: Floats, is_new_user: bool, correct: int, chance: float, ability
 
 
 @kernel
-def _cell_effects(
+def _slot_effects(
     answers: Sequences,
-    cell: Codes,
+    slot: Codes,
     ability: Singles,
     counted: Array,
     variance: float,
@@ -85,19 +85,19 @@ def _cell_effects(
             if counted[user]:
                 for row in rows:
                     chance = sigmoid(answers.easiness[row] + ability[row])
-                    correct, is_new = answers.correct[row], own[cell[row], ANSWERS] == 0
-                    _add(own[cell[row]], is_new, correct, chance, ability[row])
+                    correct, is_new = answers.correct[row], own[slot[row], ANSWERS] == 0
+                    _add(own[slot[row]], is_new, correct, chance, ability[row])
                     if summing:
-                        _add(totals[cell[row]], is_new, correct, chance, ability[row])
+                        _add(totals[slot[row]], is_new, correct, chance, ability[row])
             if not summing:
                 for row in rows:
-                    _weigh(totals[cell[row]], own[cell[row]], variance, out[row])
+                    _weigh(totals[slot[row]], own[slot[row]], variance, out[row])
             for row in rows:
                 for column in range(N_TOTALS):
-                    own[cell[row], column] = 0.0
+                    own[slot[row], column] = 0.0
 
 
 @kernel
 def _evidence(totals: Floats, variance: float, nobody: Floats, out: Singles) -> None:
-    for cell in range(len(totals)):
-        _weigh(totals[cell], nobody, variance, out[cell])
+    for slot in range(len(totals)):
+        _weigh(totals[slot], nobody, variance, out[slot])

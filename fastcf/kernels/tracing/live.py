@@ -20,9 +20,9 @@ from fastcf.kernels.tracing.repeats import IN_A_ROW, TRIES, Repeat, as_repeat
 
 @inline
 def _locate(course: Course, easiness: Singles, item: int, repeat: Repeat) -> tuple[int, int]:
-    """An item's cell, and its place in the course. Any item past the last counts as the last."""
-    cell = min(2 * item, len(easiness) - 2) + (repeat[TRIES] > 0)
-    return cell, min(item, len(course.tokens) - 1)
+    """An item's slot, and its place in the course. Any item past the last counts as the last."""
+    slot = min(2 * item, len(easiness) - 2) + (repeat[TRIES] > 0)
+    return slot, min(item, len(course.tokens) - 1)
 
 
 @kernel
@@ -36,9 +36,9 @@ def next_chance(
     repeat: Repeat,
     time: float,
 ) -> float:
-    cell, place = _locate(course, easiness, item, repeat)
+    slot, place = _locate(course, easiness, item, repeat)
     features, tokens = np.empty((1, N_FEATURES), np.float32), np.empty((1, N_TOKENS), np.uint32)
-    describe(state, course, place, easiness[cell], evidence[cell], repeat, time, features[0])
+    describe(state, course, place, easiness[slot], evidence[slot], repeat, time, features[0])
     name_tokens(state, course, place, repeat[IN_A_ROW], tokens[0])
     inputs, hidden = np.zeros((2, N_FEATURES), np.float32), np.empty((2, N_HIDDEN), np.float32)
     top, out = np.empty((2, N_TOP), np.float32), np.zeros(1)
@@ -75,5 +75,5 @@ def take_answer(
     time: float,
     correct: int,
 ) -> None:
-    cell, place = _locate(course, easiness, item, repeat)
-    observe(state, course, place, easiness[cell], repeat[IN_A_ROW], time, correct)
+    slot, place = _locate(course, easiness, item, repeat)
+    observe(state, course, place, easiness[slot], repeat[IN_A_ROW], time, correct)

@@ -104,8 +104,8 @@ def forward(
     for row in range(n_rows):
         for at in range(0, N_HIDDEN, SINGLES):
             units = load(hidden, (row, at))
-            for slot in range(N_TOKENS):
-                units += load(vectors, (tokens[row, slot], at))
+            for place in range(N_TOKENS):
+                units += load(vectors, (tokens[row, place], at))
             store(hidden, (row, at), maximum(units, 0.0))
     multiply(hidden, weights.second, n_rows, N_HIDDEN, top)
     for row in range(n_rows):

@@ -10,24 +10,25 @@ from scipy.sparse import csr_array
 from scipy.special import chdtrc
 
 from fastcf.arrays import Array, Floats
+from fastcf.data.grouping import to_csr
+from fastcf.irt import em
+from fastcf.irt.expectation import Point, Shard
+from fastcf.irt.families import SLOPE, Family
+from fastcf.irt.families.family import INTERCEPT
+from fastcf.irt.families.priors import ItemPriors
 from fastcf.kernels.irt import quadrature
-from fastcf.measurement.dif.study import Findings, Fit, Study
-from fastcf.models.irt import em
-from fastcf.models.irt.design import HIGHEST, LOWEST
-from fastcf.models.irt.expectation import Point, Shard
-from fastcf.models.irt.families import SLOPE, Family
-from fastcf.models.irt.families.family import INTERCEPT
-from fastcf.models.irt.priors import ItemPriors
+from fastcf.measurement.dif.study import Findings, Refit, Study
+from fastcf.numerics import falling_root
 
 ENOUGH_FOR_A_SLOPE = 100  # answers in each group. With fewer, only the intercepts are freed
 _MOST_REFITS, _MOST_ANSWERS_REFITTED = 60, 2e7
 _MOST_STEPS, _SETTLED = 40, 1e-3
 
 
-def likelihood_ratio(study: Study, base: Fit) -> Findings:
+def likelihood_ratio(study: Study, base: Refit) -> Findings:
     sizes = study.counts.sum(axis=2)
     is_thick = np.where(study.compared, sizes, ENOUGH_FOR_A_SLOPE).min(axis=1) >= ENOUGH_FOR_A_SLOPE
-    free = study.design.free & study.tested & (study.family.is_intercept | is_thick)
+    free = study.spec.free & study.tested & (study.family.is_intercept | is_thick)
     n_tests = study.tested.sum()
     is_short = n_tests <= _MOST_REFITS and n_tests * sizes.sum() <= _MOST_ANSWERS_REFITTED
     if is_short and is_thick.all():
@@ -40,7 +41,7 @@ def likelihood_ratio(study: Study, base: Fit) -> Findings:
     return Findings(statistic, df, p_values, _effects(study, base, items))
 
 
-def _by_refits(study: Study, base: Fit) -> tuple[Floats, Floats]:
+def _by_refits(study: Study, base: Refit) -> tuple[Floats, Floats]:
     gain, items = np.zeros(len(base.freed)), base.estimate.items.copy()
     for item in np.flatnonzero(study.tested):
         other = study.refit(base.freed ^ (np.arange(len(gain)) == item), base)
@@ -50,7 +51,7 @@ def _by_refits(study: Study, base: Fit) -> tuple[Floats, Floats]:
     return gain, items
 
 
-def _all_at_once(study: Study, base: Fit, free: Array) -> tuple[Floats, Floats]:
+def _all_at_once(study: Study, base: Refit, free: Array) -> tuple[Floats, Floats]:
     shard, (n_items, n_groups) = study.apart(base), study.compared.shape
     owner, compared = np.arange(n_items).repeat(n_groups), study.compared.ravel()
     start = base.estimate.items[:, np.arange(n_items), study.first]
@@ -72,32 +73,33 @@ def _maximise(
     Return each one's gain in log-likelihood over the shard's own parameters, and its parameters.
     """
     family, items, population = point
-    users, cells, own = shard.by_user.row, shard.by_user.column, shard.point.family
-    weight = counted[own.item_of_cell] * 1.0
-    replacing = family.cells_of(owner)
+    users, outcomes, own = shard.by_user.row, shard.by_user.column, shard.point.family
+    weight = counted[own.item_of_outcome] * 1.0
+    replacing = family.outcomes_of(owner)
     pool = csr_array(
-        (weight, (replacing, np.arange(len(replacing)))), (family.n_cells, len(replacing))
+        (weight, (replacing, np.arange(len(replacing)))), (family.n_outcomes, len(replacing))
     )
-    kinds, gain = family.kinds[:, None], np.full(family.n_items, -np.inf)
+    gain = np.full(family.n_items, -np.inf)
     for _ in range(_MOST_STEPS):
         table = family.log_table(items, population.nodes, shard.threads)
         ratio = np.exp((table[replacing] - shard.table).clip(-60, 60))
-        means = quadrature.expectations(shard.weights, ratio, users, cells, shard.threads).clip(
+        means = quadrature.expectations(shard.weights, ratio, users, outcomes, shard.threads).clip(
             1e-30
         )
-        before, gain = gain, family.by_item(pool @ np.bincount(cells, np.log(means), len(ratio)))
+        before, gain = gain, family.by_item(pool @ np.bincount(outcomes, np.log(means), len(ratio)))
         if np.abs(gain - before).max() < _SETTLED:
             break
-        parts = 1 / means, cells.view(np.int32), shard.by_user.start.view(np.int32)
-        counts = pool @ (
-            ratio * (csr_array(parts, (len(shard.weights), len(ratio))).T @ shard.weights)
-        )
+        counts = pool @ (ratio * (to_csr(shard.by_user, len(ratio), 1 / means).T @ shard.weights))
         derivatives = family.derivatives(items, population.nodes, counts, shard.threads)
         at = Point(family, items, population)
         better = em.newton_step(
-            at, counts, derivatives, ItemPriors(None, at, counts, free), shard.threads
+            at,
+            counts,
+            derivatives,
+            ItemPriors(None, family, population, counts, free),
+            shard.threads,
         )
-        items = np.where(free, better.clip(LOWEST[kinds], HIGHEST[kinds]), items)
+        items = np.where(free, family.bounded(better), items)
     return gain, items
 
 
@@ -111,13 +113,13 @@ def _williams(study: Study) -> Floats:
     return 1 + factor
 
 
-def _effects(study: Study, base: Fit, items: Floats) -> Floats:
+def _effects(study: Study, base: Refit, items: Floats) -> Floats:
     """The fall in log odds, at each group's mean ability, from the first group's item to its own.
 
     With partial credit, it is the one fall in every step that gives the same expected category.
     The steps' own falls can mislead: if a group never gets full marks, its first step looks easy.
     """
-    census, population = study.design.census, base.estimate.population
+    census, population = study.spec.census, base.estimate.population
     abilities = population.means + census.x @ population.coefficients / census.n
     every = np.arange(study.family.n_items)
     first = items[:, every, study.first]
@@ -141,13 +143,14 @@ def _effects(study: Study, base: Fit, items: Floats) -> Floats:
 
 def _expected_category(family: Family, items: Floats, ability: float) -> Floats:
     chances = np.exp(family.log_table(np.ascontiguousarray(items), np.array([ability])))
-    return family.by_item(chances[:, 0] * family.category_of_cell)
+    return family.by_item(chances[:, 0] * family.category_of_outcome)
 
 
 def _fall_to(target: Floats, family: Family, items: Floats, ability: float) -> Floats:
-    """By bisection, the fall in each item's intercepts that brings its expectation to `target`."""
-    fall, step = np.zeros(family.n_items), HIGHEST[INTERCEPT]
-    while (step := step / 2) > 1e-5:
-        expected = _expected_category(family, items - family.is_intercept * fall, ability)
-        fall += step * np.sign(expected - target)
-    return fall
+    """The fall in each item's intercepts that brings its expectation to `target`."""
+
+    def excess(fall: Floats) -> Floats:
+        return _expected_category(family, items - family.is_intercept * fall, ability) - target
+
+    longest = np.full(family.n_items, family.highest[INTERCEPT, 0])
+    return falling_root(excess, -longest, longest)

@@ -3,11 +3,11 @@
 import numpy as np
 from scipy.special import chdtrc
 
+from fastcf.analysis.item_fit import is_complete, rest_forecasts, strata
 from fastcf.arrays import Array
 from fastcf.data.grouping import row_sums
 from fastcf.kernels.irt.quadrature import NODES
 from fastcf.measurement.dif.study import Findings, Study
-from fastcf.models.irt.checks.items import is_complete, rank_bins, rest_forecasts
 
 _ANSWERS_IN_A_STRATUM = 8
 
@@ -50,4 +50,4 @@ def _by_other_answers(study: Study, freed: Array) -> tuple[Array, Array]:
     shard = study.apart(study.refit(freed, study.common))
     standing = rest_forecasts(shard, np.tile(NODES, (shard.point.family.n_items, 1, 1)))[:, 0]
     items = study.sample.answers.column
-    return rank_bins(items, standing, study.family.n_items, _ANSWERS_IN_A_STRATUM)
+    return strata(items, standing, study.family.n_items, _ANSWERS_IN_A_STRATUM)

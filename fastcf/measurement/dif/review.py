@@ -7,18 +7,18 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
+from fastcf.analysis.items import TOO_FEW
 from fastcf.arrays import Array
 from fastcf.checks import TooLargeError, check_choice, warn
-from fastcf.data.frames import as_pandas, split_pairs
-from fastcf.data.ids import Vocabulary
-from fastcf.data.times import times_of
+from fastcf.data.responses import Responses
+from fastcf.irt.covariates import MISSING, group_labels, texts
+from fastcf.kernels.runtime.threads import thread_count
 from fastcf.measurement.dif.likelihood_ratio import ENOUGH_FOR_A_SLOPE, likelihood_ratio
 from fastcf.measurement.dif.mantel_haenszel import mantel_haenszel
 from fastcf.measurement.dif.study import Findings, Study
-from fastcf.models.irt import OrdinalIRT
-from fastcf.models.irt.diagnostics import TOO_FEW, discoveries
+from fastcf.models.irt import IRT, OrdinalIRT
 from fastcf.models.irt.marginal import MarginalIRT
-from fastcf.models.irt.traits import MISSING, group_labels, texts
+from fastcf.numerics import benjamini_hochberg
 
 _FALSE_DISCOVERIES = 0.05
 _MOST_GROUPS, _MOST_ROUNDS = 100, 5
@@ -66,12 +66,16 @@ def dif(
     """
     check_choice("method", method, ["lr", "mh"])
     check_choice("purify", purify, [True, False, np.True_, np.False_])
-    fitted = _fit(as_pandas(marks), groups, model, method)
-    study = Study(fitted)
+    fitted = _fit(marks, groups, model, method)
+    calibration = fitted.calibration_
+    study = Study(
+        calibration, fitted.store_.training_shard(calibration, thread_count(fitted.n_jobs), "dif")
+    )
     if method == "mh" and (graded := study.family.sizes > 2).any():
+        item = calibration.items.ids[graded].tolist()[0]
         raise ValueError(
-            f"Mantel-Haenszel needs right/wrong items, and "
-            f"{fitted._items.ids[graded].tolist()[0]!r} has partial credit. Use the method 'lr'."
+            f"Mantel-Haenszel needs right/wrong items, and {item!r} "
+            "has partial credit. Use the method 'lr'."
         )
 
     def test(freed: Array) -> Findings:
@@ -80,7 +84,7 @@ def dif(
         return likelihood_ratio(study, study.refit(freed, study.common))
 
     findings = _purified(test, study) if purify else test(study.common.freed)
-    table = _table(findings, fitted._group_names).set_axis(fitted._items.ids.rename("item_id"))
+    table = _table(findings, calibration.coding.groups).set_axis(calibration.labels)
     if method == "mh":
         table.insert(4, "odds_ratio", np.exp(table["effect"]))
     if table["flag"].sum() > max(study.tested.sum() / 2, 1):
@@ -96,8 +100,8 @@ def _fit(marks: Any, groups: Any, model: Any, method: str) -> MarginalIRT:
         raise ValueError(f"model must be an IRT or an OrdinalIRT; got {model!r}.")
     if model is not None and model.fixed_items is not None:
         raise ValueError("dif estimates every item, so its model cannot have fixed_items.")
-    user_ids, item_ids = split_pairs(marks)
-    users, codes = Vocabulary.of(user_ids)
+    responses = (Responses.of_answers if isinstance(model, IRT) else Responses.of_marks)(marks)
+    users = responses.users
     labels = texts(group_labels(groups, users))
     n_groups = labels[labels != MISSING].nunique()
     if n_groups > _MOST_GROUPS:
@@ -107,27 +111,16 @@ def _fit(marks: Any, groups: Any, model: Any, method: str) -> MarginalIRT:
         raise ValueError(f"The method {method!r} needs {needed} two groups; there are {n_groups}.")
     if (ungrouped := (labels == MISSING).to_numpy()).any():
         warn(f"{ungrouped.sum():,} of {len(users):,} users have no group, and are left out.")
-    if not (kept := ~ungrouped[codes] & _first_tries(marks, codes, item_ids)).all():
-        marks, item_ids = marks[kept], item_ids[kept]
-    if model is None:
-        counts = item_ids.value_counts()
-        model = OrdinalIRT(priors=bool(counts[counts > 0].min() < 2 * ENOUGH_FOR_A_SLOPE))
-    return clone(model).set_params(groups=groups).fit(marks)
-
-
-def _first_tries(marks: Any, users: Array, item_ids: pd.Series) -> Array:
-    """Which rows to keep. Retries are not independent, and would make sound items look biased."""
-    items, codes = Vocabulary.of(item_ids)
-    pairs = pd.Series(users.astype(np.int64) * len(items) + codes)
-    if not pairs.is_unique and (time := times_of(marks)[0]) is not None:
-        pairs = pairs.iloc[np.argsort(time, kind="stable")]
-    is_retry = pairs.duplicated().sort_index().to_numpy()
-    if is_retry.any():
+    # Retries are not independent, and would make sound items look biased.
+    if n_retries := (~responses.is_first_attempt).sum():
         warn(
-            f"{is_retry.sum():,} of {len(pairs):,} answers are a user's later tries at an item, "
+            f"{n_retries:,} of {len(responses):,} answers are a user's later tries at an item, "
             "and are left out."
         )
-    return ~is_retry
+    responses = responses.where(~ungrouped[responses.user] & responses.is_first_attempt)
+    if model is None:
+        model = OrdinalIRT(priors=bool(responses.sum_by_item().min() < 2 * ENOUGH_FOR_A_SLOPE))
+    return clone(model).set_params(groups=groups).fit(responses.to_frame())
 
 
 def _purified(test: Callable[[Array], Findings], study: Study) -> Findings:
@@ -136,7 +129,7 @@ def _purified(test: Callable[[Array], Findings], study: Study) -> Findings:
     while True:
         findings = test(tried[-1])
         worst_first = np.argsort(-findings.statistic / findings.df, kind="stable")
-        freed = discoveries(findings.p_value, _FALSE_DISCOVERIES)
+        freed = benjamini_hochberg(findings.p_value, _FALSE_DISCOVERIES)
         freed[worst_first[study.tested.sum() // 2 :]] = False
         if len(tried) == _MOST_ROUNDS or any((freed == earlier).all() for earlier in tried):
             return findings
@@ -145,7 +138,7 @@ def _purified(test: Callable[[Array], Findings], study: Study) -> Findings:
 
 def _table(findings: Findings, names: pd.Index) -> pd.DataFrame:
     statistic, df, p_values, effects = findings
-    tested, flag = ~np.isnan(p_values), discoveries(p_values, _FALSE_DISCOVERIES)
+    tested, flag = ~np.isnan(p_values), benjamini_hochberg(p_values, _FALSE_DISCOVERIES)
     sizes = np.where(np.isnan(effects), -1, np.abs(effects))
     farthest = len(names) - 1 - sizes[:, ::-1].argmax(axis=1)
     effect, group = effects[np.arange(len(effects)), farthest], names.to_numpy()[farthest]

@@ -6,17 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from fastcf.arrays import Array, Floats
-from fastcf.models.irt import em
-from fastcf.models.irt.design import Estimate
-from fastcf.models.irt.expectation import Point, Shard
-from fastcf.models.irt.marginal import MarginalIRT
+from fastcf.irt import em
+from fastcf.irt.calibration import Calibration
+from fastcf.irt.expectation import Point, Shard
+from fastcf.irt.specification import Estimate
 
 FEWEST_IN_A_GROUP = 10  # answers to the item
 _FEWEST_SURPRISES = 3  # answers outside the item's commonest category
 _TOLERANCE, _MOST_CYCLES = 2e-3, 100  # a statistic then moves by about 0.01
 
 
-class Fit(NamedTuple):
+class Refit(NamedTuple):
     freed: Array  # by item
     estimate: Estimate  # its items are [parameter, item, group]
     log_likelihood: float
@@ -32,12 +32,11 @@ class Findings(NamedTuple):
 
 
 class Study:
-    def __init__(self, model: MarginalIRT) -> None:
-        self.sample = model._training_sample("dif")
-        self.design = model._design(self.sample)
-        self.family, self.n_groups = self.design.family, len(self.design.census.n)
-        answers, estimate = self.sample.answers, model._full_estimate
-        self.group = self.sample.traits.group.repeat(answers.lengths)  # of each answer
+    def __init__(self, calibration: Calibration, sample: Shard) -> None:
+        self.sample, self.spec = sample, calibration.specification(sample)
+        self.family, self.n_groups = self.spec.family, len(self.spec.census.n)
+        answers, estimate = self.sample.answers, calibration.estimate
+        self.group = self.sample.background.group.repeat(answers.lengths)  # of each answer
         shape = self.family.n_items, self.n_groups, self.family.sizes.max()
         place = np.ravel_multi_index((answers.column, self.group, answers.value), shape)
         self.counts = np.bincount(place, minlength=np.prod(shape)).reshape(shape)
@@ -51,9 +50,11 @@ class Study:
 
         items = np.repeat(estimate.items[:, :, None], self.n_groups, axis=2)
         nothing = np.zeros(self.family.n_items, bool)
-        self.common = Fit(nothing, estimate._replace(items=items), model.log_likelihood_)
+        self.common = Refit(
+            nothing, estimate._replace(items=items), calibration.convergence.log_likelihood
+        )
 
-    def refit(self, freed: Array, near: Fit) -> Fit:
+    def refit(self, freed: Array, near: Refit) -> Refit:
         """Give each of the `freed` items a copy for each of its other groups, and run EM."""
         if (freed == near.freed).all():
             return near
@@ -63,16 +64,14 @@ class Study:
             own, n_items + own.cumsum().reshape(own.shape) - 1, np.arange(n_items)[:, None]
         )
         source, group = np.append([np.arange(n_items), self.first], np.nonzero(own), axis=1)
-        design = replace(
-            self.design, family=self.family.select(source), free=self.design.free[:, source]
-        )
+        spec = replace(self.spec, family=self.family.select(source), free=self.spec.free[:, source])
         start = near.estimate._replace(items=near.estimate.items[:, source, group])
-        shard = self._shard(copy, design.family.offsets)
-        result = em.fit(shard, design, start, _TOLERANCE, _MOST_CYCLES, quiet=True)
+        shard = self._shard(copy, spec.family.offsets)
+        result = em.fit(shard, spec, start, _TOLERANCE, _MOST_CYCLES, quiet=True)
         estimate = result.estimate._replace(items=result.estimate.items[:, copy])
-        return Fit(freed, estimate, result.log_likelihood)
+        return Refit(freed, estimate, result.log_likelihood)
 
-    def apart(self, fit: Fit) -> Shard:
+    def apart(self, fit: Refit) -> Shard:
         """The posteriors at `fit`, with the item `item * n_groups + group` for every pair."""
         family = self.family.select(np.arange(self.family.n_items).repeat(self.n_groups))
         shard = self._shard(np.arange(family.n_items).reshape(-1, self.n_groups), family.offsets)
@@ -82,5 +81,5 @@ class Study:
     def _shard(self, copy: Array, offsets: Array) -> Shard:
         answers = self.sample.answers
         column = copy.astype(np.uint32)[answers.column, self.group]
-        traits, threads = self.sample.traits, self.sample.threads
-        return Shard(answers._replace(column=column), offsets, traits, threads)
+        background, threads = self.sample.background, self.sample.threads
+        return Shard(answers._replace(column=column), offsets, background, threads)

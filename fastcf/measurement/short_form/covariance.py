@@ -17,15 +17,15 @@ _LEAST_NOISE = 0.02  # of an item's variance, so that duplicates leave the matri
 _PRIOR_USERS = 4  # of a typical item, added to each one's variance
 
 
-class Moments(NamedTuple):
+class Covariation(NamedTuple):
     """Of some items' marks, with the total of all items last."""
 
     means: Floats
     covariance: Floats
 
-    def select(self, items: Array) -> "Moments":
+    def select(self, items: Array) -> "Covariation":
         places = np.append(items, len(self.means) - 1)
-        return Moments(self.means[places], self.covariance[np.ix_(places, places)])
+        return Covariation(self.means[places], self.covariance[np.ix_(places, places)])
 
     def regression(self) -> tuple[Floats, float]:
         """The items' weights in the best linear estimate of the total, and its error's variance."""
@@ -63,14 +63,14 @@ class Covariance:
         """The variance of the total that each item explains alone."""
         return (self._with_total / self._spreads) ** 2
 
-    def of(self, items: Array) -> Moments:
+    def of(self, items: Array) -> Covariation:
         standard, loadings = self._standard[:, items], self._loadings[items]
         among = self._trust * (standard.T @ standard).astype(float) + np.diag(self._own[items])
         among += (1 - self._trust) * loadings @ loadings.T
         among *= np.outer(self._spreads[items], self._spreads[items])
         edge = self._with_total[items]
         covariance = np.block([[among, edge[:, None]], [edge, self._with_total.sum()]])
-        return Moments(np.append(self._means[items], self._means.sum()), covariance)
+        return Covariation(np.append(self._means[items], self._means.sum()), covariance)
 
     def _times(self, vector: Floats) -> Floats:
         """The blended correlations times a vector."""

@@ -6,21 +6,22 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from fastcf.analysis.full_scores import beyond, interval_table, warn_of_outsiders
 from fastcf.arrays import Array, Floats, Singles
-from fastcf.checks import check_count, warn
-from fastcf.data.grouping import cell_means, group
+from fastcf.checks import check_count, require, warn
+from fastcf.data.grouping import group, pair_means
 from fastcf.data.ids import UNSEEN, Vocabulary
-from fastcf.data.marks import split_marks
+from fastcf.data.responses import Responses
 from fastcf.data.shares import check_supply, skill_shares
 from fastcf.measurement.short_form import intervals, search
-from fastcf.measurement.short_form.covariance import Covariance, Moments
+from fastcf.measurement.short_form.covariance import Covariance, Covariation
 from fastcf.measurement.short_form.patterns import Patterns
 from fastcf.measurement.short_form.search import Quotas
-from fastcf.measurement.short_form.sheet import Marks, Sheet, complete
-from fastcf.models.base import Model, Saved, UnseenIdsWarning, require
-from fastcf.models.irt.adaptive.full_scores import beyond, score_table, warn_of_outsiders
+from fastcf.measurement.short_form.sheet import Sheet, complete
+from fastcf.models.base import Model, UnseenIdsWarning
 from fastcf.models.parameters import generator
 from fastcf.registry import public
+from fastcf.storage.state import Saved
 
 _FOLDS, _FOLDS_OF_FEW, _FEW_USERS, _FEWEST_USERS = 5, 10, 100, 5
 _MOST_ITEMS = 2000
@@ -32,7 +33,7 @@ class _Form(NamedTuple):
     """Items, and how to estimate the total from their marks."""
 
     items: Array
-    moments: Moments
+    moments: Covariation
     patterns: Patterns
 
 
@@ -66,18 +67,18 @@ class ShortForm(Model):
     ['score', 'low', 'high']
     """
 
-    _chosen: Annotated[NDArray[np.int64], Saved("chosen", "form", within=(0, 2**31))]
-    _limits: Annotated[Floats, Saved("limits", 2, "items")]  # the lowest and highest marks
-    _means: Annotated[Floats, Saved("means", "variables", within=(-_HUGE, _HUGE))]  # as `Moments`
-    _covariance: Annotated[
-        Floats, Saved("covariance", "variables", "variables", within=(-_HUGE, _HUGE))
-    ]
-    _pattern_marks: Annotated[Singles, Saved("pattern_marks", "patterns", "form", empty=True)]
-    _pattern_weights: Annotated[Floats, Saved("pattern_weights", "patterns", empty=True)]
-    _pattern_unit: Annotated[float, Saved("pattern_unit", within=(1e-9, _HUGE))]
-    _margins: Annotated[Floats, Saved("margins", 3, "bands")]  # as shares
-    _score_range: Annotated[Floats, Saved("score_range", 2, within=(0, 1))]
-    error_: Annotated[float, Saved("error")]
+    _users: Annotated[Vocabulary, Saved("users", empty=True)]  # nobody
+    _items: Annotated[Vocabulary, Saved("items")]
+    _chosen: Annotated[NDArray[np.int64], Saved("form", within=(0, 2**31))]
+    _limits: Annotated[Floats, Saved(2, "items")]  # the lowest and highest marks
+    _means: Annotated[Floats, Saved("variables", within=(-_HUGE, _HUGE))]  # as `Covariation`
+    _covariance: Annotated[Floats, Saved("variables", "variables", within=(-_HUGE, _HUGE))]
+    _pattern_marks: Annotated[Singles, Saved("patterns", "form", empty=True)]
+    _pattern_weights: Annotated[Floats, Saved("patterns", empty=True)]
+    _pattern_unit: Annotated[float, Saved(within=(1e-9, _HUGE))]
+    _margins: Annotated[Floats, Saved(3, "bands")]  # as shares
+    _score_range: Annotated[Floats, Saved(2, within=(0, 1))]
+    error_: Annotated[float, Saved()]
 
     def __init__(
         self, n_items: int = 30, *, skills: Any = None, shares: Any = None, random_state: Any = 0
@@ -89,9 +90,7 @@ class ShortForm(Model):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Choose the items, from a complete or a sparse log of answers or of marks."""
-        with self._stand_in() as fitted:
-            fitted._fit(Marks.of(X, y))
-        return self
+        return self._fit_afresh(X, y)
 
     @property
     def items_(self) -> pd.Index:
@@ -126,15 +125,16 @@ class ShortForm(Model):
         )
         estimates[1:] = np.where(is_beyond, possible, estimates[1:])
         warn_of_outsiders(is_beyond.any(axis=0), users.ids, self._score_range)
-        return score_table(estimates, users.ids)
+        return interval_table(estimates, users.ids)
 
     # Fitting.
 
-    def _check_parameters(self) -> None:
+    def check_parameters(self) -> None:
         check_count("n_items", self.n_items, high=_MOST_ITEMS)
         generator(self.random_state)
 
-    def _fit(self, marks: Marks) -> None:
+    def _learn(self, X: Any, y: Any) -> None:
+        marks = Responses.of_marks(X, y)
         if len(marks.items) < self.n_items:
             raise ValueError(f"n_items is {self.n_items:,}, and the log has {len(marks.items):,}.")
         if len(marks.users) < _FEWEST_USERS:
@@ -142,7 +142,8 @@ class ShortForm(Model):
                 f"A short form needs at least {_FEWEST_USERS} users to learn from, and the log has "
                 f"{len(marks.users)}."
             )
-        self._users = Vocabulary(pd.Index([], dtype=np.int64))
+        marks.warn_of_copies()
+        self._users = Vocabulary.empty()
         self._items, self._limits = marks.items, marks.limits
         rng, quotas = generator(self.random_state), self._quotas()
         sheet = complete(marks, rng)
@@ -215,8 +216,10 @@ class ShortForm(Model):
     def _form_marks(self, X: Any, y: Any) -> tuple[Vocabulary, Floats]:
         """The users, and their marks as [user, item of the form] with NaN for any gap."""
         self._check_fitted()
-        user_ids, item_ids, scores, _ = split_marks(X, y)
-        (users, user), item = Vocabulary.of(user_ids), self._items.encode(item_ids)
+        responses = Responses.of_marks(X, y)
+        users, user, scores = responses.users, responses.user, responses.score
+        item = self._items.find(responses.items.ids)[responses.item]
+        item_ids = responses.items.ids[responses.item]
         place = pd.Index(self._chosen).get_indexer(item)
         if not (used := place >= 0).any():
             raise ValueError(
@@ -233,12 +236,12 @@ class ShortForm(Model):
         if (odd := used & ((scores < lowest - 1e-9) | (scores > highest + 1e-9))).any():
             row = int(odd.argmax())
             raise ValueError(
-                f"A score of {scores[row]:g} on item {item_ids.iloc[[row]].tolist()[0]!r} is "
+                f"A score of {scores[row]:g} on item {item_ids[[row]].tolist()[0]!r} is "
                 f"outside its range, which is {lowest[row]:g} to {highest[row]:g}."
             )
         shape = len(users), len(self._chosen)
         rows, marks = (
-            cell_means(group(user[used], place[used], scores[used], *shape)),
+            pair_means(group(user[used], place[used], scores[used], *shape)),
             np.empty(shape),
         )
         marks[:], marks[rows.row, rows.column] = np.nan, rows.value
@@ -252,7 +255,7 @@ class ShortForm(Model):
 
     def _totals(self, marks: Floats) -> tuple[Floats, Floats]:
         """Each user's estimated total, and the standard deviation of the error that gaps add."""
-        moments = Moments(self._means, self._covariance)
+        moments = Covariation(self._means, self._covariance)
         patterns = Patterns(self._pattern_marks, self._pattern_weights, self._pattern_unit)
         totals, variances = np.zeros((2, len(marks)))
         of_whole_form = moments.regression()[1]

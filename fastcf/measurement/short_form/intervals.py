@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import stats
 
+from fastcf.analysis.full_scores import TAILS
 from fastcf.arrays import Floats
-from fastcf.models.irt.adaptive.full_scores import TAILS
 
 _USERS_IN_A_BAND, _MOST_BANDS = 300, 10
 _FEW = 100  # too few errors for their own quantiles

@@ -21,7 +21,7 @@ def choose(covariance: Covariance, n: int, quotas: Quotas, rng: np.random.Genera
     """The codes of `n` items, ascending."""
     pool = _candidates(covariance.usefulness, n, quotas)
     matrix, quotas = covariance.of(pool).covariance, Quotas(quotas.members[:, pool], quotas.needs)
-    search = _Search(matrix, quotas, int(_WORK / (n * len(pool) * (n + 50))))
+    search = _Selection(matrix, quotas, int(_WORK / (n * len(pool) * (n + 50))))
     best, explained = search.improved(search.greedy(n))
     for _ in range(_SHAKES):
         if search.steps_left > 0 and n < len(pool):
@@ -40,7 +40,7 @@ def _candidates(usefulness: Floats, n: int, quotas: Quotas) -> Array:
     return np.unique(np.concatenate([order[:size], *best]))
 
 
-class _Search:
+class _Selection:
     def __init__(self, matrix: Floats, quotas: Quotas, steps: int) -> None:
         self.among, self.with_total = matrix[:-1, :-1], matrix[-1, :-1]
         self.quotas, self.steps_left = quotas, steps

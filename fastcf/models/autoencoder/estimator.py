@@ -9,14 +9,15 @@ from scipy.special import expit, logit
 
 from fastcf.arrays import Array, Floats, Rows
 from fastcf.checks import check_choice, check_count, check_memory, check_number
-from fastcf.data.grouping import cell_means, keep_entries
+from fastcf.data.grouping import keep_entries, pair_means
 from fastcf.losses import losses
 from fastcf.models.autoencoder import network as net
-from fastcf.models.base import Saved, UnorderedRightWrong
+from fastcf.models.base import Unordered
 from fastcf.models.history import validation_scorer
 from fastcf.models.parameters import generator
 from fastcf.progress import track
 from fastcf.registry import public
+from fastcf.storage.state import Saved
 
 _DEFAULTS = {
     "denoising": {"l2": 2.0, "learning_rate": 0.1, "n_epochs": 100},
@@ -35,7 +36,7 @@ _ERROR_MARGIN = 0.05
 
 
 @public
-class Autoencoder(UnorderedRightWrong):
+class Autoencoder(Unordered):
     """A network with one hidden layer that reconstructs a user's row from its observed answers.
 
     Parameters
@@ -74,11 +75,11 @@ class Autoencoder(UnorderedRightWrong):
     True
     """
 
-    _item_weights: Annotated[Floats, Saved("item_weights", "items", "weights")]
-    _hidden_bias: Annotated[Floats, Saved("hidden_bias", "hidden")]
-    _hidden: Annotated[Floats, Saved("hidden", "users", "hidden")]
-    _denoising: Annotated[bool, Saved("denoising")]
-    history_: Annotated[pd.DataFrame, Saved("history")]
+    _item_weights: Annotated[Floats, Saved("items", "weights")]
+    _hidden_bias: Annotated[Floats, Saved("hidden")]
+    _hidden: Annotated[Floats, Saved("users", "hidden")]
+    _denoising: Annotated[bool, Saved()]
+    history_: Annotated[pd.DataFrame, Saved()]
 
     def __init__(
         self,
@@ -101,13 +102,13 @@ class Autoencoder(UnorderedRightWrong):
 
     def fit(self, X: Any, y: Any = None, *, validation: pd.DataFrame | None = None) -> Self:
         """Learn from answers. `validation` is scored in `history_`, and does not affect the fit."""
-        return self._fit_table(X, y, validation=validation)
+        return self._fit_afresh(X, y, validation=validation)
 
     def _setting(self, name: str) -> Any:
         value = getattr(self, name)
         return _DEFAULTS[self.protocol][name] if value is None else value
 
-    def _check_parameters(self) -> None:
+    def check_parameters(self) -> None:
         check_choice("protocol", self.protocol, _DEFAULTS)
         check_count("n_hidden", self.n_hidden, high=10**5)
         check_count("n_epochs", self._setting("n_epochs"), high=10**6)
@@ -125,24 +126,24 @@ class Autoencoder(UnorderedRightWrong):
     def _fit(self, validation: pd.DataFrame | None = None) -> None:
         n_rows = 14 * len(self._items) + 3 * len(self._users)
         check_memory(8 * n_rows * self.n_hidden, f"n_hidden={self.n_hidden}")
-        rng, cells = generator(self.random_state), cell_means(self._answers)
+        rng, pairs = generator(self.random_state), pair_means(self._answers)
         self._denoising = self.protocol == "denoising"
         start = net.initial_network(len(self._items), self.n_hidden, rng)
         self._item_weights, self._hidden_bias = map(np.copy, start)
-        validate = validation_scorer(self, validation)
+        validate = validation_scorer(validation, self._encode, self._probabilities)
         history: list[dict[str, float]] = []
-        epochs = self._denoise(cells, rng) if self._denoising else self._follow_paper(cells, rng)
+        epochs = self._denoise(pairs, rng) if self._denoising else self._follow_paper(pairs, rng)
         with np.errstate(over="ignore", invalid="ignore"):  # divergence is reported below
             for loss in track(epochs, "Autoencoder", self._setting("n_epochs")):
                 if not np.abs(self._item_weights).max() < 100:
                     raise self._diverged(f"weights passed 100 in epoch {len(history) + 1}")
                 if validation is not None:
-                    self._hidden = self._encode_users(cells)
+                    self._hidden = self._encode_users(pairs)
                 history.append({"train_loss": loss} | validate())
-        self._hidden = self._encode_users(cells)
+        self._hidden = self._encode_users(pairs)
         # Saturation and the penalty can keep the weights bounded under steps that are far too long.
-        error = _squared_error(self._network, self._hidden, cells) - _ERROR_MARGIN
-        if error > _COINS_ERROR and error > _squared_error(start, net.encode(start, cells), cells):
+        error = _squared_error(self._network, self._hidden, pairs) - _ERROR_MARGIN
+        if error > _COINS_ERROR and error > _squared_error(start, net.encode(start, pairs), pairs):
             raise self._diverged("the training error ended above its random start")
         self.history_ = pd.DataFrame(history, pd.RangeIndex(1, len(history) + 1, name="epoch"))
 
@@ -150,18 +151,18 @@ class Autoencoder(UnorderedRightWrong):
         rate = self._setting("learning_rate")
         return ValueError(f"The fit diverged at learning_rate={rate:g}: {sign}. Lower the rate.")
 
-    def _follow_paper(self, cells: Rows, rng: np.random.Generator) -> Iterator[float]:
+    def _follow_paper(self, pairs: Rows, rng: np.random.Generator) -> Iterator[float]:
         rate, l2 = self._setting("learning_rate"), self._setting("l2")
-        if rate * l2 >= cells.n_rows:
+        if rate * l2 >= pairs.n_rows:
             raise self._diverged(f"with l2={l2:g}, each step's penalty overshoots zero")
         for _ in range(self._setting("n_epochs")):
-            order = rng.permutation(cells.n_rows)
-            yield net.sgd_epoch(self._network, cells, order, rate, l2) / len(cells.value)
+            order = rng.permutation(pairs.n_rows)
+            yield net.sgd_epoch(self._network, pairs, order, rate, l2) / len(pairs.value)
 
-    def _denoise(self, cells: Rows, rng: np.random.Generator) -> Iterator[float]:
-        held = rng.random(len(cells.value)) < _HELD_OUT_SHARE
+    def _denoise(self, pairs: Rows, rng: np.random.Generator) -> Iterator[float]:
+        held = rng.random(len(pairs.value)) < _HELD_OUT_SHARE
         held &= held.sum() >= _FEWEST_HELD_OUT
-        train, check = keep_entries(cells, ~held), keep_entries(cells, held)
+        train, check = keep_entries(pairs, ~held), keep_entries(pairs, held)
         network, n = self._network, self.n_hidden
         network.hidden_bias[:] = 0
         network.items[:] = self._typical_item() + rng.normal(0, 0.1, network.items.shape)
@@ -214,25 +215,25 @@ class Autoencoder(UnorderedRightWrong):
         weights[[0, self.n_hidden, -1]] = 0.15, 4.0, logit(self._base_rate) - 2.0
         return weights
 
-    def _inputs(self, cells: Rows) -> Rows:
+    def _inputs(self, pairs: Rows) -> Rows:
         if not self._denoising:
-            return cells
+            return pairs
         # Surprise, on a scale that does not grow with the length of the record.
-        surprise = cells.value - self._item_rates[cells.column]
-        scale = np.repeat(40 / (cells.lengths + 10), cells.lengths)
-        return cells._replace(value=surprise * scale)
+        surprise = pairs.value - self._item_rates[pairs.column]
+        scale = np.repeat(40 / (pairs.lengths + 10), pairs.lengths)
+        return pairs._replace(value=surprise * scale)
 
-    def _encode_users(self, cells: Rows) -> Floats:
-        return net.encode(self._network, self._inputs(cells))
+    def _encode_users(self, pairs: Rows) -> Floats:
+        return net.encode(self._network, self._inputs(pairs))
 
     def _predict(self, users: Array, items: Array) -> Floats:
         return expit(net.decode(self._network, self._hidden, users, items))
 
     def _fold_in(self, users: Array, added: Array) -> None:
-        hidden = self._encode_users(cell_means(self._answers.select(users)))
+        hidden = self._encode_users(pair_means(self._answers.select(users)))
         self._hidden = self._with_user_rows(self._hidden, users, hidden)
 
 
-def _squared_error(network: net.Network, hidden: Floats, cells: Rows) -> float:
-    chances = expit(net.decode(network, hidden, cells.row, cells.column))
-    return float(np.mean((chances - cells.value) ** 2))
+def _squared_error(network: net.Network, hidden: Floats, pairs: Rows) -> float:
+    chances = expit(net.decode(network, hidden, pairs.row, pairs.column))
+    return float(np.mean((chances - pairs.value) ** 2))

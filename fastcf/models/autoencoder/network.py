@@ -10,10 +10,10 @@ step touches.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
 from scipy.special import expit
 
 from fastcf.arrays import Array, Floats, Rows
+from fastcf.data.grouping import to_csr
 
 
 class Network(NamedTuple):
@@ -34,14 +34,9 @@ def initial_network(n_items: int, n_hidden: int, rng: np.random.Generator) -> Ne
     )
 
 
-def _matrix(table: Rows, values: Array, n_items: int) -> csr_array:
-    parts = values, table.column.view(np.int32), table.start.view(np.int32)
-    return csr_array(parts, shape=(table.n_rows, n_items))
-
-
 def encode(network: Network, inputs: Rows) -> Floats:
     encoder = network.items[:, : network.n_hidden]
-    return expit(_matrix(inputs, inputs.value, len(encoder)) @ encoder + network.hidden_bias)
+    return expit(to_csr(inputs, len(encoder), inputs.value) @ encoder + network.hidden_bias)
 
 
 def decode(network: Network, hidden: Floats, users: Array, items: Array) -> Floats:
@@ -79,21 +74,21 @@ def user_gradient(
     return error @ error, at_hidden
 
 
-def sgd_epoch(network: Network, cells: Rows, order: Array, rate: float, l2: float) -> float:
+def sgd_epoch(network: Network, pairs: Rows, order: Array, rate: float, l2: float) -> float:
     """Take one plain gradient step for each user in `order`; return the summed squared error.
 
     Each step carries an equal share of the penalty l2 / 2 * (|encoder|^2 + |decoder|^2). Its decay
     of every weight is kept as one running scale, so a step still touches only the user's items.
     """
     items, hidden_bias = network
-    start, columns = cells.start.tolist(), cells.column.astype(np.intp)
-    gradients = np.empty((cells.lengths.max(), items.shape[1]))
+    start, columns = pairs.start.tolist(), pairs.column.astype(np.intp)
+    gradients = np.empty((pairs.lengths.max(), items.shape[1]))
     decay, scale, loss = 1 - rate * l2 / len(order), 1.0, 0.0
     for user in order.tolist():
         first, last = start[user], start[user + 1]
         answered, step = columns[first:last], gradients[: last - first]
         rows = items.take(answered, axis=0)
-        error, at_hidden = user_gradient(rows, hidden_bias, cells.value[first:last], scale, step)
+        error, at_hidden = user_gradient(rows, hidden_bias, pairs.value[first:last], scale, step)
         loss += error
         hidden_bias -= 2 * rate * at_hidden
         scale *= decay
@@ -115,10 +110,10 @@ def batch_gradient(network: Network, inputs: Rows, targets: Rows) -> tuple[float
     hidden = encode(network, inputs)
     logits = decode(network, hidden, targets.row, targets.column)
     loss = np.sum(np.log1p(np.exp(-np.abs(logits))) + logits * ((logits > 0) - targets.value))
-    at_output = _matrix(targets, expit(logits) - targets.value, n_items)
+    at_output = to_csr(targets, n_items, expit(logits) - targets.value)
     at_hidden = (at_output @ network.items[:, n:-1]) * hidden * (1 - hidden)
     gradient = np.empty_like(network.items)
-    gradient[:, :n] = _matrix(inputs, inputs.value, n_items).T @ at_hidden
+    gradient[:, :n] = to_csr(inputs, n_items, inputs.value).T @ at_hidden
     gradient[:, n:] = at_output.T @ np.column_stack([hidden, np.ones(len(hidden))])
     return float(loss), Network(gradient, at_hidden.sum(axis=0))
 

@@ -2,16 +2,6 @@
 
 from fastcf.models.base.model import Model, UnseenIdsWarning, load
 from fastcf.models.base.right_wrong import RightWrong
-from fastcf.models.base.state import Saved, require
-from fastcf.models.base.unordered import Unordered, UnorderedRightWrong
+from fastcf.models.base.unordered import Unordered
 
-__all__ = [
-    "Model",
-    "RightWrong",
-    "Saved",
-    "Unordered",
-    "UnorderedRightWrong",
-    "UnseenIdsWarning",
-    "load",
-    "require",
-]
+__all__ = ["Model", "RightWrong", "Unordered", "UnseenIdsWarning", "load"]

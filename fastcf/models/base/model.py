@@ -1,32 +1,38 @@
 """What every model has: ids, a fit that is all or nothing, and a state that can be saved."""
 
 import inspect
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from functools import cached_property
 from os import PathLike
 from pkgutil import resolve_name
-from typing import Annotated, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
-import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from fastcf import __version__, storage
 from fastcf.arrays import Array
-from fastcf.checks import check_count, warn
+from fastcf.checks import check_count, require, warn
 from fastcf.data.frames import as_pandas, split_pairs
 from fastcf.data.ids import UNSEEN, Vocabulary
-from fastcf.data.log import Log
+from fastcf.data.responses import Responses
 from fastcf.kernels.runtime.threads import thread_count
-from fastcf.models.base.state import Saved, check_fields, fields, from_plain, require, to_plain
 from fastcf.registry import EXPORTS, public
+from fastcf.storage.state import attributes_from, check_fields, fields, state_of, to_plain
 
 
 @public
 class UnseenIdsWarning(UserWarning):
     """Ids were given that the model does not know."""
+
+
+def warn_of_unknown_items(n_left_out: int, n_answers: int, ids: pd.Index) -> None:
+    warn(
+        f"{n_left_out:,} of {n_answers:,} answers are left out, since the model "
+        f"does not know their items, such as {ids[:1].tolist()[0]!r}.",
+        UnseenIdsWarning,
+    )
 
 
 class Model(BaseEstimator):
@@ -39,17 +45,36 @@ class Model(BaseEstimator):
 
     _state_version: ClassVar[int] = 2  # in version 1, the saved names were the attributes'
 
-    _users: Annotated[Vocabulary, Saved("users", "users", empty=True)]
-    _items: Annotated[Vocabulary, Saved("items", "items")]
+    _retired_names: ClassVar[frozenset[str]] = frozenset()  # of version 1, and no longer saved
+
+    _users: Vocabulary
+    _items: Vocabulary
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model to one file, which `fastcf.load` reads."""
         self._check_fitted()
-        storage.write(path, self._record(), _revive)
+        storage.write(path, self.__record__(), _revive)
+
+    @property
+    def user_ids_(self) -> pd.Index:
+        """The users whom it holds."""
+        self._check_fitted()
+        return self._users.ids.rename("user_id")
+
+    @property
+    def item_ids_(self) -> pd.Index:
+        """The items that it knows."""
+        self._check_fitted()
+        return self._items.ids.rename("item_id")
 
     # What a subclass implements.
 
-    def _check_parameters(self) -> None:
+    def _learn(self, X: Any, y: Any) -> None:
+        """Take the state that a training table gives. The model is a new one."""
+        raise NotImplementedError
+
+    def check_parameters(self) -> None:
+        """Raise ValueError for a parameter that no fit could use."""
         raise NotImplementedError
 
     def _extra_items(self) -> Iterable[pd.Series]:
@@ -69,7 +94,7 @@ class Model(BaseEstimator):
 
     def _check_state(self) -> None:
         """Raise ValueError for a loaded state that the model could not safely use."""
-        check_fields(self)
+        check_fields(self, self._axis_lengths())
 
     # Fitting.
 
@@ -80,14 +105,14 @@ class Model(BaseEstimator):
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
 
-    @contextmanager
-    def _stand_in(self) -> Iterator[Self]:
-        """A model to fit in this one's place, so that an error or Ctrl-C changes nothing."""
-        self._check_parameters()
+    def _fit_afresh(self, X: Any, y: Any, **options: Any) -> Self:
+        """Fit a new model and then take its state, so that an error or Ctrl-C changes nothing."""
+        self.check_parameters()
         thread_count(getattr(self, "n_jobs", 1))
-        fitted = self._unfitted()
-        yield fitted
+        fitted: Self = self._unfitted()
+        fitted._learn(X, y, **options)
         self.__dict__ = self._without_caches() | vars(fitted)
+        return self
 
     def _unfitted(self) -> Self:
         return type(self)(**self._parameters())
@@ -102,23 +127,22 @@ class Model(BaseEstimator):
 
     # Ids.
 
-    def _adopt_ids(self, log: Log) -> Log:
-        """Know the ids of a training log, and the extra items. Return the log with all of them."""
-        self._users, self._items = log.users, log.items
+    def _with_extra_items(self, items: Vocabulary) -> Vocabulary:
         for ids in self._extra_items():
-            self._items = self._items.extended(ids)
-        return log._replace(items=self._items)
+            items = items.extended(ids)
+        return items
 
-    def _meeting(self, user_ids: pd.Series) -> Self:
-        """The model, or a copy that also knows the strangers that its parameters describe."""
+    def _with_users(self, user_ids: pd.Series) -> Self:
+        """The model, or a copy that also holds what can be found out about these users."""
         return self
 
-    def _meet_and_encode(self, X: Any) -> tuple[Self, Array, Array]:
-        """The model after `_meeting` the pairs' users, and the codes as its `_encode` has them."""
-        self._check_fitted()
-        user_ids, item_ids = split_pairs(X)
-        model = self._meeting(user_ids)
-        return model, model._codes("user", user_ids), model._codes("item", item_ids)
+    def _known_answers(self, responses: Responses) -> tuple[Responses, Array] | None:
+        """The answers to items that the model knows, if there are any, and its codes for those."""
+        items = self._items.find(responses.items.ids)[responses.item]
+        if (is_unknown := items == UNSEEN).any():
+            ids = responses.items.ids[responses.item[is_unknown]]
+            warn_of_unknown_items(len(ids), len(items), ids)
+        return None if is_unknown.all() else (responses.where(~is_unknown), items[~is_unknown])
 
     def _encode(self, X: Any) -> tuple[Array, Array]:
         """The codes of each pair's user and item, with UNSEEN for strangers."""
@@ -138,12 +162,6 @@ class Model(BaseEstimator):
             )
         return codes
 
-    def _with_user_rows(self, old: Array, users: Array, rows: Array) -> Array:
-        """A copy of an array by user, grown to hold every user, with new rows for `users`."""
-        grown = np.empty((len(self._users), *old.shape[1:]), old.dtype)
-        grown[: len(old)], grown[users] = old, rows
-        return grown
-
     # Copies, files and pickles.
 
     def _without_caches(self) -> dict[str, Any]:
@@ -160,11 +178,10 @@ class Model(BaseEstimator):
         return twin
 
     def _state(self) -> dict[str, Any]:
-        declared = fields(type(self)) if self.__sklearn_is_fitted__() else {}
-        return {name: getattr(self, field.attribute) for name, field in declared.items()}
+        return state_of(self) if self.__sklearn_is_fitted__() else {}
 
     def _restore(self, state: dict[str, Any], version: int) -> None:
-        cls, declared = type(self), fields(type(self))
+        cls = type(self)
         if check_count("A state's version", version) > cls._state_version:
             raise storage.NewerVersionError(
                 f"This {cls.__name__} was saved in state version {version}, and this fastcf "
@@ -174,22 +191,31 @@ class Model(BaseEstimator):
             return
         for older in range(version, cls._state_version):
             state = cls._upgrade(state, older)
-        if odd := sorted(state.keys() ^ declared.keys()):
-            raise ValueError(f"{cls.__name__}.{odd[0]} is missing or unexpected")
-        for name, field in declared.items():
-            setattr(self, field.attribute, from_plain(state[name], field.kind))
+        self.__dict__.update(attributes_from(state, cls))
 
-    def _record(self) -> storage.Record:
+    def __record__(self) -> storage.Record:
         name = type(self).__name__
         if _public_model(name) is not type(self):
             raise ValueError(f"Only fastcf's own models can be saved. Use pickle for a {name}.")
         return storage.Record(name, self._state_version, self._parameters(), self._state())
 
+    @classmethod
+    def __from_record__(cls, record: storage.Record) -> Self:
+        """Undo `__record__`, and check all that the record holds."""
+        model: Self = object.__new__(cls)
+        model._restore(record.state, record.version)  # first: a newer one may have new parameters
+        model.__dict__.update(vars(cls(**record.parameters)))
+        if record.state:  # the estimator that an ensemble was given has none
+            model.check_parameters()
+            thread_count(getattr(model, "n_jobs", 1))
+            model._check_state()
+        return model
+
     def __getstate__(self) -> dict[str, Any]:
         fitted = {field.attribute for field in fields(type(self)).values()}
         return {
             "attributes": {k: v for k, v in self._without_caches().items() if k not in fitted},
-            "state": {name: to_plain(value) for name, value in self._state().items()},
+            "state": to_plain(self._state()),
             "state_version": self._state_version,
         }
 
@@ -220,13 +246,11 @@ class Model(BaseEstimator):
         others = {name: value for name, value in attributes.items() if name not in state}
         return {"attributes": others, "state": state, "state_version": 1}
 
-    _retired_names: ClassVar[frozenset[str]] = frozenset()  # of version 1, and no longer saved
-
     def _get_fitted_attr_html(self, *args: Any, **kwargs: Any) -> Any:
         """scikit-learn's display reads every attribute, so it is shown only the stored ones."""
         stored = BaseEstimator()
         vars(stored).update(self._without_caches())
-        table = stored._get_fitted_attr_html(*args, **kwargs)
+        table = stored._get_fitted_attr_html(*args, **kwargs)  # noqa: SLF001
         table.estimator_class = type(self)
         return table
 
@@ -259,11 +283,4 @@ def _revive(record: storage.Record) -> Model:
         raise ValueError(
             f"{record.kind!r} is not one of fastcf's models, unless of a newer release"
         )
-    model = object.__new__(cls)
-    model._restore(record.state, record.version)  # first, as a newer one may have new parameters
-    model.__dict__.update(vars(cls(**record.parameters)))
-    if record.state:  # the estimator that an ensemble was given has none
-        model._check_parameters()
-        thread_count(getattr(model, "n_jobs", 1))
-        model._check_state()
-    return model
+    return cls.__from_record__(record)

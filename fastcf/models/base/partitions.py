@@ -23,6 +23,11 @@ def is_dask(table: Any) -> bool:
     return module is not None and isinstance(table, module.DataFrame | module.Series)
 
 
+def no_rows(frame: Any) -> Any:
+    """A pandas frame with the columns of a Dask one."""
+    return sys.modules["dask.dataframe"].utils.make_meta(frame)
+
+
 def refuse_dask(purpose: str, *tables: Any) -> None:
     """Collecting a Dask frame unasked could exhaust this machine's memory."""
     if any(map(is_dask, tables)):
@@ -36,17 +41,17 @@ def by_partition(predict: Method) -> Method:
     """Make a model's method of pairs give a lazy Dask array for a Dask frame."""
 
     @wraps(predict)
-    def method(model: Any, X: Any) -> Any:
+    def method(self: Any, X: Any) -> Any:
         if not is_dask(X):
-            return predict(model, X)
+            return predict(self, X)
         import dask.array
 
-        model._check_fitted()
-        example = predict(model, X._meta)  # of no rows, which also checks the columns
+        self._check_fitted()
+        example = predict(self, no_rows(X))  # of no rows, which also checks the columns
         # Optimising may merge partitions, and then the result would not line up with `X`.
         partitions = X.to_delayed(optimize_graph=False)
         shape = np.nan, *example.shape[1:]
-        blocks = model._predict_partitions(predict.__name__, partitions)
+        blocks = self._predict_partitions(predict.__name__, partitions)
         return dask.array.concatenate(
             [dask.array.from_delayed(block, shape, meta=example) for block in blocks]
         )
@@ -82,7 +87,7 @@ def each(
     return calls
 
 
-def merged(merge: Callable[[list[Any]], Any], parts: Sequence[Lazy]) -> Lazy:
+def tree_reduce(merge: Callable[[list[Any]], Any], parts: Sequence[Lazy]) -> Lazy:
     """All the parts as one, by a tree whose shape, and so whose rounding, is always the same."""
     import dask
 

@@ -1,10 +1,10 @@
 """Models whose kernels can stand for many bootstrap members at once."""
 
 from fastcf.arrays import Array, Floats, Words
-from fastcf.models.base.unordered import UnorderedRightWrong
+from fastcf.models.base.unordered import Unordered
 
 
-class Resampled(UnorderedRightWrong):
+class Resampled(Unordered):
     """A model that weighs one copy of the answers by each member's resampling counts.
 
     Fitted by `fit`, it is a single member that counts every answer once.

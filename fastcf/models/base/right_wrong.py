@@ -1,6 +1,6 @@
 """Models of answers that are right or wrong."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -9,8 +9,8 @@ from sklearn.metrics import accuracy_score
 
 from fastcf.arrays import Array, Floats
 from fastcf.checks import check_count, check_number
-from fastcf.data.frames import split_answers
-from fastcf.data.ids import UNSEEN
+from fastcf.data.frames import correct_answers, split_pairs
+from fastcf.data.ids import UNSEEN, listed
 from fastcf.models.base.model import Model
 from fastcf.models.base.partitions import Lazy, by_partition, predict_each, refuse_dask
 
@@ -29,7 +29,9 @@ class Recommender(Model):
         """
         check_count("n", n)
         check_number("target", target, high=np.nextafter(1, 2))
-        table = self._unanswered(user_id)[0]
+        self._check_fitted()
+        model: Self = self._with_users(listed([user_id], "user_id"))
+        table = model._unanswered(user_id)[0]
         nearest = np.argsort(np.abs(table[self._outlook].to_numpy() - target), kind="stable")
         return table.iloc[nearest[:n]].reset_index(drop=True)
 
@@ -47,8 +49,7 @@ class Recommender(Model):
 
     def _unanswered(self, user_id: Any) -> tuple[pd.DataFrame, Array, Array]:
         """A table of a user's unanswered items with their chances, and the pairs as codes."""
-        self._check_fitted()
-        user = self._codes("user", pd.Series([user_id], name="user_id", dtype=object))
+        user = self._codes("user", listed([user_id], "user_id"))
         items = np.arange(len(self._items))
         if user[0] != UNSEEN:
             items = np.setdiff1d(items, self._items_answered(user[0]))
@@ -64,8 +65,9 @@ class RightWrong(ClassifierMixin, Recommender):
     @by_partition
     def predict_proba(self, X: Any) -> Floats:
         """P(wrong) and P(correct) for each pair of user and item, as an (n, 2) array."""
-        model, users, items = self._meet_and_encode(X)
-        correct = model._probabilities(users, items)
+        self._check_fitted()
+        model: Self = self._with_users(split_pairs(X)[0])
+        correct = model._probabilities(*model._encode(X))
         return np.column_stack([1 - correct, correct])
 
     def predict(self, X: Any) -> Array:
@@ -75,7 +77,7 @@ class RightWrong(ClassifierMixin, Recommender):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The accuracy of `predict`."""
         refuse_dask("score", X, y)
-        correct = split_answers(X, y)[2]
+        correct = correct_answers(X, y)
         return float(accuracy_score(correct, self.predict(X), sample_weight=sample_weight))
 
     @property

@@ -2,8 +2,9 @@
 
 import hashlib
 import json
+import operator
 from collections.abc import Iterable, Mapping
-from functools import cached_property
+from functools import partial
 from numbers import Integral, Real
 from typing import Any
 
@@ -13,85 +14,10 @@ import pandas as pd
 from fastcf.arrays import Array
 from fastcf.checks import check_number, refusing_damage
 from fastcf.data.ids import factorize
-from fastcf.models.base.model import Model
+from fastcf.tracking import Tracker
 
 _STATE_VERSION = 1
 _BOOLEANS = frozenset({bool, np.bool_})  # which hash as 0 and 1, but are not ids
-
-
-class Tracker:
-    """A model's own part of a session: what it knows of one user, and how it chooses items.
-
-    Items are codes, and times are as the user gave them. A method that refuses its input raises
-    ValueError before it changes anything.
-    """
-
-    def predict(self, item: int, time: Any) -> Any:
-        raise NotImplementedError
-
-    def update(self, item: int, answer: int, time: Any) -> None:
-        """Take in an answer, as `outcome` gave it."""
-        raise NotImplementedError
-
-    def choose(self, among: Array | None, target: float | None, time: Any) -> int:
-        raise NotImplementedError
-
-    def done(self) -> bool:
-        raise NotImplementedError
-
-    def ability(self) -> tuple[float, float]:
-        """The estimate and its standard error."""
-        raise NotImplementedError
-
-    def mastery(self) -> pd.Series:
-        raise AttributeError("mastery needs a Tracer that was fitted with skills=.")
-
-    def save(self) -> dict[str, Any]:
-        """All that `restore` needs, as JSON's types. Whole numbers must be below 2**53."""
-        raise NotImplementedError
-
-    def restore(self, saved: Mapping[str, Any]) -> None:
-        """Undo `save`, on a new tracker. Any exception is reported as a damaged state.
-
-        The checksum has passed, but anyone can make one: check whatever a kernel indexes with.
-        """
-        raise NotImplementedError
-
-    def outcome(self, item: int, answer: Any) -> int | None:
-        """The category that a number stands for, or None if it is no answer to this item."""
-        return int(answer) if answer in (0, 1) else None
-
-    def allowed_answers(self, item: int) -> str:
-        return "0 or 1"
-
-    def unknown_item(self, item_id: int | str) -> int:
-        """A code for an item that the model does not know, if the tracker can use one."""
-        raise ValueError(f"The model does not know the item {item_id!r}.")
-
-
-class Live(Model):
-    """A model that has sessions. Its own `session` method returns `Session(self, tracker)`."""
-
-    def _identity(self) -> Iterable[Array | pd.Index]:
-        """What a session's state depends on. `fold_in` and `without_users` leave it as it is."""
-        raise NotImplementedError
-
-    @cached_property
-    def _fingerprint(self) -> str:
-        digest = hashlib.sha256(type(self).__name__.encode())
-        for part in self._identity():
-            is_ids = isinstance(part, pd.Index)
-            digest.update(json.dumps(list(map(str, part))).encode() if is_ids else part.tobytes())
-        return digest.hexdigest()[:16]
-
-    @cached_property
-    def _item_ids(self) -> list[int | str]:
-        return self._items.ids.tolist()
-
-    @cached_property
-    def _item_codes(self) -> dict[int | str, int]:
-        """By id, and by its text. A look-up here is a thousand times quicker than in pandas."""
-        return {key: code for code, id_ in enumerate(self._item_ids) for key in (id_, str(id_))}
 
 
 class Session:
@@ -101,8 +27,8 @@ class Session:
     number of threads may each run their own session on it.
     """
 
-    def __init__(self, model: Live, tracker: Tracker, state: Any = None) -> None:
-        self._model, self._tracker, self._codes = model, tracker, model._item_codes
+    def __init__(self, model: Any, tracker: Tracker, state: Any = None) -> None:
+        self._model, self._tracker, self._codes = model, tracker, tracker.catalogue.codes
         if state is not None:
             self._restore(state)
 
@@ -114,11 +40,11 @@ class Session:
         """Take in the user's answer to an item: 0 for wrong and 1 for right, or a score."""
         item = self._code(item_id)
         is_number = type(answer) is int or isinstance(answer, Real | np.bool_)
-        outcome = self._tracker.outcome(item, answer) if is_number else None
-        if outcome is None:
+        category = self._tracker.category(item, answer) if is_number else None
+        if category is None:
             allowed = self._tracker.allowed_answers(item)
             raise ValueError(f"An answer to item {item_id!r} must be {allowed}; got {answer!r}.")
-        self._tracker.update(item, outcome, time)
+        self._tracker.update(item, category, time)
 
     def next_item(
         self, target: float | None = None, *, among: Iterable[Any] | None = None, time: Any = None
@@ -137,7 +63,7 @@ class Session:
         if target is not None:
             check_number("target", target, high=np.nextafter(1, 2))
         choices = None if among is None else self._known_codes(among)
-        return self._model._item_ids[self._tracker.choose(choices, target, time)]
+        return self._tracker.catalogue.ids[self._tracker.choose(choices, target, time)]
 
     @property
     def done(self) -> bool:
@@ -166,10 +92,20 @@ class Session:
         """
         state = {
             "version": _STATE_VERSION,
-            "model": self._model._fingerprint,
+            "model": self._tracker.catalogue.fingerprint,
             "user": self._tracker.save(),
         }
         return state | {"checksum": _checksum(state)}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the model and the state, and so names nothing internal."""
+        return operator.call, (partial(self._model.session, state=self.state()),)
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        """The release of format 2 pickled a `Tracer`'s session attribute by attribute."""
+        vars(self).update(vars(attributes["_model"].session()))
+        for name in "_state", "_n_answers", "_last_time", "_met", "_strangers":
+            setattr(self._tracker, name, getattr(attributes["_tracker"], name))
 
     def _restore(self, state: Any) -> None:
         damage = "The session's state is damaged", "Pass what Session.state() returned, unchanged."
@@ -182,7 +118,7 @@ class Session:
                 raise ValueError("its checksum does not match")
         if version != _STATE_VERSION:
             raise ValueError("The session's state is from a newer release of fastcf: upgrade it.")
-        if fingerprint != self._model._fingerprint:
+        if fingerprint != self._tracker.catalogue.fingerprint:
             raise ValueError(
                 "The session's state was made by a different model. After a refit, start a new "
                 "session and give it the user's answers."

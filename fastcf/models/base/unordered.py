@@ -1,32 +1,34 @@
-"""Models that keep their answers, and take no notice of their order."""
+"""Models that keep their right and wrong answers, and take no notice of their order."""
 
 import copy
 from functools import cached_property
 from typing import Annotated, Any, Self
 
 import numpy as np
-import pandas as pd
 from scipy.special import expit, logit
 
 from fastcf.arrays import Array, Floats, Rows
-from fastcf.checks import warn
-from fastcf.data.copies import warn_of_copies
-from fastcf.data.frames import split_answers
-from fastcf.data.grouping import group, row_sums
+from fastcf.data.grouping import merged, row_sums
 from fastcf.data.ids import UNSEEN, Vocabulary
-from fastcf.data.log import Log
-from fastcf.models.base.model import Model, UnseenIdsWarning
+from fastcf.data.responses import Responses
 from fastcf.models.base.partitions import refuse_dask
 from fastcf.models.base.right_wrong import RightWrong
-from fastcf.models.base.state import BELOW_ONE, LARGEST, Saved
+from fastcf.storage.state import BELOW_ONE, LARGEST, Saved
 
 _PRIOR_ANSWERS = 5.0  # at the overall rate, added to a user's or an item's own
 
 
-class Unordered(Model):
-    """Holds each user's answers as a set. A subclass implements `_fit` and `_fold_in`."""
+class Unordered(RightWrong):
+    """A subclass implements `_fit`, `_fold_in` and `_predict`.
 
-    _answers: Annotated[Rows, Saved("answers", "users", "items")]  # folded in or not
+    Strangers are predicted from smoothed rates of right answers.
+    """
+
+    _users: Annotated[Vocabulary, Saved("users", empty=True)]
+    _items: Annotated[Vocabulary, Saved("items")]
+    _answers: Annotated[Rows, Saved("users", "items")]  # folded in or not
+    _base_rate: Annotated[float, Saved(within=(1 / LARGEST, BELOW_ONE))]
+    _item_rates: Annotated[Floats, Saved("items", within=(LARGEST**-2, BELOW_ONE))]
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn from answers.
@@ -37,7 +39,7 @@ class Unordered(Model):
             The columns user_id and item_id, and the answers unless `y` is given.
         y : array, optional
         """
-        return self._fit_table(X, y)
+        return self._fit_afresh(X, y)
 
     def fold_in(self, X: Any, y: Any = None) -> Self:
         """A copy that also knows these answers, from new or known users, without a refit.
@@ -45,11 +47,20 @@ class Unordered(Model):
         The items stay fixed, and so do the predictions for every other user. Answers to unknown
         items say nothing that the model can use, and are left out with a warning.
         """
-        user_ids, items, outcomes = self._usable_answers(X, y)
-        if not len(items):
+        self._check_fitted()
+        refuse_dask(f"{type(self).__name__}.fold_in", X, y)
+        if (usable := self._known_answers(Responses.of_answers(X, y))) is None:
             return copy.copy(self)
-        known = self._users.extended(user_ids)
-        return self._with_answers(known, known.encode(user_ids), items, outcomes)
+        responses, items = usable
+        known = self._users.extended(responses.users.ids)
+        users = known.find(responses.users.ids)[responses.user]
+        return self._with_answers(known, users, items, responses.score)
+
+    @property
+    def responses_(self) -> Responses:
+        """The answers that it holds."""
+        self._check_fitted()
+        return Responses.of_rows(self._users, self._items, self._answers, np.ones(len(self._items)))
 
     # What a subclass implements.
 
@@ -64,74 +75,54 @@ class Unordered(Model):
         """
         raise NotImplementedError
 
-    def _training_log(self, X: Any, y: Any) -> Log:
-        log = Log.of_answers(X, y)
-        warn_of_copies(X, log)
-        return self._adopt_ids(log)
-
-    def _split(self, X: Any, y: Any) -> tuple[pd.Series, pd.Series, Array]:
-        """The users, items and outcomes of a table that a fitted model is given."""
-        return split_answers(X, y)
-
-    # The machinery.
-
-    def _fit_table(self, X: Any, y: Any, **options: Any) -> Self:
-        refuse_dask(f"{type(self).__name__}.fit", X, y)
-        with self._stand_in() as fitted:
-            fitted._hold(fitted._training_log(X, y).by_user())
-            fitted._fit(**options)
-        return self
-
-    def _hold(self, answers: Rows) -> None:
-        self._answers = answers
-
-    def _usable_answers(self, X: Any, y: Any) -> tuple[pd.Series, Array, Array]:
-        """The user ids, item codes and outcomes of the answers to known items."""
-        self._check_fitted()
-        refuse_dask(f"This method of {type(self).__name__}", X, y)
-        user_ids, item_ids, outcomes = self._split(X, y)
-        items = self._items.encode(item_ids)
-        usable = items != UNSEEN
-        if not usable.all():
-            self._warn_of_unknown_items((~usable).sum(), len(usable), item_ids[~usable])
-        return user_ids[usable], items[usable], outcomes[usable]
-
-    @staticmethod
-    def _warn_of_unknown_items(n_left_out: int, n_answers: int, ids: pd.Series | pd.Index) -> None:
-        warn(
-            f"{n_left_out:,} of {n_answers:,} answers are left out, since the model "
-            f"does not know their items, such as {ids.tolist()[0]!r}.",
-            UnseenIdsWarning,
-        )
-
-    def _with_answers(self, known: Vocabulary, users: Array, items: Array, outcomes: Array) -> Self:
-        old = self._answers
-        values = np.concatenate([old.value, outcomes])
-        sources = group(
-            np.concatenate([old.row, users.astype(np.uint32)]),
-            np.concatenate([old.column, items.astype(np.uint32)]),
-            np.arange(len(values), dtype=np.uint32),
-            len(known),
-            len(self._items),
-        )
-        model = copy.copy(self)
-        model._users, model._answers = known, sources._replace(value=values[sources.value])
-        model._fold_in(np.unique(users), sources.value >= len(old.value))
-        return model
-
-    def _items_answered(self, user: int) -> Array:
-        return self._answers.select(np.array([user])).column
-
-
-class UnorderedRightWrong(Unordered, RightWrong):
-    """Also implements `_predict`. Strangers are predicted from smoothed rates of right answers."""
-
-    _base_rate: Annotated[float, Saved("base_rate", within=(1 / LARGEST, BELOW_ONE))]
-    _item_rates: Annotated[Floats, Saved("item_rates", "items", within=(LARGEST**-2, BELOW_ONE))]
-
     def _predict(self, users: Array, items: Array) -> Floats:
         """P(correct) for pairs of known codes."""
         raise NotImplementedError
+
+    # Fitting. `Bagging` drives its members through `_learn_coded` and the two after it.
+
+    def _learn(self, X: Any, y: Any, **options: Any) -> None:
+        refuse_dask(f"{type(self).__name__}.fit", X, y)
+        responses = Responses.of_answers(X, y)
+        responses.warn_of_copies()
+        items = self._with_extra_items(responses.items)
+        self._hold(responses.users, items, responses.by_user(responses.score, len(items)))
+        del responses
+        self._fit(**options)
+
+    def _hold(self, users: Vocabulary, items: Vocabulary, answers: Rows) -> None:
+        self._users, self._items, self._answers = users, items, answers
+        counts = np.bincount(2 * answers.column + answers.value, minlength=2 * len(items))
+        self._base_rate = (int(counts[1::2].sum()) + 1) / (len(answers.value) + 2)
+        self._item_rates = self._smooth(counts[1::2], counts[::2] + counts[1::2])
+
+    def _learn_coded(self, users: Vocabulary, items: Vocabulary, answers: Rows) -> None:
+        self._hold(users, items, answers)
+        self._fit()
+
+    def _share_ids(self, users: Vocabulary, items: Vocabulary) -> None:
+        """Take these in place of equal ones, so that a file holds them once."""
+        self._users, self._items = users, items
+
+    def _with_answers(self, known: Vocabulary, users: Array, items: Array, correct: Array) -> Self:
+        model: Self = copy.copy(self)
+        answers, added = merged(
+            self._answers, (users, items, correct), len(known), len(self._items)
+        )
+        model._users, model._answers = known, answers
+        model._fold_in(np.unique(users), added)
+        return model
+
+    def _with_user_rows(self, old: Array, users: Array, rows: Array) -> Array:
+        """A copy of an array by user, grown to hold every user, with new rows for `users`."""
+        grown = np.empty((len(self._users), *old.shape[1:]), old.dtype)
+        grown[: len(old)], grown[users] = old, rows
+        return grown
+
+    # Predicting.
+
+    def _items_answered(self, user: int) -> Array:
+        return self._answers.select(np.array([user])).column
 
     def _predict_unseen(self, users: Array, items: Array) -> Floats:
         """P(correct) for pairs in which a code is UNSEEN: the smoothed rate of what is known."""
@@ -148,19 +139,6 @@ class UnorderedRightWrong(Unordered, RightWrong):
         result[known] = self._probabilities(users[known], items[known])
         result[~known] = self._predict_unseen(users[~known], items[~known])
         return result
-
-    def _hold(self, answers: Rows) -> None:
-        self._answers = answers
-        outcomes = np.bincount(2 * answers.column + answers.value, minlength=2 * len(self._items))
-        self._base_rate = (int(outcomes[1::2].sum()) + 1) / (len(answers.value) + 2)
-        self._item_rates = self._smooth(outcomes[1::2], outcomes[::2] + outcomes[1::2])
-
-    def _blank(self, users: Vocabulary, items: Vocabulary, answers: Rows) -> Self:
-        """A model with these parameters that holds the answers and has yet to learn from them."""
-        model = self._unfitted()
-        model._users, model._items = users, items
-        model._hold(answers)
-        return model
 
     @cached_property
     def _user_rates(self) -> Floats:

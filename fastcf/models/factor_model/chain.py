@@ -34,7 +34,7 @@ _LARGEST_GUESS = 0.9
 _COST_BETWEEN_PAUSES = 5e6  # in answers; at a pause the bar moves and Ctrl-C is taken
 
 
-class Design:
+class Layout:
     """The answers and the features of both sides, laid out once for all chains."""
 
     def __init__(self, by_user: Rows, n_items: int, skills: Skills, n_factors: int) -> None:
@@ -49,7 +49,7 @@ class Design:
         self.n_wrong = len(by_user.value) - int(np.count_nonzero(by_user.value))
 
 
-class Population:
+class SideState:
     """The vectors of the users or of the items, with their prior."""
 
     def __init__(
@@ -85,15 +85,15 @@ class Chain:
 
     def __init__(
         self,
-        design: Design,
+        layout: Layout,
         user_biases: Floats,
         item_biases: Floats,
         seed: int,
         start: np.random.Generator,
     ) -> None:
-        self.rng, self.n_wrong = np.random.default_rng(seed), design.n_wrong
-        self.users = Population(design.users, design.user_features, user_biases, start)
-        self.items = Population(design.items, design.item_features, item_biases, start)
+        self.rng, self.n_wrong = np.random.default_rng(seed), layout.n_wrong
+        self.users = SideState(layout.users, layout.user_features, user_biases, start)
+        self.items = SideState(layout.items, layout.item_features, item_biases, start)
         self.guess = _START_GUESS
 
     def sweep(self, number: int, threads: int) -> None:

@@ -9,26 +9,26 @@ import pandas as pd
 from scipy.special import ndtri
 
 from fastcf.arrays import Array, Floats, Int8s, Singles, UInt8s
-from fastcf.checks import check_count, check_memory
+from fastcf.checks import check_count, check_memory, require
 from fastcf.data.grouping import row_sums
 from fastcf.data.skills import Skills, skill_columns
 from fastcf.kernels.factors.draws import Draws, average_chances
 from fastcf.kernels.runtime.simd import SINGLES
-from fastcf.models.base import Saved, UnorderedRightWrong, require
-from fastcf.models.base.state import BELOW_ONE
-from fastcf.models.factor_model.chain import N_CHAINS, Chain, Design, run_chains
+from fastcf.models.base import Unordered
+from fastcf.models.factor_model.chain import N_CHAINS, Chain, Layout, run_chains
 from fastcf.models.factor_model.fold_in import move_user, sample_users
 from fastcf.models.factor_model.posterior import Posterior, Recorder
 from fastcf.models.factor_model.skills import describe_unanswered_items, items_met, mastery
 from fastcf.models.parameters import generator
 from fastcf.progress import track
 from fastcf.registry import public
+from fastcf.storage.state import BELOW_ONE, Saved
 
 _STEPS = 1 / 128, 1
 
 
 @public
-class FactorModel(UnorderedRightWrong):
+class FactorModel(Unordered):
     """Bayesian multidimensional IRT: the most accurate model here.
 
     P(correct) = guess + (1 - guess) * Phi(user factors . item factors + user bias + item bias),
@@ -64,16 +64,16 @@ class FactorModel(UnorderedRightWrong):
     _state_version = 3
 
     # The parts of a `Posterior`.
-    _user_levels: Annotated[Int8s, Saved("user_levels", "users", "lanes", "draws")]
-    _item_levels: Annotated[Int8s, Saved("item_levels", "items", "lanes", "draws")]
-    _steps: Annotated[Singles, Saved("steps", 2, "lanes", "draws", within=_STEPS)]  # of those two
-    _exposure_levels: Annotated[Int8s, Saved("exposure_levels", "items", "lanes", "means")]
-    _exposure_step: Annotated[Singles, Saved("exposure_step", "lanes", "means", within=_STEPS)]
-    _user_prior: Annotated[Singles, Saved("user_prior", 2, "lanes", "draws")]
-    _is_feature: Annotated[UInt8s, Saved("is_feature", "items", within=(0, 1))]
-    _guess: Annotated[Singles, Saved("guess", "draws", within=(0, BELOW_ONE))]
-    _skills: Annotated[Skills, Saved("skills")]
-    _seed: Annotated[int, Saved("seed")]  # for folding in
+    _user_levels: Annotated[Int8s, Saved("users", "lanes", "draws")]
+    _item_levels: Annotated[Int8s, Saved("items", "lanes", "draws")]
+    _steps: Annotated[Singles, Saved(2, "lanes", "draws", within=_STEPS)]  # of those two
+    _exposure_levels: Annotated[Int8s, Saved("items", "lanes", "means")]
+    _exposure_step: Annotated[Singles, Saved("lanes", "means", within=_STEPS)]
+    _user_prior: Annotated[Singles, Saved(2, "lanes", "draws")]
+    _is_feature: Annotated[UInt8s, Saved("items", within=(0, 1))]
+    _guess: Annotated[Singles, Saved("draws", within=(0, BELOW_ONE))]
+    _skills: Annotated[Skills, Saved()]
+    _seed: Annotated[int, Saved()]  # for folding in
     _retired_names = frozenset({"tags"})
 
     def __init__(
@@ -114,7 +114,7 @@ class FactorModel(UnorderedRightWrong):
             "n_answers": items_met(self._answers, self._skills).ravel(),
         })  # fmt: skip
 
-    def _check_parameters(self) -> None:
+    def check_parameters(self) -> None:
         check_count("n_factors", self.n_factors, low=0, high=510)
         check_count("n_sweeps", self.n_sweeps, low=10, high=10**6)
         skill_columns(self.skills)
@@ -160,14 +160,14 @@ class FactorModel(UnorderedRightWrong):
         self._skills = Skills.of(self.skills, self._items, self._answers.column)
         self._seed = int(rng.integers(2**31))
 
-        design = Design(self._answers, n_items, self._skills, self.n_factors)
+        layout = Layout(self._answers, n_items, self._skills, self.n_factors)
         # Biases start where they would give each user's and item's rate of right answers.
         biases = ndtri(self._user_rates) - ndtri(self._base_rate), ndtri(self._item_rates)
-        chains = [Chain(design, *biases, seed, rng) for seed in rng.integers(2**63, size=N_CHAINS)]
+        chains = [Chain(layout, *biases, seed, rng) for seed in rng.integers(2**63, size=N_CHAINS)]
         run_chains(chains, self.n_sweeps, self._threads, recorder.watch)
 
-        posterior = recorder.posterior(design.is_feature)
-        answered = design.items.answers.lengths > 0
+        posterior = recorder.posterior(layout.is_feature)
+        answered = layout.items.answers.lengths > 0
         if len(self._skills.names) and not answered.all():
             describe_unanswered_items(posterior, self._skills, answered)
         self._keep(posterior)

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.sparse import csr_array, diags_array
 
 from fastcf.arrays import Array, Rows
-from fastcf.data.grouping import answer_matrix, without_repeats
+from fastcf.data.grouping import to_csr, without_repeats
 from fastcf.kernels.factors.priors import Features
 
 _COMMON = 2 / 3  # a feature that more of the rows hold says next to nothing
@@ -23,4 +23,4 @@ def informative(holders: Rows, n_rows: int) -> tuple[Features, Array]:
 def unit_rows(table: Rows, n_columns: int) -> csr_array:
     """The same features as a matrix, from the features that each row holds."""
     table = without_repeats(table)
-    return diags_array(table.lengths.clip(min=1) ** -0.5) @ answer_matrix(table, n_columns)
+    return diags_array(table.lengths.clip(min=1) ** -0.5) @ to_csr(table, n_columns)

@@ -1,31 +1,31 @@
 """The IRT estimator."""
 
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from fastcf.analysis.adaptive.tracker import AdaptiveTracker
 from fastcf.arrays import Array, Floats, Rows
-from fastcf.checks import check_choice
-from fastcf.data.frames import split_answers
-from fastcf.data.ids import UNSEEN
-from fastcf.data.log import Log
-from fastcf.data.times import times_of
-from fastcf.kernels.irt import quadrature
-from fastcf.models.base import UnorderedRightWrong, require
+from fastcf.checks import check_choice, require
+from fastcf.data.ids import Vocabulary
+from fastcf.data.responses import Responses
+from fastcf.irt.bank import Bank
+from fastcf.irt.calibration import Blueprint
+from fastcf.irt.categories import Categories, tally
+from fastcf.irt.families import BINARY, GUESS, INTERCEPT
+from fastcf.models.base import RightWrong
 from fastcf.models.base.partitions import refuse_dask
-from fastcf.models.irt.bank import Bank
-from fastcf.models.irt.calibration import Plan
-from fastcf.models.irt.cluster import ClusterIRT
-from fastcf.models.irt.families import GUESS, Binary
-from fastcf.models.irt.population import Traits
-from fastcf.models.irt.traits import Coding
+from fastcf.models.irt.marginal import MarginalIRT
 from fastcf.models.parameters import Guess, guess_by_item
 from fastcf.registry import public
 
 
 @public
-class IRT(ClusterIRT, UnorderedRightWrong):
+class IRT(MarginalIRT, RightWrong):
     """Rasch, 2PL and 3PL models by marginal maximum likelihood, at a cost that follows the answers.
 
     P(correct) = guess + (1 - guess) * sigmoid(discrimination * (ability - difficulty)), and
@@ -73,8 +73,9 @@ class IRT(ClusterIRT, UnorderedRightWrong):
     True
     """
 
-    _share_name = "proportion_correct"
-    _retired_names = frozenset({"population", "priors"})
+    _answer_column = "correct"
+    _read = Responses.of_answers
+    _tracker = AdaptiveTracker
 
     def __init__(
         self,
@@ -114,7 +115,7 @@ class IRT(ClusterIRT, UnorderedRightWrong):
             The prior on each new user's ability.
         """
         kind = "2pl" if "discrimination" in Bank(table).table else "rasch"
-        return cls._from_table(kind, Bank(table).table, population)
+        return cls._of_bank(kind, Bank(table).table, population)
 
     def predict_sequence(self, X: Any, y: Any = None) -> Floats:
         """P(correct) for each row, given what the model knows and that user's earlier rows.
@@ -123,72 +124,45 @@ class IRT(ClusterIRT, UnorderedRightWrong):
         knows its training rows, so predictions of those are no test of it.
         """
         refuse_dask("predict_sequence", X, y)
-        user_ids, item_ids, correct = split_answers(X, y)
-        model = self._meeting(user_ids)
-        log = Log.of(user_ids, item_ids, correct, times_of(X)[0])
-        order, family = log.order(), self._point.family
-        items = self._items.find(log.items.ids)[log.item[order]]
-        # An unknown item is predicted as an average one, and its answer says nothing.
-        cells = np.where(items == UNSEEN, family.n_cells, 2 * items + log.outcome[order])
-        start = np.append(0, np.bincount(log.user).cumsum())
-        rows = Rows(*(part.astype(np.uint32) for part in (start, cells, items % len(self._shares))))
-        table = np.vstack([model._posterior.table, np.zeros(quadrature.N_NODES)])
-        before = model._posterior.log_posteriors(model._users.find(log.users.ids))
-        chances = np.empty(len(order))
-        chances[order] = quadrature.forecasts(rows, table, self._shares, before, self._threads)
-        return chances.clip(1e-12, 1 - 1e-12)
+        responses = Responses.of_answers(X, y)
+        return self._with_users(pd.Series(responses.users.ids)).posteriors_.in_sequence(responses)
 
-    def _check_parameters(self) -> None:
+    def check_parameters(self) -> None:
         check_choice("model", self.model, ["rasch", "2pl", "3pl"])
-        super()._check_parameters()
+        super().check_parameters()
 
     @property
     def _learns_slopes(self) -> bool:
         return self.model != "rasch"
 
-    def _given_parameters(self) -> Floats:
-        given = np.full((3, len(self._items)), np.nan)
+    def _blueprint(self, items: Vocabulary, scores: Callable[[], pd.DataFrame]) -> Blueprint:
+        given = np.full((3, len(items)), np.nan)
         if self.fixed_items is not None:
             bank = Bank(self.fixed_items)
-            codes = bank.codes(self._items)
+            codes = bank.codes(items)
             given[:GUESS, codes] = bank.slopes(not self._learns_slopes), bank.numbers("difficulty")
             if "guess" in bank.table:
                 given[GUESS, codes] = bank.numbers("guess")
-        guess = guess_by_item(0 if self.guess is None else self.guess, self._items, given[GUESS])
-        learned = np.isnan(given[1]) & (self.model == "3pl" and self.guess is None)
+        guess = guess_by_item(0 if self.guess is None else self.guess, items, given[GUESS])
+        learned = np.isnan(given[INTERCEPT]) & (self.model == "3pl" and self.guess is None)
         given[GUESS] = np.where(learned, np.nan, guess)
-        return given
-
-    def _plan(self, counts: Array) -> Plan:
-        if (
-            not self.priors and counts.any()
-        ):  # an item with one outcome has no curve to put a floor under
-            has_one_outcome = (counts.reshape(-1, 2) == 0).any(axis=1)
-            self._given[GUESS, has_one_outcome & np.isnan(self._given[GUESS])] = 0
-        return super()._plan(counts)
-
-    @property
-    def _family(self) -> Binary:
-        return Binary(self._given[GUESS])
+        families = np.full(len(items), BINARY, np.uint8)
+        return Blueprint(items, Categories.right_or_wrong(len(items)), families, given)
 
     def _check_state(self) -> None:
         super()._check_state()
-        held = self._given[GUESS, self._free[GUESS] == 0]
-        require(((held >= 0) & (held < 1)).all(), "IRT has a guess out of range")
-        learned = self._given[GUESS, self._free[GUESS] > 0]
-        require(np.isnan(learned).all(), "IRT has a guess that is both held and learned")
+        require(self._calibration.is_right_or_wrong, "IRT has items with partial credit")
 
-    def _axis_lengths(self) -> dict[str, int]:
-        return {"parameters": 3}
+    # As a member of `Bagging`, which has coded the answers. `Unordered` has the same methods.
 
-    @classmethod
-    def _upgrade(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
-        state = super()._upgrade(state, version)
-        if version == 1:  # one normal population, and a prior that took no notice of targeting
-            population = state.pop("population")
-            state["moments"], state["landmarks"] = population[:, None], np.tile(population, (3, 1))
-            state["prior"] = np.append(state.pop("priors"), 0.0)
-            state["group_names"], state["terms"] = Coding.plain()
-            state["user_groups"], state["user_terms"] = Traits.alike(len(state["users"]))
-            state |= {"coefficients": np.zeros(0), "unit_is_held": False, "kept": {}}
-        return state
+    def _learn_coded(self, users: Vocabulary, items: Vocabulary, answers: Rows) -> None:
+        self._calibrate(self._blueprint(items, partial(tally, None)), users, answers)
+
+    def _share_ids(self, users: Vocabulary, items: Vocabulary) -> None:
+        self._calibration = replace(self._calibration, items=items)
+        self._store = replace(self._store, held=self._store.held._replace(ids=users))
+
+    def _with_answers(self, known: Vocabulary, users: Array, items: Array, correct: Array) -> Self:
+        held = self._with_newcomers(self._store.held, known)
+        held = held.with_answers(users, items, correct, len(self._items))
+        return self._with_store(replace(self._store, held=held))

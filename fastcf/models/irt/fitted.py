@@ -1,34 +1,45 @@
-"""The state of a marginal IRT model: how it is fitted, checked and extended to new users."""
+"""How an IRT estimator comes by its calibration and its users, and how it predicts."""
 
 import copy
-from collections.abc import Iterable
-from functools import cached_property
-from typing import Annotated, Any, Self
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from fastcf.arrays import Array, Floats, Rows, UInt8s
+from fastcf.analysis.posteriors import Posteriors
+from fastcf.analysis.summary import Summariser, Summary
+from fastcf.arrays import Array, Floats, Rows
 from fastcf.checks import check_choice, check_count, check_memory, check_number
-from fastcf.data.ids import Vocabulary
-from fastcf.data.log import Log
-from fastcf.models.base import Saved, Unordered, require
-from fastcf.models.irt.bank import Bank
-from fastcf.models.irt.calibration import Plan, calibrate
-from fastcf.models.irt.design import Design, Estimate
-from fastcf.models.irt.expectation import Point, Sample, Shard, cell_counts, census
-from fastcf.models.irt.families import Family
-from fastcf.models.irt.population import STRANGER, Population, Traits
-from fastcf.models.irt.priors import Prior
-from fastcf.models.irt.traits import TERM_COLUMNS, Coding
+from fastcf.data.grouping import group
+from fastcf.data.ids import Vocabulary, factorize
+from fastcf.data.responses import Responses
+from fastcf.irt.bank import Bank
+from fastcf.irt.calibration import Blueprint, Calibration
+from fastcf.irt.categories import tally
+from fastcf.irt.covariates import Coding
+from fastcf.irt.expectation import Shard, outcome_counts
+from fastcf.irt.fitting import Settings, as_given, calibrate
+from fastcf.irt.population import Background, Normal
+from fastcf.irt.users import Users
+from fastcf.kernels.runtime.threads import thread_count
+from fastcf.models.base.partitions import Lazy, is_dask, refuse_dask
+from fastcf.models.base.right_wrong import Recommender
+from fastcf.models.irt import upgrades
+from fastcf.models.irt.cluster import ClusterSample, one_frame
+from fastcf.models.irt.store import UserStore
+from fastcf.storage.state import Saved
 
-NO_ANSWERS = Rows(np.zeros(1, np.uint32), np.zeros(0, np.uint32), np.zeros(0, np.uint8))
-_CATEGORIES = 0, 255
 
+class FittedIRT(Recommender):
+    """A subclass says how its answers are read, and what is known of its items before a fit."""
 
-class FittedIRT(Unordered):
-    """A subclass supplies the item family, and says which of its parameters are held."""
+    _state_version = 3
+    _retired_names = upgrades.NAMES_IN_VERSION_1
+    _answer_column: ClassVar[str]
+    _read: ClassVar[Callable[..., Responses]]
 
     priors: bool
     fixed_items: Any
@@ -37,43 +48,98 @@ class FittedIRT(Unordered):
     covariates: Any
     tol: float
     max_iter: int
+    n_jobs: int | None
 
-    _answers: Annotated[Rows, Saved("answers", "users", "items", within=_CATEGORIES, empty=True)]
-    _training: Annotated[
-        Rows, Saved("training", "trained", "items", within=_CATEGORIES, empty=True)
-    ]
-    # What follows from the training answers, in a model that does not hold them.
-    _kept: Annotated[dict[str, Any], Saved("kept")]
+    _calibration: Annotated[Calibration, Saved()]
+    _store: Annotated[UserStore, Saved()]
+    _summary: Annotated[Summary | None, Saved()]  # once the training answers are gone
 
-    _estimate: Annotated[Floats, Saved("estimate", "parameters", "items")]  # as `Family` has them
-    _given: Annotated[Floats, Saved("given", "parameters", "items", nan=True)]  # as reported
-    _free: Annotated[UInt8s, Saved("free", "parameters", "items", within=(0, 1))]
-    _prior: Annotated[Floats, Saved("prior", 7)]
-    _uses_priors: Annotated[bool, Saved("uses_priors")]
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn from answers.
 
-    _scale: Annotated[str, Saved("scale")]
-    _unit_is_held: Annotated[bool, Saved("unit_is_held")]
-    _population_is_given: Annotated[bool, Saved("population_is_given")]
-    _moments: Annotated[Floats, Saved("moments", 2, "groups")]  # means, and spreads
-    _coefficients: Annotated[Floats, Saved("coefficients", "terms", empty=True)]
-    _landmarks: Annotated[Floats, Saved("landmarks", 3, 2)]  # the rest of a `Population`
-    _group_names: Annotated[pd.Index, Saved("group_names")]
-    _terms: Annotated[pd.DataFrame, Saved("terms")]
-    _user_groups: Annotated[NDArray[np.int32], Saved("user_groups", "users", empty=True)]
-    _user_terms: Annotated[Floats, Saved("user_terms", "users", "terms", empty=True)]
-
-    log_likelihood_: Annotated[float, Saved("log_likelihood", nan=True)]
-    aic_: Annotated[float, Saved("aic", nan=True)]
-    bic_: Annotated[float, Saved("bic", nan=True)]
-    converged_: Annotated[bool, Saved("converged")]
-    n_iter_: Annotated[int, Saved("n_iter")]
+        Parameters
+        ----------
+        X : DataFrame, Dask DataFrame, or array of shape (n, 2)
+            The columns user_id and item_id, and the answers unless `y` is given.
+        y : array, optional
+        """
+        return self._fit_afresh(X, y)
 
     def fold_in(self, X: Any, y: Any = None, *, groups: Any = None, covariates: Any = None) -> Self:
-        self._check_fitted()
-        self._check_trait_tables(groups, covariates)
-        model = super().fold_in(X, y)
-        model._describe_users(len(self._users), groups, covariates)
+        """A copy that also knows these answers, from new or known users, without a refit.
+
+        The items stay fixed, and so does every other user. A new user's prior comes from their row
+        in `groups` and `covariates`, which are by default the model's own. Answers to unknown items
+        are left out with a warning. A Dask frame stays on its cluster, and needs a model that has
+        no users: see `without_users`.
+        """
+        self.calibration_.coding.check_tables(groups, covariates)
+        if is_dask(X) or is_dask(y):
+            return self._fold_in_frame(one_frame(X, y, self._answer_column), groups, covariates)
+        if (usable := self._usable(X, y)) is None:
+            return copy.copy(self)
+        responses, items, categories = usable
+        store = self._store.fetching(ids := pd.Series(responses.users.ids))
+        held = self._with_newcomers(store.held, store.held.ids.extended(ids), groups, covariates)
+        users = held.ids.find(responses.users.ids)[responses.user]
+        held = held.with_answers(users, items, categories, len(self._items))
+        return self._with_store(replace(store, held=held))
+
+    def without_users(self) -> Self:
+        """A small copy with nothing about any user, to ship or to serve.
+
+        It keeps `items_` and the other summaries. New users come through `fold_in` or `session`.
+        """
+        model: Self = self._with_store(UserStore.empty(self.calibration_))
+        model._summary = self._summary or self._summariser.summary()
+        model.groups = model.covariates = None
         return model
+
+    # The parts, for the rest of the library.
+
+    @property
+    def calibration_(self) -> Calibration:
+        self._check_fitted()
+        return self._calibration
+
+    @property
+    def store_(self) -> UserStore:
+        self._check_fitted()
+        return self._store
+
+    @cached_property
+    def posteriors_(self) -> Posteriors:
+        return Posteriors(self.calibration_, self._store.held, self._threads)
+
+    @property
+    def responses_(self) -> Responses:
+        """The answers that it holds, each with what its category is worth."""
+        (ids, answers, _), categories = self.store_.held, self._calibration.categories
+        scores = categories.scores[categories.first[answers.column] + answers.value]
+        return Responses.of_rows(
+            ids, self._items, answers._replace(value=scores), categories.maxima
+        )
+
+    @property
+    def _users(self) -> Vocabulary:  # type: ignore[override]
+        return self.store_.held.ids
+
+    @property
+    def _items(self) -> Vocabulary:  # type: ignore[override]
+        return self.calibration_.items
+
+    def _training(self, purpose: str) -> Shard:
+        return self.store_.training_shard(self._calibration, self._threads, purpose)
+
+    @cached_property
+    def _summariser(self) -> Summariser:
+        given = self.calibration_, self._threads, "This summary"
+        return Summariser(self._calibration, partial(self._store.training_shard, *given))
+
+    @property
+    def _summaries(self) -> Summary | Summariser:
+        self._check_fitted()
+        return self._summary or self._summariser
 
     # What a subclass implements.
 
@@ -81,192 +147,206 @@ class FittedIRT(Unordered):
     def _learns_slopes(self) -> bool:
         raise NotImplementedError
 
-    def _given_parameters(self) -> Floats:
-        """The reported parameters that are to be held, and NaN for the others."""
+    def _blueprint(self, items: Vocabulary, scores: Callable[[], pd.DataFrame]) -> Blueprint:
+        """`scores` gives a `tally` of the training answers."""
         raise NotImplementedError
-
-    @property
-    def _family(self) -> Family:
-        raise NotImplementedError
-
-    def _lay_out_bank(self) -> None:
-        """Settle what a training log would have settled before the fit."""
 
     # Fitting.
 
-    def _check_parameters(self) -> None:
+    def check_parameters(self) -> None:
         check_choice("priors", self.priors, [True, False, np.True_, np.False_])
         check_number("tol", self.tol, exclusive=True)
         check_count("max_iter", self.max_iter)
         if self.population is not None:
             if self.fixed_items is None or np.array(self.population, object).shape != (2,):
                 raise ValueError("population must be (mean, standard deviation), with fixed_items.")
-            if self.groups is not None or self.covariates is not None:
+            if self._has_backgrounds:
                 raise ValueError(
                     "population holds all users alike: drop it, or groups and covariates."
                 )
             check_number("population's mean", self.population[0], -1e6, 1e6)
             check_number("population's standard deviation", self.population[1], 1e-6, 1e6)
 
+    @property
+    def _has_backgrounds(self) -> bool:
+        return self.groups is not None or self.covariates is not None
+
+    @property
+    def _settings(self) -> Settings:
+        population = None if self.population is None else Normal(*self.population)
+        return Settings(self._learns_slopes, bool(self.priors), population, self.tol, self.max_iter)
+
     def _extra_items(self) -> Iterable[pd.Series]:
         return [] if self.fixed_items is None else [Bank(self.fixed_items).ids]
 
-    def _fit(self) -> None:
-        check_memory(1100 * (len(self._users) + 4 * len(self._items)), "This IRT fit")
-        active = self._answers.lengths > 0
-        self._group_names, self._terms = Coding.learn(
-            self.groups, self.covariates, self._users, active
-        )
-        self._training, self._kept, self._given = self._answers, {}, self._given_parameters()
-        self._describe_users(0)
-        sample = self._shard(self._answers)
-        self._calibrate(sample, sample.cells.sizes)
+    def _learn(self, X: Any, y: Any) -> None:
+        if is_dask(X) or is_dask(y):
+            return self._learn_on_cluster(one_frame(X, y, self._answer_column))
+        responses = self._read(X, y)
+        responses.warn_of_copies()
+        test = self._blueprint(self._with_extra_items(responses.items), partial(tally, responses))
+        categories = test.categories.encode(responses.item, responses.score, test.items.ids)
+        users, answers = responses.users, responses.by_user(categories, len(test.items))
+        del responses, categories
+        return self._calibrate(test, users, answers)
 
-    def _plan(self, counts: Array) -> Plan:
-        """`counts` holds the answers in each cell."""
-        settings = bool(self.priors), self.population, max(len(self._group_names), 1)
-        return Plan(
-            self._family, self._given, self._learns_slopes, *settings, self.tol, self.max_iter
-        )
+    def _calibrate(self, test: Blueprint, users: Vocabulary, answers: Rows) -> None:
+        check_memory(1100 * (len(users) + 4 * len(test.items)), "This IRT fit")
+        coding = Coding.learn(self.groups, self.covariates, users, answers.lengths > 0)
+        background = coding.background(self.groups, self.covariates, users)
+        sample = Shard(answers, test.family.offsets, background, self._threads)
+        self._calibration = calibrate(test, coding, sample, sample.outcomes.sizes, self._settings)
+        self._store, self._summary = UserStore(Users(users, answers, background), answers), None
 
-    def _calibrate(self, sample: Sample, counts: Array) -> None:
-        calibration = calibrate(sample, self._plan(counts), counts, self._items.ids)
-        design, (estimate, self.log_likelihood_, self.n_iter_, change) = calibration
-        self._store(design, estimate)
-        self.converged_, deviance = bool(change <= self.tol), -2 * self.log_likelihood_
-        self.aic_ = deviance + 2 * calibration.n_parameters
-        self.bic_ = deviance + float(np.log(design.census.n.sum())) * calibration.n_parameters
+    def _learn_on_cluster(self, frame: Any) -> None:
+        cluster = ClusterSample(self.n_jobs)
+        survey = cluster.survey(frame, self._read)
+        test = self._blueprint(self._with_extra_items(Vocabulary(survey.items)), survey.tally.copy)
+        cluster.split(frame, self._read, survey, test)
+        users = cluster.user_ids() if self._has_backgrounds else Vocabulary.empty()
+        coding = Coding.learn(self.groups, self.covariates, users, np.ones(len(users), bool))
+        cluster.settle(test.family.offsets, coding.background(self.groups, self.covariates, users))
+        counts = cluster.total(outcome_counts, None)
+        self._calibration = calibrate(test, coding, cluster, counts, self._settings)
+        self._store = UserStore.empty(self._calibration, cluster)
+        # Now, and not on first use, since the model may outlive the cluster.
+        self._summary = Summariser(self._calibration, lambda: cluster).summary()
 
-    def _store(self, design: Design, estimate: Estimate) -> None:
-        self._free, self._uses_priors = design.free.astype(np.uint8), design.priors
-        self._scale, self._unit_is_held = design.scale, design.unit_is_held
-        self._population_is_given = bool(design.population_is_given)
-        self._estimate, self._prior = np.nan_to_num(estimate.items), estimate.prior.flat()
-        means, spreads, self._coefficients, *landmarks = estimate.population
-        self._moments, self._landmarks = np.array([means, spreads]), np.array(landmarks)
-
-    def _become_bank(self) -> None:
-        """Take the state of a model whose items are all given, and that has met nobody."""
-        nobody, codes = Vocabulary(pd.Index([], dtype=np.int64)), NO_ANSWERS.column
-        self._adopt_ids(Log(nobody, nobody, codes, codes, NO_ANSWERS.value))
-        if not len(self._items):
+    @classmethod
+    def _of_bank(cls, model: str, table: pd.DataFrame, population: Any) -> Self:
+        bank: Self = cls(model, fixed_items=table.copy(), population=population)
+        bank.check_parameters()
+        if not len(table):
             raise ValueError("The table of parameters has no items.")
-        self._lay_out_bank()
-        self._group_names, self._terms = Coding.plain()
-        self._training, self._kept, self._given = NO_ANSWERS, {}, self._given_parameters()
-        self._hold(NO_ANSWERS)
-        self._describe_users(0)
-        sample = self._shard(NO_ANSWERS)
-        counts = sample.total(cell_counts, None)
-        design = self._plan(counts).design(sample, counts)
-        self._store(design, design.start(counts, self._given, self.population or (0, 1)))
-        self.log_likelihood_ = self.aic_ = self.bic_ = np.nan
-        self.converged_, self.n_iter_ = True, 0
+        try:
+            test = bank._blueprint(bank._with_extra_items(Vocabulary.empty()), partial(tally, None))
+        except ValueError as error:  # the caller never passed anything of that name
+            raise ValueError(str(error).replace("fixed_items", "The table", 1)) from None
+        bank._calibration = calibration = as_given(test, bank._settings)
+        bank._store, bank._summary = UserStore.empty(calibration), Summary.of_bank(calibration)
+        return bank
 
-    # Users.
+    # New users and answers.
 
-    def _fold_in(self, users: Array, added: Array) -> None:
-        """Posteriors follow from the answers when they are needed, so only traits are added."""
-        self._describe_users(len(self._user_groups))
-
-    def _check_trait_tables(self, groups: Any, covariates: Any) -> None:
-        if groups is not None and not len(self._group_names):
-            raise ValueError("groups needs a model that was fitted with groups=.")
-        if covariates is not None and not len(self._terms):
-            raise ValueError("covariates needs a model that was fitted with covariates=.")
-
-    def _describe_users(self, first: int, groups: Any = None, covariates: Any = None) -> None:
-        """Look up the traits of the users from `first` on."""
-        new = Coding(self._group_names, self._terms).traits(
-            self.groups if groups is None else groups,
-            self.covariates if covariates is None else covariates,
-            Vocabulary(self._users.ids[first:]),
-        )
-        if first:
-            new = Traits(
-                *(
-                    np.concatenate([old[:first], part])
-                    for old, part in zip(self._traits, new, strict=True)
-                )
-            )
-        self._user_groups, self._user_terms = new
-
-    def _meeting(self, user_ids: pd.Series) -> Self:
-        """The model, or a copy that also knows the strangers that its tables may describe."""
-        self._check_fitted()
-        if self.groups is None and self.covariates is None:
-            return self
-        known = self._users.extended(user_ids)
-        if known is self._users or self._point.population.is_one_normal:
-            return self
-        model = copy.copy(self)
-        start = np.pad(self._answers.start, (0, len(known) - len(self._users)), "edge")
-        model._users, model._answers = known, self._answers._replace(start=start)
-        model._describe_users(len(self._users))
+    def _with_store(self, store: UserStore) -> Self:
+        model: Self = copy.copy(self)
+        model._store = store
         return model
 
-    # The state, as the other modules take it.
+    def _backgrounds(self, users: Vocabulary, groups: Any, covariates: Any) -> Background:
+        """From these tables, or else the model's own."""
+        self._calibration.coding.check_tables(groups, covariates)
+        groups = self.groups if groups is None else groups
+        covariates = self.covariates if covariates is None else covariates
+        return self._calibration.coding.background(groups, covariates, users)
 
-    @property
-    def _traits(self) -> Traits:
-        return Traits(self._user_groups, self._user_terms)
+    def _with_newcomers(
+        self, users: Users, ids: Vocabulary, groups: Any = None, covariates: Any = None
+    ) -> Users:
+        """`ids` has those of `users` first."""
+        newcomers = Vocabulary(ids.ids[len(users.ids) :])
+        return users.extended(ids, self._backgrounds(newcomers, groups, covariates))
 
-    @cached_property
-    def _point(self) -> Point:
-        means, spreads = self._moments
-        population = Population(means, spreads, self._coefficients, *self._landmarks)
-        return Point(self._family, self._estimate, population)
+    def _with_users(self, user_ids: pd.Series) -> Self:
+        store = self.store_.fetching(user_ids)
+        if self._has_backgrounds and not self._calibration.population.is_one_normal:
+            ids = store.held.ids.extended(user_ids)
+            if ids is not store.held.ids:
+                store = replace(store, held=self._with_newcomers(store.held, ids))
+        return self if store is self._store else self._with_store(store)
 
-    @property
-    def _full_estimate(self) -> Estimate:
-        return Estimate(*self._point[1:], Prior.from_flat(self._prior))
+    def _look_up(self, user_ids: pd.Series, groups: Any, covariates: Any) -> Users:
+        """Just these users, whether it holds them or not."""
+        ids = factorize(user_ids)[1]
+        known = self.store_.fetching(user_ids).held.among(ids)
+        return self._with_newcomers(known, known.ids.extended(ids), groups, covariates)
 
-    def _design(self, sample: Sample) -> Design:
-        heads = sample.total(census, None, self._moments.shape[1])
-        settings = self._uses_priors, self._scale, self._population_is_given
-        return Design(
-            self._point.family, self._free.astype(bool), *settings, heads, self._unit_is_held
-        )
+    def _usable(self, X: Any, y: Any) -> tuple[Responses, Array, Array] | None:
+        """The answers to known items, if there are any, with their codes and categories."""
+        categories, ids = self.calibration_.categories, self._items.ids
+        refuse_dask(f"This method of {type(self).__name__}", X, y)
+        if (known := self._known_answers(self._read(X, y))) is None:
+            return None
+        responses, items = known
+        reached = categories.encode(items, responses.score, ids)
+        categories.warn_of_unmet(items, responses.score, reached, ids)
+        return responses, items, reached
 
-    def _shard(self, answers: Rows) -> Shard:
-        """Of the answers of the first users."""
-        traits = self._traits.select(slice(answers.n_rows))
-        return Shard(answers, self._family.offsets, traits, self._threads)
+    def _scorable(self, X: Any, y: Any) -> tuple[Responses, Array, Array]:
+        if (usable := self._usable(X, y)) is None:
+            raise ValueError("The model knows none of these items.")
+        return usable
 
-    def _training_sample(self, purpose: str) -> Shard:
-        self._check_fitted()
-        if not len(self._training.value):
+    def _shard_of(
+        self, responses: Responses, items: Array, categories: Array, groups: Any, covariates: Any
+    ) -> Shard:
+        """The posteriors of some users from these answers alone."""
+        calibration, users = self._calibration, responses.users
+        answers = group(responses.user, items, categories, len(users), len(calibration.items))
+        if calibration.population.is_one_normal:
+            background = self._backgrounds(users, groups, covariates)
+        else:  # a user whom it holds keeps their own
+            found = self._look_up(pd.Series(users.ids), groups, covariates)
+            background = found.background.select(found.ids.find(users.ids))
+        return calibration.shard(answers, background, self._threads)
+
+    def _fold_in_frame(self, frame: Any, groups: Any, covariates: Any) -> Self:
+        if len(self._users) or self._store.n_on_cluster:
             raise ValueError(
-                f"{purpose} needs the training answers, which this model does not hold."
+                "A Dask frame can be folded only into a model that has no users. Use "
+                "without_users().fold_in(...), and give it all of their answers."
             )
-        return self._shard(self._training).at(self._point)
+        cluster, calibration = ClusterSample(self.n_jobs), self._calibration
+        cluster.split(frame, self._read, cluster.survey(frame, self._read), calibration)
+        users = Vocabulary.empty() if calibration.population.is_one_normal else cluster.user_ids()
+        cluster.settle(calibration.family.offsets, self._backgrounds(users, groups, covariates))
+        return self._with_store(UserStore.empty(calibration, cluster))
 
-    @cached_property
-    def _posterior(self) -> Shard:
-        """Of every user, and then of a stranger, where UNSEEN points."""
-        answers = self._answers._replace(start=np.pad(self._answers.start, (0, 1), "edge"))
-        group = np.append(self._user_groups, np.int32(STRANGER))
-        traits = Traits(group, np.pad(self._user_terms, [(0, 1), (0, 0)]))
-        return Shard(answers, self._family.offsets, traits, self._threads).at(self._point)
+    # Asking about every user, and predicting.
+
+    def _by_user(self, table_of: Callable[..., pd.DataFrame]) -> Any:
+        """`table_of` takes some users' posteriors, and how many of them were fitted."""
+        if not self.store_.n_on_cluster:
+            return table_of(self.posteriors_, n_fitted=self._store.training.n_rows)
+        given = table_of, self._calibration, self.n_jobs
+        return self._store.table(partial(_table_for, *given))
+
+    def _predict_partitions(self, method: str, partitions: list[Lazy]) -> list[Lazy]:
+        if not self._store.n_on_cluster:
+            return super()._predict_partitions(method, partitions)
+        light: Self = self._with_store(UserStore.empty(self._calibration))
+        light._summary = None
+        return self._store.predict(partial(light._predict_for, method), partitions)
+
+    def _predict_for(self, method: str, users: Users, pairs: pd.DataFrame) -> Floats:
+        return getattr(self._with_store(UserStore(users)), method)(pairs)
+
+    def _probabilities(self, users: Array, items: Array) -> Floats:
+        return self.posteriors_.shares(users, items)
+
+    def _items_answered(self, user: int) -> Array:
+        return self._store.held.answers.select(np.array([user])).column
+
+    # Files and pickles.
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_calibration" in vars(self)
 
     def _check_state(self) -> None:
         super()._check_state()
-        name, family, n_groups = type(self).__name__, self._family, self._moments.shape[1]
-        spreads = np.append(self._moments[1], self._landmarks[:, 1])
-        require((spreads >= 1e-6).all(), f"{name}'s population has no spread")
-        require(self._scale in ("both", "mean", "neither"), f"{name} has an unknown scale")
-        require(len(self._estimate) == len(family.kinds), f"{name}.estimate has the wrong shape")
-        require(self._training.n_rows <= len(self._users), f"{name}.training has unknown users")
-        for answers in self._answers, self._training:
-            in_range = (answers.value < family.sizes[answers.column]).all()
-            require(in_range, f"{name} has an answer that is not in an ordered table of categories")
-        groups = self._user_groups
-        fits = ((groups >= -1) & (groups < n_groups)).all() and self._group_names.is_unique
-        fits &= max(len(self._group_names), 1) == n_groups
-        require(fits, f"{name}'s groups do not match")
-        terms = self._terms
-        fits = list(terms) == list(TERM_COLUMNS) and len(terms) == len(self._coefficients)
-        fits = (
-            fits and np.isfinite(terms.iloc[:, 3:].to_numpy(float)).all() and all(terms["unit"] > 0)
-        )
-        require(fits, f"{name}'s covariates do not match")
+        self._calibration.check()
+        self._store.check(self._calibration)
+
+    @classmethod
+    def _upgrade(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
+        upgrade = {1: upgrades.from_version_1, 2: upgrades.from_version_2}.get(version, dict)
+        return upgrade(super()._upgrade(state, version))
+
+
+def _table_for(
+    table_of: Callable[..., pd.DataFrame],
+    calibration: Calibration,
+    n_jobs: int | None,
+    users: Users,
+) -> pd.DataFrame:
+    return table_of(Posteriors(calibration, users, thread_count(n_jobs)), n_fitted=0)

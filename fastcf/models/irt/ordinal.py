@@ -1,28 +1,30 @@
 """The OrdinalIRT estimator."""
 
-from typing import Annotated, Any, Self
+from collections.abc import Callable
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from fastcf.arrays import Array, Floats, UInt8s
+from fastcf.analysis.adaptive.tracker import MarksTracker
+from fastcf.analysis.posteriors import Posteriors
+from fastcf.arrays import Array, Floats
 from fastcf.checks import check_choice, warn
 from fastcf.data.frames import split_pairs
-from fastcf.data.ids import UNSEEN
-from fastcf.data.log import Log
-from fastcf.data.marks import split_marks
-from fastcf.models.base import Saved, UnseenIdsWarning, require
+from fastcf.data.ids import UNSEEN, Vocabulary
+from fastcf.data.responses import Responses
+from fastcf.irt.bank import Bank, ordinal_items
+from fastcf.irt.calibration import Blueprint
+from fastcf.irt.categories import Categories, Scale
+from fastcf.irt.families import GRADED, PARTIAL_CREDIT
+from fastcf.models.base import UnseenIdsWarning
 from fastcf.models.base.partitions import by_partition
-from fastcf.models.irt import categories
-from fastcf.models.irt.bank import Bank
-from fastcf.models.irt.categories import Categories
-from fastcf.models.irt.cluster import ClusterIRT
-from fastcf.models.irt.families import Family, Graded, PartialCredit
+from fastcf.models.irt.marginal import MarginalIRT
 from fastcf.registry import public
 
 
 @public
-class OrdinalIRT(ClusterIRT):
+class OrdinalIRT(MarginalIRT):
     """IRT for marks with partial credit, among which right/wrong items may be mixed.
 
     An item's distinct scores, in order, are its categories. More than 12 are merged into bands.
@@ -51,16 +53,10 @@ class OrdinalIRT(ClusterIRT):
     (1, 4)
     """
 
-    _share_name = "proportion_of_marks"
     _outlook = "expected_share"
     _answer_column = "score"
-    _read = staticmethod(split_marks)
-
-    _is_graded: Annotated[bool, Saved("is_graded")]
-    _sizes: Annotated[UInt8s, Saved("sizes", "items", within=(2, 255))]
-    _cell_scores: Annotated[Floats, Saved("scores", "cells")]
-    _floors: Annotated[Floats, Saved("floors", "cells")]
-    _ceilings: Annotated[Floats, Saved("ceilings", "items", nan=True)]
+    _read = Responses.of_marks
+    _tracker = MarksTracker
 
     def __init__(
         self,
@@ -94,38 +90,12 @@ class OrdinalIRT(ClusterIRT):
         `table` is like `parameters_`, and its thresholds mean what `model` says. `population` is
         the prior on each new user's ability.
         """
-        return cls._from_table(model, Bank(table).table, population)
-
-    @property
-    def parameters_(self) -> pd.DataFrame:
-        """By item id: the discrimination, and a threshold for each category above the lowest.
-
-        Unless every item is scored 0, 1, 2, ..., the columns score_0, score_1, ... give what each
-        category is worth. With bands, floor_0, floor_1, ... and max_score give their limits.
-        """
-        table, family = super().parameters_, self._point.family
-        extra = {}
-        if (self._cell_scores != family.category_of_cell).any():
-            extra["score"] = self._cell_scores
-        if (self._floors != self._cell_scores).any():
-            extra["floor"] = self._floors
-        for name, by_cell in extra.items():
-            values = np.full((family.n_items, len(family.kinds)), np.nan)
-            values[family.item_of_cell, family.category_of_cell] = by_cell
-            table[[f"{name}_{k}" for k in range(values.shape[1])]] = values
-        return table.assign(max_score=self._ceilings) if "floor" in extra else table
+        return cls._of_bank(model, Bank(table).table, population)
 
     @property
     def categories_(self) -> pd.DataFrame:
         """Each category of each item: what it is worth, and the lowest score that reaches it."""
-        self._check_fitted()
-        family = self._point.family
-        return pd.DataFrame({
-            "item_id": self._items.ids[family.item_of_cell],
-            "category": family.category_of_cell,
-            "score": self._cell_scores,
-            "floor": self._floors,
-        })  # fmt: skip
+        return self.calibration_.category_table()
 
     @by_partition
     def predict_proba(self, X: Any) -> Floats:
@@ -133,41 +103,24 @@ class OrdinalIRT(ClusterIRT):
 
         Categories that an item lacks have a chance of 0. An unknown item gets NaN.
         """
-        model, users, items = self._pairs(X)
-        chances = np.zeros((len(items), len(self._estimate)))
-        sizes, first = self._sizes[items] * (items != UNSEEN), self._point.family.offsets[items]
-        for k in range(chances.shape[1]):
-            has = sizes > k
-            chances[has, k] = model._integrate(self._chances, users[has], first[has] + k).clip(
-                1e-12
-            )
-        chances[items == UNSEEN] = np.nan
-        return chances / chances.sum(axis=1, keepdims=True)
+        return Posteriors.category_chances(*self._pairs(X))
 
     @by_partition
     def predict(self, X: Any) -> Floats:
         """The expected score for each pair of user and item. An unknown item gets NaN."""
-        model, users, items = self._pairs(X)
-        expected = self._point.family.by_item(self._chances * self._cell_scores[:, None])
-        return np.where(items == UNSEEN, np.nan, model._integrate(expected, users, items))
+        return Posteriors.scores(*self._pairs(X))
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean log-probability of these scores, on the items that the model knows."""
-        user_ids, items, category = self._usable_answers(X, y)
-        if not len(items):
-            raise ValueError("The model knows none of these items.")
-        model, cells = self._meeting(user_ids), self._point.family.offsets[items] + category
-        chances = model._integrate(self._chances, model._users.encode(user_ids), cells)
-        return float(np.log(chances.clip(1e-15)).mean())
+        responses, items, categories = self._scorable(X, y)
+        posteriors = self._with_users(pd.Series(responses.users.ids)).posteriors_
+        users = posteriors.users.ids.find(responses.users.ids)[responses.user]
+        return float(np.log(posteriors.chances(users, items, categories).clip(1e-15)).mean())
 
-    def _chances_of_the_top(self, X: Any) -> Floats:
-        """For each pair, the chance of the item's highest category."""
-        top = self._sizes[self._items.encode(split_pairs(X)[1])] - 1
-        return self.predict_proba(X)[np.arange(len(top)), top]
-
-    def _pairs(self, X: Any) -> tuple[Self, Array, Array]:
+    def _pairs(self, X: Any) -> tuple[Posteriors, Array, Array]:
+        self._check_fitted()
         user_ids, item_ids = split_pairs(X)
-        model = self._meeting(user_ids)
+        model: Self = self._with_users(user_ids)
         items = self._items.encode(item_ids)
         if (unknown := items == UNSEEN).any():
             warn(
@@ -175,74 +128,25 @@ class OrdinalIRT(ClusterIRT):
                 f"how their items are scored, such as {item_ids[unknown].tolist()[0]!r}.",
                 UnseenIdsWarning,
             )
-        return model, model._codes("user", user_ids), items
+        return model.posteriors_, model._codes("user", user_ids), items
 
-    def _check_parameters(self) -> None:
+    def check_parameters(self) -> None:
         check_choice("model", self.model, ["gpcm", "pcm", "graded"])
-        super()._check_parameters()
-
-    def _training_log(self, X: Any, y: Any) -> Log:
-        user_ids, item_ids, scores, max_scores = split_marks(X, y)
-        log = self._adopt_ids(Log.of(user_ids, item_ids, np.empty(0, np.uint8)))
-        self._learn_categories(categories.tally(log.item, scores, max_scores))
-        return log._replace(outcome=self._categories.encode(log.item, scores, self._items.ids))
-
-    def _learn_categories(self, tally: pd.DataFrame) -> None:
-        self._is_graded, given = self.model == "graded", {}
-        if self.fixed_items is not None:
-            codes, _, scales = self._read_bank()
-            given = dict(zip(codes.tolist(), scales, strict=True))
-        learned = Categories.of(tally, self._items.ids, given)
-        self._sizes, self._cell_scores, self._floors, self._ceilings = learned
-
-    def _read_bank(self) -> tuple[Array, Floats, list[categories.Scale]]:
-        bank = Bank(self.fixed_items)
-        parameters = categories.read_bank(bank, self.model == "graded", not self._learns_slopes)
-        return bank.codes(self._items), *parameters
-
-    def _lay_out_bank(self) -> None:
-        self._learn_categories(categories.tally(np.zeros(0, int), np.zeros(0), None))
-
-    def _split(self, X: Any, y: Any) -> tuple[pd.Series, pd.Series, Array]:
-        user_ids, item_ids, scores, _ = split_marks(X, y)
-        items = self._items.encode(item_ids)
-        known, category = items != UNSEEN, np.zeros(len(items), np.uint8)
-        category[known] = self._categories.encode(items[known], scores[known], self._items.ids)
-        self._categories.warn_of_unmet(
-            items[known], scores[known], category[known], self._items.ids
-        )
-        return user_ids, item_ids, category
-
-    @property
-    def _categories(self) -> Categories:
-        return Categories(self._sizes, self._cell_scores, self._floors, self._ceilings)
-
-    @property
-    def _scores(self) -> Floats:
-        return self._cell_scores
-
-    @property
-    def _full_marks(self) -> Floats:
-        return np.fmax(super()._full_marks, self._ceilings)
+        super().check_parameters()
 
     @property
     def _learns_slopes(self) -> bool:
         return self.model != "pcm"
 
-    def _given_parameters(self) -> Floats:
-        given = np.full((self._sizes.max(), len(self._items)), np.nan)
+    def _blueprint(self, items: Vocabulary, scores: Callable[[], pd.DataFrame]) -> Blueprint:
+        is_graded, parameters = self.model == "graded", np.zeros((0, 0))
+        anchors: dict[int, Scale] = {}
         if self.fixed_items is not None:
-            codes, parameters, _ = self._read_bank()
-            given[: len(parameters), codes] = parameters
-        return given
-
-    @property
-    def _family(self) -> Family:
-        return (Graded if self._is_graded else PartialCredit)(self._sizes)
-
-    def _check_state(self) -> None:
-        super()._check_state()
-        family = self._family
-        require(len(self._floors) == family.n_cells, "OrdinalIRT.floors has the wrong shape")
-        rising = np.diff([self._cell_scores, self._floors])[:, family.category_of_cell[1:] > 0] > 0
-        require(rising.all(), "OrdinalIRT's scores are out of order")
+            bank = Bank(self.fixed_items)
+            parameters, scales = ordinal_items(bank, is_graded, not self._learns_slopes)
+            anchors = dict(zip(bank.codes(items).tolist(), scales, strict=True))
+        categories = Categories.of(scores(), items.ids, anchors)
+        given = np.full((categories.sizes.max(), len(items)), np.nan)
+        given[: len(parameters), list(anchors)] = parameters
+        families = np.full(len(items), GRADED if is_graded else PARTIAL_CREDIT, np.uint8)
+        return Blueprint(items, categories, families, given)

@@ -15,7 +15,7 @@ from fastcf.kernels.tracing.layout import Course
 
 
 def course_of(skills: Skills, skill_set: Codes, tokens: Codes) -> Course:
-    """The course of the items that `skill_set` and `tokens` cover. The last is the stand-in."""
+    """The course of the items that `skill_set` and `tokens` cover. The last is a generic one."""
     start = skills.by_item.start[: len(tokens)]
     start = np.append(start, start[-1])
     return Course(start, skills.by_item.column, skill_set, tokens, len(skills.names))
@@ -33,7 +33,7 @@ def new_course(skills: Skills) -> Course:
 
 
 def _skill_sets(skills: Skills) -> Codes:
-    """A code for each item and the stand-in, equal where their skills are."""
+    """A code for each item and the generic one, equal where their skills are."""
     # A set is known by the sum of its skills' random 64-bit keys.
     keys = np.random.default_rng(0).integers(2**64, size=len(skills.names), dtype=np.uint64)
     sums = np.zeros(skills.by_item.n_rows + 1, np.uint64)

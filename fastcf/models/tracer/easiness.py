@@ -1,7 +1,7 @@
 """How easy each item is for an average user.
 
 Easiness is the log's overall log odds, plus an effect of the item's set of skills, plus its own.
-First tries and retries are estimated apart: item `i` has the cells `2 * i` and `2 * i + 1`.
+First tries and retries are estimated apart: item `i` has the slots `2 * i` and `2 * i + 1`.
 """
 
 from typing import NamedTuple
@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import logit
 
 from fastcf.arrays import Array, Codes, Floats, Singles
-from fastcf.kernels.tracing.effects import ANSWERS, EFFECT, cell_effects
+from fastcf.kernels.tracing.effects import ANSWERS, EFFECT, slot_effects
 from fastcf.kernels.tracing.effects import evidence as weigh
 from fastcf.kernels.tracing.layout import Course, Sequences
 
@@ -18,20 +18,20 @@ from fastcf.kernels.tracing.layout import Course, Sequences
 SET_VARIANCE, ITEM_VARIANCE = 0.5, 1.0
 
 
-class Calibration(NamedTuple):
-    prior: Singles  # by cell: the easiness before the item's own effect
-    totals: Floats  # by cell
+class Easiness(NamedTuple):
+    prior: Singles  # by slot: the easiness before the item's own effect
+    totals: Floats  # by slot
     easiness: Singles  # by answer, and so is
     evidence: Singles  # this; both are from the other users alone
 
 
-def cells(item: Array, is_retry: Array) -> Codes:
+def slots(item: Array, is_retry: Array) -> Codes:
     return (2 * item + is_retry).astype(np.uint32, copy=False)
 
 
-def calibrate(
+def estimate_easiness(
     answers: Sequences, course: Course, is_retry: Array, ability: Singles, counted: Array
-) -> Calibration:
+) -> Easiness:
     """Estimate from the users that `counted` marks, given their ability at each answer."""
     kinds = (2 * is_retry.view(np.uint8) + answers.correct)[counted.repeat(answers.lengths)]
     wrong, right = np.array([np.count_nonzero(kinds == kind) for kind in range(4)]).reshape(2, 2).T
@@ -39,8 +39,8 @@ def calibrate(
     overall = logit((right + 2 * rate) / (right + wrong + 2)).astype(np.float32)
 
     def add_effects(group: Array, variance: float) -> tuple[Floats, Singles]:
-        cell, n_cells = cells(group, is_retry), 2 * len(course.skill_set)
-        totals, evidence = cell_effects(answers, cell, ability, counted, n_cells, variance)
+        slot, n_slots = slots(group, is_retry), 2 * len(course.skill_set)
+        totals, evidence = slot_effects(answers, slot, ability, counted, n_slots, variance)
         answers.easiness[:] += evidence[:, EFFECT]
         return totals, evidence
 
@@ -48,10 +48,10 @@ def calibrate(
     of_sets = add_effects(course.skill_set[answers.item], SET_VARIANCE)[0]
     totals, evidence = add_effects(answers.item, ITEM_VARIANCE)
     prior = overall + weigh(of_sets, SET_VARIANCE)[:, EFFECT].reshape(-1, 2)[course.skill_set]
-    return Calibration(prior.ravel(), totals, answers.easiness, evidence)
+    return Easiness(prior.ravel(), totals, answers.easiness, evidence)
 
 
-def skill_easiness(course: Course, found: Calibration) -> Floats:
+def skill_easiness(course: Course, found: Easiness) -> Floats:
     """The mean easiness of the first tries in each skill, and last in all of them."""
     easiness = (found.prior + weigh(found.totals, ITEM_VARIANCE)[:, EFFECT])[::2]
     count, item = found.totals[::2, ANSWERS], _items_of_skills(course)
@@ -63,7 +63,7 @@ def skill_easiness(course: Course, found: Calibration) -> Floats:
     return np.append((sums + overall) / (counts + 1), overall)  # for a skill with no answer too
 
 
-def prior_with_new_sets(course: Course, found: Calibration, of_skills: Floats) -> Singles:
+def prior_with_new_sets(course: Course, found: Easiness, of_skills: Floats) -> Singles:
     """The prior, in which a set of skills that nobody has met takes the mean of those skills."""
     item, n_skills = _items_of_skills(course), np.diff(course.skill_start)
     is_met = np.bincount(course.skill_set, found.totals[::2, ANSWERS])[course.skill_set] > 0

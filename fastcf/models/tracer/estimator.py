@@ -3,21 +3,19 @@
 import copy
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array
 
-from fastcf.arrays import Array, Floats
+from fastcf.arrays import Array, Floats, Rows
 from fastcf.checks import check_memory, warn
-from fastcf.data.copies import warn_of_copies
-from fastcf.data.frames import split_answers
-from fastcf.data.ids import UNSEEN, Vocabulary
-from fastcf.data.log import Log
+from fastcf.data.grouping import to_csr
+from fastcf.data.ids import UNSEEN, Vocabulary, listed
+from fastcf.data.responses import Responses
 from fastcf.data.skills import Skills, skill_columns
 from fastcf.data.times import times_of
-from fastcf.kernels.tracing.effects import cell_effects
+from fastcf.kernels.tracing.effects import slot_effects
 from fastcf.kernels.tracing.layout import UNANSWERED, Sequences
 from fastcf.kernels.tracing.ratings import abilities, skill_levels
 from fastcf.models.base import RightWrong
@@ -38,6 +36,14 @@ from fastcf.models.tracer.sequences import (
 )
 from fastcf.models.tracer.tracker import TracerTracker
 from fastcf.registry import public
+
+
+class Practice(NamedTuple):
+    """A user's answers, in order."""
+
+    correct: Array
+    seconds: Floats
+    practised: Array  # [answer, skill]
 
 
 @public
@@ -95,9 +101,7 @@ class Tracer(RightWrong, FittedTracer):
         y : array of 0 and 1, optional
         """
         refuse_dask("Tracer.fit", X, y)
-        with self._stand_in() as fitted:
-            fitted._fit(fitted._read(X, y), generator(self.random_state))
-        return self
+        return self._fit_afresh(X, y)
 
     def predict_sequence(self, X: Any, y: Any = None) -> Floats:
         """P(correct) for each row, given only that user's earlier answers, in the rows' order.
@@ -137,21 +141,21 @@ class Tracer(RightWrong, FittedTracer):
         prediction for another user changes.
         """
         users, items, new, _, codes = self._following(X, y)
-        answers, _, is_new, cell = self._predictor.continued(self._history.of(codes), new)
+        answers, _, is_new, slot = self._predictor.continued(self._history.of(codes), new)
         new = new._replace(easiness=answers.easiness[is_new])
         ability = abilities(answers, self._predictor.course, self._threads)[is_new]
 
-        model = copy.copy(self)
+        model: Self = copy.copy(self)
         model._users = users
         model._add_items(items)
-        cell = 2 * new.item + cell % 2
-        if (cell >= 2 * self._n_trained_items).any():
+        slot = 2 * new.item + slot % 2
+        if (slot >= 2 * self._n_trained_items).any():
             expected, everyone = (
-                new._replace(easiness=model._prior[cell]),
+                new._replace(easiness=model._prior[slot]),
                 np.ones(len(codes), bool),
             )
-            added = cell_effects(
-                expected, cell, ability, everyone, len(model._prior), ITEM_VARIANCE
+            added = slot_effects(
+                expected, slot, ability, everyone, len(model._prior), ITEM_VARIANCE
             )[0]
             added[: 2 * self._n_trained_items] = 0
             model._totals = model._totals + added
@@ -187,7 +191,7 @@ class Tracer(RightWrong, FittedTracer):
         self._check_fitted()
         if user_id is not None and state is not None:
             raise ValueError("Give a user_id or a state, not both: a state has the user's past.")
-        tracker = TracerTracker(self)
+        tracker = TracerTracker(self._tutor)
         if user_id is not None and (user := self._user_code(user_id)) != UNSEEN:
             tracker.catch_up(self._history.of(np.array([user])))
         return Session(self, tracker, state)
@@ -211,12 +215,26 @@ class Tracer(RightWrong, FittedTracer):
         chances = mastery(levels, self._skill_easiness[: len(names)])[0]
         return pd.DataFrame(chances, steps, names.rename("skill"))
 
+    def practice(self, user_id: Any) -> Practice:
+        """What lies behind each row of a known user's `trajectory`."""
+        answers = self._history.of(np.array([self._user_code(user_id)]))
+        names, by_item = self._skills
+        practised = to_csr(by_item.select(answers.item.astype(np.intp)), len(names)).toarray() > 0
+        practised = practised if len(names) else np.ones((len(answers.item), 1), bool)
+        return Practice(answers.correct, answers.time, practised)
+
+    @property
+    def clock_(self) -> str:
+        """The kind of times that it was fitted with. It is empty if there were none."""
+        self._check_fitted()
+        return self._clock
+
     def without_users(self) -> Self:
         """A copy with no user's id or answers, to deploy. Sessions' states work on both."""
         self._check_fitted()
-        model, nobody = copy.copy(self), np.empty(0, np.int64)
-        model._users = Vocabulary(pd.Index(nobody))
-        model._remember(self._history.of(nobody))
+        model: Self = copy.copy(self)
+        model._users = Vocabulary.empty()
+        model._remember(self._history.of(np.empty(0, np.int64)))
         return model
 
     @cached_property
@@ -232,32 +250,33 @@ class Tracer(RightWrong, FittedTracer):
             self._predictor.on_course(self._history), self._predictor.course, False
         )
         chance, error = mastery(levels, self._skill_easiness[:-1])
-        answered = _incidence(self._start, self._item, len(self._items))
-        answered = answered @ _incidence(*self._skills.by_item[:2], n_skills)
+        answered = to_csr(Rows(self._start, self._item, self._correct), len(self._items))
+        answered = answered @ to_csr(self._skills.by_item, n_skills)
         user, skill = np.indices(shape).reshape(2, -1)
         return pd.DataFrame({
             "user_id": self._users.ids[user],
             "skill": self._skills.names.ids[skill],
             "mastery": chance.ravel(),
             "mastery_se": error.ravel(),
-            "n_answers": answered.toarray().ravel(),
+            "n_answers": answered.toarray().ravel().astype(np.int64),
         })  # fmt: skip
 
-    def _check_parameters(self) -> None:
+    def check_parameters(self) -> None:
         skill_columns(self.skills)
 
     def _extra_items(self) -> Iterable[pd.Series]:
         return [skill_columns(self.skills)[0]]
 
-    def _read(self, X: Any, y: Any) -> Sequences:
+    def _learn(self, X: Any, y: Any) -> None:
+        self._fit(self._read(Responses.of_answers(X, y)), generator(self.random_state))
+
+    def _read(self, responses: Responses) -> Sequences:
         """Adopt a training table's ids, skills and clock."""
-        time, clock = times_of(X)
-        log = Log.of(*split_answers(X, y), time)
-        warn_of_copies(X, log)
-        self._clock, self._n_trained_items = clock or NO_CLOCK, len(log.items)
-        self._adopt_ids(log)
+        self._clock, self._n_trained_items = responses.clock or NO_CLOCK, len(responses.items)
+        responses.warn_of_copies()
+        self._users, self._items = responses.users, self._with_extra_items(responses.items)
         self._skills = Skills.of(self.skills, self._items, np.arange(self._n_trained_items))
-        return in_order(log.user, log.item, log.outcome, time)[0]
+        return in_order(responses.user, responses.item, responses.score, responses.time)[0]
 
     def _fit(self, answers: Sequences, rng: np.random.Generator) -> None:
         self._usual_gap = median_gap(answers)
@@ -273,15 +292,15 @@ class Tracer(RightWrong, FittedTracer):
         """Answers that follow the known ones: all users and items, then what `in_order` gives."""
         self._check_fitted()
         refuse_dask("Following a sequence", X, y)
-        user_ids, item_ids, correct = split_answers(X, y)
-        time, clock = times_of(X)
+        responses = Responses.of_answers(X, y)
+        user_ids, item_ids = responses.users.ids, responses.items.ids
         if self._clock:
-            check_clock(clock, self._clock)
-        self._codes("item", item_ids)  # warns if none is known
+            check_clock(responses.clock, self._clock)
+        self._codes("item", pd.Series(item_ids))  # warns if none is known
         users, items = self._users.extended(user_ids), self._items.extended(item_ids)
-        user, item = users.encode(user_ids), items.encode(item_ids)
-        warn_of_copies(X, Log.of(user_ids, item_ids, correct, time))
-        new, order, codes = in_order(user, item, correct, time)
+        user, item = users.find(user_ids)[responses.user], items.find(item_ids)[responses.item]
+        responses.warn_of_copies()
+        new, order, codes = in_order(user, item, responses.score, responses.time)
         if not self._clock:
             return users, items, new._replace(time=np.empty(0)), order, codes
         if (early := new.time[new.start[:-1]] < last_times(self._history, codes)).any():
@@ -293,13 +312,12 @@ class Tracer(RightWrong, FittedTracer):
         return users, items, new, order, codes
 
     def _add_items(self, items: Vocabulary) -> None:
-        """Know more items, which start as copies of the last cells: those of an unknown item."""
+        """Know more items, which start as copies of the last slots: those of an unknown item."""
         if n_added := len(items) - len(self._items):
             self._prior = np.append(self._prior, np.tile(self._prior[-2:], n_added))
             self._totals = np.pad(self._totals, ((0, 2 * n_added), (0, 0)))
             names, by_item = self._skills
-            start = np.pad(by_item.start, (0, n_added), mode="edge")
-            self._items, self._skills = items, Skills(names, by_item._replace(start=start))
+            self._items, self._skills = items, Skills(names, by_item.padded(len(items)))
 
     def _probabilities(self, users: Array, items: Array, time: Floats | None = None) -> Floats:
         if not len(users):
@@ -321,9 +339,4 @@ class Tracer(RightWrong, FittedTracer):
         return self._item[self._start[user] : self._start[user + 1]]
 
     def _user_code(self, user_id: Any) -> int:
-        return int(self._users.encode(pd.Series([user_id], name="user_id", dtype=object))[0])
-
-
-def _incidence(start: Array, column: Array, n_columns: int) -> csr_array:
-    parts = np.ones(len(column), np.int64), column.astype(np.int64), start.astype(np.int64)
-    return csr_array(parts, shape=(len(start) - 1, n_columns))
+        return int(self._users.encode(listed([user_id], "user_id"))[0])

@@ -11,7 +11,7 @@ from fastcf.kernels.tracing.features import RATED_LOG_ODDS, describe_rows
 from fastcf.kernels.tracing.layout import Course, Sequences
 from fastcf.kernels.tracing.network import SUREST, Networks, corrections
 from fastcf.kernels.tracing.repeats import TRIES, repeats
-from fastcf.models.tracer.easiness import cells
+from fastcf.models.tracer.easiness import slots
 
 _ANSWERS_AT_ONCE = 250_000
 
@@ -22,17 +22,17 @@ class Continued(NamedTuple):
     answers: Sequences
     repeats: Array
     is_new: Array
-    cell: Array  # of each new row
+    slot: Array  # of each new row
 
 
 class Predictor(NamedTuple):
     course: Course
     networks: Networks
-    easiness: Singles  # by cell, and so is
+    easiness: Singles  # by slot, and so is
     evidence: Singles  # this; their last item stands for any that the model does not know
 
     def on_course(self, answers: Sequences) -> Sequences:
-        """The answers with the course's stand-in for each item that came after the fit."""
+        """The answers with the course's generic item for each item that came after the fit."""
         return answers._replace(item=np.minimum(answers.item, len(self.course.tokens) - 1))
 
     def continued(self, history: Sequences, new: Sequences) -> Continued:
@@ -40,9 +40,9 @@ class Predictor(NamedTuple):
         answers = joined(history, new)
         seen = repeats(*answers[:3])
         is_new = np.insert(np.zeros(len(history.item), bool), _ends(history, new), True)
-        cell = cells(np.minimum(new.item, len(self.easiness) // 2 - 1), seen[is_new, TRIES] > 0)
-        answers.easiness[is_new] = self.easiness[cell]
-        return Continued(self.on_course(answers), seen, is_new, cell)
+        slot = slots(np.minimum(new.item, len(self.easiness) // 2 - 1), seen[is_new, TRIES] > 0)
+        answers.easiness[is_new] = self.easiness[slot]
+        return Continued(self.on_course(answers), seen, is_new, slot)
 
     def chances(self, history: Sequences, new: Sequences, threads: int) -> Floats:
         """P(correct) for each new row, given the user's history and their answers above it."""
@@ -50,8 +50,8 @@ class Predictor(NamedTuple):
         for span in balanced_spans(history.lengths + new.lengths, _ANSWERS_AT_ONCE):
             users = np.arange(*span)
             past = history.of(users)
-            answers, seen, _, cell = self.continued(past, new.of(users))
-            evidence = self.evidence[cell]
+            answers, seen, _, slot = self.continued(past, new.of(users))
+            evidence = self.evidence[slot]
             features, tokens = describe_rows(
                 answers, self.course, seen, evidence, past.lengths, threads
             )

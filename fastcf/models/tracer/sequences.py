@@ -3,6 +3,7 @@
 import numpy as np
 
 from fastcf.arrays import Array, Floats, UInt8s
+from fastcf.data.responses import attempt_order
 from fastcf.kernels.tracing.layout import Sequences
 
 _TOO_LONG_FOR_CHANCE = 10  # answers
@@ -12,7 +13,7 @@ def in_order(
     user: Array, item: Array, correct: UInt8s, time: Floats | None
 ) -> tuple[Sequences, Array, Array]:
     """The rows as sequences, their positions in the table, and the code of each sequence's user."""
-    order = np.argsort(user, kind="stable") if time is None else np.lexsort((time, user))
+    order = attempt_order(user, time)
     lengths = np.bincount(user)
     users = np.flatnonzero(lengths)
     answers = Sequences(

@@ -2,14 +2,14 @@
 
 import base64
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from fastcf.arrays import Array
-from fastcf.checks import warn
+from fastcf.checks import require, warn
 from fastcf.data.times import LATEST, seconds_of
 from fastcf.kernels.tracing.features import final_state
 from fastcf.kernels.tracing.layout import ALL, TALLY, Sequences, new_state
@@ -26,22 +26,33 @@ from fastcf.kernels.tracing.repeats import (
     Repeat,
     repeats,
 )
-from fastcf.models.base import UnseenIdsWarning, require
-from fastcf.models.base.session import Tracker
-from fastcf.models.tracer.fitted import FittedTracer
-from fastcf.models.tracer.predictor import mastery
+from fastcf.models.base import UnseenIdsWarning
+from fastcf.models.tracer.predictor import Predictor, mastery
 from fastcf.models.tracer.sequences import check_clock
+from fastcf.tracking import Catalogue, Tracker
 
 _TARGET = 0.7
+
+
+class Tutor(NamedTuple):
+    """What all of a model's sessions share."""
+
+    catalogue: Catalogue
+    predictor: Predictor
+    clock: str
+    usual_gap: float
+    skill_easiness: pd.Series
+    next_chance: Callable[..., float]
+    take_answer: Callable[..., Any]
 
 
 class TracerTracker(Tracker):
     """Holds a tally for each skill, and what happened at the items of the last HORIZON answers."""
 
-    def __init__(self, model: FittedTracer) -> None:
-        self._model, self._clock = model, model._clock
-        self._predictor, self._course = model._predictor, model._predictor.course
-        self._unknown, self._stand_in = len(model._items), len(self._course.tokens) - 1
+    def __init__(self, tutor: Tutor) -> None:
+        self._tutor, self.catalogue, self._clock = tutor, tutor.catalogue, tutor.clock
+        self._predictor, self._course = tutor.predictor, tutor.predictor.course
+        self._unknown, self._generic_item = len(tutor.catalogue.ids), len(self._course.tokens) - 1
         self._state = new_state(self._course.n_skills)
         self._n_answers, self._last_time = 0, -math.inf
         # By item, as of just after its last try, with that try's step in place of the lag.
@@ -59,13 +70,13 @@ class TracerTracker(Tracker):
 
     def predict(self, item: int, time: Any) -> float:
         repeat, seconds = self._repeat(item), self._when_asked(time)
-        return self._model._next_chance(self._state, *self._predictor, item, repeat, seconds)
+        return self._tutor.next_chance(self._state, *self._predictor, item, repeat, seconds)
 
     def update(self, item: int, answer: int, time: Any) -> None:
         seconds = self._seconds(time) if self._clock or time is not None else 0.0
         tries, n_right, _, _, in_a_row = repeat = self._repeat(item)
         easiness = self._predictor.easiness
-        self._model._take_answer(self._state, self._course, easiness, item, repeat, seconds, answer)
+        self._tutor.take_answer(self._state, self._course, easiness, item, repeat, seconds, answer)
         self._met[item] = tries + 1, n_right + answer, answer, self._n_answers, in_a_row + 1
         self._n_answers, self._last_time = self._n_answers + 1, seconds
         if len(self._met) > 2 * HORIZON:
@@ -95,10 +106,8 @@ class TracerTracker(Tracker):
             return super().mastery()
         levels = np.empty((self._course.n_skills, 2), np.float32)
         current_levels(self._state, levels)
-        skills = self._model._skills.names.ids.rename("skill")
-        return pd.Series(
-            mastery(levels, self._model._skill_easiness[:-1])[0], skills, name="mastery"
-        )
+        easiness = self._tutor.skill_easiness
+        return pd.Series(mastery(levels, easiness.to_numpy())[0], easiness.index, name="mastery")
 
     def unknown_item(self, item_id: int | str) -> int:
         if str(item_id) not in self._strangers:
@@ -112,7 +121,7 @@ class TracerTracker(Tracker):
         rows, recent = np.flatnonzero(self._state["count"]), self._recent()
         # By id, since a model that has folded in new items has codes that this one lacks.
         known = sorted(item for item in recent if item < self._unknown)
-        ids = dict(zip(known, self._model._items.ids[known].tolist(), strict=True))
+        ids = {item: self.catalogue.ids[item] for item in known}
         ids |= {item: text for text, item in self._strangers.items() if item in recent}
         return {
             "rows": rows.tolist(),
@@ -121,7 +130,7 @@ class TracerTracker(Tracker):
         }
 
     def restore(self, saved: Mapping[str, Any]) -> None:
-        state, codes = new_state(self._course.n_skills), self._model._item_codes
+        state, codes = new_state(self._course.n_skills), self.catalogue.codes
         state[np.array(saved["rows"], np.uint32)] = np.frombuffer(
             base64.b64decode(saved["tallies"]), TALLY
         )
@@ -142,7 +151,7 @@ class TracerTracker(Tracker):
         means = "surprise", "success", "easiness", "pace", "level", "variance_change", "coupling"
         return bool(
             all((np.abs(state[name]) < 1e9).all() for name in means)
-            and (state["item"] <= self._stand_in).all()
+            and (state["item"] <= self._generic_item).all()
             and (used["step"] < overall["count"]).all()
             and ((used["time"] > -LATEST) & (used["time"] <= min(overall["time"], LATEST))).all()
             and overall["variance_change"] > -ABILITY_VARIANCE
@@ -176,7 +185,7 @@ class TracerTracker(Tracker):
     def _when_asked(self, time: Any) -> float:
         if time is not None:
             return self._seconds(time)
-        return self._last_time + self._model._usual_gap if self._n_answers else 0.0
+        return self._last_time + self._tutor.usual_gap if self._n_answers else 0.0
 
     def _seconds(self, time: Any) -> float:
         seconds, clock = (0.0, None) if time is None else seconds_of(time)

@@ -30,7 +30,7 @@ from fastcf.kernels.tracing.network import (
 )
 from fastcf.kernels.tracing.ratings import abilities
 from fastcf.kernels.tracing.repeats import TRIES, repeats
-from fastcf.models.tracer.easiness import Calibration, calibrate
+from fastcf.models.tracer.easiness import Easiness, estimate_easiness
 from fastcf.progress import track
 
 # All were chosen on users held out of four tutors' training logs, whole and cut to 10,000 answers.
@@ -45,29 +45,31 @@ _TRUSTS = np.linspace(0, 1, 6)
 _ANSWERS_IN_A_BLOCK = 1_000_000  # whose features are held at once
 
 
-class Fit(NamedTuple):
+class Trained(NamedTuple):
     course: Course
-    calibration: Calibration
+    easiness: Easiness
     networks: Networks
     n_epochs: int
 
 
-def fit(answers: Sequences, course: Course, rng: np.random.Generator, threads: int) -> Fit:
+def fit(answers: Sequences, course: Course, rng: np.random.Generator, threads: int) -> Trained:
     is_retry = repeats(*answers[:3])[:, TRIES] > 0
     held_out = _hold_out(answers.lengths, rng)
     # Easiness and ability each need the other. More rounds than these gained nothing.
     ability = np.zeros(len(is_retry), np.float32)
-    found = calibrate(answers, course, is_retry, ability, ~held_out)
+    found = estimate_easiness(answers, course, is_retry, ability, ~held_out)
     for _ in range(2):
         ability = abilities(answers._replace(easiness=found.easiness), course, threads)
-        found = calibrate(answers, course, is_retry, ability, ~held_out)
+        found = estimate_easiness(answers, course, is_retry, ability, ~held_out)
 
     lessons = _Lessons(answers, course, found, held_out, rng, threads)
     del found
     course, (networks, n_epochs) = lessons.course, _train(lessons, rng, threads)
     del lessons
     everyone = np.ones_like(held_out)
-    return Fit(course, calibrate(answers, course, is_retry, ability, everyone), networks, n_epochs)
+    return Trained(
+        course, estimate_easiness(answers, course, is_retry, ability, everyone), networks, n_epochs
+    )
 
 
 def _hold_out(lengths: Array, rng: np.random.Generator) -> Array:
@@ -85,7 +87,7 @@ class _Lessons:
         self,
         answers: Sequences,
         course: Course,
-        found: Calibration,
+        found: Easiness,
         held_out: Array,
         rng: np.random.Generator,
         threads: int,

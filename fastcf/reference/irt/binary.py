@@ -8,7 +8,7 @@ Floats = NDArray[np.float64]
 
 
 def log_table(parameters: Floats, nodes: Floats) -> Floats:
-    """The log-probability of each cell at each node."""
+    """The log-probability of each outcome at each node."""
     slope, intercept, guess = parameters[:, :, None]
     odds = np.exp(slope * nodes + intercept)
     softplus = np.log1p(odds)

@@ -1,7 +1,7 @@
 """The E-step of marginal IRT, on a plain grid of abilities.
 
-A *cell* is an item with an outcome, numbered 2 * item + correct. `answers` is a sparse matrix of
-counts, [user, cell].
+An *outcome* is an item with a right or wrong answer, numbered 2 * item + correct. `answers` is a
+sparse matrix of counts, [user, outcome].
 """
 
 from typing import Any
@@ -15,7 +15,7 @@ Floats = NDArray[np.float64]
 Integers = NDArray[np.integer]
 
 
-def answer_matrix(
+def to_csr(
     users: Integers, items: Integers, correct: Integers, n_users: int, n_items: int
 ) -> csr_array:
     entries = np.ones(len(users)), (users, 2 * items.astype(np.int64) + correct)
@@ -40,7 +40,7 @@ def posteriors(
 
 
 def expected_counts(answers: csr_array, weights: Floats) -> Floats:
-    """The sum of its users' weights for each cell."""
+    """The sum of its users' weights for each outcome."""
     return answers.T @ weights
 
 
@@ -50,9 +50,14 @@ def expectations(weights: Floats, table: Floats, users: Integers, rows: Integers
 
 
 def forecasts(
-    users: Integers, cells: Integers, rows: Integers, table: Floats, asked: Floats, before: Floats
+    users: Integers,
+    outcomes: Integers,
+    rows: Integers,
+    table: Floats,
+    asked: Floats,
+    before: Floats,
 ) -> Floats:
-    """The mean of `asked[row]` given its user's earlier cells. `users` ascends."""
-    running = table[cells].cumsum(axis=0) - table[cells]
+    """The mean of `asked[row]` given its user's earlier outcomes. `users` ascends."""
+    running = table[outcomes].cumsum(axis=0) - table[outcomes]
     logs = before[users] + running - running[np.searchsorted(users, users)]
     return np.einsum("ij,ij->i", softmax(logs, axis=1), asked[rows])

@@ -24,19 +24,26 @@ def fit_sums(owners: Integers, categories: Integers, logs: Floats) -> tuple[Floa
 
 
 def rest_forecasts(
-    users: Integers, items: Integers, cells: Integers, table: Floats, weights: Floats, asked: Floats
+    users: Integers,
+    items: Integers,
+    outcomes: Integers,
+    table: Floats,
+    weights: Floats,
+    asked: Floats,
 ) -> Floats:
     """For each answer, the means of `asked[item]` under the posterior without it."""
-    without = weights[users] * np.exp(-table)[cells]
+    without = weights[users] * np.exp(-table)[outcomes]
     return np.einsum("aq,akq->ak", without, asked[items]) / without.sum(axis=1, keepdims=True)
 
 
 def rest_sums(
-    users: Integers, cells: Integers, size: int, table: Floats, weights: Floats, nodes: Floats
+    users: Integers, outcomes: Integers, size: int, table: Floats, weights: Floats, nodes: Floats
 ) -> Floats:
-    """By cell: 1, the share of the user's other marks, their mean without it, and the squares."""
-    others, marks = np.bincount(users)[users] - 1, np.bincount(users, cells % size)[users]
-    rest = (marks - cells % size) / (others * (size - 1)).clip(1)
-    mean = rest_forecasts(users, 0 * cells, cells, table, weights, nodes[None, None])[:, 0]
+    """By outcome: 1, the share of the user's other marks, their mean without it, and squares."""
+    others, marks = np.bincount(users)[users] - 1, np.bincount(users, outcomes % size)[users]
+    rest = (marks - outcomes % size) / (others * (size - 1)).clip(1)
+    mean = rest_forecasts(users, 0 * outcomes, outcomes, table, weights, nodes[None, None])[:, 0]
     terms = 1, rest, rest**2, mean, mean**2
-    return np.column_stack([np.bincount(cells, term * (others > 0), len(table)) for term in terms])
+    return np.column_stack(
+        [np.bincount(outcomes, term * (others > 0), len(table)) for term in terms]
+    )

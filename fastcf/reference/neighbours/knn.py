@@ -12,10 +12,10 @@ Integers = NDArray[np.integer]
 def mean_matrix(
     rows: Integers, columns: Integers, values: Integers, counts: Integers, shape: tuple[int, int]
 ) -> Floats:
-    """Each cell's counted mean, and NaN where nothing is counted."""
-    cells, size = np.ravel_multi_index((rows, columns), shape), shape[0] * shape[1]
+    """Each pair's counted mean, and NaN where nothing is counted."""
+    pairs, size = np.ravel_multi_index((rows, columns), shape), shape[0] * shape[1]
     with np.errstate(invalid="ignore"):
-        means = np.bincount(cells, values * counts, size) / np.bincount(cells, counts, size)
+        means = np.bincount(pairs, values * counts, size) / np.bincount(pairs, counts, size)
     return means.reshape(shape)
 
 
@@ -44,16 +44,16 @@ def shared_means(distance: Floats, values: Floats, ks: Sequence[int]) -> Floats:
 
 
 def knn_predict(matrix: Floats, rows: Integers, columns: Integers, ks: Sequence[int]) -> Floats:
-    """[index of k, cell] for the given cells, and NaN where no donor counts."""
+    """[index of k, pair] for the given pairs, and NaN where no donor counts."""
     distance = distances(matrix, matrix).round(11)  # repeats' means are inexact, and must still tie
     out = np.full((len(ks), len(rows)), np.nan)
     order = np.argsort(columns, kind="stable")
     distinct, starts = np.unique(columns[order], return_index=True)
-    for column, cells in zip(distinct, np.split(order, starts[1:]), strict=True):
+    for column, pairs in zip(distinct, np.split(order, starts[1:]), strict=True):
         donors = np.flatnonzero(~np.isnan(matrix[:, column]))
         if len(donors):
-            between = distance[np.ix_(rows[cells], donors)]
-            out[:, cells] = shared_means(between, matrix[donors, column], ks)
+            between = distance[np.ix_(rows[pairs], donors)]
+            out[:, pairs] = shared_means(between, matrix[donors, column], ks)
     return out
 
 

@@ -1,4 +1,4 @@
-"""How much easier than expected the answers in a cell are, as the other users would estimate."""
+"""How much easier than expected the answers in a slot are, as the other users would estimate."""
 
 from typing import Any
 
@@ -6,16 +6,16 @@ import numpy as np
 from scipy.special import expit, logit
 
 
-def cell_effects(
-    answers: Any, cell: Any, ability: Any, counted: Any, n_cells: int, variance: float
+def slot_effects(
+    answers: Any, slot: Any, ability: Any, counted: Any, n_slots: int, variance: float
 ) -> tuple[Any, Any]:
     user = np.arange(len(counted)).repeat(np.diff(answers.start))
-    pair = np.unique(user * n_cells + cell, return_inverse=True)[1]
+    pair = np.unique(user * n_slots + slot, return_inverse=True)[1]
     share, chance = 1 / np.bincount(pair)[pair], expit(answers.easiness + ability)
     terms = [term * counted[user] for term in (share, 1.0, answers.correct, chance, ability)]
-    totals = np.column_stack([np.bincount(cell, term, n_cells) for term in terms])
+    totals = np.column_stack([np.bincount(slot, term, n_slots) for term in terms])
     own = np.column_stack([np.bincount(pair, term) for term in terms])
-    return totals, evidence(totals[cell] - own[pair], variance)
+    return totals, evidence(totals[slot] - own[pair], variance)
 
 
 def evidence(totals: Any, variance: float) -> Any:

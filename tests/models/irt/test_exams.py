@@ -11,7 +11,8 @@ from pandas.testing import assert_frame_equal
 
 from bench.exams import covered, exam
 from fastcf import IRT, OrdinalIRT, UnseenIdsWarning, load, plots, read_marks, simulate
-from fastcf.models.irt import diagnostics, standard_errors
+from fastcf.analysis import items as diagnostics
+from fastcf.irt import errors as standard_errors
 
 pytestmark = pytest.mark.filterwarnings("error")
 

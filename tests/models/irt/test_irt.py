@@ -9,7 +9,7 @@ from scipy.special import expit
 from sklearn.exceptions import ConvergenceWarning
 
 from fastcf import IRT, simulate
-from fastcf.models.irt import diagnostics
+from fastcf.analysis import items as diagnostics
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -37,5 +37,5 @@ def read_export(table: Table, request: Request) -> Marks | None:
                 raise table.error(
                     f"{program} has marked these answers already, so leave out ", Option("key"), "."
                 )
-            return replace(marks, program=program)
+            return replace(marks, is_export=True)
     return None

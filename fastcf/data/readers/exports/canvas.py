@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from fastcf.data.readers.cells import score
+from fastcf.data.cells import score
 from fastcf.data.readers.exports import gradebook as book
 from fastcf.data.readers.marks import Marks, Request
 from fastcf.data.readers.table import Table

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fastcf.checks import warn
-from fastcf.data.readers.cells import NOT_A_SCORE, folded, is_missing, score, text
+from fastcf.data.cells import NOT_A_SCORE, folded, is_missing, score, text
 from fastcf.data.readers.errors import Option, ReadWarning
 from fastcf.data.readers.exports.gradebook import matching
 from fastcf.data.readers.ids import ids_in_column

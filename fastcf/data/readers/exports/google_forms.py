@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastcf.data.readers.cells import is_missing, score, text
+from fastcf.data.cells import is_missing, score, text
 from fastcf.data.readers.exports import gradebook as book
 from fastcf.data.readers.marks import Marks, Request
 from fastcf.data.readers.table import Table

@@ -10,8 +10,8 @@ import pandas as pd
 
 from fastcf.arrays import Array
 from fastcf.checks import warn
+from fastcf.data.cells import NOT_A_SCORE, choice, folded, is_missing, score, text
 from fastcf.data.columns import USUAL_NAMES
-from fastcf.data.readers.cells import NOT_A_SCORE, choice, folded, is_missing, score, text
 from fastcf.data.readers.ids import SPREADSHEET_ERRORS, ids_in_column, typed_ids
 from fastcf.data.readers.marks import Marks, Request
 from fastcf.data.readers.table import Table

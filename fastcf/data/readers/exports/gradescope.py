@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastcf.data.readers.cells import folded, score
+from fastcf.data.cells import folded, score
 from fastcf.data.readers.exports import gradebook as book
 from fastcf.data.readers.marks import Marks, Request
 from fastcf.data.readers.table import Table

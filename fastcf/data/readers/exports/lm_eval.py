@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from fastcf.checks import warn
-from fastcf.data.readers.cells import text
+from fastcf.data.cells import text
 from fastcf.data.readers.errors import Option, ReadError, ReadWarning
 from fastcf.data.readers.json_lines import json_objects
 from fastcf.data.readers.marks import Request

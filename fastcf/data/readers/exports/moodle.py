@@ -10,7 +10,7 @@ import pandas as pd
 
 from fastcf.arrays import Array
 from fastcf.checks import warn
-from fastcf.data.readers.cells import (
+from fastcf.data.cells import (
     NOT_A_SCORE,
     choice,
     comparable,

@@ -1,6 +1,6 @@
 """Riiid's and EdNet's logs, in which lectures lie among the questions."""
 
-from fastcf.data.readers.cells import score
+from fastcf.data.cells import score
 from fastcf.data.readers.long import read_long
 from fastcf.data.readers.marks import Marks, Request
 from fastcf.data.readers.table import Table

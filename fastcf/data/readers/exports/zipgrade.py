@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from fastcf.data.readers.cells import folded
+from fastcf.data.cells import folded
 from fastcf.data.readers.exports import gradebook as book
 from fastcf.data.readers.marks import Marks, Request
 from fastcf.data.readers.table import Table

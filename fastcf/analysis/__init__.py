@@ -1,0 +1,1 @@
+"""What is asked of a `Calibration` and its users' answers."""

@@ -1,0 +1,1 @@
+"""Adaptive tests: their rules, the plan that all examinees share, and one examinee's progress."""

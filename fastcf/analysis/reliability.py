@@ -1,0 +1,67 @@
+"""How consistently a test tells its users apart."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastcf.arrays import Floats
+from fastcf.checks import warn
+from fastcf.data.grouping import row_sums
+from fastcf.irt.calibration import Calibration
+from fastcf.irt.expectation import Sample, Shard, outcome_counts
+from fastcf.irt.families import SLOPE, Family
+
+_FALLING = -0.5  # such an item counts as reversed
+_SOME_EVIDENCE, _CLEAR_EVIDENCE = 1.645, 3.0  # standard errors
+
+
+class Consistency(NamedTuple):
+    alpha: float
+    evidence: float  # of a common trait, in standard errors
+
+
+def consistency(sample: Sample, family: Family, scores: Floats) -> Consistency:
+    """Cronbach's alpha = k c / (v + (k - 1) c), for a record of the mean length k.
+
+    v is the variance of an answer about its item's mean, and c the covariance of two by one user.
+    """
+    counts = sample.total(outcome_counts, None)
+    means = family.by_item(counts * scores) / family.by_item(counts).clip(1)
+    deviations = scores - means[family.item_of_outcome]
+    n_users, n_pairs, of_totals = sample.total(_totals, None, deviations)
+    squares, n_answers = float(np.einsum("c,c", counts, deviations**2)), counts.sum()
+    if not (n_pairs and squares and of_totals):
+        return Consistency(np.nan, 0.0)
+    k, v, c = n_answers / n_users, squares / n_answers, (of_totals - squares) / n_pairs
+    alpha = k * c / (v + (k - 1) * c) if v + (k - 1) * c > 0 else np.nan
+    return Consistency(float(alpha), float(c / v * np.sqrt(n_pairs / 2)))
+
+
+def reliability(calibration: Calibration, sample: Sample) -> float:
+    """var(ability) / (var(ability) + mean(ability_se ** 2)), if the answers bear the model out."""
+    point, constraints = calibration.point, calibration.constraints
+    n, first, second, errors = sample.total(_ability_sums, point)
+    variance = max(second - first**2 / n, 0) / (n - 1) if n > 1 else 0.0
+    estimate = float(variance / (variance + errors / n))
+    if constraints.is_anchored or constraints.unit_is_held:
+        return estimate  # it rests on the bank or on the design, and not on these answers alone
+    # A model can fit a trait to noise, which alpha cannot.
+    signs = np.where(point.items[SLOPE] < _FALLING, -1.0, 1.0)[point.family.item_of_outcome]
+    alpha, evidence = consistency(sample, point.family, signs * point.family.category_of_outcome)
+    if evidence < _SOME_EVIDENCE:
+        warn(
+            "These answers hang together no more than random ones might, so reliability_ is held "
+            "to Cronbach's alpha, and the abilities and discriminations may be noise."
+        )
+    return estimate if evidence > _CLEAR_EVIDENCE else min(estimate, float(np.fmax(alpha, 0)))
+
+
+def _totals(shard: Shard, deviations: Floats) -> Floats:
+    lengths = shard.answers.lengths
+    totals = row_sums(shard.answers, deviations[shard.by_user.column])
+    return np.array([np.count_nonzero(lengths), (lengths * (lengths - 1)).sum(), (totals**2).sum()])
+
+
+def _ability_sums(shard: Shard) -> Floats:
+    means, variances = (part[shard.active] for part in shard.abilities)
+    return np.array([len(means), means.sum(), (means**2).sum(), variances.sum()])

@@ -1,0 +1,111 @@
+"""What the training answers say of a test as a whole, and can be kept without them."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Annotated, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from fastcf.analysis import full_scores, reliability
+from fastcf.analysis.items import item_table
+from fastcf.analysis.shared_luck import residual_loadings
+from fastcf.arrays import Floats
+from fastcf.irt.calibration import Calibration
+from fastcf.irt.errors import Errors, standard_errors
+from fastcf.irt.expectation import Sample
+from fastcf.irt.identification import warn_of_streaming
+from fastcf.storage.state import Saved
+
+
+class Summary(NamedTuple):
+    items: Annotated[pd.DataFrame, Saved()]
+    groups: Annotated[pd.DataFrame | None, Saved()]
+    coefficients: Annotated[pd.DataFrame | None, Saved()]
+    reliability: Annotated[float, Saved(nan=True)]
+    alpha: Annotated[float, Saved(nan=True)]
+    loadings: Annotated[Floats, Saved("items", "factors", within=(-1e3, 1e3), empty=True)]
+    score_range: Annotated[Floats, Saved(2, within=(0, 1))]
+
+    @classmethod
+    def of_bank(cls, calibration: Calibration) -> Self:
+        """Of items that came with no answers."""
+        items = calibration.parameter_table().assign(n_answers=0, flag="")
+        return cls(items, None, None, np.nan, np.nan, np.zeros((len(items), 0)), np.arange(2.0))
+
+
+class Summariser:
+    """Works out each field of a `Summary` when it is first read.
+
+    `training` lays the answers out afresh for each, so that their posteriors are not held.
+    """
+
+    def __init__(self, calibration: Calibration, training: Callable[[], Sample]) -> None:
+        self._calibration, self._training = calibration, training
+        self._known_errors: Errors | None = None
+
+    def summary(self) -> Summary:
+        return Summary(*(getattr(self, name) for name in Summary._fields))
+
+    @cached_property
+    def items(self) -> pd.DataFrame:
+        calibration, sample = self._calibration, self._training()
+        if not (calibration.constraints.is_anchored or calibration.constraints.unit_is_held):
+            warn_of_streaming(sample, calibration.point)
+        return item_table(calibration, sample, self._errors(sample).items)
+
+    @cached_property
+    def groups(self) -> pd.DataFrame | None:
+        calibration, population = self._calibration, self._calibration.population
+        if not (n_groups := len(calibration.coding.groups)):
+            return None
+        sample = self._training()
+        of_means, of_log_spreads = self._errors(sample).population[: 2 * n_groups].reshape(2, -1)
+        columns = {
+            "mean": population.means,
+            "mean_se": of_means,
+            "sd": population.spreads,
+            "sd_se": population.spreads * of_log_spreads,
+            "n_users": calibration.specification(sample).census.n.astype(int),
+        }
+        return pd.DataFrame(columns, calibration.coding.groups.rename("group"))
+
+    @cached_property
+    def coefficients(self) -> pd.DataFrame | None:
+        coding, coefficients = self._calibration.coding, self._calibration.population.coefficients
+        if not len(coefficients):
+            return None
+        errors = self._errors(self._training()).population[-len(coefficients) :]
+        columns = {"coefficient": coefficients, "coefficient_se": errors}
+        table = pd.DataFrame(columns, pd.Index(coding.names, name="term"))
+        return table.div(coding.terms["unit"].to_numpy(float), axis=0)
+
+    @cached_property
+    def reliability(self) -> float:
+        return reliability.reliability(self._calibration, self._training())
+
+    @cached_property
+    def alpha(self) -> float:
+        calibration = self._calibration
+        return reliability.consistency(
+            self._training(), calibration.family, calibration.categories.scores
+        ).alpha
+
+    @cached_property
+    def loadings(self) -> Floats:
+        curves = full_scores.Curves.of(self._calibration)
+        given = curves.scores, curves.means, curves.spreads
+        return self._training().of_one_shard(residual_loadings, self._calibration.point, *given)
+
+    @cached_property
+    def score_range(self) -> Floats:
+        curves = full_scores.Curves.of(self._calibration)
+        return self._training().of_one_shard(
+            full_scores.score_range, self._calibration.point, curves
+        )
+
+    def _errors(self, sample: Sample) -> Errors:
+        if self._known_errors is None:
+            spec, estimate = self._calibration.specification(sample), self._calibration.estimate
+            self._known_errors = standard_errors(sample, spec, estimate)
+        return self._known_errors

@@ -1,0 +1,278 @@
+"""The one coded table of answers, from which every model, analysis and page starts.
+
+It has one rule for each of these.
+
+- The mark is `y` if that is given, and otherwise the column `correct`, which is out of 1. The
+  column `score` takes its place where there is no `correct`, or where a `max_score` goes with it.
+- An item is out of its stated maximum. With none, it is out of its highest score, and at least 1.
+  Its scale starts at 0, or at its lowest score if that is negative.
+- A missing mark is a blank. A question that is out of 0 was not given, and has no entry.
+- A user's attempts are in the order of `time`, and then of the rows.
+- Every row counts as an answer, with a warning if some seem to be copies.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from fastcf.arrays import Array, Codes, Floats, Rows, UInt8s
+from fastcf.checks import warn
+from fastcf.data import cells, copies
+from fastcf.data.columns import USUAL_NAMES, candidates, simplified
+from fastcf.data.frames import as_frame, given_marks, numbers, right_or_wrong, split_pairs
+from fastcf.data.grouping import group_sorted
+from fastcf.data.ids import Vocabulary, locate
+from fastcf.data.times import times_of
+
+BLANKS_SCORED = "blanks_scored"  # a column: where it is true, a question with no row was not given
+_DETAILS = "time", "choice", "key", BLANKS_SCORED
+
+
+def full_marks(highest_scores: Any, stated_maxima: Any) -> Any:
+    """What items are out of. A maximum that nobody has stated is NaN."""
+    return np.fmax(highest_scores, np.where(np.isnan(stated_maxima), 1, stated_maxima))
+
+
+def attempt_order(user: Array, time: Floats | None) -> Array:
+    """The rows user by user; within a user by time, and then as they stand."""
+    return np.argsort(user, kind="stable") if time is None else np.lexsort((time, user))
+
+
+@dataclass(frozen=True, eq=False)
+class Responses:
+    """An entry for each answer, in the order of the table's rows."""
+
+    users: Vocabulary
+    items: Vocabulary
+    user: Codes
+    item: Codes
+    score: Array  # bytes if all are right or wrong; or else floats, with NaN for a blank
+    stated_maximum: Floats  # NaN where the table does not say
+    details: pd.DataFrame  # the table's other columns, which are checked only when they are used
+
+    @classmethod
+    def of_answers(cls, X: Any, y: Any = None) -> Self:
+        """From a table of right and wrong answers, or from pairs `X` with answers `y`."""
+        frame = as_frame(X)
+        return cls._coded(frame, right_or_wrong(given_marks(frame, y, "correct")), 1.0)
+
+    @classmethod
+    def of_marks(cls, X: Any, y: Any = None, *, blanks: bool = False) -> Self:
+        """From any marks. A blank is refused, unless `blanks` allows it."""
+        frame = as_frame(X)
+        names = {simplified(name): name for name in frame}
+        if y is None and not _has_scores(frame, names):
+            given = given_marks(frame, None, "correct")
+            is_blank = given.isna().to_numpy() & blanks
+            correct = right_or_wrong(given[~is_blank])
+            score = np.full(len(given), np.nan)
+            score[~is_blank] = correct
+            return cls._coded(frame, score, 1.0)
+        given = given_marks(frame, y, names.get("score"))
+        score = numbers(given, may_be_missing=blanks or "maxscore" in names)
+        if "maxscore" not in names:
+            return cls._coded(frame, score, np.nan)
+        stated = numbers(frame[names["maxscore"]], may_be_missing=True)
+        _check_maxima(frame, given, score, stated)
+        is_given = stated != 0
+        numbers(given[is_given & np.isnan(score)], may_be_missing=blanks)
+        return cls._coded(frame, score, stated).where(is_given)
+
+    @classmethod
+    def of_rows(cls, users: Vocabulary, items: Vocabulary, scores: Rows, maxima: Floats) -> Self:
+        """From each user's scores, and each item's maximum."""
+        stated, details = maxima[scores.column], pd.DataFrame(index=range(len(scores.column)))
+        return cls(users, items, scores.row, scores.column, scores.value, stated, details)
+
+    @classmethod
+    def _coded(cls, frame: pd.DataFrame, score: Array, stated: Floats | float) -> Self:
+        user_ids, item_ids = split_pairs(frame)
+        (users, user), (items, item) = Vocabulary.of(user_ids), Vocabulary.of(item_ids)
+        skills = set(candidates(frame.columns, "skill")).difference(
+            candidates(frame.columns, "user")
+        )
+        details = frame.loc[:, frame.columns.isin([*_DETAILS, *skills])]
+        return cls(users, items, user, item, score, np.broadcast_to(stated, len(score)), details)
+
+    def __len__(self) -> int:
+        return len(self.user)
+
+    # Marks
+
+    @cached_property
+    def limits(self) -> Floats:
+        """The lowest and the highest score that is possible: [2, item]."""
+        lowest, highest, stated = np.full((3, len(self.items)), np.nan)
+        np.fmin.at(lowest, self.item, self.score)
+        np.fmax.at(highest, self.item, self.score)
+        np.fmax.at(stated, self.item, self.stated_maximum)
+        return np.stack([np.fmin(lowest, 0), full_marks(highest, stated)])
+
+    @cached_property
+    def maximum(self) -> Floats:
+        """What each answer is out of. The versions of an item may differ."""
+        stated = self.stated_maximum
+        return np.where(np.isnan(stated), self.limits[1, self.item], stated)
+
+    @cached_property
+    def share(self) -> Floats:
+        """Where each score lies on its item's scale, from 0 to 1."""
+        return ((self.score - self.limits[0, self.item]) / self.span).clip(max=1)
+
+    @property
+    def span(self) -> Floats:
+        """The length of each answer's scale."""
+        return self.maximum - self.limits[0, self.item]
+
+    @property
+    def is_blank(self) -> Array:
+        return np.isnan(self.score)
+
+    @property
+    def is_partial(self) -> Array:
+        return (self.score > 0) & (self.share < 1)
+
+    def sum_by_user(self, values: Any = None) -> Array:
+        return np.bincount(self.user, values, len(self.users))
+
+    def sum_by_item(self, values: Any = None) -> Array:
+        return np.bincount(self.item, values, len(self.items))
+
+    # Attempts
+
+    @cached_property
+    def _times(self) -> tuple[Floats, str] | tuple[None, None]:
+        return times_of(self.details)
+
+    @property
+    def time(self) -> Floats | None:
+        """In seconds."""
+        return self._times[0]
+
+    @property
+    def clock(self) -> str | None:
+        """Which of `CLOCKS` the times were given in."""
+        return self._times[1]
+
+    def order(self) -> Array:
+        return attempt_order(self.user, self.time)
+
+    @cached_property
+    def is_first_attempt(self) -> Array:
+        pairs = pd.Index(self.user.astype(np.int64) * len(self.items) + self.item)
+        is_first = np.ones(len(self), bool)
+        if not pairs.is_unique:
+            order = self.order()
+            is_first[order] = ~pairs[order].duplicated()
+        return is_first
+
+    def warn_of_copies(self) -> None:
+        copies.warn_of_copies(self.user, self.item, self.score, self.details)
+
+    # Choices
+
+    @cached_property
+    def choice(self) -> Array | None:
+        """The option that was chosen, as text or None, if the table has such a column."""
+        return self._words("choice")
+
+    @cached_property
+    def key(self) -> Array | None:
+        return self._words("key")
+
+    @property
+    def has_choices(self) -> bool:
+        return self.choice is not None and bool(pd.notna(self.choice[~self.is_blank]).any())
+
+    def _words(self, name: str) -> Array | None:
+        """Each in its first spelling, where only the case differs."""
+        if name not in self.details:
+            return None
+        codes, distinct = pd.factorize(self.details[name])
+        spellings: dict[str, str] = {}
+        words = [w and spellings.setdefault(w.casefold(), w) for w in map(cells.choice, distinct)]
+        return np.array([*words, None], object)[codes]
+
+    # Other tables
+
+    def where(self, kept: Array) -> Self:
+        """Only the answers that a mask marks, and only the users and items that they have."""
+        if kept.all():
+            return self
+        if not kept.any():
+            raise ValueError("There are no answers: every score is missing, or is out of 0.")
+        return self._take(np.flatnonzero(kept))
+
+    def in_order(self) -> Self:
+        """With each user's attempts in the order of the rows, which then need no times."""
+        has_repeats = not self.is_first_attempt.all()
+        ordered = self._take(self.order()) if has_repeats and self.time is not None else self
+        return replace(ordered, details=ordered.details.drop(columns="time", errors="ignore"))
+
+    def _take(self, rows: Array) -> Self:
+        (users, user), (items, item) = (
+            np.unique(codes[rows], return_inverse=True) for codes in (self.user, self.item)
+        )
+        return type(self)(
+            Vocabulary(self.users.ids[users]),
+            Vocabulary(self.items.ids[items]),
+            user.astype(np.uint32),
+            item.astype(np.uint32),
+            self.score[rows],
+            self.stated_maximum[rows],
+            self.details.iloc[rows],
+        )
+
+    def with_gaps_as_blanks(self) -> Self:
+        """Add a blank for each question that a user has no row for, unless it was not given."""
+        is_gap = np.ones((len(self.users), len(self.items)), bool)
+        is_gap[self.user, self.item] = False
+        if BLANKS_SCORED in self.details:
+            is_gap[self.user[self.details[BLANKS_SCORED].isin([True]).to_numpy()]] = False
+        user, item = (codes.astype(np.uint32) for codes in np.nonzero(is_gap))
+        return replace(
+            self,
+            user=np.append(self.user, user),
+            item=np.append(self.item, item),
+            score=np.append(self.score, np.full(len(user), np.nan)),
+            stated_maximum=np.append(self.stated_maximum, self.limits[1, item]),
+            details=self.details.reset_index(drop=True).reindex(range(len(self) + len(user))),
+        )
+
+    def by_user(self, values: UInt8s, n_items: int) -> Rows:
+        """Each user's items, with a value for each answer and no trace of their order."""
+        return group_sorted(self.user, self.item, values, len(self.users), n_items)
+
+    def to_frame(self) -> pd.DataFrame:
+        ids = {"user_id": self.users.ids[self.user], "item_id": self.items.ids[self.item]}
+        return pd.DataFrame(ids | {"score": self.score, "max_score": self.stated_maximum})
+
+
+def _has_scores(frame: pd.DataFrame, names: dict[str, Any]) -> bool:
+    """Whether the marks are in the column `score`. In a log, that may be a total or a rating."""
+    if "score" not in names:
+        return False
+    answers = [names[name] for name in names if name in USUAL_NAMES["correct"]]
+    if "maxscore" in names or not answers:
+        return True
+    score, correct = frame[[names["score"], answers[0]]].dropna().to_numpy().T
+    if (score != correct).any():
+        warn(
+            f"The table has both {answers[0]!r} and {names['score']!r}, and with no max_score the "
+            f"first is read. For partial credit, add a column max_score or drop {answers[0]!r}."
+        )
+    return False
+
+
+def _check_maxima(frame: pd.DataFrame, given: pd.Series, score: Floats, stated: Floats) -> None:
+    if (is_above := score > stated + 1e-9).any() or (is_above := stated < 0).any():
+        row = int(is_above.argmax())
+        item = split_pairs(frame)[1].iloc[[row]].tolist()[0]
+        problem = "has a negative" if stated[row] < 0 else "is above its"
+        raise ValueError(
+            f"{locate(given, row)}: the score {score[row]:g} on item {item!r} {problem} "
+            f"maximum of {stated[row]:g}."
+        )

@@ -1,0 +1,151 @@
+"""Fits items and their population by EM (Bock and Aitkin 1981), for any item family.
+
+A cycle has five steps:
+
+1. E-step: the expected number of answers in each outcome at each node.
+2. One Newton step in each item, on those counts and its prior.
+3. The population that best fits the users' posteriors.
+4. The priors that best fit the items.
+5. A move of the whole scale back to its convention. This is parameter expansion (Liu, Rubin and
+   Wu 1998), which removes EM's slowest mode on long records.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastcf.arrays import Array, Floats
+from fastcf.irt import population as populations
+from fastcf.irt.acceleration import Accelerator
+from fastcf.irt.expectation import Point, Sample, statistics
+from fastcf.irt.families import priors
+from fastcf.irt.families.priors import NUDGE, ItemPriors
+from fastcf.irt.population import Population
+from fastcf.irt.specification import Estimate, Specification
+from fastcf.kernels.irt.binary import Derivatives
+from fastcf.kernels.irt.blocks import invert
+from fastcf.progress import track
+
+_SAFE_STEP = 0.3  # a shorter Newton step is taken on trust
+
+
+class Result(NamedTuple):
+    estimate: Estimate
+    log_likelihood: float
+    n_iter: int
+    change: float
+
+
+def fit(
+    sample: Sample,
+    spec: Specification,
+    start: Estimate,
+    tol: float,
+    max_iter: int,
+    quiet: bool = False,
+) -> Result:
+    """Iterate until a plain cycle moves no parameter by more than `tol`."""
+    accelerator, estimate = Accelerator(objective_is_fixed=not spec.priors), start
+    for iteration in track(range(1, max_iter + 1), "IRT", total=0, show=False if quiet else None):
+        cycle = _Cycle(sample, spec, estimate)
+        point, update = estimate.flat(), cycle.update().flat()
+        change = float(np.abs(update - point).max())
+        result = Result(estimate, cycle.log_likelihood, iteration, change)
+        if change <= tol:
+            break
+        weights = np.sqrt(cycle.precision())
+        estimate = spec.nearest(
+            accelerator.next(point, update, weights, cycle.log_likelihood), start
+        )
+    return result
+
+
+def newton_step(
+    point: Point, counts: Floats, derivatives: Derivatives, prior: ItemPriors, threads: int
+) -> Floats:
+    """Better items: a Newton step in each, halved where it is long and does not climb."""
+    family, items, population = point
+    nodes = population.nodes
+    gradient, precision = derivatives.gradient + prior.gradient(items), prior.precision()
+    at_bound = np.where(gradient > 0, items >= family.highest, items <= family.lowest)
+    free = prior.free & ~at_bound
+    inverse, log_determinant = invert(derivatives.observed + precision, free)
+    if (indefinite := np.isnan(log_determinant)).any():  # Fisher scoring always points uphill
+        inverse = np.where(indefinite, invert(derivatives.fisher + precision, free).blocks, inverse)
+    move = np.einsum("ijk,jk->ik", inverse, gradient)
+    move /= (np.abs(move) / family.longest_step).max(axis=0).clip(min=1)
+
+    def objective(trial: Floats, chosen: Array) -> Floats:
+        part = family.select(chosen)
+        table = part.log_table(trial[:, chosen], nodes, threads)
+        likelihood = part.by_item(np.einsum("cq,cq->c", counts[family.outcomes_of(chosen)], table))
+        return likelihood + prior.log_density(trial)[chosen]
+
+    invalid = (family.made_valid(items + move) != items + move).any(axis=0)
+    doubtful = np.flatnonzero((np.abs(move).max(axis=0) > _SAFE_STEP) | invalid)
+    before = objective(items, doubtful) if len(doubtful) else np.empty(0)
+    for _ in range(8):
+        if not len(doubtful):
+            break
+        fell = objective(family.made_valid(items + move), doubtful) < before
+        doubtful, before = doubtful[fell], before[fell]
+        move[:, doubtful] /= 2
+    return family.made_valid(items + move)
+
+
+class _Cycle:
+    """One cycle from `old`. Making it runs the E-step."""
+
+    def __init__(self, sample: Sample, spec: Specification, old: Estimate) -> None:
+        self.spec, self.old, self.threads = spec, old, sample.threads
+        self.point = spec.point(old)
+        self.counts, self.log_likelihood, self.ability_sums = sample.total(statistics, self.point)
+        self.derivatives = self._derivatives(old.items, old.population.nodes)
+        prior = old.prior if spec.priors else None
+        self.priors = ItemPriors(prior, spec.family, old.population, self.counts, spec.free)
+        if spec.priors:  # of each item's posterior, by Laplace's approximation
+            information = self.derivatives.fisher + self.priors.precision()
+            self.covariance = invert(information, spec.free).blocks
+
+    def update(self) -> Estimate:
+        spec, prior = self.spec, self.old.prior
+        items = newton_step(self.point, self.counts, self.derivatives, self.priors, self.threads)
+        if spec.priors:
+            given = self.priors, items, self.covariance, self._occam, spec.n_users
+            prior = priors.learn(prior, *given)
+        estimate = spec.on_convention(Estimate(items, self._population(), prior))
+        return spec.nearest(estimate.flat(), self.old)
+
+    def precision(self) -> Floats:
+        """Roughly, of each number in the estimate, to weigh one's move against another's."""
+        of_items = np.einsum("iik->ik", self.derivatives.fisher).clip(min=0) + self.priors.weight
+        of_population = Population.rough_precision(self.spec.census)
+        return np.concatenate([of_items.ravel(), of_population, np.ones_like(self.old.prior)])
+
+    def _population(self) -> Population:
+        spec, old, census = self.spec, self.old.population, self.spec.census
+        if spec.population_is_given:
+            return old
+        logit = 1 / self.old.prior.typical_slope if spec.has_unit_spread else 1.0
+        new = populations.maximise(old, census, self.ability_sums, spec.priors, logit)
+        if spec.unit_is_held and not spec.has_unit_spread:
+            return new.with_spreads(new.spreads / new.spreads[census.reference], census)
+        if spec.priors and spec.is_anchored:
+            pull = self._occam(of_nodes=NUDGE * (old.nodes - old.grid.centre))
+            stretch = np.exp(np.clip(pull / (2 * spec.n_users + 4), -1, 1))
+            return new.with_spreads(new.spreads * stretch, census)
+        return new
+
+    def _occam(self, of_items: Floats | float = 0.0, of_nodes: Floats | float = 0.0) -> float:
+        """The slope of -log det(information) / 2, along a nudge of the items or of the nodes.
+
+        Integrating over the items adds that term to the log posterior at their modes. Without it,
+        sparse data drives the items to wherever their answers say most of them, and stretches an
+        anchored scale.
+        """
+        nudged = self._derivatives(self.old.items + of_items, self.old.population.nodes + of_nodes)
+        change = nudged.fisher - self.derivatives.fisher
+        return -float(np.einsum("ijk,ijk", self.covariance, change)) / (2 * NUDGE)
+
+    def _derivatives(self, items: Floats, nodes: Floats) -> Derivatives:
+        return self.spec.family.derivatives(items, nodes, self.counts, self.threads)

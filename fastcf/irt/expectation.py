@@ -1,0 +1,145 @@
+"""The E-step. It knows only outcomes and priors, and all that it returns adds over users."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
+
+import numpy as np
+
+from fastcf.arrays import Array, Codes, Floats, Rows
+from fastcf.data.grouping import to_csr, transpose
+from fastcf.irt.families import Family
+from fastcf.irt.population import AbilitySums, Background, Census, Population
+from fastcf.kernels.irt import quadrature
+from fastcf.kernels.runtime.threads import Span, balanced_spans
+
+T = TypeVar("T")
+
+
+class Point(NamedTuple):
+    """A model's parameters: all that posteriors depend on, apart from the users themselves."""
+
+    family: Family
+    items: Floats
+    population: Population
+
+    def is_same(self, other: "Point | None") -> bool:
+        return other is not None and all(a is b for a, b in zip(self, other, strict=True))
+
+
+class Statistics(NamedTuple):
+    counts: Floats  # the posterior weights of each outcome's users: [outcome, node]
+    log_likelihood: float
+    ability_sums: AbilitySums
+
+
+class Sample(Protocol):
+    """The answers of some users, wherever they are kept."""
+
+    threads: int
+
+    def total(self, function: Callable[..., T], point: Point | None, *arguments: Any) -> T:
+        """The sum over shards of `function(shard, *arguments)`, with each moved to `point`."""
+
+    def of_one_shard(self, function: Callable[..., T], point: Point, *arguments: Any) -> T:
+        """For what does not add over users. A shard's users are a random sample of them all."""
+
+
+class Shard:
+    """Some users' answers, and their posteriors at the latest point."""
+
+    point: Point
+    summary: Floats  # each user's log-likelihood, then their mean and variance in the grid's units
+
+    def __init__(self, answers: Rows, offsets: Codes, background: Background, threads: int) -> None:
+        self.answers, self.offsets, self.background, self.threads = (
+            answers,
+            offsets,
+            background,
+            threads,
+        )
+        self.n_outcomes = int(offsets[-1])
+        is_binary = self.n_outcomes == 2 * (len(offsets) - 1)
+        outcomes = 2 * answers.column if is_binary else offsets.take(answers.column)
+        outcomes += answers.value
+        self.by_user = answers._replace(column=outcomes)
+        self.user_spans = quadrature.user_spans(answers)
+        # A user with no answers adds nothing to the likelihood.
+        self.active = slice(None) if answers.lengths.all() else np.flatnonzero(answers.lengths)
+        self.table = quadrature.node_array(self.n_outcomes)
+        self.weights = quadrature.node_array(answers.n_rows)
+
+    def total(self, function: Callable[..., T], point: Point | None, *arguments: Any) -> T:
+        return function(self if point is None else self.at(point), *arguments)
+
+    of_one_shard = total
+
+    def at(self, point: Point) -> Self:
+        if not point.is_same(vars(self).get("point")):
+            family, items, population = point
+            family.write_log_table(items, population.nodes, self.table, self.threads)
+            priors = quadrature.STANDARD
+            if not population.is_one_normal:
+                priors = population.priors_on_grid(self.background)
+            self.summary = quadrature.posteriors(
+                self.by_user, self.user_spans, self.table, self.weights, self.threads, priors
+            )
+            self.point = point
+        return self
+
+    @cached_property
+    def outcomes(self) -> quadrature.Outcomes:
+        by_tile = transpose(*quadrature.tiled(self.by_user, self.n_outcomes))
+        return quadrature.plan_outcomes(self.by_user, by_tile, self.n_outcomes)
+
+    @cached_property
+    def outcome_counts(self) -> Array:
+        """The answers in each outcome."""
+        if "outcomes" in vars(self):
+            return self.outcomes.sizes
+        return np.bincount(self.by_user.column, minlength=self.n_outcomes)
+
+    @cached_property
+    def sum_spans(self) -> list[Span]:
+        """Of users, each with enough answers to pay for its own sums by outcome."""
+        return balanced_spans(self.answers.lengths + 5, max(150_000, 30 * self.n_outcomes))
+
+    @cached_property
+    def expected_counts(self) -> Floats:
+        """Room for them."""
+        return quadrature.node_array(self.n_outcomes)
+
+    def log_posteriors(self, users: Array) -> Floats:
+        """Of some users at each node, up to a constant."""
+        population, outcomes = (
+            self.point.population,
+            self.by_user.select(users % self.answers.n_rows),
+        )
+        mean, spread = population.priors_on_grid(self.background.select(users))[:, :, None]
+        of_answers = to_csr(outcomes, self.n_outcomes) @ self.table
+        return of_answers - ((quadrature.NODES - mean) / spread) ** 2 / 2
+
+    @property
+    def abilities(self) -> tuple[Floats, Floats]:
+        """Each user's posterior mean and variance."""
+        grid = self.point.population.grid
+        return grid.abilities(self.summary[1]), grid.unit**2 * self.summary[2]
+
+
+def outcome_counts(shard: Shard) -> Array:
+    return shard.outcome_counts
+
+
+def census(shard: Shard, n_groups: int) -> Census:
+    return Census.of(shard.background.select(shard.active), n_groups)
+
+
+def statistics(shard: Shard) -> Statistics:
+    """All that the M-step needs. The counts last until the shard is next asked for them."""
+    quadrature.expected_counts(shard.outcomes, shard.weights, shard.expected_counts, shard.threads)
+    means, variances = (part[shard.active] for part in shard.abilities)
+    n_groups = len(shard.point.population.means)
+    ability_sums = AbilitySums.of(shard.background.select(shard.active), means, variances, n_groups)
+    return Statistics(
+        shard.expected_counts, float(shard.summary[0, shard.active].sum()), ability_sums
+    )

@@ -1,0 +1,89 @@
+"""Where an IRT model's users are: in memory, and perhaps also on a Dask cluster."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Annotated, Any, Self
+
+import pandas as pd
+
+from fastcf.arrays import Rows
+from fastcf.checks import require, warn
+from fastcf.data.ids import UNSEEN, factorize
+from fastcf.irt.calibration import Calibration
+from fastcf.irt.expectation import Shard
+from fastcf.irt.users import NO_ANSWERS, Users
+from fastcf.models.base import UnseenIdsWarning
+from fastcf.models.base.partitions import Lazy, each
+from fastcf.models.irt.cluster import ClusterSample, Predict
+from fastcf.storage.state import Saved
+
+
+@dataclass(frozen=True, eq=False)
+class UserStore:
+    """A user who is both held and on the cluster counts as held."""
+
+    held: Annotated[Users, Saved()]
+    # The answers of the first users as they were at the fit, if that was in memory.
+    training: Annotated[Rows, Saved("trained", "items", within=(0, 255), empty=True)] = NO_ANSWERS
+    n_on_cluster: Annotated[int, Saved()] = 0  # so that a saved model knows what it lacks
+    cluster: ClusterSample | None = None  # neither saved nor pickled
+
+    @classmethod
+    def empty(cls, calibration: Calibration, cluster: ClusterSample | None = None) -> Self:
+        nobody = Users.nobody(len(calibration.coding.terms))
+        return cls(nobody, NO_ANSWERS, sum(cluster.sizes) if cluster else 0, cluster)
+
+    def training_shard(self, calibration: Calibration, threads: int, purpose: str) -> Shard:
+        if not len(self.training.value):
+            raise ValueError(
+                f"{purpose} needs the training answers, which this model does not hold."
+            )
+        background = self.held.background.select(slice(self.training.n_rows))
+        return calibration.shard(self.training, background, threads)
+
+    def fetching(self, user_ids: pd.Series) -> Self:
+        """A store that also holds those of these users who are on the cluster."""
+        if not self.n_on_cluster:
+            return self
+        ids = factorize(user_ids)[1]
+        absent = ids[self.held.ids.find(ids) == UNSEEN]
+        if not len(absent) or (cluster := self._live_cluster()) is None:
+            return self
+        return replace(self, held=Users.join([self.held, cluster.find(absent)]))
+
+    def table(self, table_of: Callable[[Users], pd.DataFrame]) -> Any:
+        """A table of every user, which is a Dask frame if some are on the cluster."""
+        cluster = self._live_cluster()
+        return cluster.table(table_of, self.held) if cluster else table_of(self.held)
+
+    def predict(self, predict: Predict, partitions: list[Lazy]) -> list[Lazy]:
+        """Lazy predictions for each partition of a Dask frame of pairs."""
+        if cluster := self._live_cluster():
+            return cluster.predict(predict, self.held, partitions)
+        return each("predict", partial(predict, self.held), partitions)
+
+    def check(self, calibration: Calibration) -> None:
+        """Raise ValueError unless a loaded store goes with its calibration."""
+        require(
+            self.training.n_rows <= len(self.held.ids), "the training answers have unknown users"
+        )
+        for answers in self.held.answers, self.training:
+            in_range = (answers.value < calibration.family.sizes[answers.column]).all()
+            require(in_range, "an answer is not in an ordered table of categories")
+        groups, n_groups = self.held.background.group, len(calibration.population.means)
+        require(((groups >= -1) & (groups < n_groups)).all(), "the users' groups do not match")
+
+    def _live_cluster(self) -> ClusterSample | None:
+        """The cluster if it has users, or else a warning if they are lost."""
+        if self.cluster is not None and self.cluster.is_alive:
+            return self.cluster
+        if self.n_on_cluster:
+            warn(
+                f"This model left the answers of {self.n_on_cluster:,} users on a Dask cluster "
+                "that it no longer reaches, so it takes them for new users. Give it the answers "
+                "that matter with without_users().fold_in(answers), or use without_users() if all "
+                "users are new.",
+                UnseenIdsWarning,
+            )
+        return None

@@ -1,0 +1,87 @@
+"""Earlier states of the IRT models, each as the next version holds it."""
+
+from typing import Any
+
+import numpy as np
+
+from fastcf.irt.categories import Categories
+from fastcf.irt.covariates import Coding
+from fastcf.irt.families import BINARY, GRADED, PARTIAL_CREDIT
+from fastcf.irt.families.priors import Prior
+from fastcf.irt.population import Background
+from fastcf.storage.state import state_of
+
+NAMES_IN_VERSION_1 = frozenset({
+    "users", "items", "answers", "base_rate", "item_rates", "training", "estimate", "given", "free",
+    "priors", "uses_priors", "scale", "population", "population_is_given", "log_likelihood", "aic",
+    "bic", "converged", "n_iter",
+})  # fmt: skip
+
+
+def from_version_1(state: dict[str, Any]) -> dict[str, Any]:
+    """It had one normal population, and a prior that took no notice of targeting."""
+    population = state.pop("population")
+    state["moments"], state["landmarks"] = population[:, None], np.tile(population, (3, 1))
+    state["prior"] = np.append(state.pop("priors"), 0.0)
+    state["group_names"], state["terms"] = Coding.plain()
+    state["user_groups"], state["user_terms"] = Background.alike(len(state["users"]))
+    return state | {"coefficients": np.zeros(0), "unit_is_held": False, "kept": {}}
+
+
+def from_version_2(state: dict[str, Any]) -> dict[str, Any]:
+    """It had everything side by side, with an untyped dict for what outlives the answers."""
+
+    def named(names: str, values: Any) -> dict[str, Any]:
+        return dict(zip(names.split(), values, strict=True))
+
+    def unchanged(names: str) -> dict[str, Any]:
+        return {name: state[name] for name in names.split()}
+
+    kept, n_items, scale = state["kept"], len(state["items"]), state["scale"]
+    family = BINARY if "sizes" not in state else GRADED if state["is_graded"] else PARTIAL_CREDIT
+    pooled, ungrouped, grid = state["landmarks"].tolist()
+    calibration = unchanged("items given") | {
+        "categories": state_of(_categories(state)),
+        "families": np.full(n_items, family, np.uint8),
+        "parameters": state["estimate"],
+        "population": named("means spreads", state["moments"]) | {
+            "coefficients": state["coefficients"],
+            "pooled": named("mean sd", pooled),
+            "ungrouped": named("mean sd", ungrouped),
+            "grid": named("centre unit", grid),
+        },
+        "prior": state_of(Prior(*state["prior"].tolist())),
+        "coding": {"groups": state["group_names"], "terms": state["terms"]},
+        "constraints": unchanged("population_is_given unit_is_held") | {
+            "free": state["free"] != 0,
+            "priors": state["uses_priors"],
+            "is_anchored": {"both": False, "mean": False, "neither": True}[scale],
+            "has_unit_spread": scale == "both",
+        },
+        "convergence": unchanged("log_likelihood aic bic converged n_iter"),
+    }  # fmt: skip
+    background = {"group": state["user_groups"], "covariates": state["user_terms"]}
+    store = {
+        "held": {"ids": state["users"], "answers": state["answers"], "background": background},
+        "training": state["training"],
+        "n_on_cluster": kept.get("n_users_on_cluster", 0),
+    }
+    summary = {
+        "items": kept.get("items_"),
+        "groups": kept.get("groups_"),
+        "coefficients": kept.get("coefficients_"),
+        "reliability": kept.get("reliability_"),
+        "alpha": kept.get("alpha_"),
+        "loadings": kept.get("_loadings", np.zeros((n_items, 0))),
+        "score_range": kept.get("_score_range", np.arange(2.0)),
+    }
+    return {"calibration": calibration, "store": store, "summary": summary if kept else None}
+
+
+def _categories(state: dict[str, Any]) -> Categories:
+    """With no maximum stated, an item was out of its highest score, even if that was under 1."""
+    if "sizes" not in state:
+        return Categories.right_or_wrong(len(state["items"]))
+    sizes, scores, stated = state["sizes"], state["scores"], state["ceilings"]
+    maxima = np.fmax(scores[sizes.cumsum(dtype=np.intp) - 1], stated)
+    return Categories(sizes, scores, state["floors"], maxima, ~np.isnan(stated))

@@ -1,0 +1,45 @@
+"""Small numerical steps that several analyses share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.optimize.elementwise import find_root
+from scipy.stats import false_discovery_control
+
+from fastcf.arrays import Array, Floats
+
+
+def benjamini_hochberg(p_values: Floats, false_discovery_rate: float) -> Array:
+    """Which tests to reject. A NaN is no test."""
+    is_test, rejected = ~np.isnan(p_values), np.zeros(len(p_values), bool)
+    rejected[is_test] = false_discovery_control(p_values[is_test]) <= false_discovery_rate
+    return rejected
+
+
+def rank_bins(
+    values: Floats, n_bins: Any, groups: Array | None = None, ties: str = "average"
+) -> Array:
+    """Each value's bin, counted from 0, when its group is cut into `n_bins` of about equal size.
+
+    `n_bins` is one number, or one for each value. `ties` is as in pandas' `rank`: equal values
+    stay together, unless it is "first". A bin may be left empty.
+    """
+    groups = np.zeros(len(values), np.intp) if groups is None else groups
+    ranks = pd.Series(values.round(9)).groupby(groups).rank(ties).to_numpy()
+    below = ranks - (0.5 if ties == "average" else 1)
+    return (below * n_bins // np.bincount(groups)[groups]).astype(np.intp)
+
+
+def falling_root(function: Callable[[Floats], Array], low: Floats, high: Floats) -> Floats:
+    """Where each entry of an elementwise `function` falls through 0, or else the nearer bound."""
+    trial = np.array(low, float)
+
+    def of_unsettled(x: Floats, places: Array) -> Floats:
+        trial.flat[places] = x
+        return function(trial).ravel()[places]
+
+    places = np.arange(trial.size).reshape(trial.shape)
+    found = find_root(of_unsettled, (low, high), args=(places,), tolerances={"xatol": 1e-9})
+    return np.where(found.success, found.x, np.where(found.f_bracket[0] > 0, high, low))

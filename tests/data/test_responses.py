@@ -1,0 +1,104 @@
+"""One rule each for marks, maxima, blanks, attempts and copies, whatever is given the table."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+from numpy.testing import assert_allclose
+from pandas.testing import assert_frame_equal
+
+import fastcf
+from fastcf import OrdinalIRT, ShortForm, read_marks
+from fastcf.cli import main
+from fastcf.data.responses import Responses
+
+EXPORTS = Path(__file__).parents[1] / "fixtures" / "exports"
+LOG = fastcf.simulate(60, 6, 360, random_state=0).responses
+PAIRS, RIGHT = LOG[["user_id", "item_id"]], LOG["correct"].astype(float)
+HALF = RIGHT * np.where(LOG["user_id"] % 2, 1, 0.5)
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+@pytest.fixture
+def results(tmp_path):
+    def results(table, **options):
+        fastcf.write_report(table, tmp_path / "results.csv", **options)
+        return pd.read_csv(tmp_path / "results.csv", index_col=0)
+
+    return results
+
+
+@pytest.mark.parametrize(
+    ("table", "shares"),
+    [
+        (LOG.assign(score=HALF), RIGHT),
+        (LOG.assign(score=HALF, max_score=1), HALF),
+        (PAIRS.assign(score=RIGHT / 2), RIGHT / 2),
+        (PAIRS.assign(score=RIGHT / 2, max_score=0.5), RIGHT),
+        (PAIRS.assign(score=3 * HALF), HALF),
+        (PAIRS.assign(score=HALF, max_score=4), HALF / 4),
+        (PAIRS.assign(score=2 * HALF - 1), HALF),
+    ],
+    ids=["both", "both, with maxima", "top 0.5", "out of 0.5", "top 3", "out of 4", "from -1"],
+)
+def test_everything_reads_the_same_marks(table, shares, results):
+    assert_allclose(Responses.of_marks(table).share, shares)
+    assert_allclose(Responses.of_marks(read_marks(table)).share, shares)
+    by_user = shares.groupby(LOG["user_id"]).mean()
+    model = OrdinalIRT().fit(table)
+    for scorer in model, ShortForm(6).fit(table):
+        assert_allclose(scorer.full_scores(table)["score"], by_user, atol=1e-6)
+    assert_allclose(results(table)["percent"], 100 * model.users_["proportion_of_marks"], atol=0.06)
+
+
+def test_a_score_that_is_passed_over_is_named():
+    with pytest.warns(UserWarning, match="both 'correct' and 'score'.*add a column max_score"):
+        OrdinalIRT().fit(LOG.assign(score=HALF))
+
+
+def test_a_question_out_of_nothing_was_not_given(results):
+    marks = PAIRS.assign(score=HALF, max_score=1.0)
+    unset = pd.DataFrame({"user_id": [0, 1], "item_id": 9, "score": [0, np.nan], "max_score": 0})
+    both = pd.concat([marks, unset])
+    assert_frame_equal(OrdinalIRT().fit(both).items_, OrdinalIRT().fit(marks).items_)
+    assert_frame_equal(results(both), results(marks))
+
+
+def test_the_first_attempt_is_the_earliest(results):
+    later = LOG[:100].assign(correct=1 - LOG["correct"], time=2)
+    log = pd.concat([later, LOG.assign(time=1)])
+    assert_frame_equal(results(log), results(LOG))
+    side = pd.Series(np.arange(60) % 2).rename_axis("user_id")
+    assert_frame_equal(fastcf.dif(log, side), fastcf.dif(LOG, side))
+
+
+@pytest.mark.parametrize(
+    "model", [fastcf.IRT(), OrdinalIRT(), ShortForm(3), fastcf.KNN()], ids=repr
+)
+def test_every_model_notices_a_row_for_each_skill(model):
+    with pytest.warns(UserWarning, match="stand on several rows"):
+        model.fit(pd.concat([LOG.assign(skill="a"), LOG.assign(skill="b")]))
+
+
+@pytest.mark.parametrize("name", ["canvas", "google-forms", "gradescope", "moodle-grades", "riiid"])
+def test_a_trip_through_csv_changes_no_mark(name, results, tmp_path):
+    marks = read_marks(EXPORTS / f"{name}.csv")
+    assert not marks.attrs
+    marks.to_csv(tmp_path / "saved.csv", index=False)
+    for saved in (
+        read_marks(tmp_path / "saved.csv"),
+        pd.read_csv(tmp_path / "saved.csv", dtype={"item_id": str}),
+    ):
+        for blank in None, "wrong":
+            assert_frame_equal(results(saved, blank=blank), results(marks, blank=blank))
+
+
+def test_all_or_nothing_still_leaves_out_what_was_not_given(tmp_path):
+    given = ["report", EXPORTS / "canvas.csv", "--partial", "wrong", "-o", tmp_path / "r.csv"]
+    assert CliRunner().invoke(main, list(map(str, given))).exit_code == 0
+    assert pd.read_csv(tmp_path / "r.csv", index_col=0).loc[4104, "percent"] == 100
+    with pytest.warns(UserWarning, match="For a report, use read_marks"):
+        fastcf.read_responses(EXPORTS / "canvas.csv")
