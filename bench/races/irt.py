@@ -32,7 +32,7 @@ def matching(log_likelihood: Callable[[float], float], theirs: float) -> float:
 def two_parameters(n_items: int, with_errors: bool) -> Race:
     truth, rival = irt_peers.contest(n_items, with_errors)
     log, nodes = truth.responses, np.linspace(-7, 7, 281)
-    answers = quadrature.to_csr(*log.to_numpy().T, 20_000, n_items)
+    answers = quadrature.answer_matrix(*log.to_numpy().T, 20_000, n_items)
 
     def log_likelihood(slope: Any, difficulty: Any, *_: Any) -> float:
         table = binary.log_table(np.array([slope, -slope * difficulty, 0 * slope]), nodes)

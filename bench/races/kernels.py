@@ -159,7 +159,7 @@ def marginal(part: str) -> Race:
     step = Shard(million(), family.offsets, Background.alike(N_USERS), 1)
     counts = step.total(statistics, Point(family, curves, Population.normal(0, 1))).counts
     cells, table, weights, out = step.outcomes, step.table, step.weights, node_array(2 * N_ITEMS)
-    matrix = plain_quadrature.to_csr(*triples(million()), N_USERS, N_ITEMS)
+    matrix = plain_quadrature.answer_matrix(*triples(million()), N_USERS, N_ITEMS)
     pairs = rng.integers([[N_USERS], [2 * N_ITEMS]], size=(2, 100_000))
     return {
         "posteriors": Race(

@@ -106,9 +106,10 @@ class Responses:
     def limits(self) -> Floats:
         """The lowest and the highest score that is possible: [2, item]."""
         lowest, highest, stated = np.full((3, len(self.items)), np.nan)
-        np.fmin.at(lowest, self.item, self.score)
-        np.fmax.at(highest, self.item, self.score)
-        np.fmax.at(stated, self.item, self.stated_maximum)
+        item, score = self.item.astype(np.intp), self.score.astype(float, copy=False)  # for speed
+        np.fmin.at(lowest, item, score)
+        np.fmax.at(highest, item, score)
+        np.fmax.at(stated, item, self.stated_maximum)
         return np.stack([np.fmin(lowest, 0), full_marks(highest, stated)])
 
     @cached_property

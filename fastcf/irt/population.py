@@ -4,7 +4,7 @@ One normal population is the case of one group and no covariates.
 """
 
 from collections.abc import Sequence
-from typing import Annotated, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -126,18 +126,23 @@ class Population(NamedTuple):
     @classmethod
     def from_flat(cls, values: Floats, census: Census) -> Self:
         """The nearest one within bounds."""
-        means, spreads, coefficients = np.split(values, np.cumsum([len(census.n)] * 2))
-        return cls.of(means, spreads.clip(*_SPREAD_RANGE), coefficients, census)
+        means, spreads = values[: 2 * len(census.n)].reshape(2, -1)
+        return cls.of(means, spreads.clip(*_SPREAD_RANGE), values[2 * len(means) :], census)
 
     @staticmethod
     def rough_precision(census: Census) -> Floats:
         """Of each number in `flat`."""
         return np.concatenate([census.n, census.n, np.einsum("gii->i", census.xx)])
 
-    def rescaled(self, origin: float, unit: float, census: Census) -> Self:
+    def rescaled(self, origin: float, unit: float) -> Self:
         """With abilities measured from `origin` in `unit`s. A negative unit mirrors the scale."""
-        means, spreads = (self.means - origin) / unit, self.spreads / abs(unit)
-        return self.of(means, spreads, self.coefficients / unit, census)
+
+        def moved(centre: Any, width: Any) -> tuple[Any, Any]:
+            return (centre - origin) / unit, width / abs(unit)
+
+        normals = Normal(*moved(*self.pooled)), Normal(*moved(*self.ungrouped))
+        moments, grid = moved(self.means, self.spreads), Grid(*moved(*self.grid))
+        return type(self)(*moments, self.coefficients / unit, *normals, grid)
 
     def with_spreads(self, spreads: Floats, census: Census) -> Self:
         return self.of(self.means, spreads, self.coefficients, census)

@@ -80,8 +80,8 @@ class Specification(Constraints):
 
     def nearest(self, flat: Floats, like: Estimate) -> Estimate:
         """The estimate within bounds that is nearest to `flat`. What is held comes from `like`."""
-        sizes = like.items.size, len(like.population.flat())
-        of_items, of_population, of_prior = np.split(flat, np.cumsum(sizes))
+        first, last = like.items.size, -len(like.prior)
+        of_items, of_population, of_prior = flat[:first], flat[first:last], flat[last:]
         items = self.family.bounded(of_items.reshape(like.items.shape))
         population = like.population
         if not self.population_is_given:
@@ -97,7 +97,7 @@ class Specification(Constraints):
             origin = population.means[self.census.reference]
             unit = population.spreads[self.census.reference] if self.has_unit_spread else 1.0
             items = self.family.rescaled(items, origin, unit)
-            population = population.rescaled(origin, unit, self.census)
+            population = population.rescaled(origin, unit)
             prior = prior.rescaled(origin, unit) if self.priors else prior
         return Estimate(items, population, prior.with_held_slopes() if self.unit_is_held else prior)
 
@@ -107,4 +107,4 @@ class Specification(Constraints):
         if not self.has_unit_spread or (items[SLOPE] * answer_counts)[free].sum() >= 0:
             return estimate
         items = np.where(free, self.family.rescaled(items, 0, -1), items)
-        return Estimate(items, population.rescaled(0, -1, self.census), prior.rescaled(0, -1))
+        return Estimate(items, population.rescaled(0, -1), prior.rescaled(0, -1))

@@ -29,7 +29,7 @@ def records(rng, parameters, lengths):
     known = expit(slope * rng.uniform(-3, 3, n_users)[users] + intercept)
     correct = (rng.random(len(users)) < guess + (1 - guess) * known).astype(np.uint8)
     by_user = group(users, 2 * items + correct, correct, n_users, 2 * n_items)
-    return by_user, reference.to_csr(users, items, correct, n_users, n_items)
+    return by_user, reference.answer_matrix(users, items, correct, n_users, n_items)
 
 
 def posteriors(by_user, parameters):

@@ -47,17 +47,10 @@ class Rules(NamedTuple):
         given: dict[str, Any] = dict(arguments)
         if unknown := given.keys() - RuleArguments.__optional_keys__:
             raise TypeError(f"Got an unexpected keyword argument {min(unknown)!r}.")
-        exclude, skills, shares = (
-            given.pop(name, None) for name in ("exclude", "skills", "shares")
-        )
-        return (
-            cls(**given)
-            .checked()
-            ._replace(
-                exclude=() if exclude is None else _codes(exclude, items),
-                shares=skill_shares(skills, shares, items),
-            )
-        )
+        if (exclude := given.pop("exclude", None)) is not None:
+            given["exclude"] = _codes(exclude, items)
+        given["shares"] = skill_shares(given.pop("skills", None), given.get("shares"), items)
+        return cls(**given).checked()
 
     def checked(self) -> Self:
         """With each number in its range, and of a plain type."""
@@ -76,7 +69,7 @@ class Rules(NamedTuple):
                 check_number("exposure_for's mean", exposure_for[0], -1e6, 1e6),
                 check_number("exposure_for's standard deviation", exposure_for[1], 0, 1e6),
             )
-        return self._replace(
+        return type(self)(
             max_items=None if max_items is None else check_count("max_items", max_items),
             min_items=check_count("min_items", self.min_items, 0),
             stop_se=None
@@ -87,6 +80,8 @@ class Rules(NamedTuple):
             top=check_count("top", self.top, high=1000),
             max_exposure=max_exposure,
             exposure_for=exposure_for,
+            exclude=self.exclude,
+            shares=self.shares,
         )
 
     @property

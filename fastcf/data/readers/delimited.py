@@ -73,6 +73,8 @@ def _delimiter(data: bytes) -> str:
 
     `csv.Sniffer` is misled by titles above the header, and by decimal commas.
     """
+    if len(present := [each for each in DELIMITERS if each.encode() in data[:LONGEST_ROW]]) < 2:
+        return "".join(present) or ","
     # With a mark after every candidate, one reading honours the quotes whichever of them it is.
     marks = str.maketrans({each: each + _MARK for each in DELIMITERS})
     lines = (line.translate(marks) for line in _Text(data, "", _MARK).lines(0))

@@ -19,10 +19,12 @@ def encode(chunks: Sequence[pa.Array]) -> tuple[Array, list[str]]:
     cells = pa.chunked_array(chunks, pa.string())
     if not len(cells):
         return np.empty(0, np.intp), []
-    if set(cells[:_SAMPLE].to_pylist()) == {"0", "1"}:  # answers, which need no hashing
-        answers = as_integers(cells)
-        if answers is not None and answers.min() == 0 and answers.max() == 1:
-            return answers.to_numpy(np.uint8), ["0", "1"]
+    with suppress(pa.ArrowInvalid):  # a byte in each cell, as answers have, needs no hashing
+        characters = [chunk.cast(pa.binary(1)).view(pa.uint8()) for chunk in cells.chunks]
+        joined = np.concatenate(characters).tobytes()
+        present = bytes(code for code in range(128) if code in joined)
+        positions = joined.translate(bytes.maketrans(present, bytes(range(len(present)))))
+        return np.frombuffer(positions, np.uint8), list(present.decode())
     encoded = cells.dictionary_encode().chunks
     # The parser honours a quote only straight after a delimiter, and people type a blank between.
     values = pc.replace_substring_regex(encoded[-1].dictionary, r'^ +"(.*)" *$', r"\1")

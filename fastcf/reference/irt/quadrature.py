@@ -15,7 +15,7 @@ Floats = NDArray[np.float64]
 Integers = NDArray[np.integer]
 
 
-def to_csr(
+def answer_matrix(
     users: Integers, items: Integers, correct: Integers, n_users: int, n_items: int
 ) -> csr_array:
     entries = np.ones(len(users)), (users, 2 * items.astype(np.int64) + correct)
