@@ -5,7 +5,7 @@ import os
 import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 from typing import BinaryIO
@@ -60,8 +60,36 @@ def _drafting(path: Path) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        if exists:
-            shutil.copymode(target, draft)
-            with suppress(OSError, AttributeError):  # only root may, and only on Unix
-                os.chown(draft, target.stat().st_uid, target.stat().st_gid)
-        shutil.move(draft, target, shutil.copyfile)  # it copies only where it cannot rename
+        if exists and not _took_on_owner(draft, target):
+            _overwrite(draft, target)
+        else:
+            shutil.move(draft, target, _overwrite)  # which it does only where it cannot rename
+
+
+def _took_on_owner(draft: Path, target: Path) -> bool:
+    """Give the draft the target's mode and owner. Only root may give a file away."""
+    shutil.copymode(target, draft)
+    wanted, given = ((stat.st_uid, stat.st_gid) for stat in (target.stat(), draft.stat()))
+    try:
+        if wanted != given:
+            os.chown(draft, *wanted)
+    except OSError:
+        return False
+    return True
+
+
+def _overwrite(draft: str | os.PathLike[str], target: str | os.PathLike[str]) -> None:
+    """Copy into the file itself. It grows first, so that a full disk spoils nothing."""
+    old_size = Path(target).stat().st_size
+    with Path(draft).open("rb") as source:
+        source.seek(old_size)
+        try:
+            with Path(target).open("ab") as file:
+                shutil.copyfileobj(source, file)
+        except BaseException:
+            os.truncate(target, old_size)
+            raise
+        source.seek(0)
+        with Path(target).open("r+b") as file:
+            shutil.copyfileobj(source, file)
+            file.truncate()

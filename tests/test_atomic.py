@@ -1,5 +1,6 @@
 import errno
 import os
+import shutil
 import stat
 import subprocess
 import sys
@@ -111,6 +112,28 @@ def test_a_mounted_file_is_written_in_place(tmp_path, monkeypatch, new):
     monkeypatch.setattr(os, "rename", failing(errno.EBUSY))
     write(tmp_path / "out", new)
     assert contents(tmp_path) == {"out": new}
+
+
+def test_a_full_disk_spares_a_mounted_file(tmp_path, monkeypatch):
+    def fill_up(source, file):
+        file.write(source.read(2))
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    write(tmp_path / "out", b"old")
+    monkeypatch.setattr(os, "rename", failing(errno.EBUSY))
+    monkeypatch.setattr(shutil, "copyfileobj", fill_up)
+    with pytest.raises(OSError, match="No space"):
+        write(tmp_path / "out", b"a longer one")
+    assert contents(tmp_path) == {"out": b"old"}
+
+
+@pytest.mark.skipif(os.name != "posix" or os.geteuid(), reason="only root can give a file away")
+def test_another_users_file_stays_theirs(tmp_path, monkeypatch):
+    (path := tmp_path / "out").write_bytes(b"the old one")
+    os.chown(path, 1234, 5678)
+    monkeypatch.setattr(os, "chown", failing(errno.EPERM))
+    write(path)
+    assert (path.stat().st_uid, path.stat().st_gid, path.read_bytes()) == (1234, 5678, b"new")
 
 
 def test_a_file_in_a_read_only_folder_is_written_in_place(tmp_path, monkeypatch):

@@ -120,13 +120,8 @@ class Responses:
 
     @cached_property
     def share(self) -> Floats:
-        """Where each score lies on its item's scale, from 0 to 1."""
-        return ((self.score - self.limits[0, self.item]) / self.span).clip(max=1)
-
-    @property
-    def span(self) -> Floats:
-        """The length of each answer's scale."""
-        return self.maximum - self.limits[0, self.item]
+        """The share of full marks that each answer earned. A negative score earns none."""
+        return (self.score / self.maximum).clip(0, 1)
 
     @property
     def is_blank(self) -> Array:
@@ -146,7 +141,11 @@ class Responses:
 
     @cached_property
     def _times(self) -> tuple[Floats, str] | tuple[None, None]:
-        return times_of(self.details)
+        details = self.details
+        if "time" in details and self.is_blank.any():  # a blank needs no time, and then comes last
+            is_untimed = self.is_blank & details["time"].isna().to_numpy()
+            details = details.assign(time=details["time"].mask(is_untimed, details["time"].max()))
+        return times_of(details)
 
     @property
     def time(self) -> Floats | None:
@@ -257,6 +256,8 @@ def _has_scores(frame: pd.DataFrame, names: dict[str, Any]) -> bool:
     if "score" not in names:
         return False
     answers = [names[name] for name in names if name in USUAL_NAMES["correct"]]
+    # A column such as `resp` may as well hold the option that was chosen.
+    answers = [name for name in answers if name == "correct" or _is_right_or_wrong(frame[name])]
     if "maxscore" in names or not answers:
         return True
     score, correct = frame[[names["score"], answers[0]]].dropna().to_numpy().T
@@ -266,6 +267,14 @@ def _has_scores(frame: pd.DataFrame, names: dict[str, Any]) -> bool:
             f"first is read. For partial credit, add a column max_score or drop {answers[0]!r}."
         )
     return False
+
+
+def _is_right_or_wrong(column: pd.Series) -> bool:
+    try:
+        right_or_wrong(column.dropna())
+    except ValueError:
+        return False
+    return True
 
 
 def _check_maxima(frame: pd.DataFrame, given: pd.Series, score: Floats, stated: Floats) -> None:

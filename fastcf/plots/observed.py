@@ -33,9 +33,10 @@ def observed_proportions(model: Measuring, items: Array | None = None, n_bins: i
     ability = model.users_["ability"].to_numpy()[responses.user[rows]]
     own_bins = (np.bincount(item) // _ANSWERS_IN_A_BIN).clip(1, n_bins)[item]
     bins = item * n_bins + rank_bins(ability, own_bins, item)
+    lowest, highest = responses.limits[:, responses.item[rows]]
     counts, abilities, shares = (
         np.bincount(bins, weights, len(wanted) * n_bins).reshape(-1, n_bins)[place]
-        for weights in (None, ability, responses.share[rows])
+        for weights in (None, ability, (responses.score[rows] - lowest) / (highest - lowest))
     )
     divisor = np.where(counts > 0, counts, np.nan)
     return Observed(abilities / divisor, shares / divisor, counts)

@@ -38,11 +38,11 @@ def students(sitting: Sitting, users: pd.DataFrame) -> pd.DataFrame:
         index=responses.users.ids.rename("user_id"),
     )
     table["share"] = table["score"] / table["max_score"]
-    # Against what the class responses on the very questions that the student met.
+    # Against what the class scored on the very questions that the student met.
     residual = residuals(responses)
     variance = (responses.sum_by_item(residual**2) / responses.sum_by_item())[responses.item]
-    gap = responses.sum_by_user(residual * responses.span)
-    error = np.sqrt(responses.sum_by_user(variance * responses.span**2))
+    gap = responses.sum_by_user(residual * responses.maximum)
+    error = np.sqrt(responses.sum_by_user(variance * responses.maximum**2))
     table["class_share"] = (table["score"] - gap) / table["max_score"]
     table["is_behind"] = gap < np.minimum(_CLEARLY_BELOW * error, _WELL_BELOW * table["max_score"])
     left_many = table["n_blank"] >= np.maximum(_MANY_BLANKS * table["n_answers"], 2)

@@ -32,7 +32,7 @@ def rows(frame):
     [
         LONG,
         WIDE,
-        gzip.compress(LONG.encode()),
+        gzip.compress(LONG.encode(), mtime=0),
         LONG.replace(",", "\t"),
         LONG.replace(",", " , ").replace("\n", "\r"),
         LONG.replace("\n", ",\n"),
@@ -80,7 +80,7 @@ def test_the_same_answers_however_saved(write, content):
         ("1,0\n0,1\n1,1\n", "header"),
         (LONG.replace("NA", "Zoë").encode("cp1252"), "encoding="),
         (LONG.encode("utf-16-le"), "encoding="),
-        (gzip.compress(LONG.encode())[:-9], "damaged"),
+        (gzip.compress(LONG.encode(), mtime=0)[:-9], "damaged"),
     ],
 )
 def test_refusals_name_the_cause(write, content, message):

@@ -102,3 +102,21 @@ def test_all_or_nothing_still_leaves_out_what_was_not_given(tmp_path):
     assert pd.read_csv(tmp_path / "r.csv", index_col=0).loc[4104, "percent"] == 100
     with pytest.warns(UserWarning, match="For a report, use read_marks"):
         fastcf.read_responses(EXPORTS / "canvas.csv")
+
+
+def test_a_negative_score_does_not_raise_the_others_shares():
+    table = pd.DataFrame({"user_id": [1, 2, 3], "item_id": "q", "score": [-99, 0, 1]})
+    assert Responses.of_marks(table.assign(max_score=1)).share.tolist() == [0, 0, 1]
+
+
+def test_a_column_of_options_is_not_taken_for_the_marks():
+    table = pd.DataFrame({"user_id": [1, 2], "item_id": "q", "score": [2, 0], "resp": ["A", "B"]})
+    assert Responses.of_marks(table).score.tolist() == [2, 0]
+
+
+def test_a_blank_needs_no_time():
+    table = pd.DataFrame(
+        {"user_id": 1, "item_id": "q", "score": [np.nan, 0, 1], "time": [np.nan, 5, 3]}
+    )
+    responses = Responses.of_marks(table, blanks=True)
+    assert responses.is_first_attempt.tolist() == [False, False, True]

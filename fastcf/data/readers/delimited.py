@@ -42,7 +42,8 @@ def read_delimited(data: bytes, source: str, delimiter: str | None) -> Table:
             Option("encoding", "utf-16"),
             ".",
         )
-    csv.field_size_limit(max(csv.field_size_limit(), 2 * len(data)))  # it can only be set for all
+    # A stray quote makes one cell of the whole file. The limit can only be set for the process.
+    csv.field_size_limit(max(csv.field_size_limit(), min(2 * len(data), 2**31 - 1)))
     file = _Text(data, source, delimiter or _delimiter(data))
     sample = list(islice(file.rows(), SAMPLE_ROWS))
     if all(row.is_blank for row in sample):

@@ -46,7 +46,7 @@ _NEGLIGIBLE = 30.0  # log units below the peak
 _ANSWERS_IN_A_CHUNK = 100_000
 _PAIRS_IN_A_CHUNK = 10_000
 _SMALLEST_TILE = 64  # users: 32 KB of weights
-_ANSWERS_IN_A_VISIT = 10  # pays for a outcome's sums; of 5 to 40, the best with 512 KB of cache
+_ANSWERS_IN_A_VISIT = 10  # pays for an outcome's sums; of 5 to 40, the best with 512 KB of cache
 
 NodeValues = tuple[Lanes, ...]
 
