@@ -63,10 +63,15 @@ def full_scores(
 
 
 def score_range(shard: Shard, curves: Curves) -> Floats:
-    """Of these users' full scores, rounded outwards so that it is nobody's own."""
+    """Of these users' full scores."""
     marks = pair_means(shard.answers._replace(value=curves.scores[shard.by_user.column]))
-    percent = 100 * estimate(curves, marks, shard.weights, np.zeros(0))[0, shard.active]
-    return np.array([np.floor(percent.min()), np.ceil(percent.max())]) / 100
+    shares = estimate(curves, marks, shard.weights, np.zeros(0))[0, shard.active]
+    return outer_percents(shares.min(), shares.max())
+
+
+def outer_percents(lowest: float, highest: float) -> Floats:
+    """A range of shares, rounded outwards so that its ends are nobody's own."""
+    return np.array([np.floor(100 * lowest + 1e-9), np.ceil(100 * highest - 1e-9)]) / 100
 
 
 def estimate(curves: Curves, marks: Rows, weights: Floats, loadings: Floats) -> Floats:

@@ -12,6 +12,7 @@ from fastcf.analysis.items import item_table
 from fastcf.analysis.shared_luck import residual_loadings
 from fastcf.arrays import Floats
 from fastcf.irt.calibration import Calibration
+from fastcf.irt.covariates import Coding
 from fastcf.irt.errors import Errors, standard_errors
 from fastcf.irt.expectation import Sample
 from fastcf.irt.identification import warn_of_streaming
@@ -32,6 +33,14 @@ class Summary(NamedTuple):
         """Of items that came with no answers."""
         items = calibration.parameter_table().assign(n_answers=0, flag="")
         return cls(items, None, None, np.nan, np.nan, np.zeros((len(items), 0)), np.arange(2.0))
+
+    def under(self, coding: Coding) -> Self:
+        """With only the groups and terms that `coding` has."""
+        groups, coefficients = self.groups, self.coefficients
+        return self._replace(
+            groups=None if groups is None else groups[groups.index.isin(coding.groups)],
+            coefficients=None if coefficients is None else coefficients.loc[coding.names],
+        )
 
 
 class Summariser:

@@ -24,7 +24,7 @@ _ANSWERS = _TABLE | {
     name: f"--{name}" for name in ["user", "item", "key", "layout", "blank", "time"]
 }
 _RESPONSES = _ANSWERS | {"correct": "--correct", "partial": "--partial"}
-_MARKS = _ANSWERS | {"score": "--correct"}
+_MARKS = _ANSWERS | {"score": "--correct", "reverse": "--reverse"}
 _USERS = {"user": "--users-id", "sheet": "--users-sheet", "encoding": "--encoding"}
 _SKILLS = {
     "names": "--skills-names",
@@ -75,6 +75,9 @@ mark_flags = _together(
     click.option(
         "--blank", type=click.Choice(["skip", "wrong"]), help="What an empty answer counts as."
     ),
+    click.option(
+        "--reverse", metavar="ITEM", multiple=True, help="Turn an item's marks round; repeatable."
+    ),
     click.option("--time", metavar="COLUMN", help="The column of times: numbers or dates."),
     table_flags,
 )
@@ -101,6 +104,8 @@ skill_flags = _together(
 
 
 def read_pairs(path: Path, flags: Flags) -> "pd.DataFrame":
+    if flags["reverse"]:
+        raise click.UsageError("--reverse is for marks, and this reads right and wrong answers.")
     with naming_flags(_RESPONSES):
         return fastcf.read_responses(path, **_keywords(_RESPONSES, flags))
 
@@ -116,7 +121,8 @@ def read_mark_pairs(path: Path, flags: Flags) -> "pd.DataFrame":
 
         with naming_flags(_RESPONSES):
             return read_all_or_nothing(
-                path, **_keywords(_ANSWERS | {"correct": "--correct"}, flags)
+                path,
+                **_keywords(_ANSWERS | {"correct": "--correct", "reverse": "--reverse"}, flags),
             )
     with naming_flags(_MARKS):
         return fastcf.read_marks(path, **_keywords(_MARKS, flags))

@@ -35,7 +35,7 @@ def warn(message: str) -> None:
 @contextmanager
 def naming_flags(flags: Mapping[str, str]) -> Iterator[None]:
     """Word a reader's advice in flags, so that `exclude=["Total"]` becomes `--exclude Total`."""
-    from fastcf.data.readers.errors import Advice, Option, ReadError
+    from fastcf.data.readers.errors import KEEPING_MARKS, Advice, Option, ReadError
 
     def spell(option: Option) -> str:
         if option.name not in flags:
@@ -51,7 +51,8 @@ def naming_flags(flags: Mapping[str, str]) -> Iterator[None]:
         try:
             yield
         except ReadError as error:
-            raise ValueError(error.worded(spell)) from error
+            message = error.worded(spell).replace(KEEPING_MARKS, "fastcf fit --model ordinal-irt")
+            raise ValueError(message) from error
 
 
 def _one_line(message: str) -> str:

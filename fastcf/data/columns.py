@@ -13,6 +13,7 @@ USUAL_NAMES = {
     "maximum": {"maxscore", "maxpoints", "maxmarks", "maxmark", "maximum", "max", "outof"}
     | {"possiblepoints", "pointspossible"},
     "choice": {"answervalue", "answer", "useranswer", "response", "resp", "choice"},
+    "rater": {"rater", "raterid", "marker", "markerid", "grader", "graderid", "judge", "judgeid"},
     "key": {"key", "answerkey", "correctanswer", "rightanswer"},
     "skill": {"skillid", "skillids", "subjectid", "subjectids", "topicid", "kcid"},
     "name": {"name", "skillname", "subjectname", "topicname"},
@@ -29,7 +30,7 @@ FALLBACK_NAMES = {
 
 # A header gives itself away by one of these. Words for marks are too common in titles and notes.
 KNOWN_NAMES = set().union(
-    *(names for role, names in USUAL_NAMES.items() if role not in ("score", "maximum")),
+    *(names for role, names in USUAL_NAMES.items() if role not in ("score", "maximum", "rater")),
     *FALLBACK_NAMES.values(),
 )
 

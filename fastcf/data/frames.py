@@ -1,6 +1,6 @@
 """Checks the tables and arrays that models are given, and finds their columns."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -114,3 +114,14 @@ def _refuse(values: pd.Series, bad: Array, noun: str, rule: str) -> None:
         value = values.iloc[[row]].tolist()[0]
         problem = f"the {noun} is missing (NaN)" if pd.isna(value) is True else f"found {value!r}"
         raise ValueError(f"{locate(values, row)}: {problem}, but {rule}.")
+
+
+def bare(table: pd.DataFrame, names: Iterable[Hashable], index: pd.Index) -> pd.DataFrame:
+    """These columns, with no `attrs` and no categories that they do not use."""
+    columns = {name: table[name].array for name in names}
+    for name, values in columns.items():
+        if isinstance(values, pd.Categorical):
+            columns[name] = values.remove_unused_categories()
+    if isinstance(index, pd.CategoricalIndex):
+        index = index.remove_unused_categories()
+    return pd.DataFrame(columns, index)

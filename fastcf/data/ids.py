@@ -13,6 +13,7 @@ from fastcf.arrays import Array
 
 UNSEEN = -1
 
+_ROWS_FOR_ONE_KEPT = 10  # a filtered table keeps its row numbers; sparser ones are taken for ids
 _DIGITS = re.compile(r"([0-9]+)")
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,30}")
 
@@ -100,6 +101,7 @@ def factorize(values: pd.Series) -> tuple[Array, pd.Index]:
         raise ValueError(f"{locate(values, positions.argmin())}: the id is missing.")
     if isinstance(distinct.dtype, np.dtype) and distinct.dtype.kind == "i":
         return positions, distinct.astype(np.int64)
+    refuse_rounded_ids(values)
     ids = [_as_id(value) for value in distinct.tolist()]
     if None in ids:
         row = int(np.argmax(positions == ids.index(None)))
@@ -108,6 +110,41 @@ def factorize(values: pd.Series) -> tuple[Array, pd.Index]:
             "Ids are integers or strings that are not blank."
         )
     return positions, index_of(ids)
+
+
+def refuse_rounded_ids(values: pd.Series) -> None:
+    """Past 2 ** 24, single precision has merged neighbouring ids before they come here."""
+    is_categorical = isinstance(values.dtype, pd.CategoricalDtype)
+    dtype = values.cat.categories.dtype if is_categorical else values.dtype
+    if dtype.kind == "f" and dtype.itemsize < 8:
+        exact = 2 ** (np.finfo(f"f{dtype.itemsize}").nmant + 1)
+        if (is_large := np.abs(values.to_numpy(float, na_value=0)) >= exact).any():
+            raise ValueError(
+                f"{locate(values, int(is_large.argmax()))}: the ids are float{8 * dtype.itemsize}, "
+                f"which cannot tell numbers from {exact:,} up from their neighbours. Read them "
+                "again, as integers or as text."
+            )
+
+
+def refuse_row_numbers(index: pd.Index, known: Vocabulary, name: str, role: str) -> None:
+    """Refuse a table by id whose index may be only the numbers of its rows.
+
+    Each id would then get a neighbour's value, and nothing in the results would show it.
+    """
+    is_numbered = index.name is None and index.dtype.kind in "iu" and len(index) > 0
+    if not is_numbered or index.min() < 0 or index.max() > _ROWS_FOR_ONE_KEPT * len(index):
+        return
+    codes = known.find(index.astype(np.int64))
+    is_found = codes != UNSEEN
+    starts_too_soon = not is_found[index == 0].all()
+    is_shifted = not is_found.all() and is_found.sum() < len(known)
+    if starts_too_soon or is_shifted or 3 * is_found.sum() <= len(index):
+        raise ValueError(
+            f"{name} is looked up by its index, which may be row numbers and not ids: it has no "
+            f"name, and {index[~is_found][0]} is no {role}'s id. Give it one row for each {role}, "
+            f"indexed with set_index('{role}_id'). If it is right as it is, say so with "
+            f"rename_axis('{role}_id')."
+        )
 
 
 def locate(values: pd.Series, position: int) -> str:

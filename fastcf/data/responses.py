@@ -91,10 +91,9 @@ class Responses:
     def _coded(cls, frame: pd.DataFrame, score: Array, stated: Floats | float) -> Self:
         user_ids, item_ids = split_pairs(frame)
         (users, user), (items, item) = Vocabulary.of(user_ids), Vocabulary.of(item_ids)
-        skills = set(candidates(frame.columns, "skill")).difference(
-            candidates(frame.columns, "user")
-        )
-        details = frame.loc[:, frame.columns.isin([*_DETAILS, *skills])]
+        others = {*candidates(frame.columns, "skill"), *candidates(frame.columns, "rater")}
+        others -= {*candidates(frame.columns, "user")}
+        details = frame.loc[:, frame.columns.isin([*_DETAILS, *others])]
         return cls(users, items, user, item, score, np.broadcast_to(stated, len(score)), details)
 
     def __len__(self) -> int:
@@ -225,6 +224,17 @@ class Responses:
             self.stated_maximum[rows],
             self.details.iloc[rows],
         )
+
+    def with_raters_averaged(self) -> Self:
+        """Different raters' marks for one answer become their mean. One rater's are attempts."""
+        if not (names := candidates(self.details.columns, "rater")):
+            return self
+        rater = pd.factorize(self.details[names[0]])[0]
+        table = pd.DataFrame({"user": self.user, "item": self.item, "score": self.score})
+        table["attempt"] = table.groupby(["user", "item", rater]).cumcount()
+        answers = table.groupby(["user", "item", "attempt"])
+        averaged = replace(self, score=answers["score"].transform("mean").to_numpy())
+        return averaged.where(answers.cumcount().to_numpy() == 0)
 
     def with_gaps_as_blanks(self) -> Self:
         """Add a blank for each question that a user has no row for, unless it was not given."""

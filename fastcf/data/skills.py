@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fastcf.arrays import Array, Rows
-from fastcf.data.frames import as_pandas
+from fastcf.data.frames import as_pandas, bare
 from fastcf.data.grouping import group, without_repeats
 from fastcf.data.ids import Vocabulary
 
@@ -37,3 +37,12 @@ def skill_columns(table: Any) -> tuple[pd.Series, pd.Series]:
             "such as fastcf.read_skills returns."
         )
     return table["item_id"], table["skill"]
+
+
+def used_skills(table: Any) -> Any:
+    """Each pair of item and skill once, sorted, since a log's order tells who met what."""
+    if not isinstance(table, pd.DataFrame) or not {"item_id", "skill"} <= set(table.columns):
+        return table
+    pairs = table[["item_id", "skill"]].drop_duplicates()
+    pairs = pairs.sort_values(["item_id", "skill"], key=lambda ids: ids.astype(str))
+    return bare(pairs, pairs.columns, pd.RangeIndex(len(pairs)))

@@ -14,9 +14,11 @@ from sklearn.model_selection import check_cv
 from fastcf.arrays import Array, Floats
 from fastcf.checks import check_choice, check_count
 from fastcf.data.copies import CopiedRowsWarning
+from fastcf.data.ids import Vocabulary
 from fastcf.data.responses import Responses
 from fastcf.evaluation.metrics import calibration_curve, losses, metrics, refuse_partial_credit
 from fastcf.evaluation.splitters import TimeSplit, UserKFold, WithinUserKFold
+from fastcf.irt.covariates import trusted
 from fastcf.kernels.bootstrap.scores import bootstrap_scores
 from fastcf.kernels.runtime.threads import thread_count
 from fastcf.models.als import ALS
@@ -104,6 +106,7 @@ def compare(
         folds = [(np.sort(train), np.sort(test)) for train, test in folds]  # rows keep their order
         _check_no_peeking(responses, folds)
 
+    named = {name: _trusting_tables(model, responses.users) for name, model in named.items()}
     jobs = [(model, protocol, pairs, correct, *fold) for model in named.values() for fold in folds]
     with warnings.catch_warnings(action="ignore", category=CopiedRowsWarning):  # once is enough
         results = iter(run_fits(_fit_and_predict, jobs, "Comparing"))
@@ -167,6 +170,16 @@ def _prepare(model: Any, protocol: str, skills: pd.DataFrame | None, seed: int) 
     if isinstance(model, Model):
         model.check_parameters()  # before any other model's long fit
     return model
+
+
+def _trusting_tables(model: Any, users: Vocabulary) -> Any:
+    """Its tables by user are checked against the whole log, since a fold lacks some users."""
+    return model.set_params(**{
+        name: trusted(table, users, kind)
+        for name, table in model.get_params().items()
+        if (kind := name.rpartition("__")[2]) in ("groups", "covariates")
+        if isinstance(table, pd.Series | pd.DataFrame)
+    })  # fmt: skip
 
 
 def _check_no_peeking(responses: Responses, folds: list[tuple[Array, Array]]) -> None:

@@ -7,10 +7,9 @@ import numpy as np
 import pandas as pd
 
 from fastcf.arrays import Array, Floats
-from fastcf.checks import warn
 from fastcf.data.columns import USUAL_NAMES, simplified
-from fastcf.data.frames import as_pandas
-from fastcf.data.ids import Vocabulary
+from fastcf.data.frames import as_pandas, bare
+from fastcf.data.ids import Vocabulary, refuse_row_numbers
 from fastcf.data.responses import full_marks
 from fastcf.irt.categories import Scale
 
@@ -22,23 +21,52 @@ _OTHER_NAMES = {
     "guess": {"guess", "guessing", "c", "g"},
     "item_id": USUAL_NAMES["item"] | {"id"},
 }
+# And the ceiling of a curve, with the value that leaves it at 1.
+_CEILINGS = {"upper": 1, "upperasymptote": 1, "u": 1, "slip": 0}
+_USED = re.compile(
+    r"item_id|model|discrimination|difficulty|guess|max_score|(threshold|score|floor)_\d+"
+)
+
+
+def used_parameters(table: Any) -> Any:
+    if not isinstance(table, pd.DataFrame) or not table.columns.is_unique:
+        return table
+    table = _with_our_names(table)
+    names = [name for name in table if _USED.fullmatch(str(name)) or simplified(name) in _CEILINGS]
+    return bare(table, names, pd.RangeIndex(len(table)) if "item_id" in table else table.index)
+
+
+def _with_our_names(table: pd.DataFrame) -> pd.DataFrame:
+    has_ids = table.index.name is not None or not isinstance(table.index, pd.RangeIndex)
+    for name, others in _OTHER_NAMES.items():
+        found = [column for column in table if simplified(column) in others]
+        if found and name not in table and not (name == "item_id" and has_ids):
+            table = table.rename(columns={found[0]: name})
+    return table
 
 
 class Bank:
     """A table by item id, such as `fixed_items`."""
 
     def __init__(self, table: Any) -> None:
-        self.table = as_pandas(table)
-        if not isinstance(self.table, pd.DataFrame):
+        table = as_pandas(table)
+        if not isinstance(table, pd.DataFrame):
             raise ValueError(
                 "A table of items, such as fixed_items, must be a DataFrame like IRT.items_; "
                 f"got {type(table).__name__}."
             )
+        self.table = _with_our_names(table)
         by_index = pd.Series(self.table.index, name="fixed_items' index")
         self.ids: pd.Series = self.table.get("item_id", by_index)
 
+    def check_ids(self, answered: Vocabulary) -> None:
+        """A bank may list far more items than a test has, so only its start tells."""
+        if "item_id" not in self.table and self.table.index.dtype.kind in "iu":
+            index = self.table.index
+            refuse_row_numbers(index[index == 0], answered, "fixed_items", "item")
+
     def codes(self, items: Vocabulary) -> Array:
-        self._warn_of_misnamed_columns()
+        self._refuse_ceilings()
         codes = items.encode(self.ids)
         if (repeated := pd.Index(codes).duplicated()).any():
             raise ValueError(
@@ -46,12 +74,11 @@ class Bank:
             )
         return codes
 
-    def _warn_of_misnamed_columns(self) -> None:
-        present = {*self.table, *["item_id"] * (not isinstance(self.table.index, pd.RangeIndex))}
-        for column in self.table:
-            for name, others in _OTHER_NAMES.items():
-                if name not in present and simplified(column) in others:
-                    warn(f"The items' column {column!r} is ignored. Should it be named {name!r}?")
+    def _refuse_ceilings(self) -> None:
+        for name in self.table:
+            if (neutral := _CEILINGS.get(simplified(name))) is not None:
+                problem = f"item {{}} has a ceiling in {name!r}, but every curve here rises to 1"
+                self.refuse(self.numbers(name) != neutral, problem, self.table[name])
 
     def numbers(self, name: str, may_be_blank: bool = False) -> Floats:
         if name not in self.table:

@@ -54,6 +54,12 @@ class Convergence(NamedTuple):
     converged: SavedBool
     n_iter: Annotated[int, Saved()]
 
+    @property
+    def n_users(self) -> float:
+        """From the penalties, which are 2 and log(users) for each parameter."""
+        deviance = -2 * self.log_likelihood
+        return float(np.exp(2 * (self.bic - deviance) / (self.aic - deviance)))
+
 
 @dataclass(frozen=True, eq=False)
 class Calibration(Blueprint):

@@ -8,8 +8,8 @@ import pandas as pd
 from fastcf.arrays import Array, Floats
 from fastcf.checks import TooLargeError, require, warn
 from fastcf.data.columns import candidates
-from fastcf.data.frames import as_pandas
-from fastcf.data.ids import Vocabulary
+from fastcf.data.frames import as_pandas, bare
+from fastcf.data.ids import Vocabulary, refuse_row_numbers
 from fastcf.irt.population import FEW_USERS, Background
 from fastcf.storage.state import Saved
 
@@ -57,10 +57,11 @@ class Coding(NamedTuple):
         return [f"{column}={level}" if level else column for column, level in pairs]
 
     def check_tables(self, groups: Any, covariates: Any) -> None:
+        """Of the tables that come with later users."""
         if groups is not None and not len(self.groups):
             raise ValueError("groups needs a model that was fitted with groups=.")
         if covariates is not None and not len(self.terms):
-            raise ValueError("covariates needs a model that was fitted with covariates=.")
+            raise ValueError("covariates needs a model that was fitted with some, and kept them.")
 
     def check(self, n_groups: int, n_terms: int) -> None:
         """Of a loaded coding."""
@@ -90,10 +91,11 @@ class Coding(NamedTuple):
         return Background(group, values)
 
 
-def by_user(table: Any, users: Vocabulary, name: str, strict: bool = True) -> pd.DataFrame:
-    """A Series, dict or frame by user id, as a frame with one row for each of `users`."""
+def indexed_by_user(table: Any, name: str) -> pd.DataFrame:
+    """A Series, dict or frame by user id, as a frame with the ids in its index."""
     table = as_pandas(table)
-    table = pd.Series(table, dtype=object) if isinstance(table, dict) else table
+    if isinstance(table, dict):
+        table = pd.Series(table, dtype=object).rename_axis("user_id")
     table = table.to_frame(table.name or name) if isinstance(table, pd.Series) else table
     if not isinstance(table, pd.DataFrame):
         raise ValueError(
@@ -105,14 +107,30 @@ def by_user(table: Any, users: Vocabulary, name: str, strict: bool = True) -> pd
     if table.shape[1] > 1 and (table.index.name is None or "user_id" in table):
         for column in ["user_id"] if "user_id" in table else candidates(table.columns, "user")[:1]:
             table = table.set_index(column)
+    return table
+
+
+def trusted(table: Any, users: Vocabulary, name: str) -> pd.DataFrame:
+    """Checked against all the users, and named, so that it then serves for any part of them."""
+    table = indexed_by_user(table, name)
+    refuse_row_numbers(table.index, users, name, "user")
+    return table.rename_axis(table.index.name or "user_id")
+
+
+def used_by_user(table: Any) -> Any:
+    """Every column is used. An index beside a column of ids is not."""
+    if isinstance(table, pd.Series):
+        return bare(table.to_frame(0), [0], table.index)[0].rename(table.name)
+    if not isinstance(table, pd.DataFrame) or not table.columns.is_unique:
+        return table
+    table = indexed_by_user(table, "")
+    return bare(table, table.columns, table.index)
+
+
+def by_user(table: Any, users: Vocabulary, name: str, strict: bool = True) -> pd.DataFrame:
+    """One row for each of `users`. Only the table of a fit, which is `strict`, must match some."""
+    table = trusted(table, users, name) if strict else indexed_by_user(table, name)
     codes = users.encode(pd.Series(table.index, name=f"{name}' index"))
-    is_numbered = table.index.name is None and table.index.dtype.kind in "iu"
-    if strict and is_numbered and 0 < 3 * (codes >= 0).sum() <= len(codes):
-        warn(
-            f"{name} is looked up by its index, in which only {(codes >= 0).sum():,} of "
-            f"{len(codes):,} numbers are users' ids. If it has a row for each answer, make it one "
-            "for each user, with groupby('user_id').first(). If it is right, name its index."
-        )
     table, codes = table[codes >= 0], codes[codes >= 0]
     if strict and not len(codes):
         raise ValueError(f"None of the users in {name} has an answer. Is it indexed by user id?")
@@ -175,7 +193,9 @@ def _terms(name: str, values: pd.Series) -> list[tuple[Any, ...]]:
                 f"covariates: {name!r} has {len(levels):,} categories, past the limit of "
                 f"{MOST_TERMS}. If it holds numbers, convert it; if ids or names, leave it out."
             )
-        baseline, *others = levels
+        sizes = labels.value_counts()
+        baseline = next((level for level in levels if sizes[level] >= FEW_USERS), levels[0])
+        others = [level for level in levels if level != baseline]
         return [(name, level, baseline, 0.0, 1.0, (labels == level).mean()) for level in others]
     numbers = _numbers(values)
     known = numbers[~np.isnan(numbers)]
@@ -183,7 +203,8 @@ def _terms(name: str, values: pd.Series) -> list[tuple[Any, ...]]:
         raise ValueError(f"covariates: {name!r} is the same for every user. Leave it out.")
     centre, unit = (0.0, 1.0) if np.isin(known, [0, 1]).all() else (known.mean(), known.std())
     terms = [(name, "", "", centre, unit, (known.mean() - centre) / unit)]
-    return terms + [(name, MISSING, "", 0.0, 1.0, 0.0)] * (len(known) < len(numbers))
+    missing = 1 - len(known) / len(numbers)
+    return terms + [(name, MISSING, "", 0.0, 1.0, missing)] * (missing > 0)
 
 
 def _term_table(terms: list[tuple[Any, ...]]) -> pd.DataFrame:

@@ -153,7 +153,9 @@ class Population(NamedTuple):
 
     @property
     def is_one_normal(self) -> bool:
-        return len(self.means) == 1 and not len(self.coefficients)
+        """Whether every user's prior is the grid's own."""
+        is_alike = len(self.means) == 1 and not len(self.coefficients)
+        return is_alike and (self.means[0], self.spreads[0]) == self.grid
 
     def priors(self, background: Background) -> tuple[Floats, Floats]:
         """Each user's mean and spread, on the scale of abilities."""

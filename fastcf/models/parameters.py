@@ -9,7 +9,8 @@ import pandas as pd
 
 from fastcf.arrays import Floats
 from fastcf.checks import check_number
-from fastcf.data.ids import UNSEEN, Vocabulary
+from fastcf.data.frames import bare
+from fastcf.data.ids import UNSEEN, Vocabulary, refuse_row_numbers
 
 Guess: TypeAlias = float | Mapping[Any, float] | pd.Series
 
@@ -33,6 +34,8 @@ def guess_by_item(guess: Guess, items: Vocabulary, given: Floats | None = None) 
     `given` holds floors that are settled already, and NaN for the items that `guess` must cover.
     """
     floors = np.full(len(items), np.nan)
+    if isinstance(guess, pd.Series) and guess.nunique() > 1:
+        refuse_row_numbers(guess.index, items, "guess", "item")
     if isinstance(guess, Mapping | pd.Series):
         codes = items.encode(
             pd.Series([id_ for id_, _ in guess.items()], name="guess", dtype=object)
@@ -56,3 +59,12 @@ def guess_by_item(guess: Guess, items: Vocabulary, given: Floats | None = None) 
             f"such as {items.ids[lacking].tolist()[0]!r}."
         )
     return floors
+
+
+def used_guesses(guess: Any) -> Any:
+    """A column of a log has a row for each answer, in their order."""
+    if not isinstance(guess, pd.Series):
+        return guess
+    once = guess[~guess.index.duplicated(keep="last")]
+    once = once if guess.index.is_unique else once.sort_index(key=lambda ids: ids.astype(str))
+    return bare(once.to_frame(0), [0], once.index)[0].rename(guess.name)

@@ -28,6 +28,7 @@ def sitting_of(table: Any, blank: str | None) -> Sitting:
     check_choice("blank", blank, [None, "skip", "wrong"])
     responses = Responses.of_marks(table, blanks=True).in_order()
     responses = replace(responses, stated_maximum=responses.maximum)  # whichever attempts count
+    responses = responses.with_raters_averaged()
     took_part = responses.sum_by_user(~responses.is_blank) > 0
     if blank != "wrong" or not took_part.any():
         responses = responses.where(took_part[responses.user])  # the others were absent

@@ -68,7 +68,17 @@ def fit(
 def _fit_on_cluster(model: Any, name: str, file: Path, scheduler: str, flags: Any) -> Any:
     if name not in ("irt", "ordinal-irt"):
         raise click.UsageError("Only irt and ordinal-irt use --scheduler.")
-    for flag in "key", "layout", "blank", "time", "partial", "exclude", "sheet", "delimiter":
+    for flag in (
+        "key",
+        "reverse",
+        "layout",
+        "blank",
+        "time",
+        "partial",
+        "exclude",
+        "sheet",
+        "delimiter",
+    ):
         if flags[flag]:
             raise click.UsageError(
                 f"--scheduler reads rows of Parquet as they are, with no --{flag}."

@@ -40,6 +40,7 @@ class ReadWarning(Advice, UserWarning):
     """The input was read, but a choice was made that its owner should know of."""
 
 
+KEEPING_MARKS = "read_marks and OrdinalIRT"
 SAVE_AGAIN = "Save it again."
 NOT_A_TABLE = (
     "this is not a table with a header. A table's first row names its columns, with commas, "

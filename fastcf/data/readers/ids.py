@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from fastcf.checks import warn
 from fastcf.data.cells import text
+from fastcf.data.ids import refuse_rounded_ids
 from fastcf.data.readers.errors import Option
 from fastcf.data.readers.table import Table
 from fastcf.data.readers.text_columns import are_plain, as_integers
@@ -24,6 +25,8 @@ def ids_in_column(table: Table, column: int, role: str) -> pd.Series:
             return table.series(column)
     elif (cells := table.series(column)).dtype == np.int64:
         return cells
+    else:
+        refuse_rounded_ids(cells)
     codes, values = table.distinct(column)
     words = [text(value) for value in values]
     if faults := {"", *SPREADSHEET_ERRORS}.intersection(words):

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fastcf.checks import warn
-from fastcf.data.cells import NOT_A_SCORE, choice, comparable, score
+from fastcf.data.cells import NOT_A_SCORE, choice, comparable, score, text
 from fastcf.data.columns import USUAL_NAMES
 from fastcf.data.readers.errors import Option
 from fastcf.data.readers.ids import ids_in_column
@@ -54,6 +54,8 @@ def read_long(table: Table, user: int, item: int, request: Request) -> Marks:
         marks = replace(marks, is_export=bool((table.map(scored, score, float) == 1).any()))
     if request.score_option == "score":
         chosen, right = _only(others, "choice"), _only(others, "key")
+        if raters := _only(others, "rater"):
+            marks = replace(marks, raters=table.map(raters, text, object))
         if chosen:
             marks = replace(marks, choices=table.map(chosen, choice, object))
         if chosen and right:

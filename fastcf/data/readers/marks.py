@@ -10,8 +10,9 @@ import pandas as pd
 from fastcf.arrays import Array
 from fastcf.checks import warn
 from fastcf.data.cells import NOT_A_SCORE, score
+from fastcf.data.ids import UNSEEN, Vocabulary, listed
 from fastcf.data.readers import values
-from fastcf.data.readers.errors import Option, Part, ReadError
+from fastcf.data.readers.errors import KEEPING_MARKS, Option, Part, ReadError
 from fastcf.data.readers.table import Table, first_cell
 from fastcf.data.responses import BLANKS_SCORED, full_marks
 
@@ -30,6 +31,7 @@ class Request(NamedTuple):
     time: Hashable = None
     keep: Sequence[Hashable] = ()
     exclude: Sequence[Hashable] = ()
+    reverse: Sequence[Hashable] = ()
 
     @property
     def extras(self) -> list[Hashable]:
@@ -51,6 +53,7 @@ class Marks:
     maxima: Any = None  # NaN where the file does not say
     choices: Array | None = None
     keys: Array | None = None
+    raters: Array | None = None
     absent: Array | None = None  # not given or not yet marked, and so never a wrong answer
     is_export: bool = False  # a program has scored the blanks, so what has no row was not given
 
@@ -58,6 +61,28 @@ class Marks:
         if not self.columns:  # pairs to predict have no blanks
             return self
         return replace(self, scores=np.nan_to_num(self.scores, nan=0))
+
+    def reversed(self, item_ids: Sequence[Hashable]) -> "Marks":
+        """With these items' scales turned round. They share one, unless their maxima are given.
+
+        A scale starts at 1 if no score in the table is lower, as ratings do.
+        """
+        if not item_ids:
+            return self
+        items, codes = Vocabulary.of(self.items)
+        wanted = items.encode(listed(item_ids, "reverse"))
+        if UNSEEN in wanted:
+            raise self.table.error(
+                Option("reverse"),
+                f" names {item_ids[int(wanted.argmin())]!r}, which is not an item.",
+            )
+        is_turned = np.isin(codes, wanted)[:, None] if self.is_long else np.isin(codes, wanted)
+        scores = self.scores.astype(float)
+        turned = np.where(is_turned, scores, np.nan)
+        lowest, highest = min(np.nanmin(scores), 1), np.nanmax(turned)
+        stated = np.nan if self.maxima is None else self.maxima
+        ends = lowest + np.where(np.isnan(stated), highest, stated)
+        return replace(self, scores=np.where(is_turned, ends - scores, scores))
 
     def check_maxima(self) -> None:
         if self.maxima is not None and (over := self.scores > self.maxima).any():
@@ -99,6 +124,7 @@ class Marks:
             "max_score": np.nan if self.maxima is None else self.maxima,
             "choice": self.choices,
             "key": self.keys,
+            "rater": None if "rater" in request.keep else self.raters,
             BLANKS_SCORED: True if self._has_gaps else None,
         }
         return self._to_frame({n: f for n, f in fields.items() if f is not None}, request)
@@ -131,16 +157,16 @@ class Marks:
         kept = {name: self.table.named(name)[0] for name in request.keep}
         time = None if request.time is None else self.table.named(request.time)[0]
         shape = self.scores.shape
-        listed = np.ones(shape, bool) if self.is_long else ~np.isnan(self.scores)
+        has_row = np.ones(shape, bool) if self.is_long else ~np.isnan(self.scores)
         if self.absent is not None:
-            listed &= ~self.absent
-        if not listed.any():
+            has_row &= ~self.absent
+        if not has_row.any():
             raise self.table.error(
                 "there are no answers. For pairs to predict, pass ",
                 Option("user"), " and ", Option("item"), ".",
             )  # fmt: skip
-        is_row_for_row = self.is_long and listed.all()
-        rows, positions = (slice(None), 0) if is_row_for_row else np.nonzero(listed)
+        is_row_for_row = self.is_long and has_row.all()
+        rows, positions = (slice(None), 0) if is_row_for_row else np.nonzero(has_row)
         frame = {
             "user_id": self.users.array[rows],
             "item_id": self.items.array[rows if self.is_long else positions],
@@ -150,7 +176,7 @@ class Marks:
         extras: dict[Hashable, Any] = {}
         if request.extras:
             # A row with no answer needs no time.
-            is_used: Any = listed.any(axis=1)
+            is_used: Any = has_row.any(axis=1)
             table, among_used = self.table.where(is_used), (is_used.cumsum() - 1)[rows]
             if time is not None:
                 extras["time"] = values.times(table, time).array[among_used]
@@ -172,7 +198,9 @@ def _own(column: Any, may_be_the_callers: bool) -> pd.Series:
 PARTIAL_ADVICE = (
     "Pass ",
     Option("partial", "wrong"),
-    " to count only full marks as right, or keep the marks with read_marks and OrdinalIRT.",
+    " to count only full marks as right, or keep the marks with ",
+    KEEPING_MARKS,
+    ".",
 )
 
 

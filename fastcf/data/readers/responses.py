@@ -99,6 +99,7 @@ def read_marks(
     score: Hashable = None,
     exclude: str | Iterable[Hashable] = (),
     key: Any = None,
+    reverse: str | Iterable[Hashable] = (),
     blank: str = "skip",
     time: Hashable = None,
     keep: str | Iterable[Hashable] = (),
@@ -114,6 +115,8 @@ def read_marks(
     source : path, DataFrame, 2-D array or sparse matrix
     user, item, score : str, optional
         The columns to use, where they do not have a usual name.
+    reverse : list of item ids
+        Items that are worded the other way round. Their lowest and highest scores swap.
     exclude, key, blank, time, keep, layout, sheet, encoding, delimiter
         As for `read_responses`. With ``blank="wrong"``, an empty cell scores 0.
 
@@ -122,8 +125,9 @@ def read_marks(
     DataFrame
         ``user_id``, ``item_id``, ``score`` and ``max_score``, in the input's order. ``max_score``
         is NaN where the file does not say, and ``score`` where a long table has no answer.
-        ``choice`` and ``key`` follow, where the file has them or `key` is given. An export that
-        leaves out questions which were not given, or are not marked, adds ``blanks_scored``.
+        ``choice``, ``key`` and ``rater`` follow, where the file has them or `key` is given. An
+        export that leaves out questions which were not given, or are not marked, adds
+        ``blanks_scored``.
 
     Raises
     ------
@@ -140,7 +144,7 @@ def read_marks(
     1     ann      Q2    2.5        4.0
     """
     options = user, item, score, key, layout, blank, time, _listed(keep), _listed(exclude)
-    request = Request("score", True, *options)
+    request = Request("score", True, *options, _listed(reverse))
     return _read(source, Format(sheet, encoding, delimiter), request).to_marks(request)
 
 
@@ -170,4 +174,5 @@ def _read(source: Any, saved: Format, request: Request) -> Marks:
         request = request._replace(key=read_key(request.key, saved.encoding))
     marks = find_marks(source, saved, request)
     marks.check_maxima()
+    marks = marks.reversed(request.reverse)
     return marks.blanks_as_zero() if request.blank == "wrong" else marks

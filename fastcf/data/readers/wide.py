@@ -39,6 +39,7 @@ _IF_LONG = (
     "If each row is one answer, name the columns with ",
     Option("user"), ", ", Option("item"), " and ",
 )  # fmt: skip
+_COLUMNS_IF_LONG = 2  # beside the users: a wide table has more items
 _A_TOTAL = "looks like a row of totals. Delete the row, or change the id if it is a real one."
 
 
@@ -194,6 +195,15 @@ def _refuse_columns_about_users(
         if request.takes_partial:
             simple = simplified(_STATED_MAXIMUM.sub("", name.lower()))
         is_a_fact = simple in ABOUT_THE_USER or (has_numbers and simple in about_numbers)
+        holds_answers = simple in USUAL_NAMES["correct"] and not has_numbers
+        if holds_answers or (simple in USUAL_NAMES["score"] and len(columns) <= _COLUMNS_IF_LONG):
+            roles = "item" if table.find("user") is not None else "user and the item"
+            raise table.error(
+                f"{name!r} looks like the answers in a table with a row for each, but none of "
+                f"{table.listing()} is a usual name for the {roles}. Add or rename such columns, "
+                "or name them with ", Option("user"), " and ", Option("item"),
+                ". If each row is a user, pass ", Option("exclude", [name]), ".",
+            )  # fmt: skip
         if is_a_fact or SUMMARY.fullmatch(simple):
             raise table.error(
                 f"{name!r} does not look like an item. ", *_leave_out(name),

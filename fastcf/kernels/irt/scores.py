@@ -1,7 +1,7 @@
 """Sums over the answers that standard errors need, of scores under each user's posterior.
 
-A *score* is the derivative of an outcome's log-probability in one of its item's parameters. `scores`
-is [outcome * n_parameters + parameter, node].
+A *score* is the derivative of an outcome's log-probability in one of its item's parameters.
+`scores` is [outcome * n_parameters + parameter, node].
 """
 
 import math

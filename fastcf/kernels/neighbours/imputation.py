@@ -16,7 +16,7 @@ from fastcf.kernels.neighbours.votes import fill_from_bits
 from fastcf.kernels.runtime.simd import DOUBLES
 from fastcf.kernels.runtime.threads import Span, even_spans, run
 
-Weights = str | Callable[[Floats], Floats]
+Weights = str | Callable[[Floats], Floats | None]
 Metric = Callable[[Array, Array], Floats]
 Finder = Callable[[Array, Words, Nearest], None]  # takes some rows and their gaps
 
@@ -230,11 +230,14 @@ def _weighted_means(distance: Floats, value: Floats, weights: Weights, n_donors:
         return np.einsum("ij,ij->i", weight, value) / np.einsum("ij->i", weight)
 
 
-def _call_weights(weights: Callable[[Floats], Floats], distance: Floats, n_donors: Array) -> Floats:
+def _call_weights(
+    weights: Callable[[Floats], Floats | None], distance: Floats, n_donors: Array
+) -> Floats:
     """As in scikit-learn, the function sees no more ranks than the gap's column has donors."""
     weight, empty = np.zeros_like(distance), np.isnan(distance)
     widths = np.where(empty[:, 0], 0, n_donors.clip(max=distance.shape[1]))
     for width in np.unique(widths[widths > 0]):
-        weight[widths == width, :width] = weights(distance[widths == width, :width])
+        given = weights(distance[widths == width, :width])
+        weight[widths == width, :width] = 1.0 if given is None else given
     weight[empty | np.isnan(weight)] = 0.0
     return weight

@@ -11,7 +11,7 @@ from fastcf.analysis.items import TOO_FEW
 from fastcf.arrays import Array
 from fastcf.checks import TooLargeError, check_choice, warn
 from fastcf.data.responses import Responses
-from fastcf.irt.covariates import MISSING, group_labels, texts
+from fastcf.irt.covariates import MISSING, group_labels, texts, trusted
 from fastcf.kernels.runtime.threads import thread_count
 from fastcf.measurement.dif.likelihood_ratio import ENOUGH_FOR_A_SLOPE, likelihood_ratio
 from fastcf.measurement.dif.mantel_haenszel import mantel_haenszel
@@ -102,6 +102,7 @@ def _fit(marks: Any, groups: Any, model: Any, method: str) -> MarginalIRT:
         raise ValueError("dif estimates every item, so its model cannot have fixed_items.")
     responses = (Responses.of_answers if isinstance(model, IRT) else Responses.of_marks)(marks)
     users = responses.users
+    groups = trusted(groups, users, "groups")
     labels = texts(group_labels(groups, users))
     n_groups = labels[labels != MISSING].nunique()
     if n_groups > _MOST_GROUPS:

@@ -1,18 +1,20 @@
 """The ShortForm estimator."""
 
+from types import MappingProxyType
 from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fastcf.analysis.full_scores import beyond, interval_table, warn_of_outsiders
+from fastcf.analysis.full_scores import beyond, interval_table, outer_percents, warn_of_outsiders
 from fastcf.arrays import Array, Floats, Singles
 from fastcf.checks import check_count, require, warn
 from fastcf.data.grouping import group, pair_means
 from fastcf.data.ids import UNSEEN, Vocabulary
 from fastcf.data.responses import Responses
 from fastcf.data.shares import check_supply, skill_shares
+from fastcf.data.skills import used_skills
 from fastcf.measurement.short_form import intervals, search
 from fastcf.measurement.short_form.covariance import Covariance, Covariation
 from fastcf.measurement.short_form.patterns import Patterns
@@ -26,6 +28,7 @@ from fastcf.storage.state import Saved
 _FOLDS, _FOLDS_OF_FEW, _FEW_USERS, _FEWEST_USERS = 5, 10, 100, 5
 _MOST_ITEMS = 2000
 _USERS_FOR_PATTERNS, _WORTHWHILE = 500, 0.99  # they must take a hundredth off the error
+_MOST_GAIN = 1.5  # patterns took up to a third off the error, on simulated families of near copies
 _HUGE = 1e30
 
 
@@ -67,6 +70,9 @@ class ShortForm(Model):
     ['score', 'low', 'high']
     """
 
+    _state_version = 3
+    _used_parts = MappingProxyType({"skills": used_skills})
+
     _users: Annotated[Vocabulary, Saved("users", empty=True)]  # nobody
     _items: Annotated[Vocabulary, Saved("items")]
     _chosen: Annotated[NDArray[np.int64], Saved("form", within=(0, 2**31))]
@@ -79,6 +85,9 @@ class ShortForm(Model):
     _margins: Annotated[Floats, Saved(3, "bands")]  # as shares
     _score_range: Annotated[Floats, Saved(2, within=(0, 1))]
     error_: Annotated[float, Saved()]
+    # Of the estimate without the patterns. A form that has none has just the same.
+    _linear_margins: Annotated[Floats, Saved(3, "bands")]
+    _linear_error: Annotated[float, Saved()]
 
     def __init__(
         self, n_items: int = 30, *, skills: Any = None, shares: Any = None, random_state: Any = 0
@@ -127,6 +136,20 @@ class ShortForm(Model):
         warn_of_outsiders(is_beyond.any(axis=0), users.ids, self._score_range)
         return interval_table(estimates, users.ids)
 
+    def without_users(self) -> Self:
+        """A copy with no user's answers, to ship. It asks the same items.
+
+        It lacks any correction from fitted users who answered alike, and has the `error_` and the
+        intervals that were measured without that.
+        """
+        form: Self = self._copy_to_ship()
+        form._pattern_marks, form._pattern_weights, form._pattern_unit = Patterns.none(
+            len(self._chosen)
+        )
+        form._margins, form.error_ = self._linear_margins, self._linear_error
+        form._score_range = outer_percents(*self._score_range)
+        return form
+
     # Fitting.
 
     def check_parameters(self) -> None:
@@ -155,7 +178,11 @@ class ShortForm(Model):
         with_patterns = bool(corrected < _WORTHWHILE * linear)
         estimates = held_out[int(with_patterns)]
         self._margins = intervals.margins(estimates, truth - estimates, n_users)
-        self.error_ = float(corrected if with_patterns else linear)
+        self._linear_margins = intervals.margins(held_out[0], truth - held_out[0], n_users)
+        self.error_, self._linear_error = (
+            float(corrected if with_patterns else linear),
+            float(linear),
+        )
         self._score_range = np.array([truth.min(), truth.max()]).clip(0, 1)
 
         form = self._form(sheet.marks, totals, quotas, with_patterns, rng)
@@ -269,6 +296,16 @@ class ShortForm(Model):
             else:
                 variances[users] = max(own.regression()[1] - of_whole_form, 0)
         return totals, np.sqrt(variances)
+
+    @classmethod
+    def _upgrade(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
+        """Version 2 did not measure its estimate without the patterns, so that is allowed for."""
+        state = super()._upgrade(state, version)
+        if version == 2:
+            loss = _MOST_GAIN if len(state["pattern_weights"]) else 1.0
+            margins = state["margins"] * np.array([[1], [loss], [loss]])
+            state |= {"linear_margins": margins, "linear_error": state["error"] * loss}
+        return state
 
     def _check_state(self) -> None:
         super()._check_state()

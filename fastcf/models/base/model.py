@@ -1,7 +1,8 @@
 """What every model has: ids, a fit that is all or nothing, and a state that can be saved."""
 
+import copy
 import inspect
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from os import PathLike
 from pkgutil import resolve_name
@@ -46,6 +47,10 @@ class Model(BaseEstimator):
     _state_version: ClassVar[int] = 2  # in version 1, the saved names were the attributes'
 
     _retired_names: ClassVar[frozenset[str]] = frozenset()  # of version 1, and no longer saved
+
+    # For each parameter that may be a table, what gives only the parts of it that are used. The
+    # rest could be anything, such as a whole log of answers, and must not be stored.
+    _used_parts: ClassVar[Mapping[str, Callable[[Any], Any]]] = {}
 
     _users: Vocabulary
     _items: Vocabulary
@@ -121,6 +126,14 @@ class Model(BaseEstimator):
         """With any library's tables as pandas, so that a fit and a file need know no other."""
         return {name: as_pandas(value) for name, value in self.get_params(deep=False).items()}
 
+    def _stored_tables(self) -> dict[str, Any]:
+        """What files, pickles and copies without users hold in place of the tables."""
+        return {
+            name: used(as_pandas(table))
+            for name, used in self._used_parts.items()
+            if (table := vars(self).get(name)) is not None
+        }
+
     @property
     def _threads(self) -> int:
         return thread_count(getattr(self, "n_jobs", 1))
@@ -177,6 +190,13 @@ class Model(BaseEstimator):
         twin.__dict__ = self._without_caches()
         return twin
 
+    def _copy_to_ship(self) -> Self:
+        """The start of `without_users`."""
+        self._check_fitted()
+        model: Self = copy.copy(self)
+        model.__dict__.update(self._stored_tables())
+        return model
+
     def _state(self) -> dict[str, Any]:
         return state_of(self) if self.__sklearn_is_fitted__() else {}
 
@@ -197,7 +217,8 @@ class Model(BaseEstimator):
         name = type(self).__name__
         if _public_model(name) is not type(self):
             raise ValueError(f"Only fastcf's own models can be saved. Use pickle for a {name}.")
-        return storage.Record(name, self._state_version, self._parameters(), self._state())
+        parameters = self._parameters() | self._stored_tables()
+        return storage.Record(name, self._state_version, parameters, self._state())
 
     @classmethod
     def __from_record__(cls, record: storage.Record) -> Self:
@@ -213,8 +234,9 @@ class Model(BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         fitted = {field.attribute for field in fields(type(self)).values()}
+        attributes = self._without_caches() | self._stored_tables()
         return {
-            "attributes": {k: v for k, v in self._without_caches().items() if k not in fitted},
+            "attributes": {k: v for k, v in attributes.items() if k not in fitted},
             "state": to_plain(self._state()),
             "state_version": self._state_version,
         }

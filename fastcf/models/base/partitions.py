@@ -28,6 +28,25 @@ def no_rows(frame: Any) -> Any:
     return sys.modules["dask.dataframe"].utils.make_meta(frame)
 
 
+def with_column(frame: Any, name: str, values: Any) -> Any:
+    """A Dask frame with a Dask series beside it, row for row. `assign` would go by the index."""
+    import dask.dataframe
+
+    ours, theirs = map(tuple, dask.compute(frame.map_partitions(len), values.map_partitions(len)))
+    if sum(ours) != sum(theirs):
+        raise ValueError(
+            f"X and y differ in length: {sum(ours):,} rows and {sum(theirs):,} answers."
+        )
+    if ours != theirs:
+        values = dask.dataframe.from_dask_array(values.to_dask_array(theirs).rechunk((ours,)))
+    meta = no_rows(frame).assign(**{name: no_rows(values).array})
+    return frame.map_partitions(partial(_beside, name), values, meta=meta, align_dataframes=False)
+
+
+def _beside(name: str, rows: Any, values: Any) -> Any:
+    return rows.assign(**{name: values.array})
+
+
 def refuse_dask(purpose: str, *tables: Any) -> None:
     """Collecting a Dask frame unasked could exhaust this machine's memory."""
     if any(map(is_dask, tables)):

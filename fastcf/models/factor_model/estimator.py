@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cached_property
+from types import MappingProxyType
 from typing import Annotated, Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from scipy.special import ndtri
 from fastcf.arrays import Array, Floats, Int8s, Singles, UInt8s
 from fastcf.checks import check_count, check_memory, require
 from fastcf.data.grouping import row_sums
-from fastcf.data.skills import Skills, skill_columns
+from fastcf.data.skills import Skills, skill_columns, used_skills
 from fastcf.kernels.factors.draws import Draws, average_chances
 from fastcf.kernels.runtime.simd import SINGLES
 from fastcf.models.base import Unordered
@@ -60,6 +61,8 @@ class FactorModel(Unordered):
     >>> FactorModel(skills=skills, random_state=0).fit(log).mastery_.shape
     (600, 5)
     """
+
+    _used_parts = MappingProxyType({"skills": used_skills})
 
     _state_version = 3
 

@@ -26,7 +26,15 @@ from fastcf.irt.users import Users
 from fastcf.kernels.irt.quadrature import node_array
 from fastcf.kernels.runtime.threads import thread_count
 from fastcf.models.base.model import warn_of_unknown_items
-from fastcf.models.base.partitions import Lazy, each, exchange, is_dask, no_rows, tree_reduce
+from fastcf.models.base.partitions import (
+    Lazy,
+    each,
+    exchange,
+    is_dask,
+    no_rows,
+    tree_reduce,
+    with_column,
+)
 from fastcf.models.irt import sharding
 from fastcf.models.irt.sharding import Survey
 
@@ -203,7 +211,7 @@ def one_frame(X: Any, y: Any, answer_column: str) -> Any:
     ids = [column.name for column in split_pairs(no_rows(X))]
     names = {"maxscore"} | (KNOWN_NAMES | {"score"} if y is None else set())
     frame = X[[name for name in X.columns if name in ids or simplified(name) in names]]
-    return frame if y is None else frame.assign(**{answer_column: y})
+    return frame if y is None else with_column(frame, answer_column, y)
 
 
 def _check_items(survey: Survey, test: Blueprint) -> None:

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property, partial
+from types import MappingProxyType
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
@@ -14,12 +15,13 @@ from fastcf.analysis.summary import Summariser, Summary
 from fastcf.arrays import Array, Floats, Rows
 from fastcf.checks import check_choice, check_count, check_memory, check_number
 from fastcf.data.grouping import group
-from fastcf.data.ids import Vocabulary, factorize
+from fastcf.data.ids import Vocabulary, factorize, refuse_row_numbers
 from fastcf.data.responses import Responses
-from fastcf.irt.bank import Bank
+from fastcf.irt.anonymity import without_rare_labels
+from fastcf.irt.bank import Bank, used_parameters
 from fastcf.irt.calibration import Blueprint, Calibration
 from fastcf.irt.categories import tally
-from fastcf.irt.covariates import Coding
+from fastcf.irt.covariates import Coding, indexed_by_user, used_by_user
 from fastcf.irt.expectation import Shard, outcome_counts
 from fastcf.irt.fitting import Settings, as_given, calibrate
 from fastcf.irt.population import Background, Normal
@@ -30,6 +32,7 @@ from fastcf.models.base.right_wrong import Recommender
 from fastcf.models.irt import upgrades
 from fastcf.models.irt.cluster import ClusterSample, one_frame
 from fastcf.models.irt.store import UserStore
+from fastcf.models.parameters import used_guesses
 from fastcf.storage.state import Saved
 
 
@@ -38,6 +41,12 @@ class FittedIRT(Recommender):
 
     _state_version = 3
     _retired_names = upgrades.NAMES_IN_VERSION_1
+    _used_parts = MappingProxyType({
+        "fixed_items": used_parameters,
+        "groups": used_by_user,
+        "covariates": used_by_user,
+        "guess": used_guesses,
+    })  # fmt: skip
     _answer_column: ClassVar[str]
     _read: ClassVar[Callable[..., Responses]]
 
@@ -88,10 +97,17 @@ class FittedIRT(Recommender):
     def without_users(self) -> Self:
         """A small copy with nothing about any user, to ship or to serve.
 
-        It keeps `items_` and the other summaries. New users come through `fold_in` or `session`.
+        It keeps `items_` and the other summaries, but for any group or level of a covariate that
+        has under 10 users. New users come through `fold_in` or `session`.
         """
-        model: Self = self._with_store(UserStore.empty(self.calibration_))
-        model._summary = self._summary or self._summariser.summary()
+        model: Self = self._copy_to_ship()
+        summary = self._summary or self._summariser.summary()
+        sizes = None if summary.groups is None else summary.groups["n_users"].to_numpy()
+        model._calibration = calibration = without_rare_labels(self._calibration, sizes)
+        model._store, model._summary = (
+            UserStore.empty(calibration),
+            summary.under(calibration.coding),
+        )
         model.groups = model.covariates = None
         return model
 
@@ -179,6 +195,11 @@ class FittedIRT(Recommender):
     def _extra_items(self) -> Iterable[pd.Series]:
         return [] if self.fixed_items is None else [Bank(self.fixed_items).ids]
 
+    def _with_extra_items(self, items: Vocabulary) -> Vocabulary:
+        if self.fixed_items is not None and len(items):
+            Bank(self.fixed_items).check_ids(items)
+        return super()._with_extra_items(items)
+
     def _learn(self, X: Any, y: Any) -> None:
         if is_dask(X) or is_dask(y):
             return self._learn_on_cluster(one_frame(X, y, self._answer_column))
@@ -236,9 +257,17 @@ class FittedIRT(Recommender):
     def _backgrounds(self, users: Vocabulary, groups: Any, covariates: Any) -> Background:
         """From these tables, or else the model's own."""
         self._calibration.coding.check_tables(groups, covariates)
+        for name, table in {"groups": groups, "covariates": covariates}.items():
+            if table is not None and len(users):
+                self._refuse_row_numbers(indexed_by_user(table, name).index, users, name)
         groups = self.groups if groups is None else groups
         covariates = self.covariates if covariates is None else covariates
         return self._calibration.coding.background(groups, covariates, users)
+
+    def _refuse_row_numbers(self, index: pd.Index, newcomers: Vocabulary, name: str) -> None:
+        """A later table may list far more users than are asked about, so only its start tells."""
+        if index.name is None and index.dtype.kind in "iu":
+            refuse_row_numbers(index[index == 0], self._users.extended(newcomers.ids), name, "user")
 
     def _with_newcomers(
         self, users: Users, ids: Vocabulary, groups: Any = None, covariates: Any = None

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterable
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from fastcf.checks import check_memory, warn
 from fastcf.data.grouping import to_csr
 from fastcf.data.ids import UNSEEN, Vocabulary, listed
 from fastcf.data.responses import Responses
-from fastcf.data.skills import Skills, skill_columns
+from fastcf.data.skills import Skills, skill_columns, used_skills
 from fastcf.data.times import times_of
 from fastcf.kernels.tracing.effects import slot_effects
 from fastcf.kernels.tracing.layout import UNANSWERED, Sequences
@@ -79,6 +80,8 @@ class Tracer(RightWrong, FittedTracer):
     >>> len(tracer.predict_sequence(log[new])) == int(new.sum())
     True
     """
+
+    _used_parts = MappingProxyType({"skills": used_skills})
 
     def __init__(
         self,
@@ -231,8 +234,7 @@ class Tracer(RightWrong, FittedTracer):
 
     def without_users(self) -> Self:
         """A copy with no user's id or answers, to deploy. Sessions' states work on both."""
-        self._check_fitted()
-        model: Self = copy.copy(self)
+        model: Self = self._copy_to_ship()
         model._users = Vocabulary.empty()
         model._remember(self._history.of(np.empty(0, np.int64)))
         return model
