@@ -19,7 +19,7 @@ from numpy.testing import assert_array_equal
 from sklearn.base import clone
 
 import fastcf
-from tests.models.conftest import MODELS
+from tests.models.conftest import PREDICTORS
 
 PACKAGE = Path(fastcf.__file__).parent
 LOG = fastcf.simulate(150, 40, 3000, random_state=0).responses
@@ -86,9 +86,11 @@ def test_two_processes_fill_one_cache_and_a_third_compiles_nothing(tmp_path):
 
 def test_a_second_process_compiles_nothing_for_any_model():
     log = fastcf.simulate(50, 20, 400, random_state=0).responses
-    for model in MODELS.values():
+    for model in PREDICTORS.values():
         clone(model).fit(log).predict(log)
-    code = "from tests.models.conftest import MODELS" + COUNT_COMPILATIONS.format("MODELS.values()")
+    code = "from tests.models.conftest import PREDICTORS" + COUNT_COMPILATIONS.format(
+        "PREDICTORS.values()"
+    )
     assert run(code, root=Path(__file__).parents[1]) == "0"
 
 
@@ -138,10 +140,10 @@ def test_ctrl_c_stops_a_long_fit():
         assert finish(child, timeout=30) == "2"  # and the earlier fit is intact
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", PREDICTORS)
 def test_predicting_from_several_threads_at_once(name):
-    expected = clone(MODELS[name]).fit(LOG).predict_proba(LOG)
-    model = clone(MODELS[name]).fit(LOG)  # it has yet to derive what predictions need
+    expected = clone(PREDICTORS[name]).fit(LOG).predict_proba(LOG)
+    model = clone(PREDICTORS[name]).fit(LOG)  # it has yet to derive what predictions need
     with ThreadPoolExecutor(6) as pool:
         results = list(pool.map(lambda n: model.predict_proba(LOG[n::12]), range(12)))
     for n, result in enumerate(results):
@@ -154,9 +156,9 @@ def signatures():
     return {(k.__name__, s) for k in kernels if k.stats.cache_path for s in k.signatures}
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", PREDICTORS)
 def test_no_kernel_compiles_again_for_an_incidental_type_or_layout(name, tmp_path):
-    model = clone(MODELS[name]).fit(LOG)
+    model = clone(PREDICTORS[name]).fit(LOG)
     model.fold_in(LOG[:99]).predict(LOG)
     before = signatures()
 

@@ -8,20 +8,38 @@ from fastcf.analysis.posteriors import Posteriors
 from fastcf.analysis.scoring import weighted_likelihood
 from fastcf.checks import warn
 from fastcf.data.grouping import row_sums
+from fastcf.irt.grid import is_at_edge
 from fastcf.irt.identification import warn_of_streaming
+
+# On simulated classes of 3 to 100 users by 5 to 2,000 items, intervals covered under 90% on the
+# class's own scale only where the error was below this many spreads, over the number of users.
+_UNIT_ERROR = 1.2
 
 
 def ability_table(posteriors: Posteriors, method: str, n_fitted: int) -> pd.DataFrame:
     """`n_fitted` counts the first users, on whom the items were calibrated."""
+    shard, calibration = posteriors.shard, posteriors.calibration
     if method == "eap":
-        ability, variance = posteriors.shard.abilities
-        error = np.sqrt(variance)
+        ability, variance = shard.abilities
+        is_cut = is_at_edge(shard.summary[1], np.sqrt(shard.summary[2])) & (
+            shard.answers.lengths > 0
+        )
+        error = np.where(is_cut, np.inf, np.sqrt(variance))
     else:
-        ability, error = weighted_likelihood(posteriors.calibration.point, posteriors.shard.by_user)
+        ability, error = weighted_likelihood(calibration.point, shard.evidence())
     columns = {"ability": ability[:-1], "ability_se": error[:-1]}
     table = pd.DataFrame(columns, posteriors.users.labels)
-    if n_fitted and not posteriors.calibration.constraints.is_anchored:
-        _warn_of_doubts(posteriors, table["ability_se"], n_fitted)
+    if len(beyond := table.index[np.isinf(error[:-1])]):
+        warn(
+            f"{len(beyond):,} users, such as {beyond[:1].tolist()[0]!r}, lie at the end of the "
+            "scale that this population allows, and may be far past it. Their ability_se is "
+            "infinite. To place them, give a bank a wider population=."
+        )
+    constraints = calibration.constraints
+    if n_fitted == len(table) > 0 and not (constraints.is_anchored or constraints.unit_is_held):
+        warn_of_streaming(shard, calibration.point)
+    if n_fitted and not constraints.is_anchored:
+        _warn_of_few_users(table["ability_se"], calibration.population.pooled.sd, n_fitted)
     return table
 
 
@@ -41,15 +59,11 @@ def user_table(posteriors: Posteriors, n_fitted: int) -> pd.DataFrame:
     return table.assign(**{name: values[:-1] for name, values in columns.items()})
 
 
-def _warn_of_doubts(posteriors: Posteriors, errors: pd.Series, n_fitted: int) -> None:
-    """The users who calibrate the items also set the scale."""
-    calibration = posteriors.calibration
-    if n_fitted == len(errors) and not calibration.constraints.unit_is_held:
-        warn_of_streaming(posteriors.shard, calibration.point)
-    doubt = calibration.population.pooled.sd * np.sqrt(1.5 / n_fitted)
-    if doubt > 0.7 * errors.median():  # then under 90% of the intervals would cover
+def _warn_of_few_users(errors: pd.Series, spread: float, n_fitted: int) -> None:
+    """The users who calibrate the items also set the unit, to about one part in their number."""
+    if errors.median() < _UNIT_ERROR * spread / n_fitted:
         warn(
-            "ability_se takes the items and the scale as known, but they rest on only "
-            f"{n_fitted:,} users. It serves to compare those users with each other. Against "
-            f"a wider population, each ability is uncertain by a further {doubt:.2f} or so."
+            f"ability_se takes the scale as known, but {n_fitted:,} users cannot fix its unit as "
+            "closely as their many answers fix their order. Trust that order, and take the gaps "
+            f"between them as uncertain by a further {1 / n_fitted:.0%} or so."
         )

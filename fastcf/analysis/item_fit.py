@@ -7,13 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
-from fastcf.analysis.items import TOO_FEW, Slopes, rest_sums
-from fastcf.analysis.scoring import total_score_chances
+from fastcf.analysis.items import TOO_FEW, Slopes, rest_forecasts, rest_sums
+from fastcf.analysis.totals import total_score_chances
 from fastcf.arrays import Array, Floats
 from fastcf.data.grouping import row_sums
 from fastcf.irt.calibration import Calibration
 from fastcf.irt.expectation import Shard
-from fastcf.kernels.irt import residuals
 from fastcf.kernels.irt.quadrature import NODES
 from fastcf.numerics import benjamini_hochberg, rank_bins
 
@@ -58,7 +57,7 @@ def item_fit(calibration: Calibration, shard: Shard) -> pd.DataFrame:
         "rmsd": rmsd,
         "flag": flag,
         "verdict": np.select(tests, [TOO_FEW, "fits", "misfits slightly"], "misfits"),
-        "suspicion": Slopes.of(family, rest_sums(shard)).suspicion,
+        "suspicion": Slopes.of(calibration, shard, rest_sums(shard)).suspicion,
     }, calibration.labels)  # fmt: skip
 
 
@@ -81,7 +80,7 @@ def _by_total_score(shard: Shard) -> _Bins:
     )
     for item in range(family.n_items):
         others = np.delete(np.arange(family.n_items), item)
-        rest = total_score_chances(family, chances, family.category_of_outcome, others)
+        rest = total_score_chances(family.offsets, chances, family.category_of_outcome, others)
         for k in range(family.sizes[item]):
             expected[item, k : k + len(rest), k] = rest @ (
                 prior * chances[family.offsets[item] + k]
@@ -109,11 +108,6 @@ def _by_other_answers(shard: Shard) -> _Bins:
     observed = np.bincount(bin_ * size + answers.value, minlength=len(item) * size)
     expected = [np.bincount(bin_, forecasts[:, k], len(item)) for k in range(size)]
     return _Bins(item, observed.reshape(-1, size).astype(np.float64), np.column_stack(expected))
-
-
-def rest_forecasts(shard: Shard, asked: Floats) -> Floats:
-    arguments = shard.answers, shard.user_spans, shard.offsets, shard.table, shard.weights
-    return residuals.rest_forecasts(*arguments, asked, shard.threads)
 
 
 def strata(items: Array, standing: Floats, n_items: int, size: int) -> tuple[Array, Array]:

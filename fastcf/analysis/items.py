@@ -8,10 +8,12 @@ from scipy.special import ndtr
 
 from fastcf.arrays import Array, Floats, Singles
 from fastcf.irt.calibration import Calibration
-from fastcf.irt.expectation import Sample, Shard
+from fastcf.irt.expectation import Point, Sample, Shard
 from fastcf.irt.families import INTERCEPT, SLOPE, Family
-from fastcf.irt.fitting import flattest_slopes
+from fastcf.irt.fitting import are_opposed, flattest_slopes
+from fastcf.irt.population import Background, Population
 from fastcf.kernels.irt import residuals
+from fastcf.kernels.irt.quadrature import NODES
 from fastcf.kernels.irt.residuals import SQUARE, STANDARDISED, VARIANCE
 from fastcf.numerics import benjamini_hochberg
 
@@ -20,9 +22,11 @@ FLAT = "does not discriminate"
 ALL_WRONG = "everyone wrong"
 ALL_RIGHT = "everyone right"
 TOO_FEW = "too few answers"
+OPPOSED = "runs against other items"
+OFF_SCALE = "too flat to place"
 
 _FEWEST_TO_JUDGE, _FEWEST_TO_TRUST = 5, 20
-_ONE_PERCENT = 2.33  # standard errors, one-sided
+_ONE_PERCENT, _CLEAR = 2.33, 3.0  # standard errors, one-sided
 _CLEARLY_FALLING, _NEARLY_FLAT = -0.1, 0.3  # logits for each standard deviation of ability
 # Sound items differ too. Against the median itself, 5 to 9% of the sound quizzes of
 # bench/quizzes.py are accused; against this share of it, 4 to 5%.
@@ -50,7 +54,24 @@ def rest_sums(shard: Shard) -> Floats:
 
 
 def _item_sums(shard: Shard) -> tuple[Array, Floats, Floats]:
-    return shard.outcome_counts, fit_sums(shard)[0], rest_sums(shard)
+    return shard.outcome_counts, fit_sums(shard)[0], rest_sums(shard.independent())
+
+
+def rest_forecasts(shard: Shard, asked: Floats) -> Floats:
+    arguments = shard.answers, shard.user_spans, shard.offsets, shard.table, shard.weights
+    return residuals.rest_forecasts(*arguments, asked, shard.threads)
+
+
+def _moments_with_second_trait(shard: Shard, second_trait: Floats) -> Floats:
+    """By item, the sums of products of 1, the second trait, its square, ability and the answer."""
+    shard = shard.independent()
+    answers, family = shard.answers, shard.point.family
+    ability = rest_forecasts(shard, np.tile(NODES, (family.n_items, 1, 1)))[:, 0]
+    other = Shard(answers, shard.offsets, Background.alike(answers.n_rows), shard.threads)
+    trait = other.at(Point(family, second_trait, Population.normal(0, 1))).summary[1, answers.row]
+    terms = np.ones_like(trait), trait, trait**2, ability, answers.value
+    sums = [np.bincount(answers.column, a * b, family.n_items) for a in terms for b in terms]
+    return np.array(sums, float).T.reshape(-1, len(terms), len(terms))
 
 
 class Association(NamedTuple):
@@ -71,6 +92,15 @@ class Association(NamedTuple):
         spread = np.where(spread > 1e-14, spread, np.nan)
         return cls(totals[0], product - own * mean, own_square - own**2, spread)
 
+    @classmethod
+    def partial(cls, moments: Floats) -> "Association":
+        """Of the last two variables, with the others held. The first of them is 1."""
+        n, held, across = moments[:, 0, 0], moments[:, :-2, :-2], moments[:, :-2, -2:]
+        left = moments[:, -2:, -2:] - across.swapaxes(1, 2) @ np.linalg.pinv(held) @ across
+        (variance, covariance), (_, own_variance) = left.T / n.clip(min=1)
+        spread = variance * own_variance
+        return cls(n, covariance, own_variance, np.where(spread > 1e-14, spread, np.nan))
+
 
 class Slopes(NamedTuple):
     """Of each item's answers against abilities estimated without them.
@@ -83,8 +113,12 @@ class Slopes(NamedTuple):
     typical: float
 
     @classmethod
-    def of(cls, family: Family, rest: Floats) -> "Slopes":
-        n, covariance, own_variance, spread = Association.of(family, *rest[:, [0, 3, 4]].T)
+    def of(cls, calibration: Calibration, sample: Sample, rest: Floats) -> "Slopes":
+        association = Association.of(calibration.family, *rest[:, [0, 3, 4]].T)
+        if (second_trait := calibration.facts.second_trait) is not None:
+            moments = sample.total(_moments_with_second_trait, calibration.point, second_trait)
+            association = Association.partial(moments)
+        n, covariance, own_variance, spread = association
         # Many categories count as one right/wrong answer with the same correlation.
         scale = np.maximum(2 * np.sqrt(own_variance.clip(0)), 1)
         slope = scale * covariance / spread
@@ -100,14 +134,16 @@ class Slopes(NamedTuple):
 def item_table(calibration: Calibration, sample: Sample, errors: Floats) -> pd.DataFrame:
     """`items_`: the parameters with their errors, then what the answers show."""
     family, constraints, items = calibration.family, calibration.constraints, calibration.parameters
-    table = _observed(calibration, *sample.total(_item_sums, calibration.point))
+    table = _observed(calibration, sample, *sample.total(_item_sums, calibration.point))
 
     slope, flattest = np.abs(items[SLOPE]), flattest_slopes(family, calibration.estimate)
     is_off_scale = (slope < 1.001 * flattest) & (slope < 2 * errors[SLOPE])
     has_one_category = ~constraints.free[INTERCEPT] & family.is_extreme(items)
     is_unbounded = family.is_intercept & (is_off_scale & constraints.priors | has_one_category)
     errors = np.where(family.used, np.where(is_unbounded, np.inf, errors), np.nan)
-    table.loc[is_off_scale & (table["flag"] == "").to_numpy(), "flag"] = TOO_FEW
+    table.loc[is_off_scale & (table["flag"] == "").to_numpy(), "flag"] = OFF_SCALE
+    if (second_trait := calibration.facts.second_trait) is not None:
+        table["second_trait"] = second_trait[SLOPE]
 
     parameters = calibration.parameter_table()
     columns: dict[str, Any] = {}
@@ -123,7 +159,7 @@ def share_name(calibration: Calibration) -> str:
 
 
 def _observed(
-    calibration: Calibration, outcome_counts: Array, fit: Floats, rest: Floats
+    calibration: Calibration, sample: Sample, outcome_counts: Array, fit: Floats, rest: Floats
 ) -> pd.DataFrame:
     family, categories = calibration.family, calibration.categories
     counts = family.by_item(outcome_counts)
@@ -136,7 +172,7 @@ def _observed(
         share_name(calibration): share,
         **mean_squares(fit, counts),
         "item_rest_correlation": with_rest.covariance / np.sqrt(with_rest.spread),
-        "flag": _flags(counts, lowest, highest, Slopes.of(family, rest)),
+        "flag": _flags(counts, lowest, highest, Slopes.of(calibration, sample, rest)),
     }
     return pd.DataFrame(columns, calibration.labels)
 
@@ -152,10 +188,13 @@ def _flags(counts: Array, lowest: Array, highest: Array, slopes: Slopes) -> Arra
         )
 
     falls = (slope < -_ONE_PERCENT * error) & (slope < _CLEARLY_FALLING)
+    rises = (slope > _ONE_PERCENT * error) & (slope > -_CLEARLY_FALLING)
+    is_clear = np.abs(slope) > _CLEAR * error
     rules = [
         (counts < _FEWEST_TO_JUDGE, TOO_FEW),
         (highest == counts, ALL_RIGHT),
         (lowest == counts, ALL_WRONG),
+        ((rises | falls) & are_opposed(rises & is_clear, falls & is_clear), OPPOSED),
         (falls & below(max(typical, 0) / 2, _FEWEST_TO_JUDGE), MISKEYED),
         (counts < _FEWEST_TO_TRUST, TOO_FEW),
         ((slope < _NEARLY_FLAT) & below(_SOUND_SHARE * typical, _FEWEST_TO_TRUST), FLAT),

@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastcf.arrays import Floats
+from fastcf.analysis.dependence import passages
+from fastcf.arrays import Array, Floats
 from fastcf.checks import warn
-from fastcf.data.grouping import row_sums
+from fastcf.data.grouping import row_sums, to_csr
 from fastcf.irt.calibration import Calibration
-from fastcf.irt.expectation import Sample, Shard, outcome_counts
-from fastcf.irt.families import SLOPE, Family
+from fastcf.irt.expectation import Point, Sample, Shard
+from fastcf.irt.families import SLOPE
 
 _FALLING = -0.5  # such an item counts as reversed
 _SOME_EVIDENCE, _CLEAR_EVIDENCE = 1.645, 3.0  # standard errors
@@ -20,15 +21,15 @@ class Consistency(NamedTuple):
     evidence: float  # of a common trait, in standard errors
 
 
-def consistency(sample: Sample, family: Family, scores: Floats) -> Consistency:
+def consistency(sample: Sample, point: Point, scores: Floats) -> Consistency:
     """Cronbach's alpha = k c / (v + (k - 1) c), for a record of the mean length k.
 
     v is the variance of an answer about its item's mean, and c the covariance of two by one user.
     """
-    counts = sample.total(outcome_counts, None)
+    family, counts = point.family, sample.total(_independent_counts, point)
     means = family.by_item(counts * scores) / family.by_item(counts).clip(1)
     deviations = scores - means[family.item_of_outcome]
-    n_users, n_pairs, of_totals = sample.total(_totals, None, deviations)
+    n_users, n_pairs, of_totals = sample.total(_totals, point, deviations)
     squares, n_answers = float(np.einsum("c,c", counts, deviations**2)), counts.sum()
     if not (n_pairs and squares and of_totals):
         return Consistency(np.nan, 0.0)
@@ -42,12 +43,14 @@ def reliability(calibration: Calibration, sample: Sample) -> float:
     point, constraints = calibration.point, calibration.constraints
     n, first, second, errors = sample.total(_ability_sums, point)
     variance = max(second - first**2 / n, 0) / (n - 1) if n > 1 else 0.0
-    estimate = float(variance / (variance + errors / n))
+    estimate = float(variance / (variance + errors / n)) * sample.of_one_shard(
+        _beyond_passages, point
+    )
     if constraints.is_anchored or constraints.unit_is_held:
         return estimate  # it rests on the bank or on the design, and not on these answers alone
     # A model can fit a trait to noise, which alpha cannot.
     signs = np.where(point.items[SLOPE] < _FALLING, -1.0, 1.0)[point.family.item_of_outcome]
-    alpha, evidence = consistency(sample, point.family, signs * point.family.category_of_outcome)
+    alpha, evidence = consistency(sample, point, signs * point.family.category_of_outcome)
     if evidence < _SOME_EVIDENCE:
         warn(
             "These answers hang together no more than random ones might, so reliability_ is held "
@@ -56,10 +59,44 @@ def reliability(calibration: Calibration, sample: Sample) -> float:
     return estimate if evidence > _CLEAR_EVIDENCE else min(estimate, float(np.fmax(alpha, 0)))
 
 
+def _independent_counts(shard: Shard) -> Array:
+    return shard.independent().outcome_counts
+
+
 def _totals(shard: Shard, deviations: Floats) -> Floats:
+    shard = shard.independent()
     lengths = shard.answers.lengths
     totals = row_sums(shard.answers, deviations[shard.by_user.column])
     return np.array([np.count_nonzero(lengths), (lengths * (lengths - 1)).sum(), (totals**2).sum()])
+
+
+def _beyond_passages(shard: Shard) -> float:
+    """The share of the reliability that is left when each passage's items count as one.
+
+    It is the ratio of two of Feldt's (1975) estimates of the totals' true variance, which take the
+    passages and the single items as the test's parts.
+    """
+    shard = shard.independent()
+    passage, family = passages(shard), shard.point.family
+    if passage.max() + 1 == len(passage):
+        return 1.0
+    counts, category, answers = shard.outcome_counts, family.category_of_outcome, shard.answers
+    means = family.by_item(counts * category) / family.by_item(counts).clip(min=1)
+    deviations = (answers.value - means[answers.column]) * np.sign(shard.point.items[SLOPE])[
+        answers.column
+    ]
+    totals = row_sums(answers, deviations)
+
+    def true_variance(part: Array) -> float:
+        by_part = to_csr(
+            answers._replace(column=part.astype(np.uint32)[answers.column]), len(part), deviations
+        )
+        by_part = by_part.tocoo().tocsr()  # which sums each user's entries in one part
+        shares = by_part.T @ totals / (totals @ totals)
+        return float((totals @ totals - by_part.power(2).sum()) / (1 - shares @ shares))
+
+    of_items = true_variance(np.arange(len(passage)))
+    return float(np.clip(true_variance(passage) / of_items, 0, 1)) if of_items > 0 else 1.0
 
 
 def _ability_sums(shard: Shard) -> Floats:

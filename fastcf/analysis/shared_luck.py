@@ -21,7 +21,7 @@ def residual_loadings(shard: Shard, scores: Floats, means: Floats, spreads: Floa
 
     `scores` is by outcome. `means` and `spreads` are those of each item's score at each node.
     """
-    rng = np.random.default_rng(0)
+    rng, shard = np.random.default_rng(0), shard.independent()
     users = _most(shard.answers.lengths, _MOST_USERS, rng)
     outcomes = shard.by_user.select(users).column
     answers = pair_means(shard.answers.select(users)._replace(value=scores[outcomes]))

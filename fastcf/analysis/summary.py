@@ -1,6 +1,7 @@
 """What the training answers say of a test as a whole, and can be kept without them."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import Annotated, NamedTuple, Self
 
@@ -11,11 +12,13 @@ from fastcf.analysis import full_scores, reliability
 from fastcf.analysis.items import item_table
 from fastcf.analysis.shared_luck import residual_loadings
 from fastcf.arrays import Floats
+from fastcf.irt import em
 from fastcf.irt.calibration import Calibration
 from fastcf.irt.covariates import Coding
 from fastcf.irt.errors import Errors, standard_errors
 from fastcf.irt.expectation import Sample
 from fastcf.irt.identification import warn_of_streaming
+from fastcf.irt.population import Normal
 from fastcf.storage.state import Saved
 
 
@@ -25,6 +28,7 @@ class Summary(NamedTuple):
     coefficients: Annotated[pd.DataFrame | None, Saved()]
     reliability: Annotated[float, Saved(nan=True)]
     alpha: Annotated[float, Saved(nan=True)]
+    cohort: Annotated[Normal, Saved()]  # the users' own, where the population was given
     loadings: Annotated[Floats, Saved("items", "factors", within=(-1e3, 1e3), empty=True)]
     score_range: Annotated[Floats, Saved(2, within=(0, 1))]
 
@@ -32,7 +36,16 @@ class Summary(NamedTuple):
     def of_bank(cls, calibration: Calibration) -> Self:
         """Of items that came with no answers."""
         items = calibration.parameter_table().assign(n_answers=0, flag="")
-        return cls(items, None, None, np.nan, np.nan, np.zeros((len(items), 0)), np.arange(2.0))
+        return cls(
+            items,
+            None,
+            None,
+            np.nan,
+            np.nan,
+            calibration.population.pooled,
+            np.zeros((len(items), 0)),
+            np.arange(2.0),
+        )
 
     def under(self, coding: Coding) -> Self:
         """With only the groups and terms that `coding` has."""
@@ -97,8 +110,18 @@ class Summariser:
     def alpha(self) -> float:
         calibration = self._calibration
         return reliability.consistency(
-            self._training(), calibration.family, calibration.categories.scores
+            self._training(), calibration.point, calibration.categories.scores
         ).alpha
+
+    @cached_property
+    def cohort(self) -> Normal:
+        calibration = self._calibration
+        if not calibration.constraints.population_is_given:
+            return calibration.population.pooled
+        spec = calibration.specification(sample := self._training())
+        spec = replace(spec, free=spec.free & False, population_is_given=False)
+        result = em.fit(sample, spec, calibration.estimate, 1e-4, 200, quiet=True)
+        return result.estimate.population.pooled
 
     @cached_property
     def loadings(self) -> Floats:
@@ -116,5 +139,7 @@ class Summariser:
     def _errors(self, sample: Sample) -> Errors:
         if self._known_errors is None:
             spec, estimate = self._calibration.specification(sample), self._calibration.estimate
-            self._known_errors = standard_errors(sample, spec, estimate)
+            self._known_errors = standard_errors(
+                sample, spec, estimate, self._calibration.facts.thinness.unit_error
+            )
         return self._known_errors

@@ -33,7 +33,7 @@ def warn_of_copies(user: Array, item: Array, score: Array, details: pd.DataFrame
     if found:
         warn(
             "Some answers seem to stand on several rows, as when a log has a row for each skill. "
-            "The copies count as separate answers, which distorts a model and its scores. Keep "
+            "IRT allows for that, but copies distort other models and any test of one. Keep "
             "one row for each answer, with drop_duplicates, and give the skills as skills=.",
             CopiedRowsWarning,
         )

@@ -24,7 +24,7 @@ _OTHER_NAMES = {
 # And the ceiling of a curve, with the value that leaves it at 1.
 _CEILINGS = {"upper": 1, "upperasymptote": 1, "u": 1, "slip": 0}
 _USED = re.compile(
-    r"item_id|model|discrimination|difficulty|guess|max_score|(threshold|score|floor)_\d+"
+    r"item_id|graded|discrimination|difficulty|guess|max_score|(threshold|score|floor)_\d+"
 )
 
 
@@ -58,6 +58,12 @@ class Bank:
         self.table = _with_our_names(table)
         by_index = pd.Series(self.table.index, name="fixed_items' index")
         self.ids: pd.Series = self.table.get("item_id", by_index)
+
+    @property
+    def is_graded(self) -> bool:
+        return "graded" in self.table and bool(
+            (self.numbers("graded", may_be_blank=True) > 0).any()
+        )
 
     def check_ids(self, answered: Vocabulary) -> None:
         """A bank may list far more items than a test has, so only its start tells."""
@@ -120,6 +126,8 @@ def ordinal_items(
     bank.refuse((blank[:-1] & ~blank[1:]).any(axis=0), "item {} has a blank between its thresholds")
     if "guess" in bank.table:
         bank.refuse(bank.numbers("guess") > 0, "item {} has a guess, which only IRT can hold")
+    if bank.is_graded and not graded and len(steps) > 1:
+        raise ValueError("fixed_items is from a graded model, so it needs the model 'graded'.")
     if graded:
         crossed = (np.diff(thresholds, axis=0) * np.sign(slopes) <= 0).any(axis=0)
         bank.refuse(crossed, "the thresholds of item {} must rise, in a graded model")

@@ -1,11 +1,12 @@
 """A fitted test: its items and their population, with nothing about any one user."""
 
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Annotated, NamedTuple
+from dataclasses import dataclass, field
+from functools import cached_property, reduce
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from fastcf.arrays import Array, Floats, Rows, UInt8s
 from fastcf.checks import require
@@ -15,9 +16,11 @@ from fastcf.irt.categories import Categories
 from fastcf.irt.covariates import Coding
 from fastcf.irt.expectation import Point, Sample, Shard, census
 from fastcf.irt.families import BINARY, GRADED, Family, family_of
+from fastcf.irt.families.blurred import shifted
 from fastcf.irt.families.priors import Prior
 from fastcf.irt.population import Background, Population
 from fastcf.irt.specification import Constraints, Estimate, Specification
+from fastcf.irt.thin import Thinness
 from fastcf.storage.state import Saved, SavedBool
 
 
@@ -30,10 +33,13 @@ class Blueprint:
     families: Annotated[UInt8s, Saved("items", within=(BINARY, GRADED))]
     # The parameters that are held, as they are reported, and NaN for the others.
     given: Annotated[Floats, Saved("parameters", "items", nan=True)]
+    repeat_correlation: Annotated[float, Saved(within=(0, 1))] = field(default=0.0, kw_only=True)
 
     @cached_property
     def family(self) -> Family:
-        return family_of(self.families, self.categories.sizes, guess=self.given[-1])
+        family = family_of(self.families, self.categories.sizes, guess=self.given[-1])
+        family.repeat_correlation = self.repeat_correlation
+        return family
 
     @property
     def is_right_or_wrong(self) -> bool:
@@ -61,6 +67,19 @@ class Convergence(NamedTuple):
         return float(np.exp(2 * (self.bic - deviance) / (self.aic - deviance)))
 
 
+class LogFacts(NamedTuple):
+    """What the fit found out about the log, beyond the parameters."""
+
+    is_on_test: Annotated[NDArray[np.bool_], Saved("items")]  # an anchor may not be
+    thinness: Annotated[Thinness, Saved()]
+    # The items of a fit that measured a second trait, and was set aside.
+    second_trait: Annotated[Floats | None, Saved("parameters", "items")]
+
+    @classmethod
+    def none(cls, n_items: int) -> Self:
+        return cls(np.ones(n_items, bool), Thinness.none(n_items), None)
+
+
 @dataclass(frozen=True, eq=False)
 class Calibration(Blueprint):
     parameters: Annotated[Floats, Saved("parameters", "items")]  # as `Family` has them
@@ -69,6 +88,7 @@ class Calibration(Blueprint):
     coding: Annotated[Coding, Saved()]
     constraints: Annotated[Constraints, Saved()]
     convergence: Annotated[Convergence, Saved()]
+    facts: Annotated[LogFacts, Saved()]
 
     @cached_property
     def point(self) -> Point:
@@ -90,8 +110,14 @@ class Calibration(Blueprint):
 
     @cached_property
     def chances(self) -> Floats:
-        """Of each outcome at each node."""
-        return np.exp(self.family.log_table(self.parameters, self.population.nodes))
+        """Of each outcome at each node, allowing for doubt about the items of a thin log."""
+        family, items, population = self.point
+        blur = self.facts.thinness.blur
+        versions = shifted(family, items, blur) if blur.any() else [(1.0, items)]
+        tables = (
+            weight * np.exp(family.log_table(each, population.nodes)) for weight, each in versions
+        )
+        return reduce(np.add, tables)
 
     @cached_property
     def outcome_shares(self) -> Floats:
@@ -128,6 +154,8 @@ class Calibration(Blueprint):
         is_unusual = maxima != full_marks(scores[family.offsets[1:] - 1], np.nan)
         if has_bands or (is_capped & is_unusual).any():
             table["max_score"] = np.where(is_capped, maxima, np.nan)
+        if (is_graded := self.families == GRADED).any():  # its thresholds mean something else
+            table["graded"] = is_graded.astype(int)
         return table
 
     def category_table(self) -> pd.DataFrame:

@@ -45,6 +45,23 @@ class Scale(NamedTuple):
         means = np.bincount(band, counts * scores) / np.bincount(band, counts)
         return cls(means, scores[np.diff(band, prepend=-1) > 0], maximum, True)
 
+    def with_unseen(self, step: float | None, most: int) -> Self:
+        """With the stated ends, and every `step` between unless that makes over `most` scores."""
+        if (self.scores != self.floors).any():
+            return self
+        scores = self.scores
+        if self.is_capped:
+            below = [0.0] * int(scores[0] > 0)
+            above = [self.maximum] * int(self.maximum > _nudged(scores[-1]))
+            scores = np.concatenate([below, scores, above])
+        if step:
+            places = (scores - scores[0]) / step
+            if np.allclose(places, places.round()) and places[-1] < most - 0.5:
+                lattice = scores[0] + step * np.arange(round(places[-1]) + 1)
+                lattice[places.round().astype(int)] = scores
+                scores = lattice
+        return self._replace(scores=scores, floors=scores)
+
     @property
     def limits(self) -> tuple[float, float]:
         return min(self.floors[0], 0.0), self.maximum
@@ -72,8 +89,13 @@ class Categories(NamedTuple):
         return cls(np.full(n_items, 2, np.uint8), scores, scores, ones, ones > 0)
 
     @classmethod
-    def of(cls, tally: pd.DataFrame, ids: pd.Index, given: dict[int, Scale]) -> Self:
-        """`tally` is as the function of that name gives it."""
+    def of(
+        cls, tally: pd.DataFrame, ids: pd.Index, given: dict[int, Scale], model: str | None
+    ) -> Self:
+        """`tally` is as the function of that name gives it.
+
+        Priors can place a score that nobody got. `model` names the one that has them, or is None.
+        """
         _warn_of_changing_maxima(tally, ids)
         item, score, count, stated = _without_rounding_errors(tally)
         bounds = np.searchsorted(item, np.arange(len(ids) + 1))
@@ -92,6 +114,8 @@ class Categories(NamedTuple):
                 f"are merged into bands: the {bounds[first + 1] - bounds[first]:,} of item "
                 f"{ids[[first]].tolist()[0]!r} into {len(scales[first].scores)}. See categories_."
             )
+        if model is not None:
+            scales = _with_unseen_scores(scales, given, model)
         scores, floors, maxima, is_capped = zip(*scales, strict=True)
         sizes = np.array([len(each) for each in scores], np.uint8)
         by_outcome = np.concatenate(scores), np.concatenate(floors)
@@ -141,6 +165,23 @@ class Categories(NamedTuple):
                 f"{between.sum():,} scores lie between fitted ones, and count as the lower: "
                 f"{scores[row]:g} on item {ids[[items[row]]].tolist()[0]!r} as {worth[row]:g}."
             )
+
+
+def _with_unseen_scores(scales: list[Scale], given: dict[int, Scale], model: str) -> list[Scale]:
+    """In a graded model only the order counts, and in "pcm" every item's steps must be one size."""
+    steps = [float(np.diff(scale.scores).min()) for scale in scales]
+    finest = min(steps)
+
+    def filled(scale: Scale, step: float) -> Scale:
+        if model == "pcm":
+            return scale.with_unseen(finest, MOST_CATEGORIES)
+        most = min(2 * len(scale.scores), MOST_CATEGORIES)
+        return scale.with_unseen(step if model == "gpcm" else None, most)
+
+    return [
+        scale if code in given else filled(scale, step)
+        for code, (scale, step) in enumerate(zip(scales, steps, strict=True))
+    ]
 
 
 def tally(responses: Responses | None) -> pd.DataFrame:

@@ -19,6 +19,7 @@ from fastcf.irt import population as populations
 from fastcf.irt.acceleration import Accelerator
 from fastcf.irt.expectation import Point, Sample, statistics
 from fastcf.irt.families import priors
+from fastcf.irt.families.blurred import Blurred
 from fastcf.irt.families.priors import NUDGE, ItemPriors
 from fastcf.irt.population import Population
 from fastcf.irt.specification import Estimate, Specification
@@ -145,7 +146,11 @@ class _Cycle:
         """
         nudged = self._derivatives(self.old.items + of_items, self.old.population.nodes + of_nodes)
         change = nudged.fisher - self.derivatives.fisher
-        return -float(np.einsum("ijk,ijk", self.covariance, change)) / (2 * NUDGE)
+        covariance, family = self.covariance, self.spec.family
+        if isinstance(family, Blurred):  # which has integrated over that much already
+            levels = family.is_intercept & family.used
+            covariance = covariance - levels[:, None] * levels * family.blur
+        return -float(np.einsum("ijk,ijk", covariance, change)) / (2 * NUDGE)
 
     def _derivatives(self, items: Floats, nodes: Floats) -> Derivatives:
         return self.spec.family.derivatives(items, nodes, self.counts, self.threads)

@@ -19,6 +19,7 @@ from fastcf.irt import population as populations
 from fastcf.irt.expectation import Point, Sample, Shard, statistics
 from fastcf.irt.families import INTERCEPT, SLOPE
 from fastcf.irt.families.priors import ItemPriors
+from fastcf.irt.population import Population
 from fastcf.irt.specification import Estimate, Specification
 from fastcf.kernels.irt.blocks import invert
 from fastcf.kernels.irt.quadrature import NARROW, NODES
@@ -38,8 +39,10 @@ class Errors(NamedTuple):
     population: Floats  # of the means, the logs of the spreads, and the coefficients
 
 
-def standard_errors(sample: Sample, spec: Specification, estimate: Estimate) -> Errors:
-    """What is held has an error of zero."""
+def standard_errors(
+    sample: Sample, spec: Specification, estimate: Estimate, unit_error: float = 0.0
+) -> Errors:
+    """What is held has an error of zero. `unit_error` is as in `Thinness`."""
     information = _Information(sample, spec, estimate)
     n_free, n_users = int(spec.free.sum()), spec.n_users
     most = max(_MOST_WORK, _MOST_WORK_FOR_AN_ANSWER * information.counts.sum())
@@ -49,6 +52,7 @@ def standard_errors(sample: Sample, spec: Specification, estimate: Estimate) -> 
             with suppress(linalg.LinAlgError):  # not a strict maximum: something is not identified
                 covariances = information.from_whole_matrix()
         of_items, of_population = covariances or information.from_blocks()
+    of_population += spec.free_in_population * (unit_error * _by_unit(estimate.population)) ** 2
     return Errors(spec.family.reported_errors(estimate.items, of_items), np.sqrt(of_population))
 
 
@@ -127,13 +131,20 @@ class _Information:
         covariance = linalg.pinvh(self.of_population - missing)
         n_groups, reference = len(population.means), spec.census.reference
         by_origin = np.arange(len(free)) < n_groups
-        by_unit = np.concatenate([population.means, np.ones(n_groups), population.coefficients])
+        by_unit = _by_unit(population)
         if spec.is_anchored:
             return free * (covariance.diagonal().clip(0) + by_origin * origin + by_unit**2 * unit)
         jacobian = np.eye(len(free))
         jacobian[:, reference] -= by_origin
         jacobian[:, n_groups + reference] -= by_unit * spec.has_unit_spread
         return free * np.einsum("ij,ij->i", jacobian @ covariance, jacobian).clip(0)
+
+
+def _by_unit(population: Population) -> Floats:
+    """How the means, the logs of the spreads and the coefficients grow with the log of the unit."""
+    return np.concatenate(
+        [population.means, np.ones_like(population.means), population.coefficients]
+    )
 
 
 def _scores(point: Point, rows: Array) -> Floats:
@@ -143,9 +154,14 @@ def _scores(point: Point, rows: Array) -> Floats:
 
 
 def _mean_score_products(shard: Shard, rows: Array) -> Floats:
-    scores = _scores(shard.point, rows).reshape(-1, len(NODES))
-    arguments = shard.by_user, shard.sum_spans, shard.weights, scores
-    return score_products(*arguments, len(rows), shard.threads)
+    scores, by_user = _scores(shard.point, rows), shard.by_user
+    if discount := shard.discount(shard.point.family):
+        scores, by_user = scores[discount.repeats.outcome], discount.repeats.by_user
+    arguments = by_user, shard.sum_spans, shard.weights, scores.reshape(-1, len(NODES))
+    products = score_products(*arguments, len(rows), shard.threads)
+    if discount:
+        products = discount.weights.T @ products.reshape(len(products), -1)
+    return products.reshape(-1, len(rows), len(rows))
 
 
 def _missing_from_all(shard: Shard, free: Array, free_in_population: Array, exact: bool) -> Floats:
@@ -154,7 +170,11 @@ def _missing_from_all(shard: Shard, free: Array, free_in_population: Array, exac
     rows = np.flatnonzero(free.any(axis=1))
     columns = np.where(free, np.cumsum(free).reshape(free.shape) - 1, -1)
     positions = np.ascontiguousarray(columns[rows].T[family.item_of_outcome])
-    scores = _scores(shard.point, rows).reshape(-1, len(NODES))
+    scores, by_user = _scores(shard.point, rows), shard.by_user
+    if discount := shard.discount(family):
+        scores = discount.weights @ scores.reshape(len(scores), -1)
+        positions, by_user = positions[discount.repeats.outcome], discount.repeats.by_user
+    scores = scores.reshape(-1, len(NODES))
 
     variance = shard.summary[2]
     bend = (variance * population.grid.unit**2 * np.mean(items[SLOPE] ** 2)).clip(1e-9, 0.9)
@@ -164,7 +184,7 @@ def _missing_from_all(shard: Shard, free: Array, free_in_population: Array, exac
     degrees *= shard.answers.lengths > 0
 
     def part(first: int, last: int) -> Floats:
-        arguments = shard.by_user, shard.weights, scores, positions, degrees
+        arguments = by_user, shard.weights, scores, positions, degrees
         terms = score_coefficients(*arguments, (first, last))
         if free_in_population.any():
             users = first + np.flatnonzero(degrees[first:last])

@@ -5,11 +5,14 @@ from functools import cached_property
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from fastcf.arrays import Array, Codes, Floats, Rows
 from fastcf.data.grouping import to_csr, transpose
 from fastcf.irt.families import Family
+from fastcf.irt.families.blurred import Blurred
 from fastcf.irt.population import AbilitySums, Background, Census, Population
+from fastcf.irt.repeats import Repeats, one_of_each
 from fastcf.kernels.irt import quadrature
 from fastcf.kernels.runtime.threads import Span, balanced_spans
 
@@ -33,6 +36,11 @@ class Statistics(NamedTuple):
     ability_sums: AbilitySums
 
 
+class Discount(NamedTuple):
+    repeats: Repeats
+    weights: csr_array  # [kind, outcome]
+
+
 class Sample(Protocol):
     """The answers of some users, wherever they are kept."""
 
@@ -43,6 +51,9 @@ class Sample(Protocol):
 
     def of_one_shard(self, function: Callable[..., T], point: Point, *arguments: Any) -> T:
         """For what does not add over users. A shard's users are a random sample of them all."""
+
+    def regrouped(self, groups_of: Callable[[Rows], Array]) -> Self:
+        """The same users, in the groups that a function of their answers gives."""
 
 
 class Shard:
@@ -74,6 +85,10 @@ class Shard:
 
     of_one_shard = total
 
+    def regrouped(self, groups_of: Callable[[Rows], Array]) -> Self:
+        background = self.background._replace(group=groups_of(self.answers))
+        return type(self)(self.answers, self.offsets, background, self.threads)
+
     def at(self, point: Point) -> Self:
         if not point.is_same(vars(self).get("point")):
             family, items, population = point
@@ -81,11 +96,43 @@ class Shard:
             priors = quadrature.STANDARD
             if not population.is_one_normal:
                 priors = population.priors_on_grid(self.background)
+            by_user, table = self.by_user, self.table
+            if discount := self.discount(family):
+                by_user, table = discount.repeats.by_user, discount.weights @ table
             self.summary = quadrature.posteriors(
-                self.by_user, self.user_spans, self.table, self.weights, self.threads, priors
+                by_user, self.user_spans, table, self.weights, self.threads, priors
             )
             self.point = point
         return self
+
+    @cached_property
+    def repeats(self) -> Repeats | None:
+        if not self.answers.repeats.any():
+            return None
+        return Repeats(self.answers, self.by_user.column, self.n_outcomes)
+
+    def discount(self, family: Family) -> Discount | None:
+        """None if every answer counts in full."""
+        if not family.repeat_correlation or self.repeats is None:
+            return None
+        return Discount(self.repeats, self.repeats.weights(family.repeat_correlation))
+
+    def independent(self) -> "Shard":
+        """With one answer to each pair if repeats are alike, for checks that assume otherwise."""
+        if self.discount(self.point.family) is None:
+            return self
+        return Shard(one_of_each(self.answers), self.offsets, self.background, self.threads).at(
+            self.point
+        )
+
+    def evidence(self, users: Array | None = None) -> csr_array:
+        """[user, outcome]: how many answers each counts as."""
+        discount = self.discount(self.point.family)
+        by_user = discount.repeats.by_user if discount else self.by_user
+        by_user = by_user if users is None else by_user.select(users)
+        if discount is None:
+            return to_csr(by_user, self.n_outcomes)
+        return to_csr(by_user, discount.weights.shape[0]) @ discount.weights
 
     @cached_property
     def outcomes(self) -> quadrature.Outcomes:
@@ -111,12 +158,10 @@ class Shard:
 
     def log_posteriors(self, users: Array) -> Floats:
         """Of some users at each node, up to a constant."""
-        population, outcomes = (
-            self.point.population,
-            self.by_user.select(users % self.answers.n_rows),
-        )
-        mean, spread = population.priors_on_grid(self.background.select(users))[:, :, None]
-        of_answers = to_csr(outcomes, self.n_outcomes) @ self.table
+        mean, spread = self.point.population.priors_on_grid(self.background.select(users))[
+            :, :, None
+        ]
+        of_answers = self.evidence(users % self.answers.n_rows) @ self.table
         return of_answers - ((quadrature.NODES - mean) / spread) ** 2 / 2
 
     @property
@@ -136,10 +181,18 @@ def census(shard: Shard, n_groups: int) -> Census:
 
 def statistics(shard: Shard) -> Statistics:
     """All that the M-step needs. The counts last until the shard is next asked for them."""
-    quadrature.expected_counts(shard.outcomes, shard.weights, shard.expected_counts, shard.threads)
-    means, variances = (part[shard.active] for part in shard.abilities)
+    family, counts = shard.point.family, shard.expected_counts
+    if discount := shard.discount(family):
+        by_kind = quadrature.node_array(discount.weights.shape[0])
+        quadrature.expected_counts(discount.repeats.layout, shard.weights, by_kind, shard.threads)
+        counts[:] = discount.weights.T @ by_kind
+    else:
+        quadrature.expected_counts(shard.outcomes, shard.weights, counts, shard.threads)
+    means, variances = shard.abilities
+    if isinstance(family, Blurred):
+        lost = shard.evidence() @ family.softening[family.item_of_outcome]
+        variances = variances / (1 - variances * lost).clip(min=0.5)
+    means, variances = means[shard.active], variances[shard.active]
     n_groups = len(shard.point.population.means)
     ability_sums = AbilitySums.of(shard.background.select(shard.active), means, variances, n_groups)
-    return Statistics(
-        shard.expected_counts, float(shard.summary[0, shard.active].sum()), ability_sums
-    )
+    return Statistics(counts, float(shard.summary[0, shard.active].sum()), ability_sums)

@@ -1,23 +1,30 @@
 """A whole fit: from a blueprint and a sample of answers to a `Calibration`."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
+import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 
 from fastcf.arrays import Array, Floats
 from fastcf.checks import warn
-from fastcf.irt import em, identification
-from fastcf.irt.calibration import Blueprint, Calibration, Convergence
+from fastcf.irt import booklets, em, expectation, identification, second_trait, thin
+from fastcf.irt.calibration import Blueprint, Calibration, Convergence, LogFacts
 from fastcf.irt.covariates import Coding
 from fastcf.irt.expectation import Sample, census, statistics
 from fastcf.irt.families import INTERCEPT, SLOPE, Family
 from fastcf.irt.grid import EDGE
-from fastcf.irt.population import Background, Census, Normal
+from fastcf.irt.population import Background, Census, Normal, Population
+from fastcf.irt.repetition import repeat_correlation
 from fastcf.irt.specification import Estimate, Specification
+from fastcf.irt.thin import Thinness
+
+S = TypeVar("S", bound=Sample)
 
 _STANDARD = Normal(0.0, 1.0)
+_FAR = 4.0  # a bank that is centred further off has next to nothing to ask a standard population
+_CLEARLY_FALLING = -0.5
 
 
 class Settings(NamedTuple):
@@ -30,22 +37,140 @@ class Settings(NamedTuple):
     max_iter: int
 
 
+class _Fit(NamedTuple):
+    """Each step of `calibrate` takes one, and may return a better one."""
+
+    sample: Sample
+    coding: Coding
+    spec: Specification
+    result: em.Result
+
+
 def calibrate(
-    blueprint: Blueprint, coding: Coding, sample: Sample, outcome_counts: Array, settings: Settings
-) -> Calibration:
-    """Fit, and warn of whatever the answers could not settle."""
+    blueprint: Blueprint, coding: Coding, sample: S, outcome_counts: Array, settings: Settings
+) -> tuple[Calibration, S]:
+    """Fit, and warn of whatever the answers could not settle. The users may come back in groups."""
     if not settings.priors:
         blueprint = _without_idle_guesses(blueprint, outcome_counts)
     users = sample.total(census, None, max(len(coding.groups), 1))
     spec = _specify(blueprint, users, outcome_counts, settings)
-    start = spec.start(outcome_counts, blueprint.given, settings.population or _STANDARD)
+    start = spec.start(
+        outcome_counts, blueprint.given, _first_population(blueprint, spec, settings)
+    )
+    correlation, start = repeat_correlation(sample, spec, start)
+    if correlation:
+        blueprint = replace(blueprint, repeat_correlation=correlation)
+        spec = replace(spec, family=blueprint.family)
+
     result, spec = identification.fit(sample, spec, start, settings.tol, settings.max_iter)
     estimate = spec.oriented(result.estimate, spec.family.by_item(outcome_counts))
-    result = result._replace(estimate=estimate)
+    fit, rival = _Fit(sample, coding, spec, result._replace(estimate=estimate)), None
+    has_one_group = not len(coding.groups) and not len(coding.terms)
+    may_change = spec.priors and not spec.unit_is_held
+    if may_change and second_trait.is_measured(sample, spec, estimate, outcome_counts):
+        rival, fit = estimate.items, _with_equal_slopes(fit, blueprint, outcome_counts, settings)
+    if has_one_group and not (spec.population_is_given or spec.unit_is_held):
+        fit = _by_booklet(fit, settings)
+    thinness = Thinness.none(len(blueprint.items))
+    if may_change:
+        result, thinness = thin.refit(
+            fit.sample, fit.spec, fit.result, settings.tol, settings.max_iter
+        )
+        fit = fit._replace(result=result)
+    if fit.spec is not spec:
+        fit = _on_the_usual_scale(fit, spec, is_pooled=has_one_group)
+
+    sample, (_, coding, spec, result) = cast(S, fit.sample), fit
     if spec.priors:
         result = _within_the_scale(sample, spec, result)
     identification.warn_of_weak_designs(sample, spec, outcome_counts, blueprint.items.ids)
-    _warn_of_runaways(blueprint, sample, spec, estimate)
+    _warn_of_runaways(blueprint, sample, spec, fit.result.estimate)
+    _warn_of_opposed_items(blueprint, spec, result.estimate)
+    facts = LogFacts(spec.family.by_item(outcome_counts) > 0, thinness, rival)
+    ending = _convergence(spec, result, settings)
+    return _calibration(blueprint, coding, spec, result.estimate, ending, facts), sample
+
+
+def as_given(blueprint: Blueprint, settings: Settings) -> Calibration:
+    """Of a bank whose items are all given, and that has met nobody."""
+    counts = np.zeros(blueprint.family.n_outcomes, np.int64)
+    spec = _specify(blueprint, Census.of(Background.alike(0), 1), counts, settings)
+    estimate = spec.start(counts, blueprint.given, _first_population(blueprint, spec, settings))
+    unfitted = Convergence(np.nan, np.nan, np.nan, converged=True, n_iter=0)
+    facts = LogFacts.none(len(blueprint.items))
+    return _calibration(blueprint, Coding.plain(), spec, estimate, unfitted, facts)
+
+
+def _first_population(blueprint: Blueprint, spec: Specification, settings: Settings) -> Normal:
+    """The one that was given; or else the standard one, unless the anchors lie far from it."""
+    if settings.population is not None or not spec.is_anchored:
+        return settings.population or _STANDARD
+    given, family = blueprint.given, blueprint.family
+    is_step = family.is_intercept & ~np.isnan(given)
+    weights = np.broadcast_to(given[SLOPE] ** 2 + 1e-12, given.shape)[is_step]
+    centre = float(np.quantile(given[is_step], 0.5, weights=weights, method="inverted_cdf"))
+    if abs(centre) < _FAR:
+        return _STANDARD
+    if spec.population_is_given:
+        raise ValueError(
+            f"These items' difficulties lie around {centre:.3g}, so their scale cannot be the "
+            "default one, on which abilities have mean 0 and standard deviation 1. Pass the "
+            "bank's own, as population=(mean, standard deviation)."
+        )
+    return Normal(centre, 1.0)
+
+
+def _with_equal_slopes(
+    fit: _Fit, blueprint: Blueprint, outcome_counts: Array, settings: Settings
+) -> _Fit:
+    """Then an ability rises with every right answer."""
+    n_falling = (fit.result.estimate.items[SLOPE] < 0).sum()
+    warn(
+        f"The strongest pattern in these answers is not ability: it helps on some items and harms "
+        f"on {n_falling:,} others, as a taste for one option would. So that ability follows right "
+        "answers, all items get one discrimination. items_['second_trait'] has that pattern."
+    )
+    spec = _specify(
+        blueprint, fit.spec.census, outcome_counts, settings._replace(learns_slopes=False)
+    )
+    start = spec.start(outcome_counts, blueprint.given, _STANDARD)
+    result = em.fit(fit.sample, spec, start, settings.tol, settings.max_iter)
+    return fit._replace(spec=spec, result=result)
+
+
+def _by_booklet(fit: _Fit, settings: Settings) -> _Fit:
+    sample, coding, spec, result = fit
+    point, n_answers = (
+        spec.point(result.estimate),
+        sample.total(expectation.outcome_counts, None).sum(),
+    )
+    is_complete = n_answers == spec.n_users * spec.family.n_items
+    if is_complete or identification.targeting(sample, point) <= 0:
+        return fit
+    if (found := sample.of_one_shard(booklets.find, point)) is None:
+        return fit
+    sample, n_booklets = sample.regrouped(found.assign), len(found.means)
+    spec = replace(spec, census=sample.total(census, None, n_booklets))
+    spreads = np.full(n_booklets, point.population.pooled.sd)
+    population = Population.of(found.means, spreads, np.zeros(0), spec.census)
+    start = spec.on_convention(result.estimate._replace(population=population))
+    names = pd.Index([f"booklet {k + 1}" for k in range(n_booklets)], dtype=object)
+    result = em.fit(sample, spec, start, settings.tol, settings.max_iter)
+    return _Fit(sample, coding._replace(groups=names), spec, result)
+
+
+def _on_the_usual_scale(fit: _Fit, asked: Specification, is_pooled: bool) -> _Fit:
+    """That of the model that was `asked` for. Groups that nobody named count as one."""
+    estimate = fit.result.estimate
+    if asked.is_anchored:
+        return fit
+    population, reference = estimate.population, asked.census.reference
+    origin, unit = population.pooled if is_pooled else (0.0, population.spreads[reference])
+    estimate = estimate.rescaled(asked.family, origin, unit if asked.has_unit_spread else 1.0)
+    return fit._replace(result=fit.result._replace(estimate=estimate))
+
+
+def _convergence(spec: Specification, result: em.Result, settings: Settings) -> Convergence:
     if result.change > settings.tol:
         advice = "use a simpler model" if spec.priors else "use priors or a simpler model"
         warn(
@@ -54,23 +179,13 @@ def calibrate(
             ConvergenceWarning,
         )
     deviance = -2 * result.log_likelihood
-    convergence = Convergence(
+    return Convergence(
         result.log_likelihood,
         aic=deviance + 2 * spec.n_parameters,
         bic=deviance + float(np.log(spec.n_users)) * spec.n_parameters,
         converged=bool(result.change <= settings.tol),
         n_iter=result.n_iter,
     )
-    return _calibration(blueprint, coding, spec, result.estimate, convergence)
-
-
-def as_given(blueprint: Blueprint, settings: Settings) -> Calibration:
-    """Of a bank whose items are all given, and that has met nobody."""
-    counts = np.zeros(blueprint.family.n_outcomes, np.int64)
-    spec = _specify(blueprint, Census.of(Background.alike(0), 1), counts, settings)
-    estimate = spec.start(counts, blueprint.given, settings.population or _STANDARD)
-    unfitted = Convergence(np.nan, np.nan, np.nan, converged=True, n_iter=0)
-    return _calibration(blueprint, Coding.plain(), spec, estimate, unfitted)
 
 
 def _specify(
@@ -98,7 +213,12 @@ def _specify(
 
 
 def _calibration(
-    blueprint: Blueprint, coding: Coding, spec: Specification, estimate: Estimate, end: Convergence
+    blueprint: Blueprint,
+    coding: Coding,
+    spec: Specification,
+    estimate: Estimate,
+    end: Convergence,
+    facts: LogFacts,
 ) -> Calibration:
     return Calibration(
         items=blueprint.items,
@@ -111,6 +231,8 @@ def _calibration(
         coding=coding,
         constraints=spec.constraints,
         convergence=end,
+        facts=facts,
+        repeat_correlation=blueprint.repeat_correlation,
     )
 
 
@@ -137,6 +259,23 @@ def _warn_of_runaways(
             + ("" if spec.priors else " priors=True gives them finite estimates."),
             ConvergenceWarning,
         )
+
+
+def _warn_of_opposed_items(blueprint: Blueprint, spec: Specification, estimate: Estimate) -> None:
+    slopes, ids = estimate.items[SLOPE] * estimate.population.pooled.sd, blueprint.items.ids
+    rising, falling = -slopes < _CLEARLY_FALLING, slopes < _CLEARLY_FALLING
+    if not spec.is_anchored and are_opposed(rising, falling):
+        warn(
+            f"{rising.sum():,} items, such as {ids[rising].tolist()[:5]}, run against "
+            f"{falling.sum():,} others, such as {ids[falling].tolist()[:5]}. The answers cannot "
+            "show which way the scale should run, and ability follows the first. If either are "
+            "worded the other way round, turn them with read_marks(..., reverse=[...])."
+        )
+
+
+def are_opposed(rising: Array, falling: Array) -> bool:
+    """Whether too many items run against the rest for them to be taken as the faulty ones."""
+    return bool(falling.sum() >= max(rising.sum() / 2, 2))
 
 
 def flattest_slopes(family: Family, estimate: Estimate) -> Floats:

@@ -12,6 +12,11 @@ EDGE = float(NODES[-1])  # in the grid's units
 _FURTHEST_PRIOR = 4.0  # likewise: a prior's mean is held this near the centre
 
 
+def is_at_edge(position: Any, error: Any) -> Any:
+    """Whether the grid's end cuts a posterior short, so that the ability may lie far past it."""
+    return abs(position) + 2.5 * error > EDGE
+
+
 class Grid(NamedTuple):
     """The kernels work in units about a centre, which follow the population."""
 

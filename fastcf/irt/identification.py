@@ -19,7 +19,7 @@ from fastcf.kernels.irt.links import linked_items
 
 # Chosen on the simulated designs of bench/designs.py. In adaptive tests of 12 to 25 items, a
 # collapse gains under 0.03 in log-likelihood for each user.
-_STREAMED, _TARGETED = 0.02, 0.05  # see `_targeting`; booklets by school year give 0.04 or more
+_STREAMED, _TARGETED = 0.02, 0.05  # see `targeting`; booklets by school year give 0.04 or more
 _SHRUNK, _COLLAPSED = 0.85, 0.5  # the median slope times the population's spread
 _CONVINCING_GAIN = 0.04
 _CYCLES_TO_TELL = 40
@@ -40,14 +40,14 @@ def fit(
     """
     first_stage = min(max_iter, _CYCLES_TO_TELL)
     result = em.fit(sample, spec, start, tol, first_stage)
-    may_collapse = not spec.is_anchored and _unit(result) < _SHRUNK
-    if may_collapse and _targeting(sample, spec.point(result.estimate)) > _TARGETED:
+    may_collapse = not spec.is_anchored and result.estimate.unit < _SHRUNK
+    if may_collapse and targeting(sample, spec.point(result.estimate)) > _TARGETED:
         holding = replace(spec, unit_is_held=True, priors=True)
         held = em.fit(sample, holding, start, tol, max_iter)
         result = em.fit(sample, spec, held.estimate, tol, first_stage)
         gain = (result.log_likelihood - held.log_likelihood) / spec.n_users
         follows_takers = held.estimate.prior.targeting > _SHRUNK
-        collapses = _unit(result) < (_SHRUNK if gain < _CONVINCING_GAIN else _COLLAPSED)
+        collapses = result.estimate.unit < (_SHRUNK if gain < _CONVINCING_GAIN else _COLLAPSED)
         if follows_takers and collapses:
             remedy = (
                 "It is held at the usual size: discriminations average 1, and abilities have a "
@@ -74,14 +74,9 @@ def _finish(
     return result._replace(n_iter=so_far.n_iter + result.n_iter)
 
 
-def _unit(result: em.Result) -> float:
-    items, population, _ = result.estimate
-    return float(np.median(np.abs(items[SLOPE])) * population.pooled.sd)
-
-
 def warn_of_streaming(sample: Sample, point: Point) -> None:
     """One normal population assumes that nothing but earlier answers decided who got what."""
-    if point.population.is_one_normal and _targeting(sample, point) > _STREAMED:
+    if point.population.is_one_normal and targeting(sample, point) > _STREAMED:
         warn(
             "Abler users were given different items from the others. That is sound if only their "
             "earlier answers in this log decided it. If a school year, a track or a teacher did, "
@@ -90,7 +85,7 @@ def warn_of_streaming(sample: Sample, point: Point) -> None:
         )
 
 
-def _targeting(sample: Sample, point: Point) -> float:
+def targeting(sample: Sample, point: Point) -> float:
     """How much of the variance of its takers' estimates the item explains, beyond chance."""
     n, sums, squares = sample.total(_takers, point)
     n_items, overall = np.count_nonzero(n), sums.sum() ** 2 / n.sum()

@@ -21,6 +21,16 @@ class Estimate(NamedTuple):
     population: Population
     prior: Prior
 
+    @property
+    def unit(self) -> float:
+        """The population's spread, in the logits of a typical item."""
+        return float(np.median(np.abs(self.items[SLOPE])) * self.population.pooled.sd)
+
+    def rescaled(self, family: Family, origin: float, unit: float) -> "Estimate":
+        """The same model, with abilities measured from `origin` in `unit`s."""
+        parts = self.population.rescaled(origin, unit), self.prior.rescaled(origin, unit)
+        return Estimate(family.rescaled(self.items, origin, unit), *parts)
+
     def flat(self) -> Floats:
         return np.concatenate([self.items.ravel(), self.population.flat(), self.prior])
 
@@ -72,7 +82,9 @@ class Specification(Constraints):
         """Items that match their shares of answers. `given` is as reported, and NaN if not."""
         family, (n_groups, n_terms) = self.family, self.census.x.shape
         items, is_held = family.start(outcome_counts), family.used & ~self.free
-        items = np.where(is_held, family.at_extremes(items), items)
+        items = np.where(
+            is_held, family.at_extremes(items), family.rescaled(items, -population.mean, 1)
+        )
         items = np.where(is_held & ~np.isnan(given[INTERCEPT]), family.from_reported(given), items)
         means, spreads = (np.full(n_groups, moment, float) for moment in population)
         start = Population.of(means, spreads, np.zeros(n_terms), self.census)

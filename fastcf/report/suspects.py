@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 
 from fastcf.analysis.classical import rest_abilities
-from fastcf.analysis.items import ALL_RIGHT, ALL_WRONG, FLAT, MISKEYED
+from fastcf.analysis.items import ALL_RIGHT, ALL_WRONG, FLAT, MISKEYED, OPPOSED
 from fastcf.arrays import Array, Floats
 from fastcf.data.responses import Responses
 from fastcf.numerics import rank_bins
 from fastcf.report import charts
 
-_URGENCY = {flag: rank for rank, flag in enumerate([MISKEYED, ALL_WRONG, FLAT, ALL_RIGHT])}
+_URGENCY = {flag: rank for rank, flag in enumerate([MISKEYED, OPPOSED, ALL_WRONG, FLAT, ALL_RIGHT])}
 _MOST_CURVES = 300
 _FEWEST_TO_SURPRISE = 100  # in a smaller class, all are often right, or wrong, on a sound question
 # In one class, a flat question must show a clear fall; where there are choices, their own test

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import stats
 
 from fastcf.analysis.classical import residuals
-from fastcf.analysis.items import ALL_RIGHT, ALL_WRONG, TOO_FEW
+from fastcf.analysis.items import ALL_RIGHT, ALL_WRONG, OFF_SCALE, TOO_FEW
 from fastcf.report.charts import across
 from fastcf.report.sitting import Sitting
 
@@ -73,7 +73,7 @@ def questions(sitting: Sitting, items: pd.DataFrame) -> pd.DataFrame:
     )
     # With partial credit there are several thresholds, and no one difficulty.
     difficulty, error = items.reindex(columns=["difficulty", "difficulty_se"]).to_numpy().T
-    is_sound = table["flag"].isin(["", TOO_FEW])
+    is_sound = table["flag"].isin(["", TOO_FEW, OFF_SCALE])
     return _with_intervals(table, np.where(is_sound, difficulty, np.nan), error)
 
 

@@ -40,9 +40,8 @@ def results(tmp_path):
         (PAIRS.assign(score=RIGHT / 2, max_score=0.5), RIGHT),
         (PAIRS.assign(score=3 * HALF), HALF),
         (PAIRS.assign(score=HALF, max_score=4), HALF / 4),
-        (PAIRS.assign(score=2 * HALF - 1), HALF),
     ],
-    ids=["both", "both, with maxima", "top 0.5", "out of 0.5", "top 3", "out of 4", "from -1"],
+    ids=["both", "both, with maxima", "top 0.5", "out of 0.5", "top 3", "out of 4"],
 )
 def test_everything_reads_the_same_marks(table, shares, results):
     assert_allclose(Responses.of_marks(table).share, shares)
@@ -52,6 +51,13 @@ def test_everything_reads_the_same_marks(table, shares, results):
     for scorer in model, ShortForm(6).fit(table):
         assert_allclose(scorer.full_scores(table)["score"], by_user, atol=1e-6)
     assert_allclose(results(table)["percent"], 100 * model.users_["proportion_of_marks"], atol=0.06)
+
+
+def test_a_scale_may_start_below_zero():
+    table = PAIRS.assign(score=2 * HALF - 1)
+    for scorer in OrdinalIRT(), ShortForm(6):
+        scores = scorer.fit(table).full_scores(table)["score"]
+        assert_allclose(scores, HALF.groupby(LOG["user_id"]).mean(), atol=1e-6)
 
 
 def test_a_score_that_is_passed_over_is_named():

@@ -42,6 +42,7 @@ for cls in PUBLIC:
     if issubclass(cls, Model) and cls not in map(type, MODELS.values()):
         seed = {"random_state": 0} if "random_state" in cls().get_params() else {}
         MODELS[cls.__name__] = cls(**seed)
+PREDICTORS = {name: model for name, model in MODELS.items() if not isinstance(model, ShortForm)}
 
 
 def pytest_collection_modifyitems(items):

@@ -157,6 +157,7 @@ def test_fit_neither_changes_nor_keeps_its_input(model, fitted, train, held_out)
     assert_array_equal(chances(model, held_out), chances(fitted, held_out))
 
 
+@of_unknown_items
 @pytest.mark.filterwarnings("ignore::fastcf.UnseenIdsWarning")
 def test_a_refit_forgets_the_first_fit(model, fitted, train, held_out):
     pairs = [*held_out[PAIR].to_numpy().tolist(), [0, "new"]]
@@ -181,8 +182,7 @@ def test_grid_search(model, fitted, train, held_out, scoring):
     assert_array_equal(chances(search, held_out), chances(fitted, held_out))
 
 
-@of_pairs
-@pytest.mark.filterwarnings("ignore:.*get NaN")
+@of_unknown_items
 def test_fold_in_changes_neither_the_original_nor_other_users(fitted, held_out):
     others = pd.concat([held_out[held_out["user_id"] != 3], answers([4, "x"], ["x", 4], 1)])
     expected = chances(fitted, others)

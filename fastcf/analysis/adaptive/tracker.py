@@ -13,6 +13,8 @@ from fastcf.analysis.adaptive.rules import Rules
 from fastcf.arrays import Array, Floats
 from fastcf.checks import check_count, check_number, require
 from fastcf.irt.categories import Scale
+from fastcf.irt.grid import is_at_edge
+from fastcf.irt.repeats import worth
 from fastcf.irt.users import Users
 from fastcf.kernels.irt import adaptive
 from fastcf.kernels.irt.adaptive import CLOSED, GAINS, LOGS, OVER, PENALTIES, USED_UP, WEIGHTS
@@ -51,8 +53,11 @@ class AdaptiveTracker(Tracker):
         if self.rules.max_exposure is not None:
             adaptive.hold_back(plan.eligibility, by_item, seed)
         if earlier:
-            by_node[LOGS] += plan.pool.log_table[earlier].sum(axis=0)
-            self._met.update(plan.tables.point.family.item_of_outcome[earlier].tolist())
+            family = self._calibration.family
+            items = family.item_of_outcome[earlier]
+            weights = worth(np.bincount(items)[items], family.repeat_correlation)
+            by_node[LOGS] += weights @ plan.pool.log_table[earlier]
+            self._met.update(items.tolist())
             by_item[PENALTIES, list(self._met)] = CLOSED
         self._next, self._mean, self._variance = self._take_answer(
             self._pool, self._examinee, -1, 0, 0, seed
@@ -99,7 +104,10 @@ class AdaptiveTracker(Tracker):
 
     def ability(self) -> tuple[float, float]:
         centre, unit = self._calibration.population.grid
-        return centre + unit * self._mean, unit * math.sqrt(self._variance)
+        error = math.sqrt(self._variance)
+        return centre + unit * self._mean, math.inf if is_at_edge(
+            self._mean, error
+        ) else unit * error
 
     def save(self) -> dict[str, Any]:
         return {

@@ -24,6 +24,8 @@ class Family:
     and an *outcome* is an item with one of them, numbered `offsets[item] + category`.
     """
 
+    repeat_correlation = 0.0  # between one user's answers to one item; see `repeats.py`
+
     def __init__(self, sizes: Array, kinds: list[int], names: list[str]) -> None:
         self.sizes, self.kinds, self.names = sizes.astype(np.int64), np.array(kinds), names
         self.offsets: Codes = np.concatenate([[0], np.cumsum(self.sizes)]).astype(np.uint32)

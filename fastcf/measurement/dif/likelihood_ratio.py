@@ -12,7 +12,7 @@ from scipy.special import chdtrc
 from fastcf.arrays import Array, Floats
 from fastcf.data.grouping import to_csr
 from fastcf.irt import em
-from fastcf.irt.expectation import Point, Shard
+from fastcf.irt.expectation import Point, Shard, statistics
 from fastcf.irt.families import SLOPE, Family
 from fastcf.irt.families.family import INTERCEPT
 from fastcf.irt.families.priors import ItemPriors
@@ -22,6 +22,7 @@ from fastcf.numerics import falling_root
 
 ENOUGH_FOR_A_SLOPE = 100  # answers in each group. With fewer, only the intercepts are freed
 _MOST_REFITS, _MOST_ANSWERS_REFITTED = 60, 2e7
+_UNKNOWN_ABILITIES = 1.15  # they widen an error this much, on simulated tests of 10 to 20 items
 _MOST_STEPS, _SETTLED = 40, 1e-3
 
 
@@ -38,7 +39,9 @@ def likelihood_ratio(study: Study, base: Refit) -> Findings:
     df = np.where(study.tested, free.sum(axis=0) * (study.compared.sum(axis=1) - 1), np.nan)
     statistic = np.where(study.tested, 2 * gain.clip(0), np.nan)
     p_values = chdtrc(df, statistic / _williams(study))
-    return Findings(statistic, df, p_values, _effects(study, base, items))
+    return Findings(
+        statistic, df, p_values, _effects(study, base, items), _errors(study, base, items, free)
+    )
 
 
 def _by_refits(study: Study, base: Refit) -> tuple[Floats, Floats]:
@@ -119,9 +122,7 @@ def _effects(study: Study, base: Refit, items: Floats) -> Floats:
     With partial credit, it is the one fall in every step that gives the same expected category.
     The steps' own falls can mislead: if a group never gets full marks, its first step looks easy.
     """
-    census, population = study.spec.census, base.estimate.population
-    abilities = population.means + census.x @ population.coefficients / census.n
-    every = np.arange(study.family.n_items)
+    abilities, every = _mean_abilities(study, base), np.arange(study.family.n_items)
     first = items[:, every, study.first]
     gaps = first[:, :, None] - items
     effects = gaps[INTERCEPT] + gaps[SLOPE] * abilities
@@ -139,6 +140,41 @@ def _effects(study: Study, base: Refit, items: Floats) -> Floats:
     effects = np.where(endless, np.copysign(np.inf, effects), effects)
     effects[every, study.first] = 0
     return np.where(study.compared, effects, np.nan)
+
+
+def _mean_abilities(study: Study, base: Refit) -> Floats:
+    census, population = study.spec.census, base.estimate.population
+    return population.means + census.x @ population.coefficients / census.n
+
+
+def _errors(study: Study, base: Refit, items: Floats, free: Array) -> Floats:
+    """Of the effects, from each group's information about a shift of the item and its slope.
+
+    To that is added the doubt about the gap between the groups, which the other items measure.
+    """
+    shard, (n_items, n_groups) = study.apart(base), study.compared.shape
+    family, nodes = shard.point.family, shard.point.population.nodes
+    counts, own = statistics(shard).counts, items.reshape(len(items), -1)
+    fisher = family.derivatives(own, nodes, counts, shard.threads).fisher
+    levels = 1.0 * (family.is_intercept & family.used)
+    of_shift, across = (
+        np.einsum("ik,ijk,jk->k", levels, fisher, levels),
+        (levels * fisher[SLOPE]).sum(axis=0),
+    )
+    of_shift, across, of_slope = (
+        x.reshape(n_items, n_groups)
+        for x in (of_shift.clip(min=1e-9), across, fisher[SLOPE, SLOPE])
+    )
+    centre = across / of_shift  # the ability at which the shift is best known
+    by_slope = free[SLOPE, :, None] / (of_slope - across * centre).clip(min=1e-9)
+    abilities, first = _mean_abilities(study, base), (np.arange(n_items), study.first, None)
+    variances = 1 / of_shift + by_slope * (abilities - centre) ** 2
+    variances += 1 / of_shift[first] + by_slope[first] * (abilities - centre[first]) ** 2
+    squares = items[SLOPE] ** 2
+    of_mean = 1 / (of_shift * squares)[~base.freed].sum(axis=0).clip(min=1e-9)
+    return _UNKNOWN_ABILITIES * np.sqrt(
+        variances + squares * (of_mean + of_mean[study.first, None])
+    )
 
 
 def _expected_category(family: Family, items: Floats, ability: float) -> Floats:

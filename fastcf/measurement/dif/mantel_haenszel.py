@@ -3,7 +3,8 @@
 import numpy as np
 from scipy.special import chdtrc
 
-from fastcf.analysis.item_fit import is_complete, rest_forecasts, strata
+from fastcf.analysis.item_fit import is_complete, strata
+from fastcf.analysis.items import rest_forecasts
 from fastcf.arrays import Array
 from fastcf.data.grouping import row_sums
 from fastcf.kernels.irt.quadrature import NODES
@@ -27,13 +28,21 @@ def mantel_haenszel(study: Study, freed: Array) -> Findings:
         right_1 * wrong_2 / n,
         wrong_1 * right_2 / n,
     ]
-    excess, variance, above, below = (np.bincount(item, term, n_items) for term in terms)
+    alike = (
+        right_1 + wrong_2
+    ) / n  # for the effect's error, by Robins, Breslow and Greenland (1986)
+    terms += [alike * terms[2], alike * terms[3] + (1 - alike) * terms[2], (1 - alike) * terms[3]]
+    excess, variance, above, below, *parts = (np.bincount(item, term, n_items) for term in terms)
     # The usual correction for continuity would all but silence the thin tables of a sparse log.
     gap = np.abs(excess) - 0.5 * (by_total & (np.abs(excess) >= 0.5))
     tested = np.where(study.tested & (variance > 0), 1.0, np.nan)
     with np.errstate(divide="ignore", invalid="ignore"):
         statistic, effect = tested * gap**2 / variance, tested * np.log(above / below)
-    return Findings(statistic, tested, chdtrc(1, statistic), np.column_stack([0 * tested, effect]))
+        error = np.sqrt(
+            (parts[0] / above**2 + parts[1] / (above * below) + parts[2] / below**2) / 2
+        )
+    by_group = (np.column_stack([0 * tested, values]) for values in (effect, error))
+    return Findings(statistic, tested, chdtrc(1, statistic), *by_group)
 
 
 def _by_total_score(study: Study, freed: Array) -> tuple[Array, Array]:

@@ -1,5 +1,6 @@
 """`dif`: which items to test, against which anchors, and what to say of each."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,9 @@ from fastcf.arrays import Array
 from fastcf.checks import TooLargeError, check_choice, warn
 from fastcf.data.responses import Responses
 from fastcf.irt.covariates import MISSING, group_labels, texts, trusted
+from fastcf.irt.expectation import Shard
+from fastcf.irt.families import GUESS
+from fastcf.irt.guessing import with_guessing
 from fastcf.kernels.runtime.threads import thread_count
 from fastcf.measurement.dif.likelihood_ratio import ENOUGH_FOR_A_SLOPE, likelihood_ratio
 from fastcf.measurement.dif.mantel_haenszel import mantel_haenszel
@@ -23,6 +27,7 @@ from fastcf.numerics import benjamini_hochberg
 _FALSE_DISCOVERIES = 0.05
 _MOST_GROUPS, _MOST_ROUNDS = 100, 5
 _MODERATE, _LARGE = 0.43, 0.64  # logits: 1 and 1.5 on ETS's delta scale
+_FIVE_PERCENT = 1.645  # standard errors, one-sided
 
 
 def dif(
@@ -41,7 +46,8 @@ def dif(
         Users with no group are left out.
     model : IRT or OrdinalIRT, optional
         Its settings are used. By default it is the generalised partial credit model, which for
-        right/wrong items is the 2PL, with priors only if some item has under 200 answers.
+        right/wrong items is the 2PL, with priors only if some item has under 200 answers. If the
+        answers show guessing, each item also gets a floor.
     method : {"lr", "mh"}
         The likelihood ratio, or Mantel-Haenszel for two groups and right/wrong items.
     purify : bool
@@ -68,9 +74,7 @@ def dif(
     check_choice("purify", purify, [True, False, np.True_, np.False_])
     fitted = _fit(marks, groups, model, method)
     calibration = fitted.calibration_
-    study = Study(
-        calibration, fitted.store_.training_shard(calibration, thread_count(fitted.n_jobs), "dif")
-    )
+    study = Study(calibration, _training(fitted))
     if method == "mh" and (graded := study.family.sizes > 2).any():
         item = calibration.items.ids[graded].tolist()[0]
         raise ValueError(
@@ -119,9 +123,23 @@ def _fit(marks: Any, groups: Any, model: Any, method: str) -> MarginalIRT:
             "and are left out."
         )
     responses = responses.where(~ungrouped[responses.user] & responses.is_first_attempt)
-    if model is None:
-        model = OrdinalIRT(priors=bool(responses.sum_by_item().min() < 2 * ENOUGH_FOR_A_SLOPE))
-    return clone(model).set_params(groups=groups).fit(responses.to_frame())
+    table = responses.to_frame()
+    if not isinstance(model, IRT):  # a score that nobody got has nothing to compare
+        ranks = table.groupby(responses.item)["score"].rank("dense") - 1
+        table = table.assign(score=ranks).drop(columns="max_score")
+    if model is not None:
+        return clone(model).set_params(groups=groups).fit(table)
+    priors = bool(responses.sum_by_item().min() < 2 * ENOUGH_FOR_A_SLOPE)
+    plain = OrdinalIRT(priors=priors, groups=groups).fit(table)
+    if method == "mh" or (point := with_guessing(plain.calibration_, _training(plain))) is None:
+        return plain
+    floors = pd.Series(point.family.reported(point.items)[GUESS], plain.item_ids_)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # they have been given
+        return IRT(guess=floors, priors=priors, groups=groups).fit(table, table["score"])
+
+
+def _training(model: MarginalIRT) -> Shard:
+    return model.store_.training_shard(model.calibration_, thread_count(model.n_jobs), "dif")
 
 
 def _purified(test: Callable[[Array], Findings], study: Study) -> Findings:
@@ -138,14 +156,14 @@ def _purified(test: Callable[[Array], Findings], study: Study) -> Findings:
 
 
 def _table(findings: Findings, names: pd.Index) -> pd.DataFrame:
-    statistic, df, p_values, effects = findings
+    statistic, df, p_values, effects, errors = findings
     tested, flag = ~np.isnan(p_values), benjamini_hochberg(p_values, _FALSE_DISCOVERIES)
     sizes = np.where(np.isnan(effects), -1, np.abs(effects))
     farthest = len(names) - 1 - sizes[:, ::-1].argmax(axis=1)
     effect, group = effects[np.arange(len(effects)), farthest], names.to_numpy()[farthest]
-    degree = np.select(
-        [abs(effect) >= _LARGE, abs(effect) >= _MODERATE], ["much ", ""], "slightly "
-    )
+    surely = abs(effect) - _FIVE_PERCENT * errors[np.arange(len(effects)), farthest]
+    is_large = (abs(effect) >= _LARGE) & (surely > _MODERATE)
+    degree = np.select([is_large, abs(effect) >= _MODERATE], ["much ", ""], "slightly ")
     words = degree.astype(object) + np.where(effect > 0, "harder for ", "easier for ") + group
     words[np.abs(effect) < _MODERATE / 2] = "works differently, but about as hard on average"
     return pd.DataFrame({

@@ -29,6 +29,7 @@ class Findings(NamedTuple):
     df: Floats
     p_value: Floats
     effects: Floats  # [item, group]: how much harder it is than for its first group, in logits
+    errors: Floats  # of the effects
 
 
 class Study:

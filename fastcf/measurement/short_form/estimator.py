@@ -28,7 +28,7 @@ from fastcf.storage.state import Saved
 _FOLDS, _FOLDS_OF_FEW, _FEW_USERS, _FEWEST_USERS = 5, 10, 100, 5
 _MOST_ITEMS = 2000
 _USERS_FOR_PATTERNS, _WORTHWHILE = 500, 0.99  # they must take a hundredth off the error
-_MOST_GAIN = 1.5  # patterns took up to a third off the error, on simulated families of near copies
+_MOST_GAIN = 1.2  # without patterns, errors rose by up to 17% on benchmarks and simulated families
 _HUGE = 1e30
 
 

@@ -10,7 +10,7 @@ import operator
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial, reduce
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -65,6 +65,7 @@ class Resident:
         self._layout = _LeanShard(rows, offsets, background or Background.alike(len(self.ids)), 1)
         if len(self.ids):
             self._layout.outcome_counts = self._layout.outcomes.sizes
+            self._layout.repeats = self._layout.repeats  # once, and not in every task
         del self._layout.answers, self._layout.table, self._layout.weights
 
     def shard(self, threads: int = 1) -> Shard:
@@ -132,6 +133,11 @@ class ClusterSample:
     def of_one_shard(self, function: Callable[..., T], point: Point, *arguments: Any) -> T:
         parts = self.map(function.__name__, partial(_part, self.n_jobs, function, point, arguments))
         return self._compute(parts[np.argmax(self.sizes)])
+
+    def regrouped(self, groups_of: Callable[[Rows], Array]) -> Self:
+        """In place, so that the workers never hold the answers twice for long."""
+        self._keep(self.map("regroup", partial(_regrouped, groups_of)))
+        return self
 
     def find(self, ids: pd.Index) -> Users:
         """Fetch those of these users who are here."""
@@ -223,6 +229,12 @@ def _check_items(survey: Survey, test: Blueprint) -> None:
     if not known.all():
         warn_of_unknown_items(counts[~known].sum(), counts.sum(), survey.items[item[~known]])
     test.categories.encode(codes[known], scores[known], test.items.ids)
+
+
+def _regrouped(groups_of: Callable[[Rows], Array], resident: Resident) -> Resident:
+    shard = resident.shard()
+    background = shard.background._replace(group=groups_of(shard.answers))
+    return Resident(shard.offsets, (resident.ids, shard.answers), background)
 
 
 def _find(shard: Resident, ids: pd.Index) -> Users:

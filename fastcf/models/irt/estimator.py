@@ -103,7 +103,7 @@ class IRT(MarginalIRT, RightWrong):
         self.n_jobs = n_jobs
 
     @classmethod
-    def from_parameters(cls, table: Any, *, population: tuple[float, float] = (0.0, 1.0)) -> Self:
+    def from_parameters(cls, table: Any, *, population: tuple[float, float] | None = None) -> Self:
         """A model that knows these items, and no user.
 
         Parameters
@@ -111,8 +111,9 @@ class IRT(MarginalIRT, RightWrong):
         table : DataFrame by item id
             `difficulty`, with `discrimination` unless it is 1 and `guess` unless it is 0. They are
             in logits: multiply a discrimination from a normal ogive by 1.702.
-        population : (mean, standard deviation)
-            The prior on each new user's ability.
+        population : (mean, standard deviation), optional
+            The prior on each new user's ability. By default it is standard normal, and a bank
+            that lies far from that is refused.
         """
         kind = "2pl" if "discrimination" in Bank(table).table else "rasch"
         return cls._of_bank(kind, Bank(table).table, population)

@@ -128,15 +128,6 @@ class FittedIRT(Recommender):
         return Posteriors(self.calibration_, self._store.held, self._threads)
 
     @property
-    def responses_(self) -> Responses:
-        """The answers that it holds, each with what its category is worth."""
-        (ids, answers, _), categories = self.store_.held, self._calibration.categories
-        scores = categories.scores[categories.first[answers.column] + answers.value]
-        return Responses.of_rows(
-            ids, self._items, answers._replace(value=scores), categories.maxima
-        )
-
-    @property
     def _users(self) -> Vocabulary:  # type: ignore[override]
         return self.store_.held.ids
 
@@ -145,7 +136,8 @@ class FittedIRT(Recommender):
         return self.calibration_.items
 
     def _training(self, purpose: str) -> Shard:
-        return self.store_.training_shard(self._calibration, self._threads, purpose)
+        """For a check, which takes the answers as independent."""
+        return self.store_.training_shard(self._calibration, self._threads, purpose).independent()
 
     @cached_property
     def _summariser(self) -> Summariser:
@@ -216,8 +208,12 @@ class FittedIRT(Recommender):
         coding = Coding.learn(self.groups, self.covariates, users, answers.lengths > 0)
         background = coding.background(self.groups, self.covariates, users)
         sample = Shard(answers, test.family.offsets, background, self._threads)
-        self._calibration = calibrate(test, coding, sample, sample.outcomes.sizes, self._settings)
-        self._store, self._summary = UserStore(Users(users, answers, background), answers), None
+        given = sample, sample.outcomes.sizes, self._settings
+        self._calibration, sample = calibrate(test, coding, *given)
+        self._store, self._summary = (
+            UserStore(Users(users, answers, sample.background), answers),
+            None,
+        )
 
     def _learn_on_cluster(self, frame: Any) -> None:
         cluster = ClusterSample(self.n_jobs)
@@ -228,7 +224,7 @@ class FittedIRT(Recommender):
         coding = Coding.learn(self.groups, self.covariates, users, np.ones(len(users), bool))
         cluster.settle(test.family.offsets, coding.background(self.groups, self.covariates, users))
         counts = cluster.total(outcome_counts, None)
-        self._calibration = calibrate(test, coding, cluster, counts, self._settings)
+        self._calibration, cluster = calibrate(test, coding, cluster, counts, self._settings)
         self._store = UserStore.empty(self._calibration, cluster)
         # Now, and not on first use, since the model may outlive the cluster.
         self._summary = Summariser(self._calibration, lambda: cluster).summary()

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self, Unpack
 
 import pandas as pd
 
-from fastcf.analysis import abilities, dependence, dimensions, scoring
+from fastcf.analysis import abilities, dependence, dimensions, scoring, totals
 from fastcf.analysis.adaptive.examiner import Examiner
 from fastcf.analysis.adaptive.rules import RuleArguments, Rules
 from fastcf.analysis.adaptive.tracker import AdaptiveTracker
@@ -15,6 +15,8 @@ from fastcf.analysis.item_fit import item_fit
 from fastcf.analysis.person_fit import person_fit
 from fastcf.checks import check_choice, check_count
 from fastcf.data.ids import listed
+from fastcf.irt.expectation import Shard
+from fastcf.irt.guessing import with_guessing
 from fastcf.models.base.session import Session
 from fastcf.models.irt.fitted import FittedIRT
 from fastcf.models.parameters import generator
@@ -31,7 +33,7 @@ class MarginalIRT(FittedIRT):
 
         Unless every item is scored 0, 1, 2, ..., the columns score_0, score_1, ... give what each
         category is worth. Where they are needed, floor_0, floor_1, ... give the limits of bands,
-        and max_score the maxima.
+        and max_score the maxima. A graded model adds a column `graded`, of ones.
         """
         return self.calibration_.parameter_table()
 
@@ -97,16 +99,25 @@ class MarginalIRT(FittedIRT):
         return self._by_user(partial(abilities.ability_table, method=method))
 
     def score_table(self, items: Any = None) -> pd.DataFrame:
-        """By total score on `items`, or on all: `ability`, `ability_se` and `percentile`."""
-        return scoring.score_table(self.calibration_, self.item_ids_ if items is None else items)
+        """By total score on `items`, or on the test: `ability`, `ability_se` and `percentile`.
+
+        The percentile is among the fitted users, unless a `population` was given.
+        """
+        calibration = self.calibration_
+        items = self.item_ids_[calibration.facts.is_on_test] if items is None else items
+        cohort = (
+            self._summaries.cohort if self.population is None else calibration.population.pooled
+        )
+        return totals.score_table(calibration, items, cohort)
 
     def item_information(self, abilities: Any) -> pd.DataFrame:
         """Each item's Fisher information (columns) at each ability (rows)."""
         return scoring.information_table(self.calibration_, abilities)
 
     def test_information(self, abilities: Any) -> pd.Series:
-        """The information of all the items together at each ability."""
-        return self.item_information(abilities).sum(axis=1).rename("information")
+        """The information of the test's items together at each ability."""
+        on_test = self.item_information(abilities).loc[:, self.calibration_.facts.is_on_test]
+        return on_test.sum(axis=1).rename("information")
 
     # Checks. Flags control their error over the whole test, so sound data rarely gets any.
 
@@ -128,6 +139,8 @@ class MarginalIRT(FittedIRT):
     def person_fit(self) -> pd.DataFrame:
         """Whether each user's answers are like those of others of their ability.
 
+        If the training answers show guessing that the model lacks, it is allowed for.
+
         Returns
         -------
         DataFrame, by user id
@@ -140,7 +153,11 @@ class MarginalIRT(FittedIRT):
                 "person_fit needs the users' answers in memory, and this model's went to a Dask "
                 "cluster. Use without_users().fold_in(answers).person_fit() on some of them."
             )
-        return person_fit(self.posteriors_.shard).iloc[:-1].set_axis(self.user_ids_)
+        shard, calibration = self.posteriors_.shard.independent(), self._calibration
+        may_refit = calibration.constraints.priors and self._store.training.n_rows
+        if may_refit and (point := with_guessing(calibration, self._training("person_fit"))):
+            shard = Shard(shard.answers, shard.offsets, shard.background, self._threads).at(point)
+        return person_fit(shard).iloc[:-1].set_axis(self.user_ids_)
 
     def local_dependence(self, n: int = 20) -> pd.DataFrame:
         """The `n` pairs of items that have most in common beyond ability, worst first.

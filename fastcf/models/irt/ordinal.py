@@ -83,14 +83,17 @@ class OrdinalIRT(MarginalIRT):
 
     @classmethod
     def from_parameters(
-        cls, table: Any, model: str = "gpcm", *, population: tuple[float, float] = (0.0, 1.0)
+        cls, table: Any, model: str | None = None, *, population: tuple[float, float] | None = None
     ) -> Self:
         """A model that knows these items, and no user.
 
-        `table` is like `parameters_`, and its thresholds mean what `model` says. `population` is
-        the prior on each new user's ability.
+        `table` is like `parameters_`, and its thresholds mean what `model` says: by default
+        "graded" if it has that column, and otherwise "gpcm". `population` is as for `IRT`.
         """
-        return cls._of_bank(model, Bank(table).table, population)
+        bank = Bank(table)
+        return cls._of_bank(
+            model or ("graded" if bank.is_graded else "gpcm"), bank.table, population
+        )
 
     @property
     def categories_(self) -> pd.DataFrame:
@@ -145,7 +148,9 @@ class OrdinalIRT(MarginalIRT):
             bank = Bank(self.fixed_items)
             parameters, scales = ordinal_items(bank, is_graded, not self._learns_slopes)
             anchors = dict(zip(bank.codes(items).tolist(), scales, strict=True))
-        categories = Categories.of(scores(), items.ids, anchors)
+        categories = Categories.of(
+            scores(), items.ids, anchors, self.model if self.priors else None
+        )
         given = np.full((categories.sizes.max(), len(items)), np.nan)
         given[: len(parameters), list(anchors)] = parameters
         families = np.full(len(items), GRADED if is_graded else PARTIAL_CREDIT, np.uint8)

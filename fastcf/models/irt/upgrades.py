@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from fastcf.irt.calibration import LogFacts
 from fastcf.irt.categories import Categories
 from fastcf.irt.covariates import Coding
 from fastcf.irt.families import BINARY, GRADED, PARTIAL_CREDIT
@@ -58,6 +59,8 @@ def from_version_2(state: dict[str, Any]) -> dict[str, Any]:
             "is_anchored": {"both": False, "mean": False, "neither": True}[scale],
             "has_unit_spread": scale == "both",
         },
+        "repeat_correlation": 0.0,
+        "facts": state_of(LogFacts.none(n_items)),
         "convergence": unchanged("log_likelihood aic bic converged n_iter"),
     }  # fmt: skip
     background = {"group": state["user_groups"], "covariates": state["user_terms"]}
@@ -72,6 +75,7 @@ def from_version_2(state: dict[str, Any]) -> dict[str, Any]:
         "coefficients": kept.get("coefficients_"),
         "reliability": kept.get("reliability_"),
         "alpha": kept.get("alpha_"),
+        "cohort": named("mean sd", pooled),
         "loadings": kept.get("_loadings", np.zeros((n_items, 0))),
         "score_range": kept.get("_score_range", np.arange(2.0)),
     }

@@ -1,0 +1,112 @@
+"""Finds a test's booklets in its log, where they went to users of different ability.
+
+One normal population would understate the abler users' lead, and so the difficulty of their items.
+Each booklet's users are fitted as a group instead.
+"""
+
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.stats import f_oneway, mannwhitneyu
+
+from fastcf.arrays import Array, Floats, Rows
+from fastcf.data.grouping import to_csr, without_repeats
+from fastcf.irt.expectation import Shard
+from fastcf.irt.population import FEW_USERS
+
+_MOST_USERS, _MOST_BOOKLETS, _MOST_MISSES = 3000, 40, 8
+# As Jaccard's index. With a fifth of their answers blank, two users of one booklet have 0.67 with
+# each other and 0.8 with the booklet. Two booklets that share half of their items have 0.33.
+_LIKE_A_USER, _LIKE_A_BOOKLET = 0.55, 0.65
+_MOST_FIT, _NESTED = 0.8, 0.9
+_SIGNIFICANT = 0.001
+_ROUTED = 0.98  # the area under the curve; a gap of 2.5 standard deviations gives under 0.96
+
+
+class Booklets(NamedTuple):
+    """The one whose users are nearest the average comes first."""
+
+    items: Floats  # [item, booklet]: 1 if it is there
+    means: Floats  # of their users' estimates
+
+    def assign(self, answers: Rows) -> Array:
+        """Each user's nearest booklet."""
+        return _likeness(_met(answers, len(self.items)), self.items).argmax(axis=1).astype(np.int32)
+
+
+def find(shard: Shard) -> Booklets | None:
+    """None unless most users had one of a few booklets, and not by chance or by their answers."""
+    users = np.random.default_rng(0).permutation(np.flatnonzero(shard.answers.lengths))[
+        :_MOST_USERS
+    ]
+    answers = without_repeats(shard.answers.select(users))
+    met = _met(answers, shard.point.family.n_items)
+    if (items := _common_sets(met)).shape[1] < 2:
+        return None
+    likeness = _likeness(met, items)
+    booklet, fits = likeness.argmax(axis=1), likeness.max(axis=1) >= _LIKE_A_BOOKLET
+    members = [np.flatnonzero(fits & (booklet == k)) for k in range(items.shape[1])]
+    if fits.mean() < _MOST_FIT or min(map(len, members)) < FEW_USERS:
+        return None
+    abilities = shard.abilities[0][users]
+    differ = (
+        abilities.std() > 0 and f_oneway(*(abilities[own] for own in members)).pvalue < _SIGNIFICANT
+    )
+    if not differ or _follow_answers(
+        to_csr(answers, len(items), 1.0 * answers.value), items, members
+    ):
+        return None
+    means = np.array([abilities[own].mean() for own in members])
+    order = np.argsort(np.abs(means - abilities.mean()), kind="stable")
+    return Booklets(items[:, order], means[order])
+
+
+def _met(answers: Rows, n_items: int) -> csr_array:
+    return to_csr(without_repeats(answers), n_items)
+
+
+def _likeness(met: csr_array, sets: Floats) -> Floats:
+    """[user, set of items]."""
+    shared = met @ sets
+    return shared / (np.diff(met.indptr)[:, None] + sets.sum(axis=0) - shared).clip(min=1)
+
+
+def _common_sets(met: csr_array) -> Floats:
+    """[item, set]. Each is what most of the users who are like some one user have met."""
+    sets: list[Floats] = []
+    is_left, n_misses = np.ones(met.shape[0], bool), 0
+    while is_left.any() and len(sets) < _MOST_BOOKLETS and n_misses < _MOST_MISSES:
+        leader = met[[int(is_left.argmax())]].toarray().T
+        is_like = is_left & (_likeness(met, leader)[:, 0] >= _LIKE_A_USER)
+        is_left &= ~is_like
+        if is_like.sum() < FEW_USERS:
+            n_misses += 1
+            continue
+        usual = 1.0 * (met.T @ is_like.astype(float) > is_like.sum() / 2)
+        is_left &= _likeness(met, usual[:, None])[:, 0] < _LIKE_A_BOOKLET
+        if all(usual @ other < _LIKE_A_BOOKLET * np.maximum(usual, other).sum() for other in sets):
+            sets.append(usual)
+    return np.array(sets).reshape(-1, met.shape[1]).T
+
+
+def _follow_answers(marks: csr_array, items: Floats, members: list[Array]) -> bool:
+    """Whether earlier answers may have chosen a user's items, which one population allows for.
+
+    A routing test sorts two booklets' users by their total on it, and a rule for stopping makes
+    one booklet a part of another.
+    """
+    for one, other in combinations(range(len(members)), 2):
+        shared = items[:, one] * items[:, other]
+        if shared.sum() >= _NESTED * items[:, [one, other]].sum(axis=0).min():
+            return True
+        if shared.any():
+            totals = marks @ shared
+            ours, theirs = totals[members[one]], totals[members[other]]
+            area = mannwhitneyu(ours, theirs, method="asymptotic").statistic / (
+                len(ours) * len(theirs)
+            )
+            if max(area, 1 - area) > _ROUTED:
+                return True
+    return False
