@@ -91,6 +91,11 @@ def repeats(truth: Truth) -> pd.DataFrame:
     return truth.answer(users, truth.rng.integers(len(truth.slope), size=len(users)))
 
 
+def thin(truth: Truth, length: int) -> pd.DataFrame:
+    draws = [truth.rng.choice(len(truth.slope), length, replace=False) for _ in truth.ability]
+    return truth.answer(np.arange(len(draws)).repeat(length), np.concatenate(draws))
+
+
 # Users, items, logs, and who is given what.
 DESIGNS: dict[str, tuple[int, int, int, Callable[[Truth], pd.DataFrame]]] = {
     "Complete": (1000, 30, 20, lambda t: t.where(True)),
@@ -102,6 +107,8 @@ DESIGNS: dict[str, tuple[int, int, int, Callable[[Truth], pd.DataFrame]]] = {
     "Booklets by school year": (1800, 60, 10, lambda t: by_year(t, named=False)),
     "The same, with `groups=year`": (1800, 60, 40, lambda t: by_year(t, named=True)),
     "Two forms with no link": (1000, 40, 10, lambda t: booklets(t, 2, 1)),
+    "Thin, 7 answers each": (5000, 5000, 4, lambda t: thin(t, 7)),
+    "Thin, 3 answers each": (5000, 5000, 4, lambda t: thin(t, 3)),
     "Few users": (5, 2000, 20, lambda t: t.where(True)),
     "One class": (25, 20, 100, lambda t: t.where(True)),
     "Few items": (1000, 5, 60, lambda t: t.where(True)),

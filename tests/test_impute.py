@@ -224,3 +224,10 @@ def test_decimals_tie_as_whole_numbers_do(offset):
 def test_distances_that_barely_differ_do_not_tie():
     X = [[1, 0], [3 + 1e-13, 10], [2, nan]]
     assert KNNImputer(n_neighbors=1).fit_transform(X)[2, 1] == 0
+
+
+def test_weights_that_return_none_are_equal_weights():
+    rng = np.random.default_rng(0)
+    X = np.where(rng.random((40, 6)) < 0.2, np.nan, rng.normal(size=(40, 6)))
+    found = KNNImputer(weights=lambda distances: None).fit_transform(X)
+    np.testing.assert_allclose(found, KNNImputer().fit_transform(X))

@@ -51,7 +51,7 @@ def bins_by_pandas(model, answers, n_bins):
     ids=["sparse", "tied abilities", "few answers"],
 )
 def test_observed_proportions_match_a_groupby_of_each_item(log):
-    model = IRT("rasch").fit(log)
+    model = GradientIRT(random_state=0).fit(log)
     seen = np.array(observed_proportions(model, n_bins=5))
     for row, (_, answers) in enumerate(log.groupby("item_id")):
         filled = seen[2, row] > 0

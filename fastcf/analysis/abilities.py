@@ -8,7 +8,7 @@ from fastcf.analysis.posteriors import Posteriors
 from fastcf.analysis.scoring import weighted_likelihood
 from fastcf.checks import warn
 from fastcf.data.grouping import row_sums
-from fastcf.irt.grid import is_at_edge
+from fastcf.irt.grid import honest_error
 from fastcf.irt.identification import warn_of_streaming
 
 # On simulated classes of 3 to 100 users by 5 to 2,000 items, intervals covered under 90% on the
@@ -20,21 +20,15 @@ def ability_table(posteriors: Posteriors, method: str, n_fitted: int) -> pd.Data
     """`n_fitted` counts the first users, on whom the items were calibrated."""
     shard, calibration = posteriors.shard, posteriors.calibration
     if method == "eap":
-        ability, variance = shard.abilities
-        is_cut = is_at_edge(shard.summary[1], np.sqrt(shard.summary[2])) & (
-            shard.answers.lengths > 0
+        grid, (_, position, variance) = calibration.population.grid, shard.summary
+        ability, error = (
+            grid.abilities(position),
+            grid.unit * honest_error(position, np.sqrt(variance)),
         )
-        error = np.where(is_cut, np.inf, np.sqrt(variance))
     else:
         ability, error = weighted_likelihood(calibration.point, shard.evidence())
     columns = {"ability": ability[:-1], "ability_se": error[:-1]}
     table = pd.DataFrame(columns, posteriors.users.labels)
-    if len(beyond := table.index[np.isinf(error[:-1])]):
-        warn(
-            f"{len(beyond):,} users, such as {beyond[:1].tolist()[0]!r}, lie at the end of the "
-            "scale that this population allows, and may be far past it. Their ability_se is "
-            "infinite. To place them, give a bank a wider population=."
-        )
     constraints = calibration.constraints
     if n_fitted == len(table) > 0 and not (constraints.is_anchored or constraints.unit_is_held):
         warn_of_streaming(shard, calibration.point)
@@ -63,7 +57,7 @@ def _warn_of_few_users(errors: pd.Series, spread: float, n_fitted: int) -> None:
     """The users who calibrate the items also set the unit, to about one part in their number."""
     if errors.median() < _UNIT_ERROR * spread / n_fitted:
         warn(
-            f"ability_se takes the scale as known, but {n_fitted:,} users cannot fix its unit as "
-            "closely as their many answers fix their order. Trust that order, and take the gaps "
-            f"between them as uncertain by a further {1 / n_fitted:.0%} or so."
+            "ability_se takes the scale as known, but its unit and the items rest on only "
+            f"{n_fitted:,} users, whose many answers fix their order more closely. Trust that "
+            f"order, and take the gaps between them as uncertain by a further {1 / n_fitted:.0%}."
         )

@@ -11,6 +11,7 @@ from fastcf.arrays import Array, Floats, Rows
 from fastcf.checks import check_memory
 from fastcf.data.grouping import transpose, without_repeats
 from fastcf.irt.expectation import Shard
+from fastcf.irt.families import SLOPE
 from fastcf.kernels.irt.pairs import closest_pairs
 from fastcf.numerics import benjamini_hochberg
 
@@ -69,11 +70,13 @@ def _pairs(shard: Shard, ids: pd.Index, n_partners: int) -> pd.DataFrame:
     is_clear = benjamini_hochberg(p_values, _FALSE_DISCOVERIES * len(p_values) / max(n_pairs, 1))
     is_clear |= (q3 > 0.99) & (p_values < 0.01)
     excess = q3 - total / max(n_pairs, 1)
-    flag = is_clear & (excess > _NOTICEABLE)
+    # Where slopes are held equal, two steep items also leave residuals that correlate.
+    noticeable = _NOTICEABLE * (1 if np.ptp(shard.point.items[SLOPE]) else 2)
+    flag = is_clear & (excess > noticeable)
     verdicts = {
         "copies of one question": flag & (q3 > _COPIES),
         "depend on each other": flag,
-        "depend slightly on each other": is_clear & (excess > _NOTICEABLE / 2),
+        "depend slightly on each other": is_clear & (excess > noticeable / 2),
     }
     table = pd.DataFrame({
         "item_1": ids[first],

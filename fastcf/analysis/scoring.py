@@ -45,7 +45,7 @@ def weighted_likelihood(point: Point, evidence: csr_array) -> tuple[Floats, Floa
         estimates[0, first:last] = np.interp(position, np.arange(len(abilities)), abilities)
         error = np.sqrt((abilities[1] - abilities[0]) / fall.clip(1e-12))
         is_at_end = np.minimum(position - 1, len(abilities) - 2 - position) < 1e-3
-        estimates[1, first:last] = np.where(is_at_end, np.inf, error)
+        estimates[1, first:last] = np.where(is_at_end, population.grid.unit * _SEARCHED[-1], error)
     ability, error = np.where(np.diff(evidence.indptr) > 0, estimates, np.nan)
     return ability, error
 

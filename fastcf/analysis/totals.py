@@ -10,7 +10,7 @@ from fastcf.arrays import Array, Floats
 from fastcf.checks import TooLargeError, warn
 from fastcf.data.ids import UNSEEN, listed
 from fastcf.irt.calibration import Calibration
-from fastcf.irt.grid import EDGE, is_at_edge
+from fastcf.irt.grid import EDGE, honest_error
 from fastcf.irt.population import Normal
 
 _FINE = np.linspace(-EDGE, EDGE, 512)
@@ -61,7 +61,9 @@ def score_table(calibration: Calibration, item_ids: Any, cohort: Normal) -> pd.D
     if (shares < 1).any():  # a band's even spread is only a guess
         mean = isotonic_regression(mean, weights=share).x
     error = np.sqrt((posterior * (abilities - mean[:, None]) ** 2).sum(axis=1))
-    error[is_at_edge((mean - population.mean) / population.sd, error / population.sd)] = np.inf
+    error = population.sd * honest_error(
+        (mean - population.mean) / population.sd, error / population.sd
+    )
     if cohort != population:
         share = with_ability(cohort)[possible].sum(axis=1)
     totals = lowest.sum() + possible * step / parts

@@ -14,6 +14,7 @@ from fastcf.arrays import Array
 UNSEEN = -1
 
 _ROWS_FOR_ONE_KEPT = 10  # a filtered table keeps its row numbers; sparser ones are taken for ids
+_NEARLY_ALL = 0.95
 _DIGITS = re.compile(r"([0-9]+)")
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,30}")
 
@@ -136,7 +137,9 @@ def refuse_row_numbers(index: pd.Index, known: Vocabulary, name: str, role: str)
         return
     codes = known.find(index.astype(np.int64))
     is_found = codes != UNSEEN
-    starts_too_soon = not is_found[index == 0].all()
+    # If ids ran from 1, only the absence of both the first and the last would leave no sign of it.
+    has_a_few_absent = is_found.mean() >= _NEARLY_ALL and not is_found[index == 1].any()
+    starts_too_soon = not is_found[index == 0].all() and not has_a_few_absent
     is_shifted = not is_found.all() and is_found.sum() < len(known)
     if starts_too_soon or is_shifted or 3 * is_found.sum() <= len(index):
         raise ValueError(

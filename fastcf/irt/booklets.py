@@ -17,10 +17,10 @@ from fastcf.irt.expectation import Shard
 from fastcf.irt.population import FEW_USERS
 
 _MOST_USERS, _MOST_BOOKLETS, _MOST_MISSES = 3000, 40, 8
-# As Jaccard's index. With a fifth of their answers blank, two users of one booklet have 0.67 with
-# each other and 0.8 with the booklet. Two booklets that share half of their items have 0.33.
-_LIKE_A_USER, _LIKE_A_BOOKLET = 0.55, 0.65
-_MOST_FIT, _NESTED = 0.8, 0.9
+_NEIGHBOURS, _ROUNDS = 20, 3
+# A user may have left any share of their booklet blank, but nearly all that they met is in it.
+_WITHIN, _MOST_FIT, _NESTED = 0.9, 0.8, 0.9
+_STRAY = 1e-3  # the chance that an answer is to an item outside the user's booklet
 _SIGNIFICANT = 0.001
 _ROUTED = 0.98  # the area under the curve; a gap of 2.5 standard deviations gives under 0.96
 
@@ -33,7 +33,7 @@ class Booklets(NamedTuple):
 
     def assign(self, answers: Rows) -> Array:
         """Each user's nearest booklet."""
-        return _likeness(_met(answers, len(self.items)), self.items).argmax(axis=1).astype(np.int32)
+        return _likeliest(_met(answers, len(self.items)), self.items)
 
 
 def find(shard: Shard) -> Booklets | None:
@@ -45,8 +45,7 @@ def find(shard: Shard) -> Booklets | None:
     met = _met(answers, shard.point.family.n_items)
     if (items := _common_sets(met)).shape[1] < 2:
         return None
-    likeness = _likeness(met, items)
-    booklet, fits = likeness.argmax(axis=1), likeness.max(axis=1) >= _LIKE_A_BOOKLET
+    booklet, fits = _likeliest(met, items), _share_within(met, items).max(axis=1) >= _WITHIN
     members = [np.flatnonzero(fits & (booklet == k)) for k in range(items.shape[1])]
     if fits.mean() < _MOST_FIT or min(map(len, members)) < FEW_USERS:
         return None
@@ -67,27 +66,36 @@ def _met(answers: Rows, n_items: int) -> csr_array:
     return to_csr(without_repeats(answers), n_items)
 
 
-def _likeness(met: csr_array, sets: Floats) -> Floats:
-    """[user, set of items]."""
-    shared = met @ sets
-    return shared / (np.diff(met.indptr)[:, None] + sets.sum(axis=0) - shared).clip(min=1)
+def _share_within(met: csr_array, sets: Floats) -> Floats:
+    """[user, set of items]: the share of the user's items that are in the set."""
+    return met @ sets / np.diff(met.indptr)[:, None].clip(min=1)
+
+
+def _likeliest(met: csr_array, sets: Floats) -> Array:
+    """Each user's set, if they met its items at random."""
+    chances = np.where(sets > 0, 1 / sets.sum(axis=0), _STRAY / len(sets))
+    return (met @ np.log(chances)).argmax(axis=1).astype(np.int32)
 
 
 def _common_sets(met: csr_array) -> Floats:
-    """[item, set]. Each is what most of the users who are like some one user have met."""
+    """[item, set]. Each grows from one user and their nearest neighbours to all who fit it."""
     sets: list[Floats] = []
-    is_left, n_misses = np.ones(met.shape[0], bool), 0
+    is_left, n_misses, lengths = np.ones(met.shape[0], bool), 0, np.diff(met.indptr)
     while is_left.any() and len(sets) < _MOST_BOOKLETS and n_misses < _MOST_MISSES:
-        leader = met[[int(is_left.argmax())]].toarray().T
-        is_like = is_left & (_likeness(met, leader)[:, 0] >= _LIKE_A_USER)
-        is_left &= ~is_like
-        if is_like.sum() < FEW_USERS:
-            n_misses += 1
-            continue
-        usual = 1.0 * (met.T @ is_like.astype(float) > is_like.sum() / 2)
-        is_left &= _likeness(met, usual[:, None])[:, 0] < _LIKE_A_BOOKLET
-        if all(usual @ other < _LIKE_A_BOOKLET * np.maximum(usual, other).sum() for other in sets):
+        leader = int((lengths * is_left).argmax())
+        shared = (met @ met[[leader]].toarray().T)[:, 0]
+        jaccard = shared / (lengths + lengths[leader] - shared)
+        members = np.argsort(-jaccard, kind="stable")[:_NEIGHBOURS]
+        for _ in range(_ROUNDS):
+            counts = met[members].sum(axis=0)
+            usual = 1.0 * (counts > counts.max() / 4)
+            members = np.flatnonzero(_share_within(met, usual[:, None])[:, 0] >= _WITHIN)
+        is_new = is_left[members].sum() >= max(FEW_USERS, len(members) / 4)
+        is_left[[leader, *members]] = False
+        if is_new:
             sets.append(usual)
+        else:
+            n_misses += 1
     return np.array(sets).reshape(-1, met.shape[1]).T
 
 

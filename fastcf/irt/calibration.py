@@ -154,7 +154,7 @@ class Calibration(Blueprint):
         is_unusual = maxima != full_marks(scores[family.offsets[1:] - 1], np.nan)
         if has_bands or (is_capped & is_unusual).any():
             table["max_score"] = np.where(is_capped, maxima, np.nan)
-        if (is_graded := self.families == GRADED).any():  # its thresholds mean something else
+        if ((is_graded := self.families == GRADED) & (sizes > 2)).any():  # other thresholds
             table["graded"] = is_graded.astype(int)
         return table
 

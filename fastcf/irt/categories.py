@@ -168,20 +168,21 @@ class Categories(NamedTuple):
 
 
 def _with_unseen_scores(scales: list[Scale], given: dict[int, Scale], model: str) -> list[Scale]:
-    """In a graded model only the order counts, and in "pcm" every item's steps must be one size."""
+    """In "pcm", steps of one size for all items give equal totals equal abilities.
+
+    In a graded model only the order counts, so it needs just the ends.
+    """
+    own = {code: scale for code, scale in enumerate(scales) if code not in given}
     steps = [float(np.diff(scale.scores).min()) for scale in scales]
     finest = min(steps)
-
-    def filled(scale: Scale, step: float) -> Scale:
-        if model == "pcm":
-            return scale.with_unseen(finest, MOST_CATEGORIES)
+    if model == "pcm":
+        even = {code: scale.with_unseen(finest, MOST_CATEGORIES) for code, scale in own.items()}
+        if all(np.allclose(np.diff(scale.scores), finest) for scale in even.values()):
+            return [even.get(code, scale) for code, scale in enumerate(scales)]
+    for code, scale in own.items():  # at most as many again, or the steps are a guess
         most = min(2 * len(scale.scores), MOST_CATEGORIES)
-        return scale.with_unseen(step if model == "gpcm" else None, most)
-
-    return [
-        scale if code in given else filled(scale, step)
-        for code, (scale, step) in enumerate(zip(scales, steps, strict=True))
-    ]
+        own[code] = scale.with_unseen(None if model == "graded" else steps[code], most)
+    return [own.get(code, scale) for code, scale in enumerate(scales)]
 
 
 def tally(responses: Responses | None) -> pd.DataFrame:

@@ -24,7 +24,8 @@ S = TypeVar("S", bound=Sample)
 
 _STANDARD = Normal(0.0, 1.0)
 _FAR = 4.0  # a bank that is centred further off has next to nothing to ask a standard population
-_CLEARLY_FALLING = -0.5
+_ENOUGH_TO_SHOW_A_SCALE = 10  # fewer items may merely be very easy, or very hard
+_CLEARLY_FALLING, _NEARLY_AS_MANY = -0.5, 0.6
 
 
 class Settings(NamedTuple):
@@ -35,6 +36,7 @@ class Settings(NamedTuple):
     population: Normal | None
     tol: float
     max_iter: int
+    repeats_are_weights: bool = False  # as in a bootstrap sample
 
 
 class _Fit(NamedTuple):
@@ -57,10 +59,11 @@ def calibrate(
     start = spec.start(
         outcome_counts, blueprint.given, _first_population(blueprint, spec, settings)
     )
-    correlation, start = repeat_correlation(sample, spec, start)
-    if correlation:
-        blueprint = replace(blueprint, repeat_correlation=correlation)
-        spec = replace(spec, family=blueprint.family)
+    if not settings.repeats_are_weights:
+        correlation, start = repeat_correlation(sample, spec, start)
+        if correlation:
+            blueprint = replace(blueprint, repeat_correlation=correlation)
+            spec = replace(spec, family=blueprint.family)
 
     result, spec = identification.fit(sample, spec, start, settings.tol, settings.max_iter)
     estimate = spec.oriented(result.estimate, spec.family.by_item(outcome_counts))
@@ -109,7 +112,7 @@ def _first_population(blueprint: Blueprint, spec: Specification, settings: Setti
     is_step = family.is_intercept & ~np.isnan(given)
     weights = np.broadcast_to(given[SLOPE] ** 2 + 1e-12, given.shape)[is_step]
     centre = float(np.quantile(given[is_step], 0.5, weights=weights, method="inverted_cdf"))
-    if abs(centre) < _FAR:
+    if abs(centre) < (_FAR if len(weights) >= _ENOUGH_TO_SHOW_A_SCALE else 1.01 * EDGE):
         return _STANDARD
     if spec.population_is_given:
         raise ValueError(
@@ -275,7 +278,7 @@ def _warn_of_opposed_items(blueprint: Blueprint, spec: Specification, estimate: 
 
 def are_opposed(rising: Array, falling: Array) -> bool:
     """Whether too many items run against the rest for them to be taken as the faulty ones."""
-    return bool(falling.sum() >= max(rising.sum() / 2, 2))
+    return bool(falling.sum() >= max(_NEARLY_AS_MANY * rising.sum(), 2))
 
 
 def flattest_slopes(family: Family, estimate: Estimate) -> Floats:

@@ -12,9 +12,10 @@ EDGE = float(NODES[-1])  # in the grid's units
 _FURTHEST_PRIOR = 4.0  # likewise: a prior's mean is held this near the centre
 
 
-def is_at_edge(position: Any, error: Any) -> Any:
-    """Whether the grid's end cuts a posterior short, so that the ability may lie far past it."""
-    return abs(position) + 2.5 * error > EDGE
+def honest_error(position: Any, error: Any) -> Any:
+    """Where the grid's end cuts a posterior short, the ability may be as far again past it."""
+    is_cut_short = (abs(position) + 2.5 * error > EDGE) & (error < abs(position))
+    return error + is_cut_short * (abs(position) - error)
 
 
 class Grid(NamedTuple):

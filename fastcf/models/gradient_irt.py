@@ -1,6 +1,7 @@
 """One-parameter IRT with guessing, by alternating gradient ascent."""
 
 from collections.abc import Iterator
+from types import MappingProxyType
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -14,7 +15,7 @@ from fastcf.kernels.bootstrap.counts import bootstrap_counts
 from fastcf.kernels.irt.gradient import GroupedAnswers, group_answers, irt_gradient, irt_scores
 from fastcf.models.base.resampled import Resampled
 from fastcf.models.history import validation_scorer
-from fastcf.models.parameters import Guess, generator, guess_by_item
+from fastcf.models.parameters import Guess, generator, guess_by_item, used_guesses
 from fastcf.numerics import falling_root
 from fastcf.progress import track
 from fastcf.registry import public
@@ -63,6 +64,8 @@ class GradientIRT(Resampled):
     _difficulty: Annotated[Floats, Saved("items", "members")]
     _guess: Annotated[Floats, Saved("items", within=(0, BELOW_ONE))]
     history_: Annotated[pd.DataFrame, Saved()]
+
+    _used_parts = MappingProxyType({"guess": used_guesses})
 
     def __init__(
         self,

@@ -13,7 +13,7 @@ from fastcf.analysis.adaptive.rules import Rules
 from fastcf.arrays import Array, Floats
 from fastcf.checks import check_count, check_number, require
 from fastcf.irt.categories import Scale
-from fastcf.irt.grid import is_at_edge
+from fastcf.irt.grid import honest_error
 from fastcf.irt.repeats import worth
 from fastcf.irt.users import Users
 from fastcf.kernels.irt import adaptive
@@ -104,10 +104,8 @@ class AdaptiveTracker(Tracker):
 
     def ability(self) -> tuple[float, float]:
         centre, unit = self._calibration.population.grid
-        error = math.sqrt(self._variance)
-        return centre + unit * self._mean, math.inf if is_at_edge(
-            self._mean, error
-        ) else unit * error
+        error = honest_error(self._mean, math.sqrt(self._variance))
+        return centre + unit * self._mean, unit * error
 
     def save(self) -> dict[str, Any]:
         return {

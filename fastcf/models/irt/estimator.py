@@ -157,7 +157,8 @@ class IRT(MarginalIRT, RightWrong):
     # As a member of `Bagging`, which has coded the answers. `Unordered` has the same methods.
 
     def _learn_coded(self, users: Vocabulary, items: Vocabulary, answers: Rows) -> None:
-        self._calibrate(self._blueprint(items, partial(tally, None)), users, answers)
+        settings = self._settings._replace(repeats_are_weights=True)
+        self._calibrate(self._blueprint(items, partial(tally, None)), users, answers, settings)
 
     def _share_ids(self, users: Vocabulary, items: Vocabulary) -> None:
         self._calibration = replace(self._calibration, items=items)

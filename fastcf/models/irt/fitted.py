@@ -201,14 +201,16 @@ class FittedIRT(Recommender):
         categories = test.categories.encode(responses.item, responses.score, test.items.ids)
         users, answers = responses.users, responses.by_user(categories, len(test.items))
         del responses, categories
-        return self._calibrate(test, users, answers)
+        return self._calibrate(test, users, answers, self._settings)
 
-    def _calibrate(self, test: Blueprint, users: Vocabulary, answers: Rows) -> None:
+    def _calibrate(
+        self, test: Blueprint, users: Vocabulary, answers: Rows, settings: Settings
+    ) -> None:
         check_memory(1100 * (len(users) + 4 * len(test.items)), "This IRT fit")
         coding = Coding.learn(self.groups, self.covariates, users, answers.lengths > 0)
         background = coding.background(self.groups, self.covariates, users)
         sample = Shard(answers, test.family.offsets, background, self._threads)
-        given = sample, sample.outcomes.sizes, self._settings
+        given = sample, sample.outcomes.sizes, settings
         self._calibration, sample = calibrate(test, coding, *given)
         self._store, self._summary = (
             UserStore(Users(users, answers, sample.background), answers),

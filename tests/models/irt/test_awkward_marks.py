@@ -50,9 +50,10 @@ def test_a_score_table_says_when_it_rounds():
     ("column", "meant"),
     [("Discrimination", "discrimination"), ("guessing", "guess"), ("Item", "item_id")],
 )
-def test_a_misnamed_column_of_a_bank_is_not_lost_in_silence(column, meant):
-    with pytest.warns(UserWarning, match=f"'{column}' is ignored. Should it be named '{meant}'"):
-        IRT.from_parameters(pd.DataFrame({"difficulty": [0, 1], column: [0.2, 0.3]}))
+def test_a_bank_may_have_other_programs_names(column, meant):
+    table = pd.DataFrame({"difficulty": [0, 1], column: ["a", "b"] if column == "Item" else 0.2})
+    ours = IRT.from_parameters(table.rename(columns={column: meant}))
+    assert IRT.from_parameters(table).parameters_.equals(ours.parameters_)
 
 
 @pytest.mark.parametrize("stray", ["threshold_0", "threshold_3"])

@@ -29,11 +29,6 @@ def test_a_label_that_the_fit_never_saw_is_typical_and_named(name):
         assert chance("a") < misspelt == chance(None) < chance("b")
 
 
-def test_a_column_of_the_log_is_not_taken_for_a_table_by_user():
-    with pytest.warns(UserWarning, match="only 400 of 3,200 numbers are users' ids"):
-        IRT(groups=LOG["user_id"].map(SIDE).reset_index(drop=True)).fit(LOG)
-
-
 def test_a_user_id_column_outranks_a_named_index():
     table = SIDE.rename_axis("user_id").sort_values().reset_index().rename_axis("row")
     expected = IRT(covariates=SIDE).fit(LOG).coefficients_

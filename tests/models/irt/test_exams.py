@@ -139,7 +139,7 @@ def test_an_unused_category_and_an_item_with_one_score(priors, recwarn):
     model = OrdinalIRT(priors=priors).fit(marks)
     assert model.categories_.groupby("item_id")["score"].agg(list)[[1, 2]].tolist() == [
         [0, 2],
-        [0, 2, 3],
+        [0, 1, 2, 3] if priors else [0, 2, 3],
     ]
     assert model.items_["flag"][1] == diagnostics.ALL_RIGHT
     assert model.predict([[0, 1]])[0] > 1.9

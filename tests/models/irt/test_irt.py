@@ -50,6 +50,7 @@ def test_very_long_perfect_records_keep_finite_abilities():
     users = IRT().fit(LOG).fold_in(pd.concat(perfect)).users_
     assert np.isfinite(users).all(axis=None)
     assert (users.ability.idxmin(), users.ability.idxmax()) == (-1, -2)
+    assert (users.ability_se[[-1, -2]] > 5).all()  # they are at the grid's edge
 
 
 def test_the_order_of_ids_does_not_change_the_items():

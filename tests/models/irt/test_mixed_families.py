@@ -51,7 +51,7 @@ def fitted():
     answers = group(*np.indices(marks.shape).reshape(2, -1), marks.ravel(), *marks.shape)
     test = blueprint(np.vstack([np.full((4, 16), NAN), TRUTH[-1]]))
     shard = Shard(answers, test.family.offsets, background, 1)
-    return calibrate(test, Coding.plain(), shard, shard.outcome_counts, SETTINGS), shard
+    return calibrate(test, Coding.plain(), shard, shard.outcome_counts, SETTINGS)
 
 
 def test_the_truth_is_recovered_within_its_errors(fitted):
