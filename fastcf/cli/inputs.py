@@ -1,5 +1,6 @@
 """The flags that say how to read a file, and the reading itself."""
 
+import csv
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,10 +22,11 @@ NO_USE_FOR_SKILLS = "Only factor-model and tracer use --skills."
 # From each reader's keyword to its flag.
 _TABLE = {name: f"--{name}" for name in ["exclude", "sheet", "encoding", "delimiter"]}
 _ANSWERS = _TABLE | {
-    name: f"--{name}" for name in ["user", "item", "key", "layout", "blank", "time"]
+    name: f"--{name}"
+    for name in ["user", "item", "items", "missing", "key", "layout", "blank", "time"]
 }
 _RESPONSES = _ANSWERS | {"correct": "--correct", "partial": "--partial"}
-_MARKS = _ANSWERS | {"score": "--correct", "reverse": "--reverse"}
+_MARKS = _ANSWERS | {"score": "--correct", "reverse": "--reverse", "scale": "--scale"}
 _USERS = {"user": "--users-id", "sheet": "--users-sheet", "encoding": "--encoding"}
 _SKILLS = {
     "names": "--skills-names",
@@ -52,6 +54,15 @@ def _delimiter(text: str) -> str:
     return "\t" if text in ("\\t", "tab") else text
 
 
+def _list_flag(name: str, metavar: str, about: str) -> Decorator:
+    """Values with commas between them, or the flag once for each."""
+
+    def split(_context: Any, _flag: Any, given: tuple[str, ...]) -> list[str]:
+        return next(csv.reader(given, skipinitialspace=True)) if len(given) == 1 else list(given)
+
+    return click.option(name, metavar=metavar, multiple=True, callback=split, help=about)
+
+
 seed_flag = click.option(
     "--seed", type=click.IntRange(0, 2**32 - 1), default=0, metavar="N", help="Seeds every draw."
 )
@@ -75,9 +86,10 @@ mark_flags = _together(
     click.option(
         "--blank", type=click.Choice(["skip", "wrong"]), help="What an empty answer counts as."
     ),
-    click.option(
-        "--reverse", metavar="ITEM", multiple=True, help="Turn an item's marks round; repeatable."
-    ),
+    _list_flag("--items", "ITEMS", "The only items to read."),
+    _list_flag("--missing", "CODES", "Codes for no answer, such as 9,99."),
+    _list_flag("--reverse", "ITEMS", "Turn these items' marks round."),
+    _list_flag("--scale", "LABELS", "A questionnaire's answers, from the lowest."),
     click.option("--time", metavar="COLUMN", help="The column of times: numbers or dates."),
     table_flags,
 )
@@ -104,8 +116,11 @@ skill_flags = _together(
 
 
 def read_pairs(path: Path, flags: Flags) -> "pd.DataFrame":
-    if flags["reverse"]:
-        raise click.UsageError("--reverse is for marks, and this reads right and wrong answers.")
+    for flag in "reverse", "scale":
+        if flags[flag]:
+            raise click.UsageError(
+                f"--{flag} is for marks, and this reads right and wrong answers."
+            )
     with naming_flags(_RESPONSES):
         return fastcf.read_responses(path, **_keywords(_RESPONSES, flags))
 
@@ -120,10 +135,7 @@ def read_mark_pairs(path: Path, flags: Flags) -> "pd.DataFrame":
         from fastcf.data.readers import read_all_or_nothing
 
         with naming_flags(_RESPONSES):
-            return read_all_or_nothing(
-                path,
-                **_keywords(_ANSWERS | {"correct": "--correct", "reverse": "--reverse"}, flags),
-            )
+            return read_all_or_nothing(path, **_keywords(_MARKS, flags))
     with naming_flags(_MARKS):
         return fastcf.read_marks(path, **_keywords(_MARKS, flags))
 

@@ -41,7 +41,8 @@ def naming_flags(flags: Mapping[str, str]) -> Iterator[None]:
         if option.name not in flags:
             return str(option)
         values = option.value if isinstance(option.value, list) else [option.value]
-        return " ".join([flags[option.name], *(shlex.quote(v) for v in values if v is not None)])
+        flag = flags[option.name]
+        return " ".join(flag if v is None else f"{flag} {shlex.quote(str(v))}" for v in values)
 
     def show(message: Warning | str, *_: Any, **__: Any) -> None:
         warn(message.worded(spell) if isinstance(message, Advice) else str(message))

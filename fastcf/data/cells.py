@@ -8,8 +8,8 @@ from typing import Any
 import pandas as pd
 
 MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "."}
-WORDS = dict.fromkeys(["true", "yes", "correct", "right"], 1.0)
-WORDS |= dict.fromkeys(["false", "no", "incorrect", "wrong"], 0.0)
+WORDS = dict.fromkeys(["true", "yes", "y", "correct", "right"], 1.0)
+WORDS |= dict.fromkeys(["false", "no", "n", "incorrect", "wrong"], 0.0)
 NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[+-]?[0-9]+)?")
 NOT_A_SCORE = -math.inf
 

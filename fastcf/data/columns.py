@@ -14,6 +14,7 @@ USUAL_NAMES = {
     | {"possiblepoints", "pointspossible"},
     "choice": {"answervalue", "answer", "useranswer", "response", "resp", "choice"},
     "rater": {"rater", "raterid", "marker", "markerid", "grader", "graderid", "judge", "judgeid"},
+    "attempt": {"attempt", "attemptnumber", "attemptno", "attemptnum", "attemptnr", "wave"},
     "key": {"key", "answerkey", "correctanswer", "rightanswer"},
     "skill": {"skillid", "skillids", "subjectid", "subjectids", "topicid", "kcid"},
     "name": {"name", "skillname", "subjectname", "topicname"},
@@ -28,9 +29,18 @@ FALLBACK_NAMES = {
     "skill": {"skill", "skills", "skillname", "subject", "subjects", "topic", "topics", "kc"},
 }
 
+# Of columns that say when an answer was given, the best first. The vague may hold a duration.
+TIME_NAMES = (
+    *("timestamp", "datetime", "answeredat", "dateanswered", "submittedat", "submitted"),
+    *("submissiontime", "createdat", "firsttransactiontime", "stepstarttime", "starttime"),
+    *("startedat", "startedon", "started", "attemptstart", "endtime", "orderid"),
+)
+VAGUE_TIME_NAMES = "time", "date", "ts"
+
+_COMMON_WORDS = "score", "maximum", "rater", "attempt"
 # A header gives itself away by one of these. Words for marks are too common in titles and notes.
 KNOWN_NAMES = set().union(
-    *(names for role, names in USUAL_NAMES.items() if role not in ("score", "maximum", "rater")),
+    *(names for role, names in USUAL_NAMES.items() if role not in _COMMON_WORDS),
     *FALLBACK_NAMES.values(),
 )
 
@@ -47,3 +57,9 @@ def candidates(columns: Iterable[Hashable], role: str) -> list[Hashable]:
     names = list(columns)
     usual = [name for name in names if simplified(name) in USUAL_NAMES[role]]
     return usual or [name for name in names if simplified(name) in FALLBACK_NAMES.get(role, ())]
+
+
+def time_column(columns: Iterable[Hashable]) -> Hashable:
+    """The column that is likeliest to say when each answer was given, or None."""
+    names = {simplified(name): name for name in columns}
+    return next((names[name] for name in (*TIME_NAMES, *VAGUE_TIME_NAMES) if name in names), None)

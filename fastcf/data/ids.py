@@ -43,7 +43,7 @@ class Vocabulary:
         if ids.dtype == np.int64:
             return cls(ids.sort_values())
         by_text = {str(id_): id_ for id_ in ids[::-1]}  # the first spelling wins
-        return cls(index_of([by_text[text] for text in sorted(by_text, key=_natural_order)]))
+        return cls(index_of([by_text[text] for text in sorted(by_text, key=natural_order)]))
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -170,7 +170,7 @@ def _as_id(value: Any) -> int | str | None:
     return None
 
 
-def _natural_order(text: str) -> tuple[Any, ...]:
+def natural_order(text: str) -> tuple[Any, ...]:
     """Integers by value, then other ids with their numbers by value: Q2 before Q10."""
     if _INTEGER.fullmatch(text):
         return 0, int(text)

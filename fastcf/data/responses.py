@@ -6,8 +6,9 @@ It has one rule for each of these.
   column `score` takes its place where there is no `correct`, or where a `max_score` goes with it.
 - An item is out of its stated maximum. With none, it is out of its highest score, and at least 1.
   Its scale starts at 0, or at its lowest score if that is negative.
+- A score is above its maximum only where the column `extra_credit` says so.
 - A missing mark is a blank. A question that is out of 0 was not given, and has no entry.
-- A user's attempts are in the order of `time`, and then of the rows.
+- A user's attempts are in the order of `attempt`, then of the time, and then of the rows.
 - Every row counts as an answer, with a warning if some seem to be copies.
 """
 
@@ -20,25 +21,22 @@ import pandas as pd
 
 from fastcf.arrays import Array, Codes, Floats, Rows, UInt8s
 from fastcf.checks import warn
-from fastcf.data import cells, copies
-from fastcf.data.columns import USUAL_NAMES, candidates, simplified
+from fastcf.data import cells, codes, copies
+from fastcf.data.attempts import are_moments, attempt_order, rounds
+from fastcf.data.columns import USUAL_NAMES, VAGUE_TIME_NAMES, candidates, simplified, time_column
 from fastcf.data.frames import as_frame, given_marks, numbers, right_or_wrong, split_pairs
 from fastcf.data.grouping import group_sorted
 from fastcf.data.ids import Vocabulary, locate
-from fastcf.data.times import times_of
+from fastcf.data.times import moments, times_of
 
 BLANKS_SCORED = "blanks_scored"  # a column: where it is true, a question with no row was not given
-_DETAILS = "time", "choice", "key", BLANKS_SCORED
+EXTRA_CREDIT = "extra_credit"  # a column: where it is true, the score may pass the maximum
+_DETAILS = "time", "choice", "key", "blank", "n_unmarked", "user_name", BLANKS_SCORED
 
 
 def full_marks(highest_scores: Any, stated_maxima: Any) -> Any:
     """What items are out of. A maximum that nobody has stated is NaN."""
     return np.fmax(highest_scores, np.where(np.isnan(stated_maxima), 1, stated_maxima))
-
-
-def attempt_order(user: Array, time: Floats | None) -> Array:
-    """The rows user by user; within a user by time, and then as they stand."""
-    return np.argsort(user, kind="stable") if time is None else np.lexsort((time, user))
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +80,12 @@ class Responses:
         return cls._coded(frame, score, stated).where(is_given)
 
     @classmethod
+    def of_pairs(cls, X: Any) -> Self:
+        """From a table whose marks are not wanted, or not there."""
+        frame = as_frame(X)
+        return cls._coded(frame, np.zeros(len(frame), np.uint8), 1.0)
+
+    @classmethod
     def of_rows(cls, users: Vocabulary, items: Vocabulary, scores: Rows, maxima: Floats) -> Self:
         """From each user's scores, and each item's maximum."""
         stated, details = maxima[scores.column], pd.DataFrame(index=range(len(scores.column)))
@@ -91,7 +95,9 @@ class Responses:
     def _coded(cls, frame: pd.DataFrame, score: Array, stated: Floats | float) -> Self:
         user_ids, item_ids = split_pairs(frame)
         (users, user), (items, item) = Vocabulary.of(user_ids), Vocabulary.of(item_ids)
-        others = {*candidates(frame.columns, "skill"), *candidates(frame.columns, "rater")}
+        roles = "skill", "rater", "attempt"
+        others = {name for role in roles for name in candidates(frame.columns, role)}
+        others |= {time_column(frame.columns)}
         others -= {*candidates(frame.columns, "user")}
         details = frame.loc[:, frame.columns.isin([*_DETAILS, *others])]
         return cls(users, items, user, item, score, np.broadcast_to(stated, len(score)), details)
@@ -130,6 +136,15 @@ class Responses:
     def is_partial(self) -> Array:
         return (self.score > 0) & (self.share < 1)
 
+    def tally(self) -> pd.DataFrame:
+        rows = ~self.is_blank if self.is_blank.any() else slice(None)
+        return codes.tally(self.item[rows], self.score[rows], self.stated_maximum[rows])
+
+    def refuse_codes(self) -> None:
+        """For whatever learns its items' scales from these marks."""
+        if np.isnan(self.stated_maximum).any():
+            codes.refuse_codes(self.tally(), self.items.ids)
+
     def sum_by_user(self, values: Any = None) -> Array:
         return np.bincount(self.user, values, len(self.users))
 
@@ -156,8 +171,25 @@ class Responses:
         """Which of `CLOCKS` the times were given in."""
         return self._times[1]
 
+    @cached_property
+    def moment(self) -> Floats | None:
+        """What puts the answers in the order of time: `time`, or a column such as `timestamp`."""
+        name = time_column(self.details.columns)
+        if self.time is not None or name is None:
+            return self.time
+        column = self.details[[name]].iloc[:, 0]
+        times, is_vague = moments(column), simplified(name) in VAGUE_TIME_NAMES
+        is_duration = is_vague and column.dtype.kind in "iuf" and not are_moments(self.user, times)
+        return None if is_duration else times
+
     def order(self) -> Array:
-        return attempt_order(self.user, self.time)
+        """The rows user by user, and each user's from the earliest."""
+        attempt = None
+        if names := candidates(self.details.columns, "attempt"):
+            numbered = pd.to_numeric(self.details[names].iloc[:, 0].astype(object), errors="coerce")
+            attempt = numbered.to_numpy(float, na_value=np.nan)
+        by_attempt = rounds(self.user, self.item, attempt, self.moment)
+        return attempt_order(self.user, by_attempt, self.moment)
 
     @cached_property
     def is_first_attempt(self) -> Array:
@@ -170,6 +202,10 @@ class Responses:
 
     def warn_of_copies(self) -> None:
         copies.warn_of_copies(self.user, self.item, self.score, self.details)
+
+    def is_true(self, name: str) -> Array:
+        """Where a column of flags is true. Nowhere, if the table lacks it."""
+        return _is_true(self.details, name)
 
     # Choices
 
@@ -190,10 +226,10 @@ class Responses:
         """Each in its first spelling, where only the case differs."""
         if name not in self.details:
             return None
-        codes, distinct = pd.factorize(self.details[name])
+        positions, distinct = pd.factorize(self.details[name])
         spellings: dict[str, str] = {}
         words = [w and spellings.setdefault(w.casefold(), w) for w in map(cells.choice, distinct)]
-        return np.array([*words, None], object)[codes]
+        return np.array([*words, None], object)[positions]
 
     # Other tables
 
@@ -208,12 +244,13 @@ class Responses:
     def in_order(self) -> Self:
         """With each user's attempts in the order of the rows, which then need no times."""
         has_repeats = not self.is_first_attempt.all()
-        ordered = self._take(self.order()) if has_repeats and self.time is not None else self
-        return replace(ordered, details=ordered.details.drop(columns="time", errors="ignore"))
+        ordered = self._take(self.order()) if has_repeats else self
+        used = ["time", time_column(self.details.columns), *candidates(self.details, "attempt")]
+        return replace(ordered, details=ordered.details.drop(columns=used, errors="ignore"))
 
     def _take(self, rows: Array) -> Self:
         (users, user), (items, item) = (
-            np.unique(codes[rows], return_inverse=True) for codes in (self.user, self.item)
+            np.unique(each[rows], return_inverse=True) for each in (self.user, self.item)
         )
         return type(self)(
             Vocabulary(self.users.ids[users]),
@@ -240,9 +277,8 @@ class Responses:
         """Add a blank for each question that a user has no row for, unless it was not given."""
         is_gap = np.ones((len(self.users), len(self.items)), bool)
         is_gap[self.user, self.item] = False
-        if BLANKS_SCORED in self.details:
-            is_gap[self.user[self.details[BLANKS_SCORED].isin([True]).to_numpy()]] = False
-        user, item = (codes.astype(np.uint32) for codes in np.nonzero(is_gap))
+        is_gap[self.user[self.is_true(BLANKS_SCORED)]] = False
+        user, item = (each.astype(np.uint32) for each in np.nonzero(is_gap))
         return replace(
             self,
             user=np.append(self.user, user),
@@ -287,8 +323,13 @@ def _is_right_or_wrong(column: pd.Series) -> bool:
     return True
 
 
+def _is_true(frame: pd.DataFrame, name: str) -> Array:
+    return frame[name].isin([True]).to_numpy() if name in frame else np.zeros(len(frame), bool)
+
+
 def _check_maxima(frame: pd.DataFrame, given: pd.Series, score: Floats, stated: Floats) -> None:
-    if (is_above := score > stated + 1e-9).any() or (is_above := stated < 0).any():
+    is_above = (score > stated + 1e-9) & ~_is_true(frame, EXTRA_CREDIT)
+    if is_above.any() or (is_above := stated < 0).any():
         row = int(is_above.argmax())
         item = split_pairs(frame)[1].iloc[[row]].tolist()[0]
         problem = "has a negative" if stated[row] < 0 else "is above its"

@@ -46,6 +46,22 @@ def times_of(X: Any) -> tuple[Floats, str] | tuple[None, None]:
     return _one_by_one(column)
 
 
+def moments(column: pd.Series) -> Floats:
+    """A column that nobody named as the time, as numbers that sort. A gap stays where it stands."""
+    times = pd.to_numeric(column, errors="coerce") if column.dtype.kind != "M" else column
+    if column.dtype.kind == "M" or times.notna().sum() < column.notna().sum():
+        try:
+            dates = pd.to_datetime(column, format="ISO8601", utc=True)
+        except (ValueError, TypeError):
+            raise ValueError(
+                f"The column {column.name!r} seems to give the order of the answers, but it holds "
+                "neither numbers nor dates such as 2026-05-04 09:30. Convert it, read the table "
+                "with fastcf.read_responses, or drop the column to take the rows in their order."
+            ) from None
+        times = (dates - dates.min()).dt.total_seconds()
+    return times.ffill().bfill().to_numpy(float, na_value=0)
+
+
 def seconds_of(time: Any) -> tuple[float, str]:
     """One time in seconds, and which of `CLOCKS` it is in."""
     is_number = type(time) in (int, float) or (

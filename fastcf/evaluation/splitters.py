@@ -11,7 +11,7 @@ from fastcf.arrays import Array
 from fastcf.checks import check_count
 from fastcf.data.frames import split_pairs
 from fastcf.data.ids import Vocabulary
-from fastcf.data.times import times_of
+from fastcf.data.responses import Responses
 from fastcf.models.parameters import generator
 from fastcf.registry import public
 
@@ -105,7 +105,7 @@ class TimeSplit(BaseCrossValidator):
 
     def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[Array, Array]]:
         """The positions of each fold's training and test rows. `y` and `groups` are not used."""
-        time = times_of(X)[0]
+        time = Responses.of_pairs(X).moment
         time = np.arange(len(split_pairs(X)[0]), dtype=float) if time is None else time
         _, moment, counts = np.unique(time, return_inverse=True, return_counts=True)
         if (spare := len(counts) - self.n_splits - 1) < 0:

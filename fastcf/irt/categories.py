@@ -189,13 +189,7 @@ def tally(responses: Responses | None) -> pd.DataFrame:
     """How often each item got each score, and the highest maximum stated beside it."""
     if responses is None:
         return pd.DataFrame({"item": 0, "score": 0.0, "count": 0, "max_score": 0.0}, range(0))
-    codes, distinct = pd.factorize(responses.score, sort=True)
-    pair, pairs = pd.factorize(responses.item.astype(np.int64) * len(distinct) + codes, sort=True)
-    maxima = np.full(len(pairs), np.nan)
-    np.fmax.at(maxima, pair, responses.stated_maximum)
-    item, code = np.divmod(pairs, len(distinct))
-    columns = {"item": item, "score": distinct[code], "count": np.bincount(pair)}
-    return pd.DataFrame(columns | {"max_score": maxima})
+    return responses.tally()
 
 
 def _without_rounding_errors(tally: pd.DataFrame) -> tuple[Array, Floats, Array, Floats]:

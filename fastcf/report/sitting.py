@@ -27,6 +27,7 @@ class Sitting(NamedTuple):
 def sitting_of(table: Any, blank: str | None) -> Sitting:
     check_choice("blank", blank, [None, "skip", "wrong"])
     responses = Responses.of_marks(table, blanks=True).in_order()
+    responses.refuse_codes()
     responses = replace(responses, stated_maximum=responses.maximum)  # whichever attempts count
     responses = responses.with_raters_averaged()
     took_part = responses.sum_by_user(~responses.is_blank) > 0

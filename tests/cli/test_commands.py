@@ -154,7 +154,11 @@ def test_formulas_stay_text():
         ("fit in.csv -o m", "user,item\na,1\n", "no answers to learn from"),
         ("fit in.csv -o m", "user,Q1,Total marks\na,1,1\n", "--exclude 'Total marks'"),
         ("fit in.csv -o m", "user,student,item,correct\na,b,1,1\n", "--user user"),
-        ("fit in.csv -o m", "user,item,correct\na,1,B\n", "with --correct, or pass --key."),
+        (
+            "fit in.csv -o m",
+            "user,item,correct\na,1,B\n",
+            "need --key. Or choose another column with --correct.",
+        ),
         ("fit log.csv -o m --sheet 0", "", "leave out --sheet."),
         ("fit log.csv -o m --encoding nope", "", "--encoding cp1252"),
         ("fit log.csv -o m --skills in.csv", "item,area\n1,x\n", "--skills-column"),

@@ -121,7 +121,7 @@ def test_marks_maxima_and_choices():
     marks = read_marks(export("moodle-grades-de"))
     assert marks["score"][:3].tolist() == [2.5, 1, 0] and marks["max_score"][2] == 6.5
     assert read_marks(export("microsoft-forms"))["max_score"].isna().all()
-    assert read_marks(export("zipgrade-web")).iloc[2].tolist() == [4101, 3, 0, 1, "C", "A"]
+    assert read_marks(export("zipgrade-web")).iloc[2, :6].tolist() == [4101, 3, 0, 1, "C", "A"]
     assert read_marks(export("canvas"))["choice"][:3].tolist() == ["Jupiter", "9", "Ti"]
 
 

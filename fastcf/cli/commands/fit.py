@@ -68,24 +68,18 @@ def fit(
 def _fit_on_cluster(model: Any, name: str, file: Path, scheduler: str, flags: Any) -> Any:
     if name not in ("irt", "ordinal-irt"):
         raise click.UsageError("Only irt and ordinal-irt use --scheduler.")
-    for flag in (
-        "key",
-        "reverse",
-        "layout",
-        "blank",
-        "time",
-        "partial",
-        "exclude",
-        "sheet",
-        "delimiter",
-    ):
+    reading = "key items missing reverse scale layout blank time partial exclude sheet delimiter"
+    for flag in reading.split():
         if flags[flag]:
             raise click.UsageError(
                 f"--scheduler reads rows of Parquet as they are, with no --{flag}."
             )
+    from fastcf.data.readers import parquet
+
     read_parquet = import_extra("dask.dataframe", "dask").read_parquet
     with refusing_damage(f"{file} cannot be read as Parquet", "--scheduler needs that format."):
-        table = read_parquet(file.resolve())
+        as_text = {"flavor": "hive", "schema": parquet.partitions(file)}
+        table = read_parquet(file.resolve(), dataset={"partitioning": as_text})
     answer = "correct" if name == "irt" else "score"
     for flag, column in {"user": "user_id", "item": "item_id", "correct": answer}.items():
         if (given := flags[flag]) is not None:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.csv
@@ -44,7 +44,11 @@ def read_delimited(data: bytes, source: str, delimiter: str | None) -> Table:
         )
     # A stray quote makes one cell of the whole file. The limit can only be set for the process.
     csv.field_size_limit(max(csv.field_size_limit(), min(2 * len(data), 2**31 - 1)))
-    file = _Text(data, source, delimiter or _delimiter(data))
+    # DataShop never quotes a cell, so a quote in its files is what a student typed.
+    is_datashop = b"Anon Student Id\t" in data[:1000].partition(b"\n")[0]
+    file = _Text(
+        data, source, "\t" if is_datashop else delimiter or _delimiter(data), not is_datashop
+    )
     sample = list(islice(file.rows(), SAMPLE_ROWS))
     if all(row.is_blank for row in sample):
         raise ReadError(f"{source} is empty.")
@@ -93,6 +97,7 @@ class _Text:
     data: bytes
     source: str
     delimiter: str
+    has_quoting: bool = True
 
     def lines(self, start: int) -> io.TextIOWrapper:
         (file := io.BytesIO(self.data)).seek(start)
@@ -111,12 +116,16 @@ class _Text:
             return line
 
         lines = map(counted, self.lines(start))
-        for cells in (reader := csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True)):
+        quoting: Any = csv.QUOTE_MINIMAL if self.has_quoting else csv.QUOTE_NONE
+        reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, quoting=quoting)
+        for cells in reader:
             yield _Row(cells, first + n_read, end)
             n_read = reader.line_num
 
     def check_quotes(self, start: int) -> None:
         """Refuse a quote that is never closed: a parser would let it swallow the next rows."""
+        if not self.has_quoting:
+            return
         blanks = re.compile(rf'" +(?={re.escape(self.delimiter)}|\s*$)')  # which do no harm
         lines = (blanks.sub('"', line) for line in self.lines(start))
         reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, strict=True)
@@ -144,7 +153,7 @@ class _Body:
         """The cells, and the position and length of each row that was too short."""
         data, start = self.file.data, self.header.end
         try:
-            cells = self._parse(pa.py_buffer(data)[start:])
+            cells = self._parse(pa.py_buffer(data)[start:], self.file.has_quoting)
         except pa.ArrowInvalid:
             self.file.check_quotes(start)
             return self._parse_unevenly()
@@ -164,7 +173,7 @@ class _Body:
         rows = self.file.rows(self.header.end)
         return (row for row in rows if self.width == 1 or len(row.cells) > 1 or not row.is_blank)
 
-    def _parse(self, body: pa.Buffer) -> pa.Table:
+    def _parse(self, body: pa.Buffer, has_quoting: bool = True) -> pa.Table:
         names = [str(column) for column in range(self.width)]
         if not body.size:
             return pa.table([pa.array([], pa.string())] * self.width, names)
@@ -175,6 +184,7 @@ class _Body:
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=self.file.delimiter,
+                quote_char='"' if has_quoting else False,
                 newlines_in_values=b'"' in self.file.data,
                 ignore_empty_lines=self.width > 1,
             ),

@@ -12,11 +12,13 @@ from fastcf.data.cells import NUMBER, choice, comparable, is_letter, text
 from fastcf.data.frames import as_pandas
 from fastcf.data.readers.errors import Option, ReadError
 from fastcf.data.readers.ids import ids_in_column
+from fastcf.data.readers.request import Request
 from fastcf.data.readers.sources import Format, open_table
 from fastcf.data.readers.table import Table
 
 Key = dict[str, tuple[str, ...]]  # by item: its right choices, usually one
 
+_BLANK, _SEVERAL = {"blank", "omit", "omitted", "-"}, {"mult", "multi", "multiple", "*"}
 _LETTERS = re.compile(r"\[?\s*['\"]?[^\W\d]['\"]?(\s*[,;/|]\s*['\"]?[^\W\d]['\"]?)+\s*\]?")
 
 
@@ -51,20 +53,26 @@ def key_of(pairs: Iterable[tuple[Any, Any]]) -> Key:
     return key
 
 
-def mark_by_key(table: Table, columns: Sequence[int], items: Array, key: Key) -> tuple[Array, ...]:
+def mark_by_key(
+    table: Table, columns: Sequence[int], items: Array, key: Key, request: Request
+) -> tuple[Array, ...]:
     """The score, choice and key of each cell. `items` broadcasts against the cells."""
     item_codes, names = pd.factorize(items.ravel())
     if unknown := [item for item in map(text, names) if not key.get(item)]:
         raise table.error(
-            f"the key has no answer for {unknown[0]!r}. Add it to the key or, "
-            "if it is a column that is not an item, pass ",
-            Option("exclude", [unknown[0]]),
+            f"the key has no answer for {unknown[0]!r}. Add it to the key, or name the items with ",
+            Option("items"),
             ".",
         )
     codes, values = table.distinct(columns)
+    values = [None if comparable(value) in request.codes else value for value in values]
     chosen = [comparable(value) for value in values]
     accepted = {item: _alternatives(right, set(chosen)) for item, right in key.items()}
-    _refuse_other_kinds(table, columns, codes, chosen, accepted)
+    _refuse_other_kinds(table, columns, codes, chosen, accepted, request)
+    is_right = {comparable(option) for options in accepted.values() for option in options}
+    shown = [
+        None if word in _BLANK - is_right else v for word, v in zip(chosen, values, strict=True)
+    ]
 
     # Each distinct pair of item and choice is marked once.
     item_codes = np.broadcast_to(item_codes.reshape(items.shape), codes.shape)
@@ -77,7 +85,7 @@ def mark_by_key(table: Table, columns: Sequence[int], items: Array, key: Key) ->
     ]
     return (
         np.array(scores, float)[pair_codes].reshape(codes.shape),
-        np.array([choice(value) for value in values], object)[codes],
+        np.array([choice(value) for value in shown], object)[codes],
         np.array([" or ".join(options) for options in right], object)[item_codes],
     )
 
@@ -94,21 +102,36 @@ def _alternatives(right: tuple[str, ...], chosen: set[str]) -> tuple[str, ...]:
     return tuple(filter(None, map(choice, options)))
 
 
+def _is_spoilt(word: str) -> bool:
+    """Whether a scanner saw no bubble filled, or several."""
+    return word in _BLANK or word in _SEVERAL or bool(_LETTERS.fullmatch(word.strip("()")))
+
+
 def _kind(word: str) -> str:
     return "number" if NUMBER.fullmatch(word) else "letter" if is_letter(word) else "word"
 
 
 def _refuse_other_kinds(
-    table: Table, columns: Sequence[int], codes: Array, chosen: list[str], key: Key
+    table: Table,
+    columns: Sequence[int],
+    codes: Array,
+    chosen: list[str],
+    key: Key,
+    request: Request,
 ) -> None:
     """Without this check, a table that is already marked would come out as all wrong."""
     kinds = {_kind(comparable(option)) for options in key.values() for option in options}
-    if "word" not in kinds:
+    is_other = np.array(
+        [bool(word) and _kind(word) not in kinds and not _is_spoilt(word) for word in chosen]
+    )
+    if "word" not in kinds and is_other.any():
         table.refuse(
             columns,
-            np.array([bool(word) and _kind(word) not in kinds for word in chosen])[codes],
-            f"is not a {' or '.join(sorted(kinds))}, as the key's answers are. "
-            "Correct or empty the cell, or leave out ",
+            is_other[codes],
+            f"is not a {' or '.join(sorted(kinds))}, as the key's answers are. Correct the cell, "
+            "pass ",
+            request.also("missing", [chosen[codes[is_other[codes]][0]]]),
+            " if it means no answer, or leave out ",
             Option("key"),
             " if the answers are already marked.",
         )

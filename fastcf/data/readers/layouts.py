@@ -3,19 +3,22 @@
 from collections.abc import Hashable
 from typing import Any
 
+from fastcf.data.columns import FALLBACK_NAMES
+from fastcf.data.readers.details import name_columns
 from fastcf.data.readers.errors import Option
-from fastcf.data.readers.exports import lm_eval, read_export
+from fastcf.data.readers.exports import inspect_ai, lm_eval, read_export
 from fastcf.data.readers.long import read_long
-from fastcf.data.readers.marks import Marks, Request
+from fastcf.data.readers.marks import Marks
+from fastcf.data.readers.request import Request
 from fastcf.data.readers.sources import Format, open_table
 from fastcf.data.readers.table import Table
 from fastcf.data.readers.wide import read_wide
 
 
 def find_marks(source: Any, saved: Format, request: Request) -> Marks:
-    if samples := lm_eval.sample_files(source):
-        table = lm_eval.read_samples(samples, str(source), request)
-        return _read_plain(table, request._replace(score=None))
+    for harness in lm_eval, inspect_ai:
+        if (table := harness.read(source, request)) is not None:
+            return _read_plain(table, request._replace(score=None))
     wanted = request.user, request.item, *request.extras
     table = open_table(source, saved, wanted, may_be_short=True).without_blank_rows()
     table = table.drop(*table.all_named(request.exclude))
@@ -48,6 +51,11 @@ def _read_plain(table: Table, request: Request) -> Marks:
         column = unkept.find(role, None, role)
         return unclaimed.find(role, None, role) if column is None else column
 
+    if request.user is None and unkept.called({"id"}):
+        # Beside an id, a name is only the user's name.
+        unkept = unkept.drop(*name_columns(unkept))
+    empty = [c for c in unkept.called(FALLBACK_NAMES["user"]) if unkept.is_blank(c).all()]
+    unkept, unclaimed = unkept.drop(*empty), unclaimed.drop(*empty)
     user = find("user", request.user)
     if request.layout == "wide":
         if request.item is not None or request.score is not None:

@@ -6,13 +6,17 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from fastcf.arrays import Array
 from fastcf.checks import warn
-from fastcf.data.cells import NOT_A_SCORE, choice, comparable, score, text
+from fastcf.data.cells import NOT_A_SCORE, choice, comparable, score
 from fastcf.data.columns import USUAL_NAMES
+from fastcf.data.readers.details import detail_columns
 from fastcf.data.readers.errors import Option
 from fastcf.data.readers.ids import ids_in_column
 from fastcf.data.readers.keys import mark_by_key
-from fastcf.data.readers.marks import Marks, Request, first_stray, read_scores
+from fastcf.data.readers.marks import Marks
+from fastcf.data.readers.request import Request
+from fastcf.data.readers.scores import check_scores, read_scores
 from fastcf.data.readers.table import Table
 from fastcf.data.readers.wide import refuse_closing_total
 
@@ -29,38 +33,61 @@ def read_long(table: Table, user: int, item: int, request: Request) -> Marks:
     column = _score_column(others, request)
     if column is None:
         return _without_scores(marks, others, request)
-    if request.key is not None:
-        scores, choices, keys = mark_by_key(table, [column], items.to_numpy()[:, None], request.key)
-        return replace(
-            marks, columns=[column], scores=scores, maxima=1.0, choices=choices, keys=keys
+    marks = replace(marks, columns=[column])
+    if request.items:  # first, since the other items may hold anything
+        is_wanted = marks.is_among(request.items, "items")[:, 0]
+        return read_long(
+            table.where(is_wanted), user, item, request._replace(items=(), user=table.header[user])
         )
+    if request.key is not None:
+        ids = items.to_numpy()[:, None]
+        scores, choices, keys = mark_by_key(table, [column], ids, request.key, request)
+        marks = replace(marks, scores=scores, maxima=1.0, choices=choices, keys=keys)
+    else:
+        marks = _with_scores(marks, others.drop(column), request)
+    if request.codes and request.blank == "skip":
+        is_code = table.map([column], lambda value: comparable(value) in request.codes, bool)
+        return marks.without(is_code)
+    return marks
 
-    others = others.drop(column)
+
+def _with_scores(marks: Marks, others: Table, request: Request) -> Marks:
+    table, (column,) = marks.table, marks.columns
+    scores = read_scores(table, [column], request)
+    marks = replace(marks, scores=scores)
     is_right_or_wrong = table.header.simple[column] in USUAL_NAMES["correct"] - {"resp"}
-    maximum = None if is_right_or_wrong else others.find("maximum")
-    scores = read_scores(table, [column])
-    if stray := first_stray(table, [column], scores, request.takes_partial or maximum is not None):
-        row, _, problem = stray
-        raise table.fault(
-            row, column, *problem, "Mark each answer right or wrong, choose another column with ",
-            Option(request.score_option), ", or pass ", Option("key"), ".",
-        )  # fmt: skip
-    marks = replace(marks, columns=[column], scores=scores)
-    if maximum is not None:
+    if not is_right_or_wrong and (maximum := others.find("maximum")) is not None:
         maxima = table.map([maximum], score, float)
         table.refuse([maximum], maxima < 0, "is not a maximum score. Correct or empty it.")
         marks = replace(marks, maxima=maxima, absent=(maxima == 0) & ~(scores > 0))
-    if (scored := others.first_called("blanksscored")) is not None:  # read_marks' own, saved
-        marks = replace(marks, is_export=bool((table.map(scored, score, float) == 1).any()))
-    if request.score_option == "score":
-        chosen, right = _only(others, "choice"), _only(others, "key")
-        if raters := _only(others, "rater"):
-            marks = replace(marks, raters=table.map(raters, text, object))
-        if chosen:
-            marks = replace(marks, choices=table.map(chosen, choice, object))
-        if chosen and right:
-            marks = replace(marks, keys=table.map(right, choice, object))
-    return marks
+    advice = "Or choose another column with ", Option(request.score_option), "."
+    check_scores(marks, request, *advice)
+    if request.score_option == "score" and (chosen := others.only("choice")) is not None:
+        marks = replace(marks, choices=table.map([chosen], choice, object))
+        if (right := others.only("key")) is not None:
+            marks = replace(marks, keys=table.map([right], choice, object))
+    return _as_saved(marks, others)
+
+
+def _as_saved(marks: Marks, others: Table) -> Marks:
+    """With the columns that `read_marks` itself adds, where its result was saved."""
+
+    def numbers(name: str) -> Array | None:
+        column = others.first_called(name)
+        return None if column is None else others.map([column], score, float)
+
+    scored, blank, extra, n_unmarked = map(
+        numbers, ["blanksscored", "blank", "extracredit", "nunmarked"]
+    )
+    return replace(
+        marks,
+        is_export=scored is not None and bool((scored == 1).any()),
+        left_blank=None if blank is None else (blank == 1) & (marks.scores == 0),
+        extra_credit=None if extra is None else extra == 1,
+        details={}
+        if n_unmarked is None
+        else {"n_unmarked": np.fmax(n_unmarked[:, 0], 0).astype(int)},
+    )
 
 
 def _score_column(table: Table, request: Request) -> int | None:
@@ -75,16 +102,13 @@ def _score_column(table: Table, request: Request) -> int | None:
     return table.find("choice", request.score, request.score_option)
 
 
-def _only(table: Table, role: str) -> list[int]:
-    found = table.called(USUAL_NAMES[role])
-    return found if len(found) == 1 else []
-
-
 def _without_scores(marks: Marks, others: Table, request: Request) -> Marks:
     """Choices beside their keys, or else pairs to predict."""
-    choices, keys = _only(others, "choice"), _only(others, "key")
-    if choices and keys and request.key is None:
+    answer, key = others.only("choice"), others.only("key")
+    if answer is not None and key is not None and request.key is None:
+        choices, keys = [answer], [key]
         chosen, right = (others.map(columns, comparable, object) for columns in (choices, keys))
+        chosen[np.isin(chosen, list(request.codes))] = ""
         return replace(
             marks,
             columns=choices,
@@ -93,13 +117,14 @@ def _without_scores(marks: Marks, others: Table, request: Request) -> Marks:
             choices=others.map(choices, choice, object),
             keys=others.map(keys, choice, object),
         )
-    for column in others.drop(*marks.table.all_named(request.extras)).columns:
+    details = *marks.table.all_named(request.extras), *detail_columns(others)
+    for column in others.drop(*details).columns:
         found, name = others.map(column, score, float), others.header.texts[column]
         is_answer = found > NOT_A_SCORE if request.takes_partial else np.isin(found, (0, 1))
         if request.key is not None or 2 * is_answer.sum() > (~np.isnan(found)).sum():
             raise others.error(
                 f"if {name!r} holds the answers, pass ", Option(request.score_option, name),
-                "; if not, pass ", Option("exclude", [name]),
+                "; if not, pass ", request.also("exclude", [name]),
                 f". The columns are {marks.table.listing()}.",
             )  # fmt: skip
     return marks

@@ -1,42 +1,20 @@
 """Scores as they lie in a table, on their way to becoming one row for each answer."""
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fastcf.arrays import Array
 from fastcf.checks import warn
-from fastcf.data.cells import NOT_A_SCORE, score
 from fastcf.data.ids import UNSEEN, Vocabulary, listed
 from fastcf.data.readers import values
-from fastcf.data.readers.errors import KEEPING_MARKS, Option, Part, ReadError
-from fastcf.data.readers.table import Table, first_cell
-from fastcf.data.responses import BLANKS_SCORED, full_marks
-
-
-class Request(NamedTuple):
-    """What the caller said about the table."""
-
-    score_option: str  # the keyword that names the column of scores: "correct" or "score"
-    takes_partial: bool  # any number is a score, and not only 0 and 1
-    user: Hashable = None
-    item: Hashable = None
-    score: Hashable = None
-    key: Any = None  # as it was given, and then as a `Key`
-    layout: str | None = None
-    blank: str = "skip"
-    time: Hashable = None
-    keep: Sequence[Hashable] = ()
-    exclude: Sequence[Hashable] = ()
-    reverse: Sequence[Hashable] = ()
-
-    @property
-    def extras(self) -> list[Hashable]:
-        """The columns that are returned beside the answers."""
-        return [name for name in (self.time, *self.keep) if name is not None]
+from fastcf.data.readers.errors import KEEPING_MARKS, Option, ReadError
+from fastcf.data.readers.request import Request
+from fastcf.data.readers.table import Table
+from fastcf.data.responses import BLANKS_SCORED, EXTRA_CREDIT, full_marks
 
 
 @dataclass(frozen=True)
@@ -53,9 +31,43 @@ class Marks:
     maxima: Any = None  # NaN where the file does not say
     choices: Array | None = None
     keys: Array | None = None
-    raters: Array | None = None
     absent: Array | None = None  # not given or not yet marked, and so never a wrong answer
+    unmarked: Array | None = None  # those of the absent that are still to be marked
+    left_blank: Array | None = None  # which a program has scored as zero
+    extra_credit: Array | None = None  # may pass the maximum
     is_export: bool = False  # a program has scored the blanks, so what has no row was not given
+    lowest: float = np.nan  # score that is possible, where a scale says so
+    # By row: columns of the table of marks, such as `rater`, and columns of either result.
+    details: Mapping[str, Any] = field(default_factory=dict)
+    evidence: Mapping[str, Any] = field(default_factory=dict)
+    order: Array | None = None  # of the rows, where the table's own is not the order of time
+
+    @property
+    def item_codes(self) -> Array:
+        """Of each cell."""
+        codes = pd.factorize(self.items)[0]
+        return np.broadcast_to(codes[:, None] if self.is_long else codes, self.scores.shape)
+
+    def is_among(self, item_ids: Sequence[Hashable], option: str) -> Array:
+        """Whether each cell's item is one of those that an option names."""
+        items, codes = Vocabulary.of(self.items)
+        wanted = items.encode(listed(item_ids, option))
+        if UNSEEN in wanted:
+            raise self.table.error(
+                Option(option), f" names {item_ids[int(wanted.argmin())]!r}, which is not an "
+                f"item. The items look like {items.ids.tolist()[0]!r}.",
+            )  # fmt: skip
+        is_named = np.isin(codes, wanted)
+        return np.broadcast_to(is_named[:, None] if self.is_long else is_named, self.scores.shape)
+
+    def without(self, cells: Array) -> "Marks":
+        """With no score and no row for these cells."""
+        if not cells.any():
+            return self
+        absent = cells if self.absent is None else self.absent | cells
+        unmarked = None if self.unmarked is None else self.unmarked & ~cells
+        scores = np.where(cells, np.nan, self.scores)
+        return replace(self, scores=scores, absent=absent, unmarked=unmarked)
 
     def blanks_as_zero(self) -> "Marks":
         if not self.columns:  # pairs to predict have no blanks
@@ -69,26 +81,38 @@ class Marks:
         """
         if not item_ids:
             return self
-        items, codes = Vocabulary.of(self.items)
-        wanted = items.encode(listed(item_ids, "reverse"))
-        if UNSEEN in wanted:
-            raise self.table.error(
-                Option("reverse"),
-                f" names {item_ids[int(wanted.argmin())]!r}, which is not an item.",
-            )
-        is_turned = np.isin(codes, wanted)[:, None] if self.is_long else np.isin(codes, wanted)
+        is_turned = self.is_among(item_ids, "reverse")
         scores = self.scores.astype(float)
         turned = np.where(is_turned, scores, np.nan)
-        lowest, highest = min(np.nanmin(scores), 1), np.nanmax(turned)
+        lowest = min(np.nanmin(scores), 1) if np.isnan(self.lowest) else self.lowest
+        highest = np.nanmax(turned)
         stated = np.nan if self.maxima is None else self.maxima
         ends = lowest + np.where(np.isnan(stated), highest, stated)
         return replace(self, scores=np.where(is_turned, ends - scores, scores))
 
-    def check_maxima(self) -> None:
-        if self.maxima is not None and (over := self.scores > self.maxima).any():
-            most = np.broadcast_to(self.maxima, over.shape)[over][0]
+    def check_maxima(self, request: Request) -> None:
+        if self.maxima is None:
+            return
+        over = self.scores > self.maxima
+        if (over := over if self.extra_credit is None else over & ~self.extra_credit).any():
+            most, first = np.broadcast_to(self.maxima, over.shape)[over][0], self.scores[over][0]
             self.table.refuse(
-                self.columns, over, f"is above the maximum of {most:g}. Correct one or the other."
+                self.columns, over, f"is above the maximum of {most:g}. Correct one or the other "
+                "or, if it is a code for no answer, pass ", request.also("missing", [f"{first:g}"]),
+                ".",
+            )  # fmt: skip
+
+    def check_totals(self, totals: Array, rounding: float = 0.005) -> None:
+        """Warn where a row's marks do not add up to the total that the file gives it."""
+        ours = np.nansum(self.scores, axis=1)
+        differs = np.abs(ours - totals) > rounding * (len(self.columns) + 1) + 1e-9
+        if (differs := differs & np.isfinite(totals)).any():
+            row = int(differs.argmax())
+            warn(
+                f"{self.table.source}, {self.table.locate(int(self.table.rows[row]))}: the marks "
+                f"add up to {ours[row]:g}, but the file's own total is {totals[row]:g}. They "
+                f"differ on {differs.sum():,} of {len(ours):,} rows. A total may have been "
+                "changed by hand, or a question may be missing."
             )
 
     def right_or_wrong(self, partial: str) -> "Marks":
@@ -124,10 +148,20 @@ class Marks:
             "max_score": np.nan if self.maxima is None else self.maxima,
             "choice": self.choices,
             "key": self.keys,
-            "rater": None if "rater" in request.keep else self.raters,
+            **{n: np.asarray(v)[:, None] for n, v in self.details.items() if n not in request.keep},
+            "blank": _if_any(self.left_blank),
+            "n_unmarked": self._n_unmarked(),
+            EXTRA_CREDIT: _if_any(self.extra_credit),
             BLANKS_SCORED: True if self._has_gaps else None,
         }
         return self._to_frame({n: f for n, f in fields.items() if f is not None}, request)
+
+    def _n_unmarked(self) -> Array | None:
+        """By row, how many of its user's answers are still to be marked."""
+        if (unmarked := _if_any(self.unmarked)) is None:
+            return None
+        by_user = pd.Series(unmarked.sum(axis=1)).groupby(pd.factorize(self.users)[0])
+        return by_user.transform("sum").to_numpy()[:, None]
 
     def to_answers(self, request: Request) -> pd.DataFrame:
         answers = self._to_frame({"correct": self.scores}, request)
@@ -165,15 +199,21 @@ class Marks:
                 "there are no answers. For pairs to predict, pass ",
                 Option("user"), " and ", Option("item"), ".",
             )  # fmt: skip
-        is_row_for_row = self.is_long and has_row.all()
-        rows, positions = (slice(None), 0) if is_row_for_row else np.nonzero(has_row)
+        rows: Any
+        positions: Any
+        if self.order is not None:
+            rows, positions = np.nonzero(has_row[self.order])
+            rows = self.order[rows]
+        else:
+            is_row_for_row = self.is_long and has_row.all()
+            rows, positions = (slice(None), 0) if is_row_for_row else np.nonzero(has_row)
         frame = {
             "user_id": self.users.array[rows],
             "item_id": self.items.array[rows if self.is_long else positions],
         }
-        for name, field in fields.items():
-            frame[name] = np.broadcast_to(field, shape)[rows, positions]
-        extras: dict[Hashable, Any] = {}
+        for name, cells in fields.items():
+            frame[name] = np.broadcast_to(cells, shape)[rows, positions]
+        extras: dict[Hashable, Any] = {n: v.array[rows] for n, v in self.evidence.items()}
         if request.extras:
             # A row with no answer needs no time.
             is_used: Any = has_row.any(axis=1)
@@ -184,6 +224,10 @@ class Marks:
                 extras[label] = values.facts(table, column).array[among_used]
         columns = {name: _own(column, self.table.in_memory) for name, column in frame.items()}
         return pd.DataFrame(columns | extras, copy=False)
+
+
+def _if_any(cells: Array | None) -> Array | None:
+    return cells if cells is not None and cells.any() else None
 
 
 def _own(column: Any, may_be_the_callers: bool) -> pd.Series:
@@ -202,31 +246,3 @@ PARTIAL_ADVICE = (
     KEEPING_MARKS,
     ".",
 )
-
-
-def read_scores(table: Table, columns: Sequence[int]) -> Array:
-    """Each cell's `score`, as int8 if all are 0 or 1."""
-    codes, distinct = table.distinct(columns)
-    scores = np.array([score(value) for value in distinct])
-    if codes.dtype == np.uint8 and scores.tolist() == [0, 1]:  # the codes are the scores
-        return codes.view(np.int8)
-    return (scores.astype(np.int8) if np.isin(scores, (0, 1)).all() else scores)[codes]
-
-
-def first_stray(
-    table: Table, columns: Sequence[int], scores: Array, takes_partial: bool
-) -> tuple[int, int, tuple[Part, ...]] | None:
-    """The row and column of the first cell that is not a score, and what is wrong with it."""
-    if scores.dtype == np.int8:
-        return None
-    if (is_text := scores == NOT_A_SCORE).any():
-        problem = "is not a number. " if takes_partial else "is not 0 or 1. "
-        return *first_cell(columns, is_text), (problem,)
-    if not takes_partial and (is_other := (scores != 0) & (scores != 1) & (scores == scores)).any():
-        is_credit = scores[is_other][0] > 0
-        advice = ("Is it partial credit? ", *PARTIAL_ADVICE, " ") if is_credit else ()
-        return *first_cell(columns, is_other), ("is not 0 or 1. ", *advice)
-    if (is_negative := scores < 0).any():
-        message = "is read as a negative mark. If it is a code for no answer, empty such cells."
-        warn(str(table.fault(*first_cell(columns, is_negative), message)))
-    return None

@@ -1,14 +1,18 @@
 """`read_responses` and `read_marks`: any table of answers as one row for each."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from fastcf.checks import check_choice
+from fastcf.data.readers.details import with_details
 from fastcf.data.readers.keys import read_key
 from fastcf.data.readers.layouts import find_marks
-from fastcf.data.readers.marks import Marks, Request
+from fastcf.data.readers.marks import Marks
+from fastcf.data.readers.request import Request
 from fastcf.data.readers.sources import Format
 from fastcf.data.readers.sparse import is_sparse, read_sparse
 
@@ -19,7 +23,9 @@ def read_responses(
     user: Hashable = None,
     item: Hashable = None,
     correct: Hashable = None,
+    items: str | Iterable[Hashable] = (),
     exclude: str | Iterable[Hashable] = (),
+    missing: Any = (),
     key: Any = None,
     blank: str = "skip",
     partial: str = "refuse",
@@ -38,11 +44,16 @@ def read_responses(
         A long table (a row for each answer) or a wide one (a row for each user, a column for
         each item). Files may be CSV, TSV, either of them gzipped, xlsx, Parquet, py-irt's
         JSON Lines or a SciPy sparse ``.npz``. Exports of Moodle, Canvas, Gradescope and other
-        programs are recognised, and so are folders of Parquet files or lm-evaluation-harness logs.
+        programs are recognised, and so are folders of Parquet files, and the logs of
+        lm-evaluation-harness and Inspect.
     user, item, correct : str, optional
         The columns to use, where they do not have a usual name.
+    items : list of item ids
+        The only items to read: in a wide table, their columns.
     exclude : list of str
         Columns to leave out, such as the totals of a wide table.
+    missing : value or list
+        Codes for no answer, such as 9 or "skipped". They are read as empty cells.
     key : path, mapping or Series, optional
         The right choice for each item, when `source` holds the letters that users chose.
         ``"A or B"``, or a list, accepts either.
@@ -66,7 +77,8 @@ def read_responses(
     Returns
     -------
     DataFrame
-        ``user_id``, ``item_id`` and ``correct``, in the input's order. ``correct`` is int8, or
+        ``user_id``, ``item_id`` and ``correct``, in the input's order unless its attempts or
+        times show that a user's rows are out of order. ``correct`` is int8, or
         float with NaN where a long table has no answer. A file's ids are int64 if all in the
         column are plain integers, and otherwise text as typed.
 
@@ -85,8 +97,10 @@ def read_responses(
     2        1        1        1
     """
     check_choice("partial", partial, ["refuse", "wrong"])
-    options = user, item, correct, key, layout, blank, time, _listed(keep), _listed(exclude)
-    request = Request("correct", partial == "wrong", *options)
+    lists = map(_listed, [keep, exclude, items, missing])
+    request = Request(
+        "correct", partial == "wrong", user, item, correct, key, layout, blank, time, *lists
+    )
     marks = _read(source, Format(sheet, encoding, delimiter), request)
     return marks.right_or_wrong(partial).to_answers(request)
 
@@ -97,9 +111,12 @@ def read_marks(
     user: Hashable = None,
     item: Hashable = None,
     score: Hashable = None,
+    items: str | Iterable[Hashable] = (),
     exclude: str | Iterable[Hashable] = (),
+    missing: Any = (),
     key: Any = None,
     reverse: str | Iterable[Hashable] = (),
+    scale: Iterable[Any] | Mapping[Any, float] = (),
     blank: str = "skip",
     time: Hashable = None,
     keep: str | Iterable[Hashable] = (),
@@ -117,7 +134,10 @@ def read_marks(
         The columns to use, where they do not have a usual name.
     reverse : list of item ids
         Items that are worded the other way round. Their lowest and highest scores swap.
-    exclude, key, blank, time, keep, layout, sheet, encoding, delimiter
+    scale : list or mapping
+        A questionnaire's labels from the lowest, which score 0, 1, 2 and so on; or a mapping
+        from each label to its score.
+    items, exclude, missing, key, blank, time, keep, layout, sheet, encoding, delimiter
         As for `read_responses`. With ``blank="wrong"``, an empty cell scores 0.
 
     Returns
@@ -125,9 +145,8 @@ def read_marks(
     DataFrame
         ``user_id``, ``item_id``, ``score`` and ``max_score``, in the input's order. ``max_score``
         is NaN where the file does not say, and ``score`` where a long table has no answer.
-        ``choice``, ``key`` and ``rater`` follow, where the file has them or `key` is given. An
-        export that leaves out questions which were not given, or are not marked, adds
-        ``blanks_scored``.
+        ``choice``, ``key``, ``attempt``, ``rater`` and ``user_name`` follow, where the file has
+        them. An export may add ``blank``, ``n_unmarked``, ``extra_credit`` and ``blanks_scored``.
 
     Raises
     ------
@@ -143,20 +162,21 @@ def read_marks(
     0     ann      Q1    1.0        1.0
     1     ann      Q2    2.5        4.0
     """
-    options = user, item, score, key, layout, blank, time, _listed(keep), _listed(exclude)
-    request = Request("score", True, *options, _listed(reverse))
+    lists = map(_listed, [keep, exclude, items, missing, reverse])
+    request = Request("score", True, user, item, score, key, layout, blank, time, *lists)
+    request = request._replace(scale=scale if isinstance(scale, Mapping) else _listed(scale))
     return _read(source, Format(sheet, encoding, delimiter), request).to_marks(request)
 
 
-def read_all_or_nothing(source: Any, correct: Hashable = None, **options: Any) -> pd.DataFrame:
+def read_all_or_nothing(source: Any, **options: Any) -> pd.DataFrame:
     """What `read_responses` reads with ``partial="wrong"``, as a table of marks."""
     saved = Format(**{name: options.pop(name) for name in Format._fields if name in options})
-    request = Request("correct", True, score=correct, **options)
+    request = Request("correct", True, **options)
     return _read(source, saved, request).right_or_wrong("wrong").to_marks(request)
 
 
-def _listed(names: str | Iterable[Hashable]) -> list[Hashable]:
-    return [names] if isinstance(names, str) else list(names)
+def _listed(values: Any) -> Any:
+    return [] if values is None else list(values) if pd.api.types.is_list_like(values) else [values]
 
 
 def _read(source: Any, saved: Format, request: Request) -> Marks:
@@ -173,6 +193,10 @@ def _read(source: Any, saved: Format, request: Request) -> Marks:
     if request.key is not None:
         request = request._replace(key=read_key(request.key, saved.encoding))
     marks = find_marks(source, saved, request)
-    marks.check_maxima()
+    if worths := request.worths.values():
+        is_choice = np.zeros(1, bool) if marks.keys is None else pd.notna(marks.keys)
+        marks = replace(marks, maxima=np.where(is_choice, 1.0, max(worths)), lowest=min(worths))
+    marks.check_maxima(request)
+    marks = with_details(marks, request)
     marks = marks.reversed(request.reverse)
     return marks.blanks_as_zero() if request.blank == "wrong" else marks

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from fastcf.checks import check_memory, refusing_damage
 from fastcf.data.columns import KNOWN_NAMES, simplified
 from fastcf.data.frames import as_pandas
+from fastcf.data.readers import parquet
 from fastcf.data.readers.delimited import LONGEST_ROW, read_delimited
 from fastcf.data.readers.errors import SAVE_AGAIN, Option, ReadError
 from fastcf.data.readers.json_lines import read_json_lines
@@ -69,7 +69,7 @@ def open_table(
 
 def _open_path(path: Path, source: str, saved: Format, wanted: Sequence[Hashable]) -> Table:
     if path.is_dir():
-        return _from_frame(_parquet_folder(path, source), source, wanted, in_memory=False)
+        return _from_frame(parquet.read_folder(path, source), source, wanted, in_memory=False)
     data = contents(path, source)
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     for kind, (suffixes, openings) in _OTHER_FORMATS.items():
@@ -80,7 +80,7 @@ def _open_path(path: Path, source: str, saved: Format, wanted: Sequence[Hashable
     if saved.sheet is not None:
         raise ReadError(f"{source} is not a workbook, so leave out ", Option("sheet"), ".")
     if suffix == ".parquet" or data.startswith(PARQUET):
-        return _from_frame(_parquet_file(data, source), source, wanted, in_memory=False)
+        return _from_frame(parquet.read_file(data, source), source, wanted, in_memory=False)
     data = as_utf8(data, source, saved.encoding)
     if suffix in _JSON_SUFFIXES or data.startswith(b'{"'):
         return read_json_lines(data, source)
@@ -135,45 +135,6 @@ def _checked(delimiter: Any) -> str | None:
             Option("delimiter"), f" takes one character, such as ';', not {delimiter!r}."
         )
     return delimiter
-
-
-def _parquet_file(data: bytes, source: str) -> pd.DataFrame:
-    import pyarrow.parquet
-
-    with refusing_damage(f"{source} is damaged or is not a Parquet file", SAVE_AGAIN):
-        return _from_arrow(pyarrow.parquet.ParquetFile(io.BytesIO(data)).read(use_threads=False))
-
-
-def _parquet_folder(path: Path, source: str) -> pd.DataFrame:
-    """One table, with a column for each partition such as `school=north/`."""
-    import pyarrow.dataset
-
-    found = [*path.rglob("*.parquet"), *path.rglob("*.parq"), *path.rglob("*.pq")]
-    parts = {file: file.relative_to(path).parts for file in found if file.is_file()}
-    files = sorted(f for f, names in parts.items() if not any(n[0] in "._" for n in names))
-    if not files:
-        raise ReadError(f"{source} is a folder with no Parquet files. Name a file in it.")
-    # Left to infer their types, pyarrow would read the partition user=007 as 7.
-    keys = [folder.partition("=")[0] for folder in parts[files[0]][:-1] if "=" in folder]
-    with refusing_damage(
-        f"{source} is damaged or is not a folder of Parquet files with the same columns", SAVE_AGAIN
-    ):
-        stored = pa.unify_schemas(
-            [pyarrow.dataset.dataset(file).schema for file in files], promote_options="permissive"
-        )
-        added = pa.schema([(key, pa.string()) for key in keys if key not in stored.names])
-        dataset = pyarrow.dataset.dataset(
-            list(map(str, files)),
-            schema=pa.unify_schemas([stored, added]),
-            partitioning=pyarrow.dataset.partitioning(added, flavor="hive"),
-            partition_base_dir=str(path),
-        )
-        return _from_arrow(dataset.to_table())
-
-
-def _from_arrow(table: pa.Table) -> pd.DataFrame:
-    table.validate(full=True)
-    return table.to_pandas(integer_object_nulls=True)
 
 
 def _from_frame(

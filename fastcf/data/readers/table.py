@@ -72,6 +72,11 @@ class Table:
         found = self.called(set(simple_names))
         return min(found, key=lambda c: simple_names.index(self.header.simple[c]), default=None)
 
+    def only(self, role: str) -> int | None:
+        """The column with a usual name for `role`, if there is just one."""
+        found = self.called(USUAL_NAMES[role])
+        return found[0] if len(found) == 1 else None
+
     def named(self, name: Hashable) -> list[int]:
         """The columns called `name`, exactly or else in another case."""
         texts, word = self.header.texts, text(name)
@@ -147,6 +152,9 @@ class Table:
             return self
         cells = self.cells.filter(kept) if isinstance(self.cells, pa.Table) else self.cells[kept]
         return replace(self, cells=cells, rows=self.rows[kept])
+
+    def take(self, rows: Array) -> "Table":
+        return replace(self, cells=self.cells.take(rows), rows=self.rows[rows])
 
     def without_blank_columns(self) -> "Table":
         # An empty first column is kept: it may be where the ids should be.

@@ -34,8 +34,15 @@ def read_users(
     column = first if column is None else column
     refuse_closing_total(table, column)
     ids = ids_in_column(table, column, "user")
-    table.refuse(column, ids.duplicated().to_numpy(), "has two rows. Keep one.")
     others = table.drop(column, first if is_unnamed(table.header[first]) else None)
+    if (is_repeat := ids.duplicated().to_numpy()).any():
+        # A table of answers may serve too, with the columns that never change within a user.
+        if table.find("item") is None and table.only("attempt") is None:
+            table.refuse(column, is_repeat, "has two rows. Keep one.")
+        cells = pd.DataFrame(others.distinct(others.columns)[0], columns=list(others.columns))
+        varies = (cells.groupby(pd.factorize(ids)[0]).nunique() > 1).any()
+        others = others.drop(*varies.index[varies]).where(~is_repeat)
+        ids = ids[~is_repeat].reset_index(drop=True)
     ids_in_header(others, "column")
     columns = {others.header[c]: facts(others, c) for c in others.columns}
     return pd.DataFrame(columns, index=ids.index).set_axis(pd.Index(ids, name="user_id"))

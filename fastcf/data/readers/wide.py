@@ -3,81 +3,134 @@
 import re
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fastcf.arrays import Array
-from fastcf.data.cells import NUMBER, folded, is_answer, is_letter, score, text
+from fastcf.checks import check_memory
+from fastcf.data.cells import NOT_A_SCORE, NUMBER, folded, is_answer, is_letter, score, text
 from fastcf.data.columns import USUAL_NAMES, simplified
-from fastcf.data.readers.errors import NOT_A_TABLE, Option, Part
+from fastcf.data.readers.details import detail_columns
+from fastcf.data.readers.errors import NOT_A_TABLE, Option
 from fastcf.data.readers.ids import ids_in_column, ids_in_header
+from fastcf.data.readers.item_columns import (
+    ABOUT_THE_USER,
+    IF_LONG,
+    STATED_MAXIMUM,
+    SUMMARY,
+    doubts,
+    refuse_doubts,
+)
 from fastcf.data.readers.keys import Key, key_of, mark_by_key
-from fastcf.data.readers.marks import Marks, Request, first_stray, read_scores
+from fastcf.data.readers.marks import Marks
+from fastcf.data.readers.request import Request
+from fastcf.data.readers.scores import check_scores, read_scores
 from fastcf.data.readers.table import Table
 
-SUMMARY = re.compile(
-    r"(grand|class|sub|overall|raw|final|test|number|num|n|percent|is)?"
-    r"(totals?|sum|summe|gesamt|mean|average|avg|scores?|correct|percent|percentage)+(points|marks)?"
-)
-ABOUT_THE_USER = {"pass", "passed", "result", "grade", "points", "marks", "resp", "response"}
-ABOUT_THE_USER |= {"gender", "sex", "male", "female", "group", "treat", "treatment", "class"}
-
-# Where any number is a score, only its name gives such a column away.
-_NUMBERS_ABOUT_THE_USER = {"age", "year", "school", "section", "attempt", "rank", "weight", "id"}
-_NUMBERS_ABOUT_THE_USER |= {"time", "timestamp", "duration", "date", "sid", "mark", "number", "no"}
 _KEY_ROW = {"key", "answerkey", "correctanswer", "correctanswers"}
 _MAXIMA_ROW = re.compile(
     r"max(imum)?(scores?|points|marks?)|maximum|outof|(points|marks)(possible|available)"
 )
-_STATED_MAXIMUM = re.compile(
-    r"(?:\s/\s?|\bout of |\bmax\.? )(\d+(?:[.,]\d+)?)[)\]]?$"
-    r"|[(\[](\d+(?:[.,]\d+)?) ?(?:pts?|points?|marks?)[)\]]$"
-)
-_IF_LONG = (
-    "If each row is one answer, name the columns with ",
-    Option("user"), ", ", Option("item"), " and ",
-)  # fmt: skip
-_COLUMNS_IF_LONG = 2  # beside the users: a wide table has more items
+_COUNTS = {"freq", "frequency", "count", "counts", "n"}
 _A_TOTAL = "looks like a row of totals. Delete the row, or change the id if it is a real one."
 
 
 def read_wide(table: Table, user: int | None, request: Request) -> Marks:
-    extras = table.all_named(request.extras)
+    named = table.all_named(request.items)
+    extras = [*table.all_named(request.extras), *named]
     index = table.row_ids
     if user is None and (index is None or (index.dtype.kind == "i" and index.name is None)):
-        user = _first_column_as_ids(table.drop(*extras), request.key)
-    columns = table.drop(user, *extras).columns
+        user = _first_column_as_ids(table.drop(*extras), request.key, is_sure=bool(named))
+    if user is None and (counts := _counts_of_patterns(table.drop(*extras))) is not None:
+        return _read_patterns(table, counts, request)
+    others = table.drop(user, *extras)
+    columns = sorted(set(named)) or others.drop(*detail_columns(others)).columns
     if not columns and len(table.header) == 1:
         advice = (" Or pass ", Option("delimiter", "|"), ".") if "|" in table.listing() else ()
         raise table.error(NOT_A_TABLE, *advice)
-    items = ids_in_header(replace(table, columns=columns), "item")
+    ids_in_header(replace(table, columns=columns), "item")
 
     labels = _labels(table, user)
     is_key = labels.map(0, lambda label: simplified(label) in _KEY_ROW, bool)
     is_maxima = labels.map(0, lambda label: bool(_MAXIMA_ROW.fullmatch(simplified(label))), bool)
-    key = request.key or _key_in_sheet(table, columns, is_key)
-    maxima = _maxima(table, columns, is_maxima)
+    own_key = None if request.key else _key_in_sheet(table, columns, is_key)
+    top = table.where(is_maxima)
     table, labels = (part.where(~is_key & ~is_maxima) for part in (table, labels))
-    users = _users(table, user, labels)
-    if key is not None:
-        scores, choices, keys = mark_by_key(table, columns, items.to_numpy()[None], key)
-        return Marks(table, columns, users, items, scores, maxima=1.0, choices=choices, keys=keys)
+    key = request.key or own_key or {}
+    marked = [column for column in columns if not key.get(table.header.texts[column])]
+    scores = read_scores(table, marked, request)
+    if marked and not named:
+        reasons = doubts(table, marked, scores)
+        if key:  # beside choices, a column that is not marks must be something else
+            is_unmarked: Any = ~(scores > NOT_A_SCORE).any(axis=0)
+            is_unmarked &= [not _has_letters(table, column) for column in marked]
+            reasons = dict.fromkeys(np.flatnonzero(is_unmarked).tolist(), "has no key") | reasons
+        if not own_key:
+            refuse_doubts(table, marked, reasons, request)
+        # The sheet's own key has said that these are not among the choices.
+        unused = [marked[at] for at in reasons if not _has_letters(table, marked[at])]
+        columns, marked = ([c for c in each if c not in unused] for each in (columns, marked))
+        scores = read_scores(table, marked, request) if unused else scores
 
-    scores = read_scores(table, columns)
-    _refuse_columns_about_users(table, columns, (scores > 1).any(axis=0), request)
-    if stray := first_stray(table, columns, scores, request.takes_partial or maxima is not None):
-        row, column, problem = stray
-        name = table.header.texts[column]
-        as_ids = ("If it holds the ids, pass ", Option("user", name), ". ") if user is None else ()
-        raise table.fault(
-            row, column, *problem, *_leave_out(name), *as_ids, "Letters need ", Option("key"), ". ",
-            *_IF_LONG, Option(request.score_option), ".",
-        )  # fmt: skip
-    if scores.dtype != np.int8 and (scores > 1).any():
-        _refuse_sums(table, columns, scores, labels)
-    return Marks(table, columns, users, items, scores, maxima=maxima)
+    users, items = (
+        _users(table, user, labels),
+        ids_in_header(replace(table, columns=marked), "item"),
+    )
+    marks = Marks(table, marked, users, items, scores, maxima=_maxima(top, marked))
+    if key:
+        return _with_choices(marks, columns, key, request)
+    if scores.dtype != np.int8 and (scores > 1).any() and (scores != NOT_A_SCORE).all():
+        _refuse_summary_rows(scores, labels)
+    check_scores(marks, request, *IF_LONG, Option(request.score_option), ".")
+    return marks
+
+
+def _with_choices(marked: Marks, columns: Sequence[int], key: Key, request: Request) -> Marks:
+    """A sheet's choices, marked by the key, beside any columns that hold marks already."""
+    table = marked.table
+    items = ids_in_header(replace(table, columns=columns), "item")
+    is_keyed = ~np.isin(columns, marked.columns)
+    if not is_keyed.any() or (marked.scores == NOT_A_SCORE).any():
+        is_keyed[:] = True  # so that the key is asked for what it lacks
+    keyed = np.array(columns)[is_keyed].tolist()
+    scores, maxima = np.empty((len(table), len(columns))), np.ones(len(columns))
+    choices, keys = np.full((2, *scores.shape), None, object)
+    scores[:, is_keyed], choices[:, is_keyed], keys[:, is_keyed] = mark_by_key(
+        table, keyed, items.to_numpy()[None, is_keyed], key, request
+    )
+    if marked.columns:
+        check_scores(marked, request)
+        scores[:, ~is_keyed] = marked.scores
+        maxima[~is_keyed] = np.nan if marked.maxima is None else marked.maxima
+    marks = Marks(
+        table, columns, marked.users, items, scores, maxima=maxima, choices=choices, keys=keys
+    )
+    if (
+        total := table.drop(*columns).first_called("numbercorrect")
+    ) is not None and not request.items:
+        marks.check_totals(table.map(total, score, float))
+    return marks
+
+
+def _has_letters(table: Table, column: int) -> bool:
+    is_choice = table.map(column, lambda value: is_letter(text(value)), bool)
+    return bool(is_choice.any()) and table.header.simple[column] not in ABOUT_THE_USER
+
+
+def _counts_of_patterns(table: Table) -> int | None:
+    """The column that says how many users gave each row's answers, as textbooks print them."""
+    found = table.called(_COUNTS)
+    counts = table.map(found, score, float)
+    is_counted = len(found) == 1 and counts.min() >= 0 and counts.max() > 1
+    return found[0] if is_counted and not (counts % 1).any() else None
+
+
+def _read_patterns(table: Table, column: int, request: Request) -> Marks:
+    counts = table.map(column, score, float)
+    check_memory(100 * counts.sum() * len(table.columns), "A row for each counted user")
+    table = table.drop(column).take(np.repeat(range(len(table)), counts.astype(int)))
+    return replace(read_wide(table, None, request), users=pd.Series(range(len(table))))
 
 
 def is_unnamed(name: Hashable) -> bool:
@@ -90,8 +143,11 @@ def refuse_closing_total(table: Table, column: int) -> None:
         raise table.fault(len(table) - 1, column, _A_TOTAL)
 
 
-def _first_column_as_ids(table: Table, key: Key | None) -> int | None:
-    """The first column if it plainly holds ids, None if it is to be read as an item."""
+def _first_column_as_ids(table: Table, key: Key | None, is_sure: bool) -> int | None:
+    """The first column if it plainly holds ids, None if it is to be read as an item.
+
+    With `is_sure`, the caller has named the items, and it is not one of them.
+    """
     if not table.columns:
         return None
     first, texts = table.columns[0], table.header.texts
@@ -99,7 +155,11 @@ def _first_column_as_ids(table: Table, key: Key | None) -> int | None:
     if is_unnamed(name):
         return first
     others = table.columns[1:]
-    if not table.in_memory and all(texts[c] and is_answer(texts[c]) for c in others or [first]):
+    if (
+        not is_sure
+        and not table.in_memory
+        and all(texts[c] and is_answer(texts[c]) for c in others or [first])
+    ):
         raise table.error("the first row holds answers. Add a header row that names the items.")
     stem = re.sub(r"\d+", "#", folded(name))
     is_in_a_series = any(re.sub(r"\d+", "#", folded(texts[c])) == stem for c in others)
@@ -111,7 +171,7 @@ def _first_column_as_ids(table: Table, key: Key | None) -> int | None:
             f"{name!r} could hold ids or answers. Pass ", Option("user", name),
             " if it holds ids; otherwise add a column of ids.",
         )  # fmt: skip
-    if len(set(words)) < len(words):
+    if len(set(words)) < len(words) or table.header.simple[first] in _COUNTS:
         return None
     # Short numbers could be marks out of ten, unless they count the rows, and letters choices.
     counts_rows = len(words) > 3 and words == [str(n + 1) for n in range(len(words))]
@@ -145,7 +205,12 @@ def _users(table: Table, user: int | None, labels: Table) -> pd.Series:
         0, labels.map(0, lambda v: bool(SUMMARY.fullmatch(simplified(v))), bool), _A_TOTAL
     )
     users = ids_in_column(labels, 0, "user")
-    if user is not None and table.header.simple[user] not in USUAL_NAMES["user"]:
+    has_repeats = table.called(USUAL_NAMES["attempt"] | USUAL_NAMES["rater"])
+    if (
+        user is not None
+        and table.header.simple[user] not in USUAL_NAMES["user"]
+        and not has_repeats
+    ):
         table.refuse(
             user,
             users.duplicated().to_numpy(),
@@ -164,62 +229,28 @@ def _key_in_sheet(table: Table, columns: Sequence[int], is_key: Array) -> Key | 
     above = table.above[-1] if table.above else []
     letters = [above[column].strip() for column in columns if column < len(above)]
     n_letters = sum(is_letter(letter.split(" or ")[0]) for letter in letters)
-    if len(letters) == len(columns) > 1 and 2 * n_letters > len(letters):
+    if len(letters) == len(columns) and n_letters > 1 and 2 * n_letters > sum(map(bool, letters)):
         has_choices = table.map(columns, lambda value: is_letter(text(value)), bool).any()
         return key_of(zip(names, letters, strict=True)) if has_choices else None
     return None
 
 
-def _maxima(table: Table, columns: Sequence[int], is_maxima: Array) -> Array | None:
+def _maxima(rows: Table, columns: Sequence[int]) -> Array | None:
     """From a row such as "Out of", or from names such as "Q1 (3 marks)" and "Q1 /3"."""
-    if is_maxima.any():
-        row = table.where(is_maxima)
-        maxima = row.map(columns, score, float)
-        row.refuse(columns, maxima <= 0, "is not a maximum score. Correct or empty it.")
+    if len(rows) and columns:
+        maxima = rows.map(columns, score, float)
+        rows.refuse(columns, maxima <= 0, "is not a maximum score. Correct or empty it.")
         return maxima[0]
-    stated = [_STATED_MAXIMUM.search(table.header.texts[column].lower()) for column in columns]
+    stated = [STATED_MAXIMUM.search(rows.header.texts[column].lower()) for column in columns]
     maxima = np.array([score(match[1] or match[2]) if match else np.nan for match in stated])
     return maxima if any(stated) and not (maxima <= 0).any() else None
 
 
-def _leave_out(name: str) -> tuple[Part, ...]:
-    return "If the column is not an item, leave it out with ", Option("exclude", [name]), ". "
-
-
-def _refuse_columns_about_users(
-    table: Table, columns: Sequence[int], passes_one: Any, request: Request
-) -> None:
-    about_numbers = _NUMBERS_ABOUT_THE_USER | USUAL_NAMES["user"]
-    for column, has_numbers in zip(columns, passes_one.tolist(), strict=True):
-        name, simple = table.header.texts[column], table.header.simple[column]
-        if request.takes_partial:
-            simple = simplified(_STATED_MAXIMUM.sub("", name.lower()))
-        is_a_fact = simple in ABOUT_THE_USER or (has_numbers and simple in about_numbers)
-        holds_answers = simple in USUAL_NAMES["correct"] and not has_numbers
-        if holds_answers or (simple in USUAL_NAMES["score"] and len(columns) <= _COLUMNS_IF_LONG):
-            roles = "item" if table.find("user") is not None else "user and the item"
-            raise table.error(
-                f"{name!r} looks like the answers in a table with a row for each, but none of "
-                f"{table.listing()} is a usual name for the {roles}. Add or rename such columns, "
-                "or name them with ", Option("user"), " and ", Option("item"),
-                ". If each row is a user, pass ", Option("exclude", [name]), ".",
-            )  # fmt: skip
-        if is_a_fact or SUMMARY.fullmatch(simple):
-            raise table.error(
-                f"{name!r} does not look like an item. ", *_leave_out(name),
-                "If it is, rename it. ", *_IF_LONG, Option(request.score_option), ".",
-            )  # fmt: skip
-
-
-def _refuse_sums(table: Table, columns: Sequence[int], scores: Array, labels: Table) -> None:
+def _refuse_summary_rows(scores: Array, labels: Table) -> None:
     """Among marks, totals and maxima give themselves away by their values, in any language."""
     filled = np.nan_to_num(scores)
     if min(filled.shape) < 4:
         return
-    is_total = np.isclose(2 * filled, filled.sum(axis=1, keepdims=True)).all(axis=0)
-    if is_total.any():
-        name = table.header.texts[columns[is_total.argmax()]]
-        raise table.error(f"{name!r} is the sum of the other columns. ", *_leave_out(name))
     labels.refuse(0, np.isclose(2 * filled, filled.sum(axis=0)).all(axis=1), _A_TOTAL)
     is_max = labels.map(0, lambda label: simplified(label) == "max", bool)
     labels.refuse(

@@ -105,6 +105,7 @@ def _fit(marks: Any, groups: Any, model: Any, method: str) -> MarginalIRT:
     if model is not None and model.fixed_items is not None:
         raise ValueError("dif estimates every item, so its model cannot have fixed_items.")
     responses = (Responses.of_answers if isinstance(model, IRT) else Responses.of_marks)(marks)
+    responses.refuse_codes()
     users = responses.users
     groups = trusted(groups, users, "groups")
     labels = texts(group_labels(groups, users))

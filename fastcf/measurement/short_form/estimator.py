@@ -165,6 +165,7 @@ class ShortForm(Model):
                 f"A short form needs at least {_FEWEST_USERS} users to learn from, and the log has "
                 f"{len(marks.users)}."
             )
+        marks.refuse_codes()
         marks.warn_of_copies()
         self._users = Vocabulary.empty()
         self._items, self._limits = marks.items, marks.limits

@@ -10,6 +10,7 @@ from fastcf.analysis.adaptive.tracker import MarksTracker
 from fastcf.analysis.posteriors import Posteriors
 from fastcf.arrays import Array, Floats
 from fastcf.checks import check_choice, warn
+from fastcf.data.codes import refuse_codes
 from fastcf.data.frames import split_pairs
 from fastcf.data.ids import UNSEEN, Vocabulary
 from fastcf.data.responses import Responses
@@ -148,9 +149,9 @@ class OrdinalIRT(MarginalIRT):
             bank = Bank(self.fixed_items)
             parameters, scales = ordinal_items(bank, is_graded, not self._learns_slopes)
             anchors = dict(zip(bank.codes(items).tolist(), scales, strict=True))
-        categories = Categories.of(
-            scores(), items.ids, anchors, self.model if self.priors else None
-        )
+        tally = scores()
+        refuse_codes(tally[~tally["item"].isin(list(anchors))], items.ids)
+        categories = Categories.of(tally, items.ids, anchors, self.model if self.priors else None)
         given = np.full((categories.sizes.max(), len(items)), np.nan)
         given[: len(parameters), list(anchors)] = parameters
         families = np.full(len(items), GRADED if is_graded else PARTIAL_CREDIT, np.uint8)

@@ -11,6 +11,7 @@ import pandas as pd
 
 from fastcf.arrays import Array, Floats, Rows
 from fastcf.checks import check_memory, warn
+from fastcf.data.attempts import attempt_order
 from fastcf.data.grouping import to_csr
 from fastcf.data.ids import UNSEEN, Vocabulary, listed
 from fastcf.data.responses import Responses
@@ -278,7 +279,8 @@ class Tracer(RightWrong, FittedTracer):
         responses.warn_of_copies()
         self._users, self._items = responses.users, self._with_extra_items(responses.items)
         self._skills = Skills.of(self.skills, self._items, np.arange(self._n_trained_items))
-        return in_order(responses.user, responses.item, responses.score, responses.time)[0]
+        columns = responses.user, responses.item, responses.score, responses.time
+        return in_order(*columns, responses.order())[0]
 
     def _fit(self, answers: Sequences, rng: np.random.Generator) -> None:
         self._usual_gap = median_gap(answers)
@@ -302,7 +304,7 @@ class Tracer(RightWrong, FittedTracer):
         users, items = self._users.extended(user_ids), self._items.extended(item_ids)
         user, item = users.find(user_ids)[responses.user], items.find(item_ids)[responses.item]
         responses.warn_of_copies()
-        new, order, codes = in_order(user, item, responses.score, responses.time)
+        new, order, codes = in_order(user, item, responses.score, responses.time, responses.order())
         if not self._clock:
             return users, items, new._replace(time=np.empty(0)), order, codes
         if (early := new.time[new.start[:-1]] < last_times(self._history, codes)).any():
@@ -330,9 +332,8 @@ class Tracer(RightWrong, FittedTracer):
             last = last_times(self._history, users)
             usual = np.where(np.isfinite(last), last + self._usual_gap, 0.0)
             time = usual if time is None else np.where(time < last, usual, time)
-        asked, order, codes = in_order(
-            users, items, np.full(len(users), UNANSWERED, np.uint8), time
-        )
+        unanswered = np.full(len(users), UNANSWERED, np.uint8)
+        asked, order, codes = in_order(users, items, unanswered, time, attempt_order(users, time))
         chances = np.empty(len(order))
         chances[order] = self._predictor.chances(self._history.of(codes), asked, self._threads)
         return chances

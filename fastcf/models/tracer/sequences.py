@@ -1,29 +1,35 @@
 """Puts answers in each user's order, and checks them against what came before."""
 
 import numpy as np
+import pandas as pd
 
 from fastcf.arrays import Array, Floats, UInt8s
-from fastcf.data.responses import attempt_order
 from fastcf.kernels.tracing.layout import Sequences
 
 _TOO_LONG_FOR_CHANCE = 10  # answers
 
 
 def in_order(
-    user: Array, item: Array, correct: UInt8s, time: Floats | None
+    user: Array, item: Array, correct: UInt8s, time: Floats | None, order: Array
 ) -> tuple[Sequences, Array, Array]:
     """The rows as sequences, their positions in the table, and the code of each sequence's user."""
-    order = attempt_order(user, time)
+    order = order[np.argsort(user[order], kind="stable")]  # the users' codes may be another's
     lengths = np.bincount(user)
     users = np.flatnonzero(lengths)
     answers = Sequences(
         np.append(0, lengths[users].cumsum()).astype(np.uint32),
         item[order].astype(np.uint32, copy=False),
         correct[order],
-        np.empty(0) if time is None else time[order],
+        np.empty(0) if time is None else _never_falling(user[order], time[order]),
         np.zeros(len(order), np.float32),
     )
     return answers, order, users
+
+
+def _never_falling(user: Array, time: Floats) -> Floats:
+    """A later attempt that has an earlier time follows without a pause."""
+    goes_back = (np.diff(time) < 0) & (user[1:] == user[:-1])
+    return pd.Series(time).groupby(user).cummax().to_numpy(copy=True) if goes_back.any() else time
 
 
 def last_times(history: Sequences, users: Array) -> Floats:

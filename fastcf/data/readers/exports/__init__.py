@@ -2,23 +2,38 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from fastcf.data.readers.errors import Option
 from fastcf.data.readers.exports import (
     blackboard,
+    brightspace,
     canvas,
+    canvas_gradebook,
     datashop,
+    flashcards,
     google_forms,
     gradescope,
     microsoft_forms,
     moodle,
+    prairielearn,
+    qualtrics,
     riiid,
+    webwork,
     zipgrade,
 )
-from fastcf.data.readers.marks import Marks, Request
+from fastcf.data.readers.marks import Marks
+from fastcf.data.readers.request import Request
 from fastcf.data.readers.table import Table
 
+# Those that have marked the answers. The first that knows the header reads the file.
 PROGRAMS = {
     "Blackboard": blackboard.read,
+    "Brightspace": brightspace.read,
+    "PrairieLearn": prairielearn.read,
+    "WeBWorK": webwork.read,
+    "The flashcard program": flashcards.read,
+    "Canvas's gradebook": canvas_gradebook.read,
     "Canvas": canvas.read,
     "DataShop": datashop.read,
     "Google Forms": google_forms.read,
@@ -31,11 +46,21 @@ PROGRAMS = {
 
 
 def read_export(table: Table, request: Request) -> Marks | None:
+    if (survey := qualtrics.read(table, request)) is not None:
+        return survey
     for program, read in PROGRAMS.items():
-        if (marks := read(table, request)) is not None:
-            if request.key is not None:
+        if (marks := read(table, request._replace(items=()))) is None:
+            continue
+        for option in "key", "scale", "missing":
+            if getattr(request, option):
                 raise table.error(
-                    f"{program} has marked these answers already, so leave out ", Option("key"), "."
+                    f"{program} has marked these answers already, so leave out ",
+                    Option(option),
+                    ".",
                 )
-            return replace(marks, is_export=True)
+        if request.items:
+            marks = marks.without(~marks.is_among(request.items, "items"))
+        # A program's own mark is never a slip, whatever the question was said to be worth.
+        is_above = marks.scores > (np.nan if marks.maxima is None else marks.maxima)
+        return replace(marks, is_export=True, extra_credit=is_above)
     return None

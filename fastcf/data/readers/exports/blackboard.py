@@ -1,7 +1,8 @@
 """Blackboard, whose columns would mislead a plain reading."""
 
 from fastcf.data.readers.errors import Option
-from fastcf.data.readers.marks import Marks, Request
+from fastcf.data.readers.marks import Marks
+from fastcf.data.readers.request import Request
 from fastcf.data.readers.table import Table
 
 

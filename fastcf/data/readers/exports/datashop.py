@@ -12,9 +12,11 @@ from fastcf.data.cells import NOT_A_SCORE, folded, is_missing, score, text
 from fastcf.data.readers.errors import Option, ReadWarning
 from fastcf.data.readers.exports.gradebook import matching
 from fastcf.data.readers.ids import ids_in_column
-from fastcf.data.readers.marks import Marks, Request
+from fastcf.data.readers.marks import Marks
+from fastcf.data.readers.request import Request
 from fastcf.data.readers.table import Table
 
+_WHICH_ROW = {"problemname", "problemview", "stepname", "transactionid", "time", "stepstarttime"}
 _OUTCOMES = {"ok": 1.0, "error": 0.0, "bug": 0.0, "study": math.nan, "unknown": math.nan}
 
 
@@ -26,6 +28,7 @@ def read(table: Table, request: Request) -> Marks | None:
     user = table.find("user", request.user, "user") if user is None else user
     if outcome is None or user is None:
         return None
+    table = _without_other_samples(table, user)
     scores = table.map([outcome], _score, float)
     table.refuse([outcome], scores == NOT_A_SCORE, "is not an outcome such as CORRECT or HINT.")
     if table.header.simple[outcome] != "correctfirstattempt":  # whose blanks are to be predicted
@@ -68,18 +71,34 @@ def _has_steps(table: Table) -> bool:
     return len(table.called({"problemname"})) == len(table.called({"stepname"})) == 1
 
 
+def _without_other_samples(table: Table, user: int) -> Table:
+    """An export of several samples repeats a row for each sample that has it."""
+    sample = table.first_called("sample", "samplename")
+    if sample is None or len(table.distinct(sample)[1]) < 2:
+        return table
+    identity = [user, *_places(table), *table.called(_WHICH_ROW)]
+    rows = pd.DataFrame({column: table.distinct(column)[0] for column in identity})
+    rows["repeat"] = rows.groupby([*rows, table.distinct(sample)[0]]).cumcount()
+    return table.where(~rows.duplicated().to_numpy())
+
+
+def _places(table: Table) -> list[int]:
+    """The columns that say where in the course a problem stands."""
+    return table.called({"problemhierarchy"}) or list(matching(table, r"Level[ .]?[(.].*"))
+
+
 def _items(table: Table) -> pd.Series:
+    """A problem's name is its own only within its unit, which comes first if two share one."""
     (problem,), (step,) = table.called({"problemname"}), table.called({"stepname"})
     table.refuse(problem, table.is_blank(problem), "where the problem's name should be.")
-    (problem_codes, problems), (step_codes, steps) = table.distinct(problem), table.distinct(step)
-    codes, pairs = pd.factorize(
-        problem_codes.astype(np.int64) * len(steps)
-        + step_codes.astype(np.int64) % max(len(steps), 1)
-    )
-    names = [
-        f"{text(problems[pair // len(steps)])}/{text(steps[pair % len(steps)])}" for pair in pairs
-    ]
-    return pd.Series(pd.Series(names).array.take(codes))
+    columns = [*_places(table), problem, step]
+    codes = pd.DataFrame({column: table.distinct(column)[0] for column in columns})
+    item = codes.groupby(columns, sort=False).ngroup().to_numpy()
+    parts = table.take(np.unique(item, return_index=True)[1]).map(columns, text, object)
+    place = pd.Series([", ".join(filter(None, row[:-2])) for row in parts])
+    is_shared = place.groupby(parts[:, -2]).transform("nunique") > 1
+    names = (place + "/").where(is_shared, "") + parts[:, -2] + "/" + parts[:, -1]
+    return pd.Series(pd.Series(names.tolist()).array.take(item))
 
 
 def _score(value: Any) -> float:

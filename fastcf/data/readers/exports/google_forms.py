@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from fastcf.data.cells import is_missing, score, text
+from fastcf.data.readers.details import name_columns
 from fastcf.data.readers.exports import gradebook as book
-from fastcf.data.readers.marks import Marks, Request
+from fastcf.data.readers.marks import Marks
+from fastcf.data.readers.request import Request
 from fastcf.data.readers.table import Table
 
 _MARK = re.compile(rf"'?(--|-?{book.DECIMAL})\s*/\s*({book.DECIMAL})")
@@ -41,13 +43,14 @@ def read(table: Table, request: Request) -> Marks | None:
     ids = [about.first_called("username", "studentid"), book.email_column(about, about.columns)]
     return book.gradebook(
         table,
-        book.identify(table, request, ids, book.name_columns(about)),
+        book.identify(table, request, ids, name_columns(about)),
         columns,
         items,
         scores,
         maxima=maxima,
         unmarked=np.isnan(scores) & (maxima > 0),
         choices=book.choices(table, answers),
+        totals=book.stated_totals(table, request, "totalscore"),
     )
 
 

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,17 @@ from fastcf.arrays import Array
 from fastcf.checks import warn
 from fastcf.data.cells import NOT_A_SCORE, choice, folded, is_missing, score, text
 from fastcf.data.columns import USUAL_NAMES
+from fastcf.data.readers.errors import Option
 from fastcf.data.readers.ids import SPREADSHEET_ERRORS, ids_in_column, typed_ids
-from fastcf.data.readers.marks import Marks, Request
+from fastcf.data.readers.marks import Marks
+from fastcf.data.readers.request import Request
 from fastcf.data.readers.table import Table
 from fastcf.data.readers.wide import refuse_closing_total
 
 DECIMAL = r"\d+(?:[.,]\d+)?"
 
+_MOST_ATTEMPTS = 10
+_MASK = re.compile(r"(?i)[x*#_ ]+|(\S+) \1|student|name|hidden|private|(anon|redact|x+@)\S*( \S+)?")
 _NOBODY = {"-", "0", "anonymous", "anonym", "anonyme", "anónimo", "anoniem", "redacted", "removed"}
 
 
@@ -46,22 +51,31 @@ def email_column(table: Table, columns: Sequence[int]) -> int | None:
     return next((c for c, found in zip(columns, is_address.T, strict=True) if found.any()), None)
 
 
-def name_columns(table: Table) -> list[int]:
-    parts = [table.first_called("firstname"), table.first_called("lastname", "surname")]
-    whole = [table.first_called("name", "fullname", "studentname", "yourname")]
-    return [c for c in parts if c is not None] or [c for c in whole if c is not None]
-
-
 def identify(
-    table: Table, request: Request, ids: Sequence[int | None], names: Sequence[int]
+    table: Table,
+    request: Request,
+    ids: Sequence[int | None],
+    names: Sequence[int],
+    *,
+    has_many_rows: bool = False,
 ) -> pd.Series:
-    """Each row's user: the first of `ids` that all rows have, else the name, else its number."""
+    """Each row's user: the first of `ids` that all rows have, else the name, else its number.
+
+    Where a user `has_many_rows`, a row's number cannot stand for them.
+    """
     refuse_closing_total(table, next(c for c in table.columns if table.header.texts[c]))
     if request.user is not None:
         return ids_in_column(table, table.named(request.user)[0], "user")
     ids = [*ids, *table.called(USUAL_NAMES["user"])]  # which somebody added in place of names
-    by_id = [_labels(table, [column]) for column in ids if column is not None]
-    by_name = _labels(table, names)
+    if has_many_rows:
+        for columns in [*([column] for column in ids if column is not None), names]:
+            if all(labels := _labels(table, columns)):
+                return typed_ids(labels)
+        raise table.error(
+            "no column names the student on every row. Choose one with ", Option("user"), "."
+        )
+    by_id = [_unless_masked(_labels(table, [column])) for column in ids if column is not None]
+    by_name = _unless_masked(_labels(table, names))
     for labels in by_id:
         if all(labels):
             return typed_ids(labels)
@@ -87,9 +101,43 @@ def _labels(table: Table, columns: Sequence[int]) -> list[str]:
         is_nobody = is_missing(value) or folded(value) in _NOBODY
         return "" if is_nobody or text(value) in SPREADSHEET_ERRORS else text(value)
 
-    labels = [" ".join(filter(None, row)) for row in table.map(columns, label, object)]
-    is_masked = len(labels) > 3 and len(set(labels)) == 1  # every name replaced by one word
+    return [" ".join(filter(None, row)) for row in table.map(columns, label, object)]
+
+
+def _unless_masked(labels: list[str]) -> list[str]:
+    """Every name may have been replaced by one word. A few rows may be one student's attempts."""
+    is_one = len(set(labels)) == 1
+    is_masked = is_one and (len(labels) > _MOST_ATTEMPTS or _MASK.fullmatch(labels[0]))
     return [""] * len(labels) if is_masked else labels
+
+
+def stated_totals(table: Table, request: Request, *names: str) -> Array | None:
+    """Each row's total as the file gives it, unless the caller has taken columns out."""
+    column = table.first_called(*names)
+    if column is None or request.exclude:
+        return None
+    return table.map(column, lambda value: score(text(value).partition("/")[0]), float)
+
+
+def distinct(titles: Sequence[str]) -> list[str]:
+    """Two questions may have one title."""
+    seen: Counter[str] = Counter()
+    names = []
+    for title in titles:
+        seen[title] += 1
+        names.append(title if seen[title] == 1 else f"{title} ({seen[title]})")
+    return names
+
+
+def warn_of_unmarked(table: Table, users: pd.Series, unmarked: Array, scores: Array) -> None:
+    if not unmarked.any():
+        return
+    is_marked = pd.Series(~np.isnan(scores).all(axis=1)).groupby(users.to_numpy()).transform("any")
+    waiting = users[unmarked.any(axis=1) & ~is_marked.to_numpy()].unique().tolist()
+    message = f"{unmarked.sum():,} of the answers are not marked yet, and are left out."
+    if waiting:
+        message += f" {len(waiting):,} of the students, such as {waiting[0]!r}, have no mark yet."
+    warn(f"{table.source}: {message}")
 
 
 def gradebook(
@@ -101,23 +149,19 @@ def gradebook(
     *,
     maxima: Any = np.nan,
     unmarked: Array | None = None,
-    **answers: Array | None,
+    totals: Array | None = None,
+    **cells: Any,
 ) -> Marks:
     """Marks in which a cell with no score, or a question worth nothing, is not an answer."""
     maxima = np.asarray(maxima, float)
     is_worthless = np.broadcast_to(maxima == 0, scores.shape)
-    if unmarked is not None and (n_unmarked := (unmarked & ~is_worthless).sum()):
-        warn(f"{table.source}: {n_unmarked:,} of the answers are not marked yet, and are left out.")
     scores = np.where(np.isclose(scores, maxima), maxima, scores)  # a third, cut at two lengths
+    marks = Marks(table, columns, users, typed_ids(distinct(items)), scores, maxima=maxima, **cells)
+    if totals is not None:
+        marks.check_totals(totals)
     scores = np.where(is_worthless, np.nan, scores)
     if np.isnan(scores).all():
         raise table.error("no answer has been marked.")
-    seen: Counter[str] = Counter()
-    distinct = []
-    for item in items:  # two questions may have one title
-        seen[item] += 1
-        distinct.append(item if seen[item] == 1 else f"{item} ({seen[item]})")
-    return Marks(
-        table, columns, users, typed_ids(distinct), scores, maxima=maxima, absent=np.isnan(scores),
-        choices=answers.get("choices"), keys=answers.get("keys"),
-    )  # fmt: skip
+    if unmarked is not None:
+        warn_of_unmarked(table, users, unmarked := unmarked & ~is_worthless, scores)
+    return replace(marks, scores=scores, absent=np.isnan(scores), unmarked=unmarked)

@@ -1,68 +1,129 @@
 """lm-evaluation-harness: a folder for each model, with a file of samples for each task."""
 
+import json
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from fastcf.checks import warn
 from fastcf.data.cells import text
 from fastcf.data.readers.errors import Option, ReadError, ReadWarning
+from fastcf.data.readers.exports.runs import Run, name_models
 from fastcf.data.readers.json_lines import json_objects
-from fastcf.data.readers.marks import Request
+from fastcf.data.readers.request import Request
 from fastcf.data.readers.sources import as_utf8, contents
 from fastcf.data.readers.table import Table
 
 _FILE_NAME = re.compile(r"samples_(.+)_(\d{4}-\d\d-\d\dT[\d.:-]+)\.jsonl(?:\.gz)?")
+_NOT_METRICS = {"doc_id", "target"}
+_LIKELIHOODS = re.compile(r"perplexity|bits_per_byte|likelihood")  # which are no marks
 
 Measure = tuple[str, str]  # a metric, and the filter that took the answer from the model's text
 
 
-def sample_files(source: Any) -> dict[tuple[str, str], Path]:
-    """The latest file for each model and task, if `source` is such a file or a folder of them."""
-    if not isinstance(source, str | os.PathLike):
-        return {}
-    path = Path(source).expanduser().absolute()
-    runs = defaultdict(list)
-    for file in sorted(path.rglob("samples_*")) if path.is_dir() else [path]:
-        if name := _FILE_NAME.fullmatch(file.name):
-            runs[file.parent, name[1]].append(file)
-    if repeated := [files for files in runs.values() if len(files) > 1]:
-        warn(f"Some tasks were run twice. The latest run is read, such as {repeated[0][-1]}.")
-    folders = {folder for folder, _ in runs}
-    are_apart = len({folder.name for folder in folders}) == len(folders)
-    return {
-        (folder.resolve().name if are_apart else folder.relative_to(path).as_posix(), task): files[
-            -1
-        ]
-        for (folder, task), files in runs.items()
-    }
+class Sample(NamedTuple):
+    line: int
+    document: str
+    digest: str  # of the question, where the harness gave one
+    value: str
 
 
-def read_samples(files: dict[tuple[str, str], Path], source: str, request: Request) -> Table:
+def read(source: Any, request: Request) -> Table | None:
     """A long table of one measure for each task: the first, unless the request names another."""
+    if not (files := _sample_files(source)):
+        return None
     wanted = {part.strip() for part in text(request.score).split(",") if part.strip()}
     chosen: dict[str, Measure] = {}
     offered: dict[str, list[Measure]] = {}
-    rows, places = [], []
+    questions: dict[str, _Questions] = defaultdict(_Questions)
+    rows, places, skipped = [], [], set()
     for (model, task), file in files.items():
-        samples = _samples(file)
+        if not (samples := _samples(file)):
+            skipped.add(task)
+            continue
         if task not in chosen:
-            offered[task] = list(samples)
-            chosen[task] = next((m for m in samples if wanted <= set(m)), offered[task][0])
+            offered[task] = sorted(samples, key=lambda m: bool(_LIKELIHOODS.search(m[0])))
+            chosen[task] = next((m for m in offered[task] if wanted <= set(m)), offered[task][0])
         if chosen[task] not in samples:
             raise ReadError(f"{file} lacks {_label(chosen[task])!r}, which the other models have.")
-        for document, (line, value) in samples[chosen[task]].items():
-            rows.append((model, f"{task}/{document}", value))
-            places.append((file, line))
+        found = samples[chosen[task]]
+        for sample, name in zip(found, questions[task].names(found), strict=True):
+            rows.append((model, f"{task}/{name}", sample.value))
+            places.append((file, sample.line))
+    if not rows:
+        raise ReadError(f"{source} has no task with a metric that is a number for each document.")
+    if skipped:
+        warn(f"{source}: tasks with no number for each document are left out: {sorted(skipped)}.")
+    _check_choice(str(source), wanted, chosen, offered, request)
+    cells = pd.DataFrame(rows, dtype=object)
+    return Table.of(
+        str(source), ["model", "item", "score"], cells, lambda r: "{}, line {}".format(*places[r])
+    )
+
+
+class _Questions:
+    """Names a task's questions. A doc_id is only a position, which may differ between runs."""
+
+    def __init__(self) -> None:
+        self._names: dict[tuple[str, int], str] = {}
+        self._taken: set[str] = set()
+
+    def names(self, samples: list[Sample]) -> Iterator[str]:
+        seen: Counter[str] = Counter()  # a task may ask one question twice
+        for sample in samples:
+            if not sample.digest:
+                yield sample.document
+                continue
+            seen[sample.digest] += 1
+            if (question := (sample.digest, seen[sample.digest])) not in self._names:
+                is_free = sample.document not in self._taken
+                self._names[question] = sample.document + (
+                    "" if is_free else f"#{sample.digest[:8]}"
+                )
+                self._taken.add(sample.document)
+            yield self._names[question]
+
+
+def _sample_files(source: Any) -> dict[tuple[str, str], Path]:
+    """The file for each model and task, if `source` is such a file or a folder of them."""
+    if not isinstance(source, str | os.PathLike):
+        return {}
+    path = Path(source).expanduser().absolute()
+    files = sorted(path.rglob("samples_*")) if path.is_dir() else [path]
+    runs = [
+        Run(file.parent.resolve().name, name[1], name[2], _settings(file.parent, name[2]), file)
+        for file in files
+        if (name := _FILE_NAME.fullmatch(file.name))
+    ]
+    return {(model, run.task): run.file for model, run in name_models(runs, path)}
+
+
+def _settings(folder: Path, time: str) -> str | None:
+    """What tells one checkpoint from another, from the results that the run wrote beside it."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        config = json.loads((folder / f"results_{time}.json").read_bytes())["config"]
+        return json.dumps([config["model_args"], config.get("gen_kwargs")])
+    return None
+
+
+def _check_choice(
+    source: str,
+    wanted: set[str],
+    chosen: dict[str, Measure],
+    offered: dict[str, list[Measure]],
+    request: Request,
+) -> None:
     if not any(wanted <= set(measure) for measure in chosen.values()):
         known = sorted({_label(measure) for measures in offered.values() for measure in measures})
         raise ReadError(f"{source} has no measure {request.score!r}. It has {known}.")
     for task, measure in chosen.items():
-        others = [other for other in offered[task] if other != measure]
+        others = [m for m in offered[task] if m != measure and not _LIKELIHOODS.search(m[0])]
         if others and not (wanted and wanted <= set(measure)):
             warn(
                 ReadWarning(
@@ -72,10 +133,6 @@ def read_samples(files: dict[tuple[str, str], Path], source: str, request: Reque
                 )
             )  # fmt: skip
             break
-    cells = pd.DataFrame(rows, dtype=object)
-    return Table.of(
-        source, ["model", "item", "score"], cells, lambda row: "{}, line {}".format(*places[row])
-    )
 
 
 def _label(measure: Measure) -> str:
@@ -83,29 +140,24 @@ def _label(measure: Measure) -> str:
     return ",".join(filter(None, measure))
 
 
-def _samples(file: Path) -> dict[Measure, dict[str, tuple[int, str]]]:
-    """For each measure, each document's line and value."""
-    samples: dict[Measure, dict[str, tuple[int, str]]] = defaultdict(dict)
+def _samples(file: Path) -> dict[Measure, list[Sample]]:
+    samples: dict[Measure, list[Sample]] = defaultdict(list)
+    seen: Counter[tuple[str, str]] = Counter()
     data = as_utf8(contents(file, str(file)), str(file), "utf-8-sig")
     for line, pairs in json_objects(data, str(file)):
         fields = dict(pairs)
+        if "doc_id" not in fields:
+            raise ReadError(f"{file}, line {line}: expected a doc_id.")
         # Older versions list no metrics, and repeat a document without naming the filter.
-        numeric = [
-            n
-            for n, value in fields.items()
-            if isinstance(value, int | float) and n not in ("doc_id", "target")
-        ]
-        listed = fields.get("metrics")
-        metrics = (
-            [name for name in listed if name in numeric] if isinstance(listed, list) else numeric
-        )
-        if "doc_id" not in fields or not metrics:
-            raise ReadError(
-                f"{file}, line {line}: expected a doc_id, and a metric that is a number."
-            )
-        for metric in metrics:
-            documents = samples[metric, text(fields.get("filter"))]
-            documents.setdefault(text(fields["doc_id"]), (line, text(fields[metric])))
-    if not samples:
+        document, named = text(fields["doc_id"]), text(fields.get("filter"))
+        seen[document, named] += 1
+        if (repeat := seen[document, named]) > 1:
+            named = f"{named} filter {repeat}".strip()
+        listed = fields["metrics"] if isinstance(fields.get("metrics"), list) else fields
+        for metric in map(text, listed):
+            if metric not in _NOT_METRICS and isinstance(fields.get(metric), int | float):
+                sample = Sample(line, document, text(fields.get("doc_hash")), text(fields[metric]))
+                samples[metric, named].append(sample)
+    if not seen:
         raise ReadError(f"{file} is empty.")
     return samples

@@ -3,8 +3,10 @@
 import numpy as np
 import pandas as pd
 
+from fastcf.data.readers.details import name_columns
 from fastcf.data.readers.exports import gradebook as book
-from fastcf.data.readers.marks import Marks, Request
+from fastcf.data.readers.marks import Marks
+from fastcf.data.readers.request import Request
 from fastcf.data.readers.table import Table
 
 
@@ -31,9 +33,10 @@ def read(table: Table, request: Request) -> Marks | None:
         *labelled, *(c - 1 for c, marked in zip(columns, is_marked, strict=True) if marked)
     )
     users = book.identify(
-        table, request, [book.email_column(about, about.columns)], book.name_columns(about)
+        table, request, [book.email_column(about, about.columns)], name_columns(about)
     )
     unmarked = None if choices is None else np.isnan(scores) & pd.notna(choices) & is_marked
     return book.gradebook(
-        table, users, columns, list(titles.values()), scores, unmarked=unmarked, choices=choices
-    )
+        table, users, columns, list(titles.values()), scores, unmarked=unmarked, choices=choices,
+        totals=book.stated_totals(about, request, "totalpoints"),
+    )  # fmt: skip

@@ -4,8 +4,10 @@ import numpy as np
 import pandas as pd
 
 from fastcf.data.cells import folded
+from fastcf.data.readers.details import name_columns
 from fastcf.data.readers.exports import gradebook as book
-from fastcf.data.readers.marks import Marks, Request
+from fastcf.data.readers.marks import Marks
+from fastcf.data.readers.request import Request
 from fastcf.data.readers.table import Table
 
 _OWN_COLUMNS = {"quizname", "quizclass", "zipgradeid", "keyversion", "percentcorrect", "stu1"}
@@ -46,7 +48,8 @@ def read(table: Table, request: Request) -> Marks | None:
         table.first_called("zipgradeid", "studentid"),
         table.first_called("externalid", "customid"),
     ]
-    users = book.identify(table, request, ids, book.name_columns(table))
+    users = book.identify(table, request, ids, name_columns(table))
     return book.gradebook(
-        table, users, columns, list(earned), scores, maxima=maxima, choices=choices, keys=keys
-    )
+        table, users, columns, list(earned), scores, maxima=maxima, choices=choices, keys=keys,
+        totals=book.stated_totals(table, request, "earnedpts", "earnedpoints"),
+    )  # fmt: skip

@@ -1,0 +1,117 @@
+"""What a table says beside its marks: the order of attempts, the users' names, and raters."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from fastcf.arrays import Array
+from fastcf.checks import warn
+from fastcf.data.attempts import are_moments, attempt_order, rounds
+from fastcf.data.cells import NOT_A_SCORE, is_missing, score, text
+from fastcf.data.columns import TIME_NAMES, USUAL_NAMES, VAGUE_TIME_NAMES
+from fastcf.data.readers import values
+from fastcf.data.readers.errors import ReadError, ReadWarning
+from fastcf.data.readers.marks import Marks
+from fastcf.data.readers.request import Request
+from fastcf.data.readers.table import Table
+from fastcf.data.times import moments
+
+
+def name_columns(table: Table) -> list[int]:
+    """The columns that spell out a user's name, in the order in which it is said."""
+    parts = [table.first_called("firstname"), table.first_called("lastname", "surname")]
+    whole = [table.first_called("name", "fullname", "studentname", "yourname")]
+    ours = [column for column in table.columns if table.header.texts[column] == "user_name"]
+    return ours or [c for c in parts if c is not None] or [c for c in whole if c is not None]
+
+
+def detail_columns(table: Table) -> list[int]:
+    """Those of a wide table that this module reads, and so are not items."""
+    return [*name_columns(table), *table.called({*_ROLES, *TIME_NAMES})]
+
+
+_ROLES = USUAL_NAMES["attempt"] | USUAL_NAMES["rater"]
+
+
+def with_details(marks: Marks, request: Request) -> Marks:
+    """With the rows in the order of the attempts, and for `read_marks` with its other columns."""
+    if not marks.columns:  # pairs to predict stay as they are
+        return marks
+    table, details = marks.table.drop(*marks.columns), dict(marks.details)
+    if "attempt" not in details and (attempt := _attempts(table)) is not None:
+        details["attempt"] = attempt
+    if request.score_option == "score":
+        if (rater := table.only("rater")) is not None:
+            details["rater"] = table.map(rater, text, object)
+        if (names := _names(marks, table)) is not None:
+            details["user_name"] = names
+    return replace(marks, details=details, order=_order(marks, table, details, request))
+
+
+def _attempts(table: Table) -> Array | None:
+    if (column := table.only("attempt")) is None:
+        return None
+    numbers = table.map(column, score, float)
+    if (numbers == NOT_A_SCORE).any() or np.isnan(numbers).all():
+        return None
+    return numbers if np.isnan(numbers).any() or (numbers % 1).any() else numbers.astype(np.int64)
+
+
+def _names(marks: Marks, table: Table) -> Array | None:
+    """Each row's name, unless that is its id, or the column names something other than users."""
+    if "user_name" in marks.details or not (columns := name_columns(table)):
+        return None
+    parts = table.map(columns, lambda value: "" if is_missing(value) else text(value), object)
+    names = pd.Series([" ".join(filter(None, row)) or None for row in parts], dtype=object)
+    is_of_users = (names.groupby(pd.factorize(marks.users)[0]).nunique() <= 1).mean() > 0.9
+    is_new = names.notna() & (names != marks.users.astype(str).to_numpy(object))
+    is_telling = names.nunique() > 1 or marks.users.nunique() == 1
+    return names.to_numpy() if is_of_users and is_new.any() and is_telling else None
+
+
+def _order(marks: Marks, table: Table, details: dict[str, Array], request: Request) -> Array | None:
+    """None where each user's rows are in order already, or the caller has their times."""
+    column = table.first_called(*TIME_NAMES, *VAGUE_TIME_NAMES)
+    attempt = details.get("attempt")
+    if attempt is None and (request.time is not None or (column is None and not marks.evidence)):
+        return None
+    user = pd.factorize(marks.users)[0]
+    if user.max() + 1 == len(user):
+        return None
+    item = pd.factorize(marks.items)[0] if marks.is_long else np.zeros(len(user), int)
+    if request.time is not None:
+        column = table.named(request.time)[0]
+    if "time" in marks.evidence:
+        time: Array | None = moments(marks.evidence["time"])
+    elif column is None or (attempt is not None and not marks.is_long):  # numbered sittings
+        time = None
+    else:
+        time = _times(table, column, user, request)
+    keys = rounds(user, item, None if attempt is None else attempt.astype(float), time), time
+    order = attempt_order(user, *keys)
+    if ((np.diff(order) > 0) | (np.diff(user[order]) != 0)).all():
+        return None
+    return np.lexsort([key for key in keys[::-1] if key is not None])
+
+
+def _times(table: Table, column: int, user: Array, request: Request) -> Array | None:
+    is_vague = table.header.simple[column] in VAGUE_TIME_NAMES and request.time is None
+    try:
+        times = values.times(table, column)
+    except ReadError:
+        is_timed = ~table.map(column, is_missing, bool)
+        if not is_timed.any():
+            return None
+        try:
+            times = values.times(table.where(is_timed), column)
+        except ReadError as error:
+            if not is_vague:
+                advice = "The rows are taken in their order. If that is right, pass "
+                leave_out = request.also("exclude", [table.header.texts[column]])
+                warn(ReadWarning(*error.parts, " ", advice, leave_out, "."))
+            return None
+        times = times.set_axis(np.flatnonzero(is_timed)).reindex(range(len(table)))
+    found = moments(times)
+    is_duration = is_vague and times.dtype.kind != "M" and not are_moments(user, found)
+    return None if is_duration else found

@@ -1,0 +1,47 @@
+"""Canvas's gradebook: a column such as "Week 1 (501)" for each assignment, under its points."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fastcf.checks import warn
+from fastcf.data.cells import NOT_A_SCORE, folded, score, text
+from fastcf.data.readers.exports import gradebook as book
+from fastcf.data.readers.marks import Marks
+from fastcf.data.readers.request import Request
+from fastcf.data.readers.table import Table
+
+_WORDS = {"ex": math.nan, "muted": math.nan, "-": math.nan, "incomplete": 0.0, "complete": math.inf}
+
+
+def read(table: Table, request: Request) -> Marks | None:
+    student, titles = table.first_called("student"), book.matching(table, r"(.+) \(\d+\)")
+    if student is None or not titles:
+        return None
+    names = table.map(student, folded, object)
+    if not (is_maxima := names == "points possible").any():
+        return None
+    top = int(is_maxima.argmax())  # above it is a row that says which marks are posted
+    maxima = table.map(list(titles), score, float)[top]
+    table = table.where((np.arange(len(table)) > top) & (names != "student, test"))
+    scores = table.map(list(titles), _points, float)
+    has_points = ~(scores == NOT_A_SCORE).any(axis=0) & (maxima >= 0)
+    if lettered := [t[1] for t, kept in zip(titles.values(), has_points, strict=True) if not kept]:
+        warn(f"{table.source}: assignments that are not marked in points are left out: {lettered}.")
+    columns = np.array(list(titles))[has_points].tolist()
+    ids = [table.first_called(name) for name in ("id", "sisuserid", "sisloginid")]
+    marks = book.gradebook(
+        table,
+        book.identify(table, request, ids, [student]),
+        columns,
+        [titles[column][1] for column in columns],
+        np.where(scores == math.inf, maxima, scores)[:, has_points],
+        maxima=maxima[has_points],
+    )
+    return replace(marks, details={"user_name": table.map(student, text, object)})
+
+
+def _points(value: Any) -> float:
+    return _WORDS.get(folded(value), score(value))

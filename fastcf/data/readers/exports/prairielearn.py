@@ -1,0 +1,32 @@
+"""PrairieLearn's "instance questions": a row for each question of each student's sitting."""
+
+import numpy as np
+
+from fastcf.data.cells import folded, score
+from fastcf.data.readers.details import name_columns
+from fastcf.data.readers.exports import gradebook as book
+from fastcf.data.readers.ids import ids_in_column
+from fastcf.data.readers.marks import Marks
+from fastcf.data.readers.request import Request
+from fastcf.data.readers.table import Table
+
+_OWN_COLUMNS = "question", "questionpoints", "maxpoints", "assessmentinstance", "numberattempts"
+
+
+def read(table: Table, request: Request) -> Marks | None:
+    found = [c for name in _OWN_COLUMNS if (c := table.first_called(name)) is not None]
+    if len(found) < len(_OWN_COLUMNS):
+        return None
+    question, points, maximum, sitting, n_submissions = found
+    if (role := table.first_called("role")) is not None:
+        is_student = table.map(role, folded, object) == "student"
+        table = table.where(is_student) if is_student.any() else table
+    ids = [table.first_called(name) for name in ("username", "uid", "groupname", "uin")]
+    users = book.identify(table, request, ids, name_columns(table), has_many_rows=True)
+    scores, maxima = book.points(table, [points]), book.points(table, [maximum])
+    return Marks(
+        table, [points], users, ids_in_column(table, question, "item"), scores, is_long=True,
+        maxima=maxima, absent=np.isnan(scores) | (maxima == 0),
+        left_blank=(table.map([n_submissions], score, float) == 0) & (scores == 0),
+        details={"attempt": np.fmax(table.map(sitting, score, float), 1).astype(int)},
+    )  # fmt: skip

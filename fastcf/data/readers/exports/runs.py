@@ -1,0 +1,69 @@
+"""Which of a harness's runs are of one model, and which are checkpoints that share its name."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import NamedTuple
+
+from fastcf.checks import warn
+
+
+class Run(NamedTuple):
+    model: str
+    task: str
+    time: str
+    settings: str | None  # None if the run did not record them
+    file: Path
+
+
+def name_models(runs: list[Run], root: Path) -> list[tuple[str, Run]]:
+    """Each run that counts, with its user: the model's name, unless that has a task twice."""
+    by_model = defaultdict(list)
+    for run in runs:
+        by_model[run.model].append(run)
+    named = []
+    for model, own in by_model.items():
+        if not _repeats_a_task(own):
+            named += [(model, run) for run in own]
+            continue
+        by_folder = defaultdict(list)
+        for run in own:
+            by_folder[run.file.parent].append(run)
+        for folder, there in by_folder.items():
+            place = folder.relative_to(root).as_posix()
+            label = (
+                model
+                if len(by_folder) == 1
+                else place
+                if folder.name == model
+                else f"{place}/{model}"
+            )
+            named += (
+                _checkpoints(label, there)
+                if _repeats_a_task(there)
+                else [(label, r) for r in there]
+            )
+    return named
+
+
+def _repeats_a_task(runs: list[Run]) -> bool:
+    return len({run.task for run in runs}) < len(runs)
+
+
+def _checkpoints(model: str, runs: list[Run]) -> list[tuple[str, Run]]:
+    """Runs are of one checkpoint only if they share their time or their recorded settings."""
+    by_settings = defaultdict(list)
+    for run in sorted(runs, key=lambda run: run.time):
+        by_settings[run.settings or run.time].append(run)
+    if len(by_settings) > 1:
+        warn(
+            f"{model} has {len(by_settings)} runs that may be of different checkpoints, so each is "
+            "a user of its own, named with its time. Move away any that you do not want."
+        )
+    named = []
+    for same in by_settings.values():
+        latest = {run.task: run for run in same}
+        if len(latest) < len(same):
+            warn(f"Some tasks were run twice. The latest run is read, such as {same[-1].file}.")
+        label = model if len(by_settings) == 1 else f"{model}@{same[0].time}"
+        named += [(label, run) for run in latest.values()]
+    return named

@@ -1,0 +1,176 @@
+"""Which of a wide table's columns may not be items, by their names and by their values."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fastcf.arrays import Array
+from fastcf.data.cells import NOT_A_SCORE, folded, score
+from fastcf.data.columns import USUAL_NAMES, simplified
+from fastcf.data.readers.errors import Option, Part
+from fastcf.data.readers.request import Request
+from fastcf.data.readers.table import Table
+
+SUMMARY = re.compile(
+    r"(grand|class|sub|overall|raw|final|test|number|num|n|percent|is|scale)?"
+    r"(totals?|sum|summe|gesamt|mean|average|avg|scores?|correct|percent|percentage)+(points|marks)?"
+)
+STATED_MAXIMUM = re.compile(
+    r"(?:\s/\s?|\bout of |\bmax\.? )(\d+(?:[.,]\d+)?)[)\]]?$"
+    r"|[(\[](\d+(?:[.,]\d+)?) ?(?:pts?|points?|marks?)[)\]]$"
+)
+ABOUT_THE_USER = {"pass", "passed", "result", "grade", "points", "marks", "resp", "response"}
+ABOUT_THE_USER |= {"gender", "sex", "male", "female", "group", "treat", "treatment", "class"}
+IF_LONG = (
+    "If each row is one answer, name the columns with ",
+    Option("user"), ", ", Option("item"), " and ",
+)  # fmt: skip
+
+# Where any number is a score, only its name gives such a column away.
+_NUMBERS_ABOUT_THE_USER = USUAL_NAMES["user"] | {
+    *("age", "year", "school", "section", "rank", "weight", "id", "sid", "mark", "number", "no"),
+    *("time", "duration", "date", "seconds", "rt", "accuracy", "education", "educ", "income"),
+    *("country", "region", "race", "ethnicity", "ses", "cohort", "condition", "form", "version"),
+    *("booklet", "language", "gpa", "schoolid", "classid", "teacher", "teacherid", "cluster"),
+}
+_LIKE_AN_ITEM = re.compile(r"essay|question|item|task|part|problem|exercise|writing|bonus|^q\d")
+_COLUMNS_IF_LONG = 2  # beside the users: a wide table has more items
+_FEWEST_ROWS, _FEWEST_TO_CORRELATE, _FEWEST_IN_A_SERIES = 4, 30, 4
+_MOST_NAMED = 20
+
+
+def doubts(table: Table, columns: Sequence[int], scores: Array) -> dict[int, str]:
+    """Why each doubtful column is so, by its position among `columns`."""
+    names = [table.header.texts[column].lower() for column in columns]
+    has_numbers: Any = (scores > 1).any(axis=0)
+    reasons = {}
+    for at, name in enumerate(names):
+        simple = simplified(STATED_MAXIMUM.sub("", name))
+        is_a_fact = simple in ABOUT_THE_USER or name.startswith("cov_")
+        if is_a_fact or (has_numbers[at] and simple in _NUMBERS_ABOUT_THE_USER):
+            reasons[at] = "is named like a fact about the user"
+        elif SUMMARY.fullmatch(simple):
+            reasons[at] = "is named like a total"
+    is_text = np.zeros(len(names), bool)
+    if scores.dtype != np.int8:
+        is_text = 2 * (scores == NOT_A_SCORE).sum(axis=0) > (~np.isnan(scores)).sum(axis=0)
+    in_series = _is_in_the_series(names)
+    if not is_text.all() and not (is_text & in_series).any():
+        reasons |= dict.fromkeys(np.flatnonzero(is_text).tolist(), "holds text")
+    is_sound = ~is_text & ~np.isin(range(len(names)), list(reasons))
+    is_odd = ~is_text & ~in_series
+    if len(scores) >= _FEWEST_ROWS and (has_numbers.any() or (is_odd.any() and in_series.any())):
+        numbers = np.where(scores == NOT_A_SCORE, np.nan, scores)
+        is_free = is_odd & [
+            not (_LIKE_AN_ITEM.search(n) or STATED_MAXIMUM.search(n)) for n in names
+        ]
+        found = _unlike_the_rest(numbers, is_sound, is_sound & is_free, in_series)
+        reasons |= found | _summaries(
+            numbers, is_sound & ~np.isin(range(len(names)), list(found)), in_series, is_odd
+        )
+    return dict(sorted(reasons.items()))
+
+
+def refuse_doubts(
+    table: Table, columns: Sequence[int], reasons: dict[int, str], request: Request
+) -> None:
+    """One message for them all."""
+    if not reasons:
+        return
+    names = [table.header.texts[column] for column in columns]
+    _refuse_a_long_table(table, columns, reasons, request)
+    listing = "; ".join(f"{names[at]!r} {why}" for at, why in [*reasons.items()][:_MOST_NAMED])
+    doubtful = [names[at] for at in reasons]
+    rest = [name for at, name in enumerate(names) if at not in reasons]
+    advice: list[Part] = []
+    if request.key is not None or any(why == "holds text" for why in reasons.values()):
+        advice += ["Letters that users chose need their item in ", Option("key"), ". "]
+    if table.find("user") is None:
+        advice += ["If one holds the ids, name it with ", Option("user"), ". "]
+    raise table.error(
+        f"some columns may not be items: {listing}. If they are not, pass ",
+        request.also("exclude", doubtful), ". Or name all the items, with ",
+        Option("items", rest if 0 < len(rest) <= _MOST_NAMED else None), ". ",
+        *advice, *IF_LONG, Option(request.score_option), ".",
+    )  # fmt: skip
+
+
+def _refuse_a_long_table(
+    table: Table, columns: Sequence[int], reasons: dict[int, str], request: Request
+) -> None:
+    for column in (columns[at] for at in reasons):
+        name, simple = table.header.texts[column], table.header.simple[column]
+        is_few = len(columns) <= _COLUMNS_IF_LONG
+        holds_answers = (
+            simple in USUAL_NAMES["correct"] and not (table.map(column, score, float) > 1).any()
+        )
+        if holds_answers or (simple in USUAL_NAMES["score"] and is_few):
+            roles = "item" if table.find("user") is not None else "user and the item"
+            raise table.error(
+                f"{name!r} looks like the answers in a table with a row for each, but none of "
+                f"{table.listing()} is a usual name for the {roles}. Add or rename such columns, "
+                "or name them with ", Option("user"), " and ", Option("item"),
+                ". If each row is a user, pass ", request.also("exclude", [name]), ".",
+            )  # fmt: skip
+
+
+def _is_in_the_series(names: list[str]) -> Array:
+    """Whether each name is numbered like another, as Q1 and Q2 are, where most names are."""
+    stems = [re.sub(r"\d.*", "#", folded(name), flags=re.DOTALL) for name in names]
+    counts = Counter(stems)
+    in_series = np.array(["#" in stem and counts[stem] > 1 for stem in stems])
+    return in_series & (in_series.sum() >= max(_FEWEST_IN_A_SERIES, len(names) / 2))
+
+
+def _summaries(numbers: Array, is_sound: Array, in_series: Array, is_odd: Array) -> dict[int, str]:
+    """Totals and means give themselves away by their values, in any language."""
+    filled, is_filled = np.nan_to_num(numbers), ~np.isnan(numbers)
+    found: dict[int, str] = {}
+    for is_part in is_sound, is_sound & in_series:
+        if is_part.sum() < _FEWEST_IN_A_SERIES - 1:
+            continue
+        # Of the parts, without the column itself.
+        total = filled[:, is_part].sum(axis=1, keepdims=True) - filled * is_part
+        count = is_filled[:, is_part].sum(axis=1, keepdims=True) - (is_filled & is_part)
+        is_sum = np.isclose(filled, total).all(axis=0) & (filled > 1).any(axis=0)
+        is_mean = (np.abs(filled - total / count.clip(1)) < 0.051).all(axis=0)
+        is_mean &= is_odd & (filled % 1).any(axis=0)
+        found |= dict.fromkeys(np.flatnonzero(is_mean).tolist(), "is the mean of the other columns")
+        found |= dict.fromkeys(np.flatnonzero(is_sum).tolist(), "is the sum of the other columns")
+    return found
+
+
+def _unlike_the_rest(
+    numbers: Array, is_sound: Array, is_free: Array, in_series: Array
+) -> dict[int, str]:
+    """Of the columns whose names do not vouch for them, those on another scale or subject."""
+    if not is_free.any() or is_sound.sum() <= _FEWEST_IN_A_SERIES:
+        return {}
+    filled, found = np.nan_to_num(numbers), {}
+    tops = np.quantile(filled[:, is_sound], 0.9, axis=0, method="higher")  # past any stray code
+    usual_top = max(np.quantile(tops, 0.6, method="lower"), 1)
+    unrelated = _is_unrelated(numbers, in_series & is_sound, is_free)
+    for at in np.flatnonzero(is_free).tolist():
+        given = numbers[~np.isnan(numbers[:, at]), at]
+        if len(given) and np.median(given) > 2 * usual_top:
+            found[at] = f"runs to {given.max():g}, where most columns stop at {usual_top:g}"
+        elif unrelated[at]:
+            found[at] = "is not named like the other columns, and does not go with them"
+    return found
+
+
+def _is_unrelated(numbers: Array, in_series: Array, is_free: Array) -> Array:
+    """Whether a column clearly correlates less with the series than the series' own do."""
+    if len(numbers) < _FEWEST_TO_CORRELATE or not in_series.any():
+        return np.zeros(len(is_free), bool)
+    means = np.nansum(numbers, axis=0) / (~np.isnan(numbers)).sum(axis=0).clip(1)
+    centred = np.nan_to_num(numbers - means)
+    rest = centred[:, in_series].sum(axis=1, keepdims=True) - centred * in_series
+    spread = np.sqrt((centred**2).sum(axis=0) * (rest**2).sum(axis=0))
+    correlation = (centred * rest).sum(axis=0) / spread.clip(1e-12)
+    typical = np.median(correlation[in_series])
+    bar = min(typical / 2, typical - 3 / np.sqrt(len(numbers)))  # three standard errors
+    return is_free & (np.abs(correlation) < bar)

@@ -1,0 +1,107 @@
+"""From cells to scores, with a refusal for what is no score or may be a code for none."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from fastcf.arrays import Array
+from fastcf.checks import warn
+from fastcf.data.cells import NOT_A_SCORE, NUMBER, comparable, is_letter, score, text
+from fastcf.data.codes import far_scores, tally
+from fastcf.data.readers.errors import KEEPING_MARKS, Option, Part, ReadWarning
+from fastcf.data.readers.marks import PARTIAL_ADVICE, Marks
+from fastcf.data.readers.request import Request
+from fastcf.data.readers.table import Table, first_cell
+
+_MOST_LABELS = 12
+
+
+def read_scores(table: Table, columns: Sequence[int], request: Request) -> Array:
+    """Each cell's score, as int8 if all are 0 or 1."""
+    codes, distinct = table.distinct(columns)
+    if worths := request.worths:
+        scores = np.array(
+            [worths.get(w, NOT_A_SCORE) if (w := comparable(v)) else math.nan for v in distinct]
+        )
+    else:
+        scores = np.array([score(value) for value in distinct])
+    if missing := request.codes:
+        scores[[comparable(value) in missing for value in distinct]] = math.nan
+    if codes.dtype == np.uint8 and scores.tolist() == [0, 1]:  # the codes are the scores
+        return codes.view(np.int8)
+    return (scores.astype(np.int8) if np.isin(scores, (0, 1)).all() else scores)[codes]
+
+
+def check_scores(marks: Marks, request: Request, *advice: Part) -> None:
+    """Raise for the first cell that is not a score, with `advice` on the table's layout."""
+    table, columns, scores = marks.table, marks.columns, marks.scores
+    if scores.dtype == np.int8:
+        return
+    if (is_text := scores == NOT_A_SCORE).any():
+        table.refuse(columns, is_text, *_about_words(marks, is_text, request), *advice)
+    if not request.scale:
+        _refuse_codes(marks, request)
+    is_other = (scores != 0) & (scores != 1) & ~np.isnan(scores)
+    if not request.takes_partial and marks.maxima is None and is_other.any():
+        if (scores < 0).any():
+            table.refuse(
+                columns, scores < 0, "is not 0 or 1. ", *_if_a_code(request, scores[scores < 0][:1])
+            )
+        # With no zero, the highest number need not be the right answer.
+        has_credit = (scores == 0).any() or (scores[is_other] % 1).any()
+        guess = ("Is it partial credit? ", *PARTIAL_ADVICE, " ") if has_credit else _IF_NOT_MARKS
+        table.refuse(columns, is_other, "is not 0 or 1. ", *guess, *advice)
+    if not request.scale and (is_negative := scores < 0).any():
+        fault = table.fault(*first_cell(columns, is_negative), "is read as a negative mark. ")
+        warn(ReadWarning(*fault.parts, *_if_a_code(request, scores[is_negative][:1])))
+
+
+_IF_NOT_MARKS = (
+    "Options that were chosen need ", Option("key"),
+    ". Marks and ratings need ", KEEPING_MARKS, ". ",
+)  # fmt: skip
+
+
+def _if_a_code(request: Request, scores: Array) -> tuple[Part, ...]:
+    codes = [int(code) if code % 1 == 0 else code for code in np.unique(scores).tolist()]
+    return "If it is a code for no answer, pass ", request.also("missing", codes), ". "
+
+
+def _about_words(marks: Marks, is_text: Array, request: Request) -> tuple[Part, ...]:
+    """Advice on text among the scores: a stray word may be a code, and many are labels."""
+    row, column = first_cell(marks.columns, is_text)
+    word = text(marks.table.cell(row, column))
+    if_a_code = "If it means no answer, pass ", request.also("missing", [word]), ". "
+    if request.scale:
+        return "is not in ", Option("scale"), ". ", *if_a_code, "If not, add it to the scale. "
+    problem = "is not a number. " if request.takes_partial else "is not 0 or 1. "
+    cells = [text(value) for value in marks.table.distinct(marks.columns)[1]]
+    words = [cell for cell in cells if comparable(cell) and not NUMBER.fullmatch(cell)]
+    if len(words) > _MOST_LABELS or all(map(is_letter, words)):
+        return problem, "Options that were chosen need ", Option("key"), ". "
+    if len(words) == 1:
+        return problem, *if_a_code
+    reader = "" if request.score_option == "score" else f"use {KEEPING_MARKS}, and "
+    return (
+        problem, f"If {', '.join(map(repr, sorted(words)))} are the steps of a scale, {reader}"
+        "list them from the lowest in ", Option("scale"), ". ", *if_a_code,
+    )  # fmt: skip
+
+
+def _refuse_codes(marks: Marks, request: Request) -> None:
+    scores = marks.scores
+    stated = np.broadcast_to(np.nan if marks.maxima is None else marks.maxima, scores.shape)
+    if not (is_judged := np.isnan(stated) & ~np.isnan(scores)).any():
+        return
+    item = marks.item_codes
+    far = far_scores(tally(item[is_judged], scores[is_judged], stated[is_judged]))
+    if len(far):
+        where = "a column max_score" if marks.is_long else "a row called 'Out of'"
+        marks.table.refuse(
+            marks.columns,
+            np.isin(item, far["item"]) & np.isin(scores, far["score"]),
+            "is far from the other marks. ",
+            *_if_a_code(request, far["score"].to_numpy()),
+            f"If it is a real mark, state each item's maximum in {where}.",
+        )
