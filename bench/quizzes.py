@@ -1,20 +1,28 @@
-"""Simulated multiple-choice quizzes, for measuring the report's false alarms and its power.
+"""Simulated and real classes, for measuring the report's false alarms and its power.
 
-`python -m bench.quizzes 500` prints the table in docs/report.md, from 500 quizzes of each kind.
+`python -m bench.quizzes 500` prints the table in docs/report.md, from 500 classes of each kind.
 """
 
+import os
 import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from fastcf import option_counts
-from fastcf.measurement.options import count_options
+from bench.exams import print_table
+from fastcf import read_marks
+from fastcf.analysis.items import MISKEYED
+from fastcf.report.choices import versions_by_question
 from fastcf.report.model import fit_model
 from fastcf.report.sitting import sitting_of
-from fastcf.report.suspects import with_better_keys
+from fastcf.report.suspects import DOUBTED, with_verdicts
 from fastcf.report.tables import questions
+
+Class = tuple[pd.DataFrame, pd.DataFrame, Any, str]  # sound marks, spoilt ones, the item, its key
 
 LETTERS = np.array(list("ABCD"))
 
@@ -44,22 +52,63 @@ def quiz(
     return pd.DataFrame(marks | {"choice": choice, "key": key})
 
 
-def rates(n_quizzes: int, guess: float, evenness: float, n_users: int = 25) -> list[float]:
-    """The shares of quizzes with: a question accused without the choices and with them, a
-    false key, and the true key found."""
+def verdicts(marks: pd.DataFrame) -> pd.DataFrame:
+    """By question, the page's flag without the choices and with them, and the key's rival."""
+    sitting = sitting_of(marks, None)
+    flagged = questions(sitting, fit_model(sitting.responses).items)
+    versions = versions_by_question(sitting.responses)
+    without, chosen = (with_verdicts(flagged, each) for each in ({}, versions))
+    rivals = {item: version.rival and version.rival.choice for item, (version,) in versions.items()}
+    return pd.DataFrame({
+        "without": without["flag"].where(without["is_suspect"]),
+        "flag": chosen["flag"].where(chosen["is_suspect"]),
+        "rival": pd.Series(rivals),
+    })  # fmt: skip
+
+
+def rates(classes: Iterable[Class]) -> dict[str, str]:
     outcomes = []
+    for sound, spoilt, item, true_key in classes:
+        found, planted = verdicts(sound), verdicts(spoilt).loc[item]
+        outcomes.append({
+            "Any flag, without choices": found["without"].notna().any(),
+            '"Probably mis-keyed"': (found["flag"] == MISKEYED).any(),
+            '"Check the key"': (found["flag"] == DOUBTED).any(),
+            "Wrong key: probably": planted["flag"] == MISKEYED,
+            "Under either": planted["flag"] in (MISKEYED, DOUBTED),
+            "With the true key named": planted["rival"] == true_key,
+        })  # fmt: skip
+    return pd.DataFrame(outcomes).mean().map("{:.1%}".format).to_dict()
+
+
+def simulated(n_quizzes: int, guess: float, evenness: float) -> Iterator[Class]:
     for seed in range(10_000, 10_000 + n_quizzes):  # seeds on which nothing was tuned
-        sitting = sitting_of(quiz(seed, n_users, guess, evenness, miskeyed=False), None)
-        flagged = questions(sitting, fit_model(sitting.responses).items)
-        options = count_options(sitting.responses)
-        accused = [with_better_keys(flagged, o)["is_suspect"].any() for o in (None, options)]
-        spoilt = option_counts(quiz(seed, n_users, guess, evenness, miskeyed=True))
-        is_found = spoilt["better_key"].get((0, "A"), False)
-        outcomes.append([*accused, options["better_key"].any(), is_found])
-    return np.mean(outcomes, axis=0).tolist()
+        sound, spoilt = (quiz(seed, 25, guess, evenness, miskeyed=m) for m in (False, True))
+        yield sound, spoilt, 0, "A"
+
+
+def real(folder: Path, n_classes: int, size: int = 26, *, shuffled: bool) -> Iterator[Class]:
+    """Classes of FIMS's pupils: every other one, since the rest chose the report's thresholds.
+
+    Neighbours in the file are alike, as classmates are.
+    """
+    exams, rng = folder / "exams", np.random.default_rng(1)
+    marks = read_marks(exams / "fims-choices.csv", key=exams / "fims-key.csv", blank="wrong")
+    pupils = marks["user_id"].unique()[1::2]
+    for start in np.linspace(0, len(pupils) - size, n_classes, dtype=int):
+        members = rng.choice(pupils, size, replace=False) if shuffled else pupils[start:][:size]
+        sound = marks[marks["user_id"].isin(members)]
+        item, true_key = sound[["item_id", "key"]].iloc[rng.integers(len(sound))]
+        wrong = rng.choice([letter for letter in "ABCDE" if letter != true_key])
+        key = sound["key"].mask(sound["item_id"] == item, wrong)
+        yield sound, sound.assign(key=key, score=1.0 * (sound["choice"] == key)), item, true_key
 
 
 if __name__ == "__main__":
-    for kind in sys.argv[2:] or KINDS:
-        shares = rates(int(sys.argv[1]), *KINDS[kind])
-        print(f"| {kind} |", " | ".join(f"{share:.1%}" for share in shares), "|", flush=True)
+    n, folder = int(sys.argv[1]), Path(os.environ["FASTCF_DATA"])
+    classes = {kind: simulated(n, *KINDS[kind]) for kind in KINDS} | {
+        "FIMS, neighbours in the file": real(folder, n, shuffled=False),
+        "FIMS, at random": real(folder, n, shuffled=True),
+        "FIMS, 100 neighbours": real(folder, n // 5, 100, shuffled=False),
+    }
+    print_table({"Classes": kind} | rates(each) for kind, each in classes.items())

@@ -15,13 +15,15 @@ from fastcf.irt.families import SLOPE
 from fastcf.kernels.irt.pairs import closest_pairs
 from fastcf.numerics import benjamini_hochberg
 
+COPIES = "copies of one question"
+
 _FEWEST_USERS = 20
 _FALSE_DISCOVERIES = 0.05
 _NOTICEABLE = 0.1  # above the mean Q3. Passages that cost 0.08 in reliability give about 0.15
 _FEWEST_PARTNERS = 5
 _MOST_PAIRS = 2e7  # of one user's answers, summed over the users who are searched for passages
 _LONGEST_PASSAGE = 1 / 3  # of the items; a longer cluster is a trait
-_COPIES = 0.9
+_COPIED = 0.9
 _SURELY = 0.7  # of the expected Q3, whose formula runs high on short tests
 _INDEPENDENT = "no sign of dependence"
 
@@ -74,7 +76,7 @@ def _pairs(shard: Shard, ids: pd.Index, n_partners: int) -> pd.DataFrame:
     noticeable = _NOTICEABLE * (1 if np.ptp(shard.point.items[SLOPE]) else 2)
     flag = is_clear & (excess > noticeable)
     verdicts = {
-        "copies of one question": flag & (q3 > _COPIES),
+        COPIES: flag & (q3 > _COPIED),
         "depend on each other": flag,
         "depend slightly on each other": is_clear & (excess > noticeable / 2),
     }

@@ -27,6 +27,7 @@ _SLOPE_PRIOR = np.array([0.07, 0.25, 0.4, 0.22, 0.06])
 _EASINESS = np.linspace(-6, 6, 41)
 _GUESSES = np.array([0.0, 0.2])
 _EVENNESS = np.array([0.3, 0.7, 1.5, 4.0, 12.0, 50.0, 200.0])
+_EVEN = 12
 _UNUSUAL = 0.01  # the share of items that are unlike the rest of their test, or mis-keyed
 
 # [guess, slope, easiness, ability]
@@ -56,7 +57,10 @@ class Choices(NamedTuple):
 
 
 def weigh_options(choices: Choices) -> tuple[Floats, float]:
-    """Each option's log Bayes factor over its key, and the bar that a better key must pass."""
+    """How far each option's log Bayes factor over its key is past the bar for false alarms.
+
+    Then the chance that this test's wrong options are uneven in their appeal.
+    """
     curve, spread = _curve_evidence(choices), _spread_evidence(choices)
     curve_fit, spread_fit = _fit(curve[choices.keys]), _fit(spread[choices.keys])
     evidence = sum(
@@ -64,7 +68,9 @@ def weigh_options(choices: Choices) -> tuple[Floats, float]:
         for part, fit in [(curve, curve_fit), (spread, spread_fit)]
     )
     factors = evidence - np.take(evidence, choices.keys[choices.item])
-    return factors, _bar(choices, _weights(curve_fit.sum(axis=0)), _weights(spread_fit.sum(axis=0)))
+    spread_weights = _weights(spread_fit.sum(axis=0))
+    bar = _bar(choices, _weights(curve_fit.sum(axis=0)), spread_weights)
+    return factors - bar, float(spread_weights[_EVENNESS < _EVEN].sum())
 
 
 def _curve_evidence(choices: Choices) -> Floats:

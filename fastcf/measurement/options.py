@@ -12,6 +12,12 @@ from fastcf.data.responses import Responses
 from fastcf.measurement.keys import ABILITIES, Choices, weigh_options
 
 _FEWEST_CHOOSERS = 3
+# Log odds past the bar, which takes no account of misconceptions. A test whose wrong options are
+# uneven has them. Chosen on classes cut from every other pupil of FIMS: at 0, a quarter of them are
+# told that a sound key is wrong, and at 2, 4%. A doubt from -2.5 up, or on a popular option, finds
+# 80% of the keys planted there.
+_PROBABLY, _PERHAPS = 2.0, -2.5
+_POPULAR, _LEAD = 0.4, 2  # the share that chose an option, and how many times the key's that is
 
 
 def option_counts(marks: Any) -> pd.DataFrame:
@@ -43,11 +49,11 @@ def option_counts(marks: Any) -> pd.DataFrame:
             "option_counts needs a column 'choice'. fastcf.read_marks gives one if the file holds "
             "the options that users chose."
         )
-    return count_options(responses.where(~responses.is_blank)).drop(columns="evidence")
+    return count_options(responses.where(~responses.is_blank)).drop(columns="is_rival")
 
 
 def count_options(responses: Responses) -> pd.DataFrame:
-    """As `option_counts`, with each option's `evidence`: above 0 is enough to name it."""
+    """As `option_counts`, with `is_rival`: an option that casts some doubt on the key."""
     answers = pd.DataFrame({
         "item": responses.item,
         "choice": responses.choice,
@@ -62,16 +68,17 @@ def count_options(responses: Responses) -> pd.DataFrame:
         is_key=("is_right", "all"),
         is_distractor=("is_wrong", "all"),
     ).reset_index()
-    options["evidence"] = _evidence(
+    options["evidence"], unevenness = _evidence(
         options, by_option.ngroup().to_numpy(), answers["ability"].to_numpy()
     )
     by_item = options.groupby("item")
     options["proportion"] = options["n_answers"] / by_item["n_answers"].transform("sum")
-    options["better_key"] = (
-        (options["evidence"] == by_item["evidence"].transform("max"))
-        & (options["evidence"] > 0)
-        & (options["n_answers"] >= _FEWEST_CHOOSERS)
-    )
+    is_best = options["evidence"] == by_item["evidence"].transform("max")
+    n_right = (options["n_answers"] * options["is_key"]).groupby(options["item"]).transform("sum")
+    is_popular = (options["proportion"] >= _POPULAR) & (options["n_answers"] >= _LEAD * n_right)
+    is_judged = options["evidence"].notna() & (options["n_answers"] >= _FEWEST_CHOOSERS)
+    options["better_key"] = is_judged & is_best & (options["evidence"] > _PROBABLY * unevenness)
+    options["is_rival"] = is_judged & (is_popular | is_best & (options["evidence"] > _PERHAPS))
     options = pd.concat([options, _unchosen_keys(responses, options)], ignore_index=True)
     order = Vocabulary.of(options["choice"])[1]
     options = options.iloc[np.lexsort((order, options["item"]))]
@@ -80,19 +87,19 @@ def count_options(responses: Responses) -> pd.DataFrame:
         names=["item_id", "choice"],
     )
     return options[
-        ["n_answers", "proportion", "ability", "is_key", "better_key", "evidence"]
+        ["n_answers", "proportion", "ability", "is_key", "better_key", "is_rival"]
     ].set_axis(index)
 
 
-def _evidence(options: pd.DataFrame, option: Array, ability: Floats) -> Floats:
-    """How far each wrong option is past the bar. `option` and `ability` are by answer."""
+def _evidence(options: pd.DataFrame, option: Array, ability: Floats) -> tuple[Floats, float]:
+    """What `weigh_options` gives, by option. `option` and `ability` are by answer."""
     evidence = np.full(len(options), np.nan)
     # Not judged: partial credit, and an option that is right in one version and wrong in another.
     is_plain = (
         (options["is_key"] | options["is_distractor"]).groupby(options["item"]).transform("all")
     )
     if not is_plain.any():
-        return evidence
+        return evidence, 1.0
     levels = np.rint(np.interp(ability, ABILITIES, range(len(ABILITIES)))).astype(int)
     counts = np.bincount(option * len(ABILITIES) + levels, minlength=len(options) * len(ABILITIES))
     counts = counts.reshape(len(options), -1)
@@ -108,9 +115,9 @@ def _evidence(options: pd.DataFrame, option: Array, ability: Floats) -> Floats:
     # A small class leaves some options unchosen, so the test's usual number stands in.
     n_options = np.maximum(n_seen, max(np.quantile(n_seen, 0.75, method="higher"), 2))
     order = item.argsort(kind="stable")
-    factors, bar = weigh_options(Choices(counts[order], item[order], n_options))
-    evidence[np.flatnonzero(is_plain)[is_wrong]] = factors[order.argsort()][len(keys) :] - bar
-    return evidence
+    factors, unevenness = weigh_options(Choices(counts[order], item[order], n_options))
+    evidence[np.flatnonzero(is_plain)[is_wrong]] = factors[order.argsort()][len(keys) :]
+    return evidence, unevenness
 
 
 def _unchosen_keys(responses: Responses, options: pd.DataFrame) -> pd.DataFrame:
@@ -122,4 +129,6 @@ def _unchosen_keys(responses: Responses, options: pd.DataFrame) -> pd.DataFrame:
     was_chosen = pd.MultiIndex.from_frame(keys).isin(
         pd.MultiIndex.from_frame(options[["item", "choice"]])
     )
-    return keys[~was_chosen].assign(n_answers=0, proportion=0.0, is_key=True, better_key=False)
+    return keys[~was_chosen].assign(
+        n_answers=0, proportion=0.0, is_key=True, better_key=False, is_rival=False
+    )

@@ -64,9 +64,11 @@ def write_report(
 
 
 def _results(students: pd.DataFrame) -> pd.DataFrame:
+    given = [name for name in ("name", "n_unmarked") if students[name].any()]
     results = students[["score", "max_score", "n_blank"]].round(6)
     return results.assign(
         percent=(100 * students["share"]).round(1),
         ability=students["estimate"].round(3),
         ability_se=students["error"].round(3),
+        **students[given].rename(columns={"name": "user_name"}),
     ).reset_index()

@@ -3,14 +3,13 @@
 import math
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from fastcf.report.sitting import Sitting
 
 _MOST_CELLS, _MOST_QUESTIONS = 100_000, 200
-# Columns that fit across a printed page: of ticks and letters, and of marks such as 0.75.
-_MOST_TICKS, _MOST_MARKS = 40, 24
+# Ticks that fit across a printed page. A mark such as 0.75 is wider.
+_UPRIGHT, _SIDEWAYS, _WIDTH_OF_A_MARK = 40, 75, 1.7
 
 
 class Cell(NamedTuple):
@@ -19,37 +18,36 @@ class Cell(NamedTuple):
     score: float
 
 
-class Block(NamedTuple):
+class Grid(NamedTuple):
     questions: list[Any]
-    rows: list[tuple[Any, list[Cell | None]]]  # a row of the table of students, and its cells
+    rows: list[tuple[Any, list[Cell]]]  # a row of the table of students, and its cells
+    paper: str  # "upright" or "sideways", or "unprinted" where it fits neither
 
 
-def answer_grid(sitting: Sitting, students: pd.DataFrame, questions: pd.DataFrame) -> list[Block]:
-    """The grid in blocks of columns; none if it is too large to read."""
+_NOT_GIVEN, _UNMARKED = Cell("", "", math.nan), Cell("unmarked", "?", math.nan)
+_SKIPPED = Cell("blank", "\N{MIDDLE DOT}", math.nan)
+
+
+def answer_grid(sitting: Sitting, students: pd.DataFrame, questions: pd.DataFrame) -> Grid | None:
+    """None if it is too large to read."""
     responses = sitting.responses
     if len(questions) > _MOST_QUESTIONS or len(students) * len(questions) > _MOST_CELLS:
-        return []
-    choices = [None] * len(responses.user) if responses.choice is None else responses.choice
-    grid: list[list[Cell | None]] = [[None] * len(questions) for _ in range(len(students))]
-    entries = (
-        responses.user,
-        responses.item,
-        responses.score,
-        responses.share,
-        sitting.is_blank,
-        choices,
-    )
-    for user, item, *answer in zip(*map(list, entries), strict=True):
-        grid[user][item] = grid[user][item] or _cell(*answer)  # the first attempt
+        return None
+    choices = [None] * len(responses) if responses.choice is None else responses.choice
+    entries = responses.user, responses.item, responses.score, responses.share, sitting.is_blank
+    cells: dict[tuple[int, int], Cell] = {}
+    for user, item, *answer in zip(*map(list, [*entries, choices]), strict=True):
+        cells.setdefault((user, item), _cell(*answer))  # the first attempt
+    cells = dict.fromkeys(zip(*sitting.skipped, strict=True), _SKIPPED) | cells
 
-    widest = _MOST_MARKS if questions["has_partial"].any() else _MOST_TICKS
-    columns, rows = list(questions.itertuples()), list(students.itertuples())
-    blocks = np.array_split(range(len(columns)), math.ceil(len(columns) / widest))
-    spans = [slice(block[0], block[-1] + 1) for block in blocks]
-    return [
-        Block(columns[span], [(row, cells[span]) for row, cells in zip(rows, grid, strict=True)])
-        for span in spans
-    ]
+    rows = []
+    for user, student in enumerate(students.itertuples()):
+        found = [cells.get((user, item)) for item in sitting.item_order]
+        gap = _UNMARKED if found.count(None) <= student.n_unmarked else _NOT_GIVEN
+        rows.append((student, [cell or gap for cell in found]))
+    width = len(questions) * (_WIDTH_OF_A_MARK if questions["has_partial"].any() else 1)
+    paper = "upright" if width <= _UPRIGHT else "sideways" if width <= _SIDEWAYS else "unprinted"
+    return Grid(list(questions.iloc[sitting.item_order].itertuples()), rows, paper)
 
 
 def _cell(score: float, share: float, is_blank: bool, choice: str | None) -> Cell:

@@ -43,7 +43,10 @@ def summarise_mastery(responses: Responses, skills: Any) -> Mastery:
     columns = list(totals.index) if len(totals) <= _MOST_COLUMNS else []
     if not columns:
         specific = totals.index[totals["n_answers"] < _NEARLY_ALL * len(responses.user)]
-        results = results[results["is_weakness"] & results["name"].isin(specific)]
+        results = results[results["name"].isin(specific)]
+        # Whoever has no clear weakness gets the skills on which they lost most.
+        has_weakness = results.groupby("user")["is_weakness"].transform("any")
+        results = results[results["is_weakness"] | ~has_weakness & (results["share"] < 1)]
         results = results.sort_values("mastery", kind="stable").groupby("user").head(_WEAKEST)
     by_student: dict[int, dict[Any, Any]] = {user: {} for user in shown}
     for result in results.itertuples():
@@ -87,11 +90,10 @@ def _by_student_and_skill(responses: Responses, skills: Any) -> pd.DataFrame:
 
 
 def _with_estimates(table: pd.DataFrame, overall: Any) -> pd.DataFrame:
-    """Add the plain `share`, a `mastery` drawn towards `overall`, and the Agresti-Coull margin."""
+    """Add the plain `share`, a `mastery` drawn towards `overall`, and Agresti and Coull's range."""
     share, n = (table["score"] / table["max_score"]).clip(0, 1), table["n_answers"]
     centre = (n * share + 2) / (n + 4)
-    return table.assign(
-        share=share,
-        mastery=(n * share + _PRIOR_ANSWERS * overall) / (n + _PRIOR_ANSWERS),
-        margin=MARGIN * np.sqrt(centre * (1 - centre) / (n + 4)),
-    )
+    margin = MARGIN * np.sqrt(centre * (1 - centre) / (n + 4))
+    mastery = (n * share + _PRIOR_ANSWERS * overall) / (n + _PRIOR_ANSWERS)
+    low, high = (centre - margin).clip(0, mastery), (centre + margin).clip(mastery, 1)
+    return table.assign(share=share, mastery=mastery, low=low, high=high)

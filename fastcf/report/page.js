@@ -3,6 +3,8 @@
 "use strict";
 
 const ROWS_AT_FIRST = 40;
+const MOST_ROWS_ON_PAPER = 100;
+const MOST_CARDS_ON_PAPER = 24;
 const collator = new Intl.Collator(undefined, { numeric: true });
 
 function element(tag, properties) {
@@ -35,6 +37,7 @@ function toCsv(headings, rows) {
   const parts = headings.map((th) => (th.dataset.parts ? JSON.parse(th.dataset.parts) : [textOf(th)]));
   const fields = (cell, column) => {
     if (!parts[column].length) return [];
+    if ("texts" in cell.dataset) return JSON.parse(cell.dataset.texts).map(quoted);
     if (!("v" in cell.dataset)) return [quoted(textOf(cell))];
     const numbers = cell.dataset.v.split(",");
     const isNamed = parts[column].length > numbers.length;
@@ -55,6 +58,23 @@ function folded(text) {
   return text.normalize("NFD").replace(/\p{M}/gu, "").toLowerCase();
 }
 
+// 0 for a row whose label is just what was typed, 1 for one that contains it, and 2 for any other.
+function closeness(row, wanted) {
+  const labels = [...row.querySelectorAll("th, th small, .name")].map((part) => folded(textOf(part)));
+  const bare = wanted.replace(/^(student|question|q\.?)\s*(?=\S)/, ""); // as a card names it
+  if (labels.some((label) => label === wanted || label.replace(/^q\.?\s*(?=\d)/, "") === bare)) return 0;
+  return labels.some((label) => label.includes(wanted)) ? 1 : 2;
+}
+
+// A box that scrolls sideways stops `position: sticky` from following the page.
+function keepHeadingsInView() {
+  for (const head of document.querySelectorAll("thead")) {
+    const { top, height } = head.parentElement.getBoundingClientRect();
+    const offset = Math.max(0, Math.min(-top, height - 2 * head.offsetHeight));
+    head.style.setProperty("--scrolled", `${offset}px`);
+  }
+}
+
 function enhance(table) {
   const { name } = table.dataset;
   const headings = [...table.tHead.rows[0].cells];
@@ -66,21 +86,26 @@ function enhance(table) {
   const save = element("button", { type: "button", textContent: "Download CSV" });
   const more = element("button", { type: "button", className: "more" });
   const status = element("span", { className: "note", role: "status" });
+  const cut = element("p", { className: "note on-paper" });
   const tools = element("div", { className: "tools" });
   tools.append(search, save, status);
   table.parentElement.before(tools);
-  table.parentElement.after(more);
+  table.parentElement.after(more, cut);
 
   function refresh() {
     const wanted = folded(search.value.trim());
+    const ranked = rows.map((row) => [wanted ? closeness(row, wanted) : 0, row]).sort(([a], [b]) => a - b);
+    if (ranked.some(([, row], at) => row !== body.rows[at])) body.replaceChildren(...ranked.map(([, row]) => row));
     let found = 0;
-    for (const row of rows) {
-      const labels = wanted ? [...row.querySelectorAll("th, .name")] : [row];
-      row.hidden = Boolean(wanted) && !labels.some((label) => folded(label.textContent).includes(wanted));
+    for (const [rank, row] of ranked) {
+      row.hidden = rank > 1;
       found += !row.hidden;
       row.classList.toggle("later", !showsAll && found > ROWS_AT_FIRST);
     }
     status.textContent = wanted ? `${found} of ${rows.length} rows match` : "";
+    table.classList.toggle("long", found > MOST_ROWS_ON_PAPER);
+    cut.hidden = showsAll || found <= MOST_ROWS_ON_PAPER;
+    cut.textContent = `These are the first ${ROWS_AT_FIRST} of ${found.toLocaleString("en")} rows. To print them all, show them all first.`;
     more.hidden = showsAll || found <= ROWS_AT_FIRST;
     more.textContent = `Show all ${found.toLocaleString("en")} rows`;
   }
@@ -93,7 +118,6 @@ function enhance(table) {
       .map((row) => [sortKey(row.cells[heading.cellIndex]), row])
       .sort(([a], [b]) => compare(a, b, direction))
       .map(([, row]) => row);
-    body.replaceChildren(...rows);
     refresh();
   }
 
@@ -119,7 +143,11 @@ addEventListener("DOMContentLoaded", () => {
   document.querySelectorAll("table[data-name]").forEach(enhance);
 });
 
-// A closed list would be missing from the paper.
+addEventListener("scroll", keepHeadingsInView, { passive: true });
+
+// A closed list would be missing from the paper, and a long one would swamp it.
 addEventListener("beforeprint", () => {
-  for (const details of document.querySelectorAll("details")) details.open = true;
+  for (const details of document.querySelectorAll("details")) {
+    details.open ||= details.lastElementChild.childElementCount <= MOST_CARDS_ON_PAPER;
+  }
 });

@@ -11,25 +11,28 @@ import pandas as pd
 
 import fastcf
 from fastcf.analysis import items as diagnostics
+from fastcf.analysis.dependence import COPIES
 from fastcf.extras import import_extra
-from fastcf.measurement.options import count_options
 from fastcf.report import charts, tables
+from fastcf.report.choices import versions_by_question
 from fastcf.report.grid import answer_grid
 from fastcf.report.mastery import FEWEST_TO_JUDGE, summarise_mastery
 from fastcf.report.model import Estimates
 from fastcf.report.sitting import Sitting
 from fastcf.report.specialists import run_checks
-from fastcf.report.suspects import find_suspects, with_better_keys
+from fastcf.report.suspects import DOUBTED, find_suspects, with_verdicts
 
 
 def render_page(
     title: str, sitting: Sitting, fit: Estimates, students: pd.DataFrame, skills: Any, groups: Any
 ) -> str:
     template, responses = _environment().get_template("page.html.jinja"), sitting.responses
-    options = count_options(responses) if responses.has_choices else None
-    questions = with_better_keys(tables.questions(sitting, fit.items), options)
-    hardness = -questions["share"] if questions["has_partial"].any() else questions["estimate"]
+    versions = versions_by_question(responses)
+    questions = with_verdicts(tables.questions(sitting, fit.items), versions)
+    hardness = tables.hardness(questions)
     hardest_first = questions.loc[hardness.sort_values(ascending=False, kind="stable").index]
+    names = students["name"].where(students["name"] != "", students.index.to_numpy(object))
+    checks = run_checks(fit, groups)
     in_need = students[students["needs_help"]].sort_values("share", kind="stable")
     script = files(__package__).joinpath("page.js").read_text(encoding="utf-8")
     return str(
@@ -45,15 +48,19 @@ def render_page(
             students=tables.listing(students, students["estimate"]),
             in_need=tables.listing(in_need, in_need["share"]),
             questions=tables.listing(hardest_first, hardness.loc[hardest_first.index]),
-            suspects=find_suspects(responses, questions),
-            options=_by_question(options),
+            lowest=list(tables.lowest(students).itertuples()),
+            names=students["name"][students["name"] != ""].to_dict(),
+            suspects=find_suspects(responses, questions, versions, names.to_numpy(object)),
+            doubted=DOUBTED,
+            copies=[pair for pair in checks.pairs.flagged if COPIES in pair.verdict],
+            options=versions,
             grid=answer_grid(sitting, students, questions),
             mastery=None if skills is None else summarise_mastery(responses, skills),
             fewest_to_judge=FEWEST_TO_JUDGE,
             reliability_range=tables.reliability_range(
                 fit.reliability, len(students), students["n_answers"].mean()
             ),
-            checks=run_checks(fit, groups),
+            checks=checks,
             reach=charts.REACH,
             ability_bars=charts.histogram(students["estimate"]),
             difficulty_bars=charts.histogram(questions["estimate"].dropna()),
@@ -66,7 +73,8 @@ def _summary(sitting: Sitting, students: pd.DataFrame, questions: pd.DataFrame) 
     n_typical = int(questions["n_answers"].median())
     return {
         "n_answers": len(responses.user) - int(sitting.is_blank.sum()),
-        "n_blank": int(sitting.is_blank.sum()),
+        "n_blank": int(students["n_blank"].sum()),
+        "n_unmarked": int(students["n_unmarked"].sum()),
         "share": responses.score.sum() / responses.maximum.sum(),
         "mean_score": students["score"].mean(),
         "max_score": students["max_score"].max(),
@@ -82,14 +90,6 @@ def _summary(sitting: Sitting, students: pd.DataFrame, questions: pd.DataFrame) 
         "share_margin": tables.MARGIN * 0.5 / math.sqrt(n_typical + 4),  # Agresti and Coull's
         "ability_margin": students["margin"].median(),
     }
-
-
-def _by_question(options: pd.DataFrame | None) -> dict[Any, list[Any]]:
-    by_question: dict[Any, list[Any]] = {}
-    if options is not None:
-        for option in options.reset_index().itertuples():
-            by_question.setdefault(option.item_id, []).append(option)
-    return by_question
 
 
 def _environment() -> Any:

@@ -8,26 +8,32 @@ import pandas as pd
 
 from fastcf.arrays import Array
 from fastcf.checks import check_choice, check_memory
+from fastcf.data.cells import text
+from fastcf.data.ids import UNSEEN
 from fastcf.data.responses import Responses
 
 # On a test that all sat, most questions are answered and somebody answers nearly all, which
 # nobody does where students get different forms. Practice has more repeats than a resit.
 _FILLED, _NEARLY_EVERYTHING, _MOST_ATTEMPTS = 0.6, 0.9, 3
+_MOST_TO_ORDER, _USERS_TO_AGREE = 200, 30
 
 
 class Sitting(NamedTuple):
     responses: Responses  # with a score for every entry
     is_blank: Array
+    skipped: tuple[Array, Array]  # the user and the item of each blank that is left out
     is_one_test: bool
     blanks_score_zero: bool
-    n_gaps: int  # blanks that the other choice of `blank` would change
     n_repeats: int  # later attempts that do not count
+    users: pd.DataFrame  # name, n_unmarked, and the score and maximum of the best later attempt
+    item_order: Array  # as in the table
 
 
 def sitting_of(table: Any, blank: str | None) -> Sitting:
     check_choice("blank", blank, [None, "skip", "wrong"])
-    responses = Responses.of_marks(table, blanks=True).in_order()
-    responses.refuse_codes()
+    given = Responses.of_marks(table, blanks=True)
+    given.refuse_codes()
+    responses = given.in_order()
     responses = replace(responses, stated_maximum=responses.maximum)  # whichever attempts count
     responses = responses.with_raters_averaged()
     took_part = responses.sum_by_user(~responses.is_blank) > 0
@@ -41,6 +47,7 @@ def sitting_of(table: Any, blank: str | None) -> Sitting:
         and n_met.max() >= _NEARLY_EVERYTHING * n_items
         and n_rows <= _MOST_ATTEMPTS * is_first.sum()
     )
+    users = _about_users(responses, has_resits=is_one_test and not is_first.all())
     if is_one_test:
         responses = responses.where(is_first)
     n_repeats = n_rows - len(responses)
@@ -49,14 +56,64 @@ def sitting_of(table: Any, blank: str | None) -> Sitting:
     if blanks_score_zero or is_one_test:
         check_memory(200 * len(n_met) * n_items, "Scoring every unanswered question as wrong")
         responses = responses.with_gaps_as_blanks()
-    is_blank = responses.is_blank
-    n_gaps = int(is_blank.sum())
-    if blanks_score_zero:
-        responses = replace(responses, score=np.nan_to_num(responses.score))
-    else:
-        responses, is_blank = responses.where(~is_blank), is_blank[~is_blank]
-    if responses.choice is not None:  # blanks that were scored before they came here
-        has_choice = pd.notna(responses.choice)
-        has_options = (responses.sum_by_item(has_choice) > 0)[responses.item]
-        is_blank |= ~has_choice & (responses.score == 0) & has_options
-    return Sitting(responses, is_blank, is_one_test, blanks_score_zero, n_gaps, n_repeats)
+    is_blank = responses.is_blank | _is_scored_blank(responses)
+    is_skipped = is_blank if blank == "skip" else responses.is_blank & (not blanks_score_zero)
+    counted = replace(responses, score=np.nan_to_num(responses.score)).where(~is_skipped)
+    user = counted.users.find(responses.users.ids)[responses.user[is_skipped]]
+    item = counted.items.find(responses.items.ids)[responses.item[is_skipped]]
+    is_known = (user != UNSEEN) & (item != UNSEEN)
+    order = counted.items.find(given.items.ids)[_item_order(given)]
+    return Sitting(
+        counted,
+        is_blank[~is_skipped],
+        (user[is_known], item[is_known]),
+        is_one_test,
+        blanks_score_zero,
+        n_repeats,
+        users.loc[counted.users.ids],
+        order[order != UNSEEN],
+    )
+
+
+def _is_scored_blank(responses: Responses) -> Array:
+    """The blanks that were given their zero before they came here."""
+    if responses.choice is None:
+        return responses.is_true("blank")
+    has_choice = pd.notna(responses.choice)
+    has_options = (responses.sum_by_item(has_choice) > 0)[responses.item]
+    return responses.is_true("blank") | ~has_choice & (responses.score == 0) & has_options
+
+
+def _about_users(responses: Responses, has_resits: bool) -> pd.DataFrame:
+    details = responses.details.reindex(columns=["user_name", "n_unmarked"])
+    firsts = details.groupby(responses.user).first()
+    users = pd.DataFrame({
+        "name": [text(name) for name in firsts["user_name"]],
+        "n_unmarked": pd.to_numeric(firsts["n_unmarked"], errors="coerce").fillna(0).astype(int),
+        "later_score": np.nan,
+        "later_max_score": np.nan,
+    })  # fmt: skip
+    if has_resits:
+        marks = pd.DataFrame({"later_score": responses.score, "later_max_score": responses.maximum})
+        attempt = marks.groupby([responses.user, responses.item]).cumcount().to_numpy()
+        is_later = attempt > 0
+        sittings = marks[is_later].groupby([responses.user[is_later], attempt[is_later]]).sum()
+        users.update(sittings.sort_values("later_score").groupby(level=0).last())
+    return users.set_axis(responses.users.ids)
+
+
+def _item_order(responses: Responses) -> Array:
+    """The order that the fullest users' rows agree on, or else the items' natural one."""
+    natural = np.arange(len(responses.items))
+    if len(natural) > _MOST_TO_ORDER:
+        return natural
+    order: list[int] = []
+    for user in np.argsort(-responses.sum_by_user(), kind="stable")[:_USERS_TO_AGREE]:
+        at = -1
+        for item in pd.unique(responses.item[responses.user == user]).tolist():
+            if item not in order:
+                order.insert(at + 1, item)
+            if order.index(item) < at:
+                return natural
+            at = order.index(item)
+    return np.concatenate([order, np.setdiff1d(natural, order)])

@@ -17,6 +17,7 @@ _MOST_ROWS = 3000
 _CLEARLY_BELOW = -1.645  # standard errors: one-sided, 5%
 _WELL_BELOW = -0.1  # of the marks, since over many answers even a small gap is clear
 _DOING_WELL = 0.7  # of the marks; nobody above it is said to need help
+_LOWEST_FEW = 5
 _MANY_BLANKS = 0.25  # of the questions
 
 
@@ -37,6 +38,7 @@ def students(sitting: Sitting, users: pd.DataFrame) -> pd.DataFrame:
         },
         index=responses.users.ids.rename("user_id"),
     )
+    table = table.join(sitting.users.rename_axis("user_id"))
     table["share"] = table["score"] / table["max_score"]
     # Against what the class scored on the very questions that the student met.
     residual = residuals(responses)
@@ -47,6 +49,7 @@ def students(sitting: Sitting, users: pd.DataFrame) -> pd.DataFrame:
     table["is_behind"] = gap < np.minimum(_CLEARLY_BELOW * error, _WELL_BELOW * table["max_score"])
     left_many = table["n_blank"] >= np.maximum(_MANY_BLANKS * table["n_answers"], 2)
     table["needs_help"] = (table["is_behind"] | left_many) & (table["share"] < _DOING_WELL)
+    table["n_blank"] += np.bincount(sitting.skipped[0], minlength=len(table))
     return _with_intervals(table, users["ability"].to_numpy(), users["ability_se"].to_numpy())
 
 
@@ -58,7 +61,9 @@ def questions(sitting: Sitting, items: pd.DataFrame) -> pd.DataFrame:
             "share": responses.sum_by_item(responses.share) / responses.sum_by_item(),
             "n_answers": responses.sum_by_item(),
             "n_right": responses.sum_by_item(responses.share == 1).astype(int),
-            "n_blank": responses.sum_by_item(sitting.is_blank).astype(int),
+            "n_blank": responses.sum_by_item(sitting.is_blank).astype(int)
+            + np.bincount(sitting.skipped[1], minlength=len(items)),
+            "max_score": pd.Series(responses.maximum).groupby(responses.item).max().to_numpy(),
             "has_partial": responses.sum_by_item(responses.is_partial) > 0,
             "flag": items["flag"].to_numpy(),
             "trend": (items["item_rest_correlation"] * np.sqrt(items["n_answers"])).to_numpy(),
@@ -75,6 +80,22 @@ def questions(sitting: Sitting, items: pd.DataFrame) -> pd.DataFrame:
     difficulty, error = items.reindex(columns=["difficulty", "difficulty_se"]).to_numpy().T
     is_sound = table["flag"].isin(["", TOO_FEW, OFF_SCALE])
     return _with_intervals(table, np.where(is_sound, difficulty, np.nan), error)
+
+
+def lowest(students: pd.DataFrame) -> pd.DataFrame:
+    """The lowest few marks, less those who are named as needing help anyway."""
+    few = students.nsmallest(min(_LOWEST_FEW, max(len(students) // 4, 1)), "share")
+    return few[~few["needs_help"] & (few["share"] < students["share"].max())]
+
+
+def hardness(questions: pd.DataFrame) -> pd.Series:
+    """A question with no difficulty stands among those that were as often right."""
+    known = questions.dropna(subset="estimate")
+    if questions["has_partial"].any() or known.empty:
+        return -questions["share"]
+    like = np.interp(-questions["share"], np.sort(-known["share"]), np.sort(known["estimate"]))
+    filled = questions["estimate"].fillna(pd.Series(like, questions.index))
+    return filled.mask(questions["share"] == 0, np.inf).mask(questions["share"] == 1, -np.inf)
 
 
 def listing(table: pd.DataFrame, scores: pd.Series) -> Listing:

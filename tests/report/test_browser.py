@@ -117,3 +117,33 @@ def test_the_page_is_whole_without_its_script(browser, address):
     page.goto(address)
     assert sorted(names(page)) == sorted(NAMES) and not page.locator("button, input").count()
     page.close()
+
+
+def test_an_exact_match_comes_first(page):
+    page.locator("#questions").get_by_role("button", name="Question").click(click_count=2)
+    for typed in "3", "Question 3", "q3":
+        page.get_by_label("Search questions").fill(typed)
+        assert page.locator("#questions tbody tr:visible th").first.text_content() == "Q3"
+
+
+def test_the_grids_headings_stay_in_view(page):
+    page.locator("#answers tbody tr").nth(20).evaluate("row => row.scrollIntoView()")
+    page.wait_for_timeout(200)
+    assert abs(page.locator("#answers thead").bounding_box()["y"]) < 2
+
+
+def test_names_are_searched_and_downloaded_and_a_long_page_prints_short(browser, tmp_path):
+    pypdf = pytest.importorskip("pypdf")
+    log = fastcf.simulate(900, 20, 18_000, random_state=0).responses
+    log["user_name"] = "=Name " + (log["user_id"] + 1000).astype(str)
+    fastcf.write_report(log, tmp_path / "report.html")
+    page = browser.new_page()
+    page.goto((tmp_path / "report.html").as_uri())
+    assert len(pypdf.PdfReader(io.BytesIO(page.pdf(format="A4"))).pages) <= 7
+    for typed in "Student 16", "name 1016":
+        page.get_by_label("Search marks").fill(typed)
+        assert [row[:2] for row in downloaded(page, "#students")] == [
+            ["Student", "Name"],
+            ["16", "'=Name 1016"],
+        ]
+    page.close()

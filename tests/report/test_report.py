@@ -3,11 +3,12 @@ import re
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import fastcf
-from bench.quizzes import quiz
+from bench.quizzes import quiz, rates, real
 from fastcf.report import suspects, tables
 
 LOG, USERS, ITEMS, SKILLS = fastcf.simulate(150, 24, 3600, n_skills=3, random_state=0)
@@ -84,7 +85,10 @@ def test_few_skills_make_a_grid(report):
     assert next(iter(rows(page, "skills"))) == "0"
     students = rows(page, "skills", 1)
     assert len(students) == 150 and students["5"][0] == "\N{EN DASH}"
-    assert all(re.fullmatch(r"\d+ of \d+ est\. \d+% ±\d+", cell) for cell in students["6"])
+    assert all(
+        re.fullmatch(r"\d+ of \d+ est\. \d+% \(\d\d?\W(\d\d?|100)\)", cell)
+        for cell in students["6"]
+    )
 
 
 def test_many_skills_give_each_students_weakest(report):
@@ -101,6 +105,7 @@ def test_many_skills_give_each_students_weakest(report):
     }
     all_wrong = own[own == 0]
     assert named and named.items() <= all_wrong.to_dict().items()
+    assert all(cells[0] != "\N{EN DASH}" for cells in rows(page, "skills", 1).values())
     assert len(named) == all_wrong.groupby("user_id").size().clip(upper=3).sum()
 
 
@@ -166,9 +171,12 @@ def test_a_question_that_was_not_set_is_not_a_blank(report, met):
 
 def test_an_exports_gaps_and_second_attempts_do_not_count(report):
     exports = Path(__file__).parents[1] / "fixtures" / "exports"
-    assert rows(report(fastcf.read_marks(exports / "canvas.csv")), "students")["4104"][0] == "2 / 2"
+    assert (
+        rows(report(fastcf.read_marks(exports / "canvas.csv")), "students")["Piet Lunde 4104"][0]
+        == "2 / 2"
+    )
     page = report(fastcf.read_marks(exports / "moodle-grades.csv"))
-    assert rows(page, "students")["omar@school.example"][0] == "1 / 10"
+    assert rows(page, "students")["Omar Teal omar@school.example"][0] == "1 / 10"
     assert "only the first attempt counts" in page
 
 
@@ -225,3 +233,88 @@ def test_specialists_are_told_of_dependence_and_unfairness(report):
     assert re.search(r"<th>(5|12)</th><td[^>]*>(12|5)</td>.*copies of one question", section)
     assert re.search(r"<th>3</th>.*(harder for &lt;b&gt;odd|easier for even)", section)
     assert "fair to every group" not in report(log)
+
+
+FIELD = Path(__file__).parents[1] / "fixtures" / "field"
+
+
+def section(page, name):
+    return page.split(f'id="{name}"')[1].split("</section>")[0]
+
+
+def test_real_classes_are_seldom_accused_and_hear_of_most_wrong_keys(data_dir):
+    found = pd.Series(rates(real(data_dir, 40, shuffled=False))).str.rstrip("%").astype(float)
+    assert found['"Probably mis-keyed"'] <= 8 and found["Under either"] >= 70
+
+
+def test_a_popular_option_is_a_doubt_and_blanks_are_no_evidence(report):
+    marks = quiz(3, 26, 0, 2, miskeyed=False)
+    by_total = marks.groupby("user_id")["score"].transform("sum").rank(method="dense")
+    on_first = marks["item_id"] == 0
+    marks.loc[on_first, "choice"] = np.select([by_total < 3, by_total > 8], [None, "A"], "B")[
+        on_first
+    ]
+    marks.loc[on_first & (marks["user_id"] % 3 > 0) & marks["choice"].notna(), "choice"] = "B"
+    page = report(marks.assign(score=1.0 * (marks["choice"] == marks["key"])))
+    assert ("0", "most chose B: check the key, or teach this again") in cards(page)
+    assert "mis-keyed" not in page and "did better than the others" not in page
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_unmarked_blank_and_wrong_are_told_apart(report):
+    page = report(fastcf.read_marks(FIELD / "gradescope_ungraded.csv"))
+    assert rows(page, "answers")["Wren Okoro 4103"] == ["2 / 2", "?", "✓", "?"]
+    assert "Wren" not in section(page, "help") and "2 answers are not marked yet" in page
+    moodle = fastcf.read_marks(FIELD.parent / "exports" / "moodle-grades.csv")
+    for blank, mark in (None, "1 / 10"), ("skip", "1 / 3.5"):
+        omar = rows(report(moodle, blank=blank), "answers")["Omar Teal omar@school.example"]
+        assert omar == [mark, "\N{MULTIPLICATION SIGN}", "✓", "·"]
+
+
+def test_a_card_has_the_name_and_a_better_attempt(report, tmp_path):
+    marks = fastcf.read_marks(FIELD / "canvas_newest_first.csv")
+    assert re.search(
+        r"Ada Vole</span> <strong>0 / 4.*?later attempt got 4 / 4", report(marks), re.S
+    )
+    fastcf.write_report(marks, tmp_path / "scores.csv")
+    results = pd.read_csv(tmp_path / "scores.csv")
+    assert results["score"].tolist() == [0, 1, 2, 3, 4] and results["user_name"][0] == "Ada Vole"
+
+
+def test_a_weak_class_is_called_so_and_the_lowest_are_always_shown(report):
+    log = LOG.query("user_id < 26")
+    page = report(log.assign(correct=log["correct"] * (log["item_id"] % 3 > 0)))
+    assert "Much of the class does" in page and section(page, "help").count("<li>") >= 5
+
+
+def test_versions_are_counted_apart(report):
+    marks = quiz(0, 30, 0.25, 1000, miskeyed=False)
+    turned = marks[["choice", "key"]].replace({"A": "C", "C": "A"})
+    marks[["choice", "key"]] = turned.where(
+        marks["user_id"] % 2 == 1, marks[["choice", "key"]], axis=0
+    )
+    counts = rows(report(marks), "questions")["0"][-1]
+    n_a, n_c = marks.query("item_id == 0 and score == 1")["key"].value_counts().sort_index()
+    assert re.search(f"key A: ✓ A: {n_a} .*key C:.*✓ C: {n_c} ", counts, re.S)
+
+
+@pytest.mark.parametrize("met", ["user_id < 30", "(user_id + item_id) % 3 == 0"])
+def test_a_question_that_nobody_got_is_the_hardest(report, met):
+    log = LOG.query(met)
+    page = report(log.assign(correct=log["correct"] * (log["item_id"] != 3)))
+    assert next(iter(rows(page, "questions"))) == "3"
+
+
+def test_one_grid_in_the_files_order_with_maxima(report):
+    names = [f"Q{n}" for n in np.random.default_rng(0).permutation(50)]
+    sheet = pd.DataFrame(np.random.default_rng(0).integers(3, size=(20, 50)) * 1.0, columns=names)
+    sheet.iloc[0, 1] = np.nan
+    grid = section(report(fastcf.read_marks(sheet)), "answers")
+    assert re.findall(r"<span>(Q\d+)<", grid) == names and grid.count("<table") == 1
+    assert "<th>Out of</th><td></td>" + "<td>2</td>" * 50 in grid
+
+
+def test_copies_are_among_the_questions_to_check(report):
+    log = fastcf.simulate(600, 12, 7200, random_state=0).responses
+    page = report(pd.concat([log, log.query("item_id == 5").assign(item_id=12)]))
+    assert "may be copies" in section(page, "check") and "No question stands out" not in page

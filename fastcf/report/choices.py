@@ -1,0 +1,57 @@
+"""What students chose on each question, apart for each version that has a key of its own."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from fastcf.arrays import Array
+from fastcf.data.ids import Vocabulary
+from fastcf.data.responses import Responses
+from fastcf.measurement.options import count_options
+
+_MOST_VERSIONS = 6  # past that, as with random numbers, each student had a question of their own
+
+
+class Version(NamedTuple):
+    key: str  # empty if the table does not say
+    options: list[Any]  # rows of `count_options`, each with its `choice`
+    entries: Array  # its answers
+
+    @property
+    def shown_key(self) -> str:
+        """The key, or else the options that earned full marks."""
+        return self.key or " or ".join(option.choice for option in self.options if option.is_key)
+
+    @property
+    def rival(self) -> Any:
+        """The option that casts most doubt on the key, or None."""
+        rivals = [option for option in self.options if option.is_rival]
+        return max(rivals, key=lambda option: (option.better_key, option.n_answers), default=None)
+
+
+def versions_by_question(responses: Responses) -> dict[Any, list[Version]]:
+    if not responses.has_choices:
+        return {}
+    keys = pd.Series([None] * len(responses) if responses.key is None else responses.key)
+    by_item = keys.groupby(responses.item)
+    keys = keys.fillna(by_item.transform("first")).fillna("")
+    is_varied = (by_item.transform("nunique") > _MOST_VERSIONS).to_numpy()
+    version, pairs = pd.MultiIndex.from_arrays(
+        [responses.item, keys.mask(is_varied, "")]
+    ).factorize(sort=True)
+    apart = replace(
+        responses, items=Vocabulary(pd.RangeIndex(len(pairs))), item=version.astype(np.uint32)
+    )
+    options: dict[int, list[Any]] = {}
+    for option in count_options(apart).reset_index().itertuples():
+        options.setdefault(option.item_id, []).append(option)
+    entries, versions = keys.groupby(version).indices, dict[Any, list[Version]]()
+    for code, found in options.items():
+        if not is_varied[entries[code][0]]:
+            item, key = pairs[code]
+            versions.setdefault(responses.items.ids[item], []).append(
+                Version(key, found, entries[code])
+            )
+    return versions
