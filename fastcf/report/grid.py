@@ -18,7 +18,7 @@ class Cell(NamedTuple):
     score: float
 
 
-class Grid(NamedTuple):
+class AnswerGrid(NamedTuple):
     questions: list[Any]
     rows: list[tuple[Any, list[Cell]]]  # a row of the table of students, and its cells
     paper: str  # "upright" or "sideways", or "unprinted" where it fits neither
@@ -28,7 +28,9 @@ _NOT_GIVEN, _UNMARKED = Cell("", "", math.nan), Cell("unmarked", "?", math.nan)
 _SKIPPED = Cell("blank", "\N{MIDDLE DOT}", math.nan)
 
 
-def answer_grid(sitting: Sitting, students: pd.DataFrame, questions: pd.DataFrame) -> Grid | None:
+def answer_grid(
+    sitting: Sitting, students: pd.DataFrame, questions: pd.DataFrame
+) -> AnswerGrid | None:
     """None if it is too large to read."""
     responses = sitting.responses
     if len(questions) > _MOST_QUESTIONS or len(students) * len(questions) > _MOST_CELLS:
@@ -47,7 +49,7 @@ def answer_grid(sitting: Sitting, students: pd.DataFrame, questions: pd.DataFram
         rows.append((student, [cell or gap for cell in found]))
     width = len(questions) * (_WIDTH_OF_A_MARK if questions["has_partial"].any() else 1)
     paper = "upright" if width <= _UPRIGHT else "sideways" if width <= _SIDEWAYS else "unprinted"
-    return Grid(list(questions.iloc[sitting.item_order].itertuples()), rows, paper)
+    return AnswerGrid(list(questions.iloc[sitting.item_order].itertuples()), rows, paper)
 
 
 def _cell(score: float, share: float, is_blank: bool, choice: str | None) -> Cell:

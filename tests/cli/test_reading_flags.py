@@ -1,10 +1,12 @@
 from pathlib import Path
 
 import click
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 
 from fastcf.cli import inputs, main
+from fastcf.cli.commands.report import report as report_command
 from fastcf.cli.messages import Program
 
 EXPORTS = Path(__file__).parents[1] / "fixtures" / "exports"
@@ -64,3 +66,12 @@ def test_the_report_takes_partial_credit_blanks_and_groups(invoke):
         main, f"{line} --users users.csv --users-id kid --groups sex", catch_exceptions=False
     )
     assert "fair to every group" in Path("report.html").read_text(encoding="utf-8")
+
+
+def test_lists_are_given_with_commas_or_flag_by_flag(tmp_path):
+    sheet = "user,Q1,Q2,Note\na,no,yes,x\nb,yes,skipped,y\nc,yes,no,z\n"
+    (tmp_path / "in.csv").write_text(sheet)
+    flags = "--items Q1,Q2 --missing skipped --scale no --scale yes --reverse Q2"
+    given = [str(tmp_path / "in.csv"), "-o", str(tmp_path / "out.csv"), *flags.split()]
+    assert CliRunner().invoke(report_command, given).exit_code == 0
+    assert pd.read_csv(tmp_path / "out.csv")["score"].tolist() == [0, 1, 2]

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import warnings
 from functools import partial
+from pathlib import Path
 
 import dask
 import dask.dataframe as dd
@@ -247,6 +248,9 @@ def test_the_command_fits_parquet_on_a_cluster(cluster, train, tmp_path):
 
     assert run("log", "--user", "who").exit_code == 0
     assert_frame_equal(load(tmp_path / "m").items_, IRT().fit(train).items_)
+    hive = Path(__file__).parents[1] / "fixtures" / "field" / "hive_zero_ids"
+    assert run(hive).exit_code == 0
+    assert load(tmp_path / "m").items_.index.tolist() == ["001", "002", "003", "004"]
     assert "Only irt and ordinal-irt" in run("log", "--model", "knn").output
     assert "no --blank" in run("log", "--blank", "wrong").output
     assert "no column 'whom'" in str(run("log", "--user", "whom").exception)

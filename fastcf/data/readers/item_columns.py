@@ -57,9 +57,12 @@ def doubts(table: Table, columns: Sequence[int], scores: Array) -> dict[int, str
     is_text = np.zeros(len(names), bool)
     if scores.dtype != np.int8:
         is_text = 2 * (scores == NOT_A_SCORE).sum(axis=0) > (~np.isnan(scores)).sum(axis=0)
-    in_series = _is_in_the_series(names)
-    if not is_text.all() and not (is_text & in_series).any():
-        reasons |= dict.fromkeys(np.flatnonzero(is_text).tolist(), "holds text")
+    is_numbered = _is_numbered(names)
+    in_series = is_numbered & (is_numbered.sum() >= max(_FEWEST_IN_A_SERIES, len(names) / 2))
+    # Text in most columns, or in several numbered ones, is choices or the labels of a scale.
+    if 2 * is_text.sum() <= len(names) or in_series.any():
+        is_stray = is_text & ~(is_numbered & ((is_text & is_numbered).sum() > 1))
+        reasons |= dict.fromkeys(np.flatnonzero(is_stray).tolist(), "holds text")
     is_sound = ~is_text & ~np.isin(range(len(names)), list(reasons))
     is_odd = ~is_text & ~in_series
     if len(scores) >= _FEWEST_ROWS and (has_numbers.any() or (is_odd.any() and in_series.any())):
@@ -117,12 +120,11 @@ def _refuse_a_long_table(
             )  # fmt: skip
 
 
-def _is_in_the_series(names: list[str]) -> Array:
-    """Whether each name is numbered like another, as Q1 and Q2 are, where most names are."""
+def _is_numbered(names: list[str]) -> Array:
+    """Whether each name is numbered like another, as Q1 and Q2 are."""
     stems = [re.sub(r"\d.*", "#", folded(name), flags=re.DOTALL) for name in names]
     counts = Counter(stems)
-    in_series = np.array(["#" in stem and counts[stem] > 1 for stem in stems])
-    return in_series & (in_series.sum() >= max(_FEWEST_IN_A_SERIES, len(names) / 2))
+    return np.array(["#" in stem and counts[stem] > 1 for stem in stems])
 
 
 def _summaries(numbers: Array, is_sound: Array, in_series: Array, is_odd: Array) -> dict[int, str]:

@@ -153,7 +153,7 @@ def _first_column_as_ids(table: Table, key: Key | None, is_sure: bool) -> int | 
         return None
     first, texts = table.columns[0], table.header.texts
     name = texts[first]
-    if is_unnamed(name):
+    if is_unnamed(name) or table.header.simple[first] == "sid":
         return first
     others = table.columns[1:]
     if (

@@ -27,7 +27,7 @@ _LIKELIHOODS = re.compile(r"perplexity|bits_per_byte|likelihood")  # which are n
 Measure = tuple[str, str]  # a metric, and the filter that took the answer from the model's text
 
 
-class Sample(NamedTuple):
+class Logged(NamedTuple):
     line: int
     document: str
     digest: str  # of the question, where the harness gave one
@@ -74,7 +74,7 @@ class _Questions:
         self._names: dict[tuple[str, int], str] = {}
         self._taken: set[str] = set()
 
-    def names(self, samples: list[Sample]) -> Iterator[str]:
+    def names(self, samples: list[Logged]) -> Iterator[str]:
         seen: Counter[str] = Counter()  # a task may ask one question twice
         for sample in samples:
             if not sample.digest:
@@ -140,8 +140,8 @@ def _label(measure: Measure) -> str:
     return ",".join(filter(None, measure))
 
 
-def _samples(file: Path) -> dict[Measure, list[Sample]]:
-    samples: dict[Measure, list[Sample]] = defaultdict(list)
+def _samples(file: Path) -> dict[Measure, list[Logged]]:
+    samples: dict[Measure, list[Logged]] = defaultdict(list)
     seen: Counter[tuple[str, str]] = Counter()
     data = as_utf8(contents(file, str(file)), str(file), "utf-8-sig")
     for line, pairs in json_objects(data, str(file)):
@@ -156,7 +156,7 @@ def _samples(file: Path) -> dict[Measure, list[Sample]]:
         listed = fields["metrics"] if isinstance(fields.get("metrics"), list) else fields
         for metric in map(text, listed):
             if metric not in _NOT_METRICS and isinstance(fields.get(metric), int | float):
-                sample = Sample(line, document, text(fields.get("doc_hash")), text(fields[metric]))
+                sample = Logged(line, document, text(fields.get("doc_hash")), text(fields[metric]))
                 samples[metric, named].append(sample)
     if not seen:
         raise ReadError(f"{file} is empty.")

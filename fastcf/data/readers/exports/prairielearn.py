@@ -11,6 +11,7 @@ from fastcf.data.readers.request import Request
 from fastcf.data.readers.table import Table
 
 _OWN_COLUMNS = "question", "questionpoints", "maxpoints", "assessmentinstance", "numberattempts"
+_STAFF = {"staff", "instructor", "ta", "none"}
 
 
 def read(table: Table, request: Request) -> Marks | None:
@@ -19,7 +20,7 @@ def read(table: Table, request: Request) -> Marks | None:
         return None
     question, points, maximum, sitting, n_submissions = found
     if (role := table.first_called("role")) is not None:
-        is_student = table.map(role, folded, object) == "student"
+        is_student = ~table.map(role, lambda value: folded(value) in _STAFF, bool)
         table = table.where(is_student) if is_student.any() else table
     ids = [table.first_called(name) for name in ("username", "uid", "groupname", "uin")]
     users = book.identify(table, request, ids, name_columns(table), has_many_rows=True)
