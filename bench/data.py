@@ -12,7 +12,7 @@ from fastcf.arrays import Floats
 from fastcf.data.simulation import Simulation
 
 SETS = "eedi-csc311", "ecpe", "fraction-subtraction", "gsm8k-llms", "tutor"
-TUTOR_LOGS = "assist09", "statics", "algebra05", "assist17"
+TUTOR_LOGS = "assist09", "statics", "algebra05", "assist17", "spanish"
 EEDI_SHAPE = 542, 1774, 56_688
 FULL_EEDI_SHAPE = 118_971, 27_613, 15_900_000
 

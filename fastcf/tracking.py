@@ -10,21 +10,23 @@ import pandas as pd
 from fastcf.arrays import Array
 
 
+def fingerprint(kind: str, identity: Iterable[Array | pd.Index]) -> str:
+    """Of all that a session's state depends on. `fold_in` and `without_users` leave it as it is."""
+    digest = hashlib.sha256(kind.encode())
+    for part in identity:
+        is_ids = isinstance(part, pd.Index)
+        digest.update(json.dumps(list(map(str, part))).encode() if is_ids else part.tobytes())
+    return digest.hexdigest()[:16]
+
+
 class Catalogue:
-    """A model's items as its sessions look them up, and the fingerprint that their states carry.
+    """A model's items as its sessions look them up, and the fingerprint that their states carry."""
 
-    `identity` is all that a state depends on. `fold_in` and `without_users` leave it as it is.
-    """
-
-    def __init__(self, kind: str, items: pd.Index, identity: Iterable[Array | pd.Index]) -> None:
+    def __init__(self, items: pd.Index, fingerprint: str) -> None:
+        self.fingerprint = fingerprint
         self.ids: list[int | str] = items.tolist()
         # By id, and by its text. A look-up here is a thousand times quicker than in pandas.
         self.codes = {key: code for code, id_ in enumerate(self.ids) for key in (id_, str(id_))}
-        digest = hashlib.sha256(kind.encode())
-        for part in identity:
-            is_ids = isinstance(part, pd.Index)
-            digest.update(json.dumps(list(map(str, part))).encode() if is_ids else part.tobytes())
-        self.fingerprint = digest.hexdigest()[:16]
 
 
 class Tracker:
@@ -39,7 +41,7 @@ class Tracker:
     def predict(self, item: int, time: Any) -> Any:
         raise NotImplementedError
 
-    def update(self, item: int, answer: int, time: Any) -> None:
+    def update(self, item: int, answer: int, time: Any, evidence: Any) -> None:
         """Take in an answer, as `category` gave it."""
         raise NotImplementedError
 
@@ -53,8 +55,13 @@ class Tracker:
         """The estimate and its standard error."""
         raise NotImplementedError
 
-    def mastery(self) -> pd.Series:
+    def mastery(self, time: Any) -> pd.DataFrame:
         raise AttributeError("mastery needs a Tracer that was fitted with skills=.")
+
+    def due(self, target: float) -> pd.Series:
+        raise ValueError(
+            "due needs a Tracer that was fitted with times, by a release with memories."
+        )
 
     def save(self) -> dict[str, Any]:
         """All that `restore` needs, as JSON's types. Whole numbers must be below 2**53."""

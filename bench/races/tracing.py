@@ -11,11 +11,22 @@ from numpy.testing import assert_allclose
 import fastcf
 from bench import data
 from bench.races import Race, race
-from fastcf.kernels.tracing import descent, effects, features, network, ratings, repeats
+from fastcf.kernels.tracing import (
+    descent,
+    effects,
+    features,
+    mastery,
+    memory,
+    network,
+    ratings,
+    repeats,
+)
 from fastcf.models.tracer.training import new_trainee
 from fastcf.reference.tracing import descent as plain_descent
 from fastcf.reference.tracing import effects as plain_effects
 from fastcf.reference.tracing import features as plain_features
+from fastcf.reference.tracing import mastery as plain_mastery
+from fastcf.reference.tracing import memory as plain_memory
 from fastcf.reference.tracing import network as plain_network
 from fastcf.reference.tracing import ratings as plain_ratings
 from fastcf.reference.tracing import repeats as plain_repeats
@@ -43,17 +54,22 @@ def model() -> fastcf.Tracer:
 
 
 def to_describe() -> tuple[Any, ...]:
-    answers, predictor = model()._history, model()._predictor
+    answers, predictor = model()._clock.scaled(model()._history), model()._predictor
     return (
         answers,
         predictor.course,
         repeats.repeats(*answers[:3]),
-        predictor.evidence[2 * answers.item],
+        predictor.profile[2 * answers.item],
     )
 
 
 def described(threads: int = 1) -> Any:
-    return features.describe_rows(*to_describe(), np.zeros(N_USERS, np.int64), threads)
+    answers, course, *_ = arguments = to_describe()
+    figures, tokens = features.describe_rows(
+        *arguments, known := np.zeros(N_USERS, np.int64), features.n_features(True, 0), threads
+    )
+    memory.recall_rows(answers, course, model()._recall, known, figures, threads)
+    return figures, tokens
 
 
 def on_one_thread(ours: Any, plain: Any, *arguments: Any) -> Race:
@@ -87,8 +103,29 @@ def item_effects() -> Race:
 @kernel("features")
 def descriptions() -> Race:
     arguments = to_describe()
-    ours = partial(features.describe_rows, *arguments, np.zeros(N_USERS, np.int64))
+    ours = partial(
+        features.describe_rows, *arguments, np.zeros(N_USERS, np.int64), features.N_BASIC
+    )
     return Race(ours, partial(plain_features.describe_rows, *arguments), close)
+
+
+@kernel("memory")
+def memories() -> Race:
+    (answers, course, *_), out = to_describe(), described()[0]
+
+    def ours(threads: int) -> Any:
+        memory.recall_rows(
+            answers, course, model()._recall, np.zeros(N_USERS, np.int64), out, threads
+        )
+        return out[:, features.N_BASIC :]
+
+    return Race(ours, partial(plain_memory.recall_rows, answers, course), close)
+
+
+@kernel("mastery")
+def masteries() -> Race:
+    given = to_describe()[:3]
+    return Race(partial(mastery.lessons, *given), partial(plain_mastery.lessons, *given), close)
 
 
 @kernel("predictions")

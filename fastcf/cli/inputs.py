@@ -87,7 +87,7 @@ mark_flags = _together(
         "--blank", type=click.Choice(["skip", "wrong"]), help="What an empty answer counts as."
     ),
     _list_flag("--items", "ITEMS", "The only items to read."),
-    _list_flag("--missing", "CODES", "Codes for no answer, such as 9,99."),
+    _list_flag("--missing", "CODES", "Codes for no answer, such as 9,99, or Q2=9 for one item."),
     _list_flag("--reverse", "ITEMS", "Turn these items' marks round."),
     _list_flag("--scale", "LABELS", "A questionnaire's answers, from the lowest."),
     click.option("--time", metavar="COLUMN", help="The column of times: numbers or dates."),
@@ -115,37 +115,45 @@ skill_flags = _together(
 )
 
 
-def read_pairs(path: Path, flags: Flags) -> "pd.DataFrame":
+def read_pairs(path: Path, flags: Flags, as_marks: bool, keep: Sequence[str]) -> "pd.DataFrame":
+    """Pairs to predict, whose index gives their order in the file."""
+    from fastcf.data.readers import read_to_predict
+
+    if not as_marks:
+        _refuse_flags_for_marks(flags)
+    with naming_flags(_MARKS | _RESPONSES):
+        keywords = _keywords(_MARKS | {"partial": "--partial"}, flags)
+        return read_to_predict(path, as_marks, keep=keep, **keywords)
+
+
+def read_answers(path: Path, flags: Flags, keep: Sequence[str] = ()) -> "pd.DataFrame":
+    """Right and wrong answers, for a command with `response_flags`."""
+    _refuse_flags_for_marks(flags)
+    with naming_flags(_RESPONSES):
+        answers = fastcf.read_responses(path, keep=keep, **_keywords(_RESPONSES, flags))
+    return _answered(answers, "correct", path)
+
+
+def read_marks(path: Path, flags: Flags, *, keep_blanks: bool = False) -> "pd.DataFrame":
+    """Marks with partial credit, for a command with `mark_flags` or `response_flags`."""
+    from fastcf.data.readers import read_all_or_nothing
+
+    is_strict = flags.get("partial") == "wrong"
+    with naming_flags(_RESPONSES if is_strict else _MARKS):
+        marks = (read_all_or_nothing if is_strict else fastcf.read_marks)(
+            path, **_keywords(_MARKS, flags)
+        )
+    return (
+        marks if keep_blanks and marks["score"].notna().any() else _answered(marks, "score", path)
+    )
+
+
+def _refuse_flags_for_marks(flags: Flags) -> None:
     for flag in "reverse", "scale":
         if flags[flag]:
             raise click.UsageError(
                 f"--{flag} is for marks, and this reads right and wrong answers."
             )
-    with naming_flags(_RESPONSES):
-        return fastcf.read_responses(path, **_keywords(_RESPONSES, flags))
-
-
-def read_answers(path: Path, flags: Flags) -> "pd.DataFrame":
-    """Right and wrong answers, for a command with `response_flags`."""
-    return _answered(read_pairs(path, flags), "correct", path)
-
-
-def read_mark_pairs(path: Path, flags: Flags) -> "pd.DataFrame":
-    if flags.get("partial") == "wrong":
-        from fastcf.data.readers import read_all_or_nothing
-
-        with naming_flags(_RESPONSES):
-            return read_all_or_nothing(path, **_keywords(_MARKS, flags))
-    with naming_flags(_MARKS):
-        return fastcf.read_marks(path, **_keywords(_MARKS, flags))
-
-
-def read_marks(path: Path, flags: Flags, *, keep_blanks: bool = False) -> "pd.DataFrame":
-    """Marks with partial credit, for a command with `mark_flags` or `response_flags`."""
-    marks = read_mark_pairs(path, flags)
-    return (
-        marks if keep_blanks and marks["score"].notna().any() else _answered(marks, "score", path)
-    )
 
 
 def _answered(table: "pd.DataFrame", column: str, path: Path) -> "pd.DataFrame":
@@ -194,4 +202,7 @@ def read_matrix(path: Path, flags: Flags) -> "pd.DataFrame":
 
 def _keywords(reader: dict[str, str], flags: Flags) -> dict[str, Any]:
     given = {keyword: flags[flag[2:].replace("-", "_")] for keyword, flag in reader.items()}
+    if "missing" in given:
+        parts = [code.rpartition("=") for code in given["missing"]]
+        given["missing"] = [{item: [code]} if item else code for item, _, code in parts]
     return {keyword: value for keyword, value in given.items() if value is not None}

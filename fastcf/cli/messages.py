@@ -41,7 +41,7 @@ def naming_flags(flags: Mapping[str, str]) -> Iterator[None]:
         if option.name not in flags:
             return str(option)
         values = option.value if isinstance(option.value, list) else [option.value]
-        flag = flags[option.name]
+        flag, values = flags[option.name], [word for value in values for word in _words(value)]
         return " ".join(flag if v is None else f"{flag} {shlex.quote(str(v))}" for v in values)
 
     def show(message: Warning | str, *_: Any, **__: Any) -> None:
@@ -54,6 +54,13 @@ def naming_flags(flags: Mapping[str, str]) -> Iterator[None]:
         except ReadError as error:
             message = error.worded(spell).replace(KEEPING_MARKS, "fastcf fit --model ordinal-irt")
             raise ValueError(message) from error
+
+
+def _words(value: Any) -> list[Any]:
+    """A mapping is written as Q2=9, once for each of its values."""
+    if not isinstance(value, Mapping):
+        return [value]
+    return [f"{name}={each}" for name, listed in value.items() for each in listed]
 
 
 def _one_line(message: str) -> str:

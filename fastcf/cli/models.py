@@ -36,6 +36,8 @@ def build(name: str, seed: int, skills: Any = None, settings: Iterable[str] = ()
     if unknown := sorted(parameters.keys() - known.keys()):
         listing = ", ".join(known) or "none"
         raise ValueError(f"{name} has no parameter {unknown[0]!r}. It has: {listing}.")
+    if isinstance(parameters.get("evidence"), str):
+        parameters["evidence"] = parameters["evidence"].split(",")
     shared = {"random_state": seed, "skills": skills}
     return model.set_params(**{key: shared[key] for key in shared if key in known} | parameters)
 
@@ -46,6 +48,13 @@ def takes_skills(model: "Model") -> bool:
         m for m in (given if isinstance(given, list) else [given]) if hasattr(m, "get_params")
     ]
     return "skills" in model.get_params() or any(map(takes_skills, members))
+
+
+def evidence_of(model: "Model") -> list[str]:
+    """The columns that it needs beside the answers."""
+    from fastcf.models.tracer.evidence import evidence_names
+
+    return evidence_names(model.get_params().get("evidence"))
 
 
 def warn_of_strangers(model: "Model", pairs: "pd.DataFrame", roles: Iterable[str]) -> None:

@@ -41,4 +41,4 @@ def are_moments(user: Array, times: Array) -> bool:
     if times.min() >= _EARLIEST_EPOCH:
         return True
     steps = pd.Series(times).groupby(user).diff()
-    return bool((steps < 0).sum() >= _FEWEST_FALLS and not (steps > 0).any())
+    return bool((steps < 0).sum() >= _FEWEST_FALLS and not (steps > 0).any() and np.ptp(times) > 1)

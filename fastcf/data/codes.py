@@ -41,7 +41,10 @@ def far_scores(tallied: pd.DataFrame) -> pd.DataFrame:
         # An item that is worth more than the rest has its top mark often, or beside 0 alone.
         is_odd = (n_others > 1) & (is_code | is_rare) | is_code & (len(above) == 1)
         is_far |= is_above & (is_above & is_odd).any()
-    return marks[is_far | is_code & _is_far_within_its_item(marks, is_code)]
+    is_far |= is_code & _is_far_within_its_item(marks, is_code)
+    steps = marks.groupby("item")["score"].diff().groupby(marks["item"])
+    is_rubric = (steps.transform("count") > 1) & (steps.transform("min") == steps.transform("max"))
+    return marks[is_far & ~is_rubric]  # whose marks are evenly spaced, as 0, 3, 6 and 9 are
 
 
 def refuse_codes(tallied: pd.DataFrame, item_ids: pd.Index) -> None:
@@ -67,7 +70,7 @@ def _far_above(counts: pd.Series) -> Floats:
         are_usual = all(map(_is_usual, top))
         is_well_seen = counts.iloc[:-n_top].sum() >= _ANSWERS_TO_A_MARK * len(rest)
         least_gap = span / 2 if are_usual and is_well_seen else 2 * span
-        if (are_usual or n_top == 1) and gap >= max(least_gap, 3 * step):
+        if (are_usual or n_top == 1 or is_well_seen) and gap >= max(least_gap, 3 * step):
             return top
     return scores[:0]
 
@@ -91,4 +94,8 @@ def _is_far_within_its_item(marks: pd.DataFrame, is_code: pd.Series) -> pd.Serie
     others = marks[["score", "count"]].mask(is_code, axis=0).groupby(marks["item"])
     highest, n_marks = (others["score"].transform(how) for how in ("max", "count"))
     is_well_seen = others["count"].transform("sum") >= _ANSWERS_TO_A_MARK * n_marks
-    return (marks["score"] >= 3 * highest) & (n_marks > 1) & is_well_seen
+    scores = marks.groupby("item")["score"]
+    is_past_a_gap = (
+        (scores.diff() > 3) & (marks["score"] == scores.transform("max")) & (n_marks > 3)
+    )
+    return ((marks["score"] >= 3 * highest) & (n_marks > 1) | is_past_a_gap) & is_well_seen

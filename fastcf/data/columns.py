@@ -29,13 +29,19 @@ FALLBACK_NAMES = {
     "skill": {"skill", "skills", "skillname", "subject", "subjects", "topic", "topics", "kc"},
 }
 
-# Of columns that say when an answer was given, the best first. The vague may hold a duration.
+# Of columns that say when an answer was given, the best first. The vague may hold something else.
+_EVENTS = "answered", "submitted", "completed", "finished", "created", "started"
 TIME_NAMES = (
-    *("timestamp", "datetime", "answeredat", "dateanswered", "submittedat", "submitted"),
-    *("submissiontime", "createdat", "firsttransactiontime", "stepstarttime", "starttime"),
-    *("startedat", "startedon", "started", "attemptstart", "endtime", "orderid"),
+    *("timestamp", "datetime"),
+    *(
+        form.format(event)
+        for event in _EVENTS
+        for form in ("{}at", "{}on", "date{}", "time{}", "{}date")
+    ),
+    *("submissiontime", "submissiondate", "completiontime", "firsttransactiontime"),
+    *("stepstarttime", "starttime", "attemptstart", "endtime", "orderid"),
 )
-VAGUE_TIME_NAMES = "time", "date", "ts"
+VAGUE_TIME_NAMES = "time", "date", "ts", *_EVENTS
 
 _COMMON_WORDS = "score", "maximum", "rater", "attempt"
 # A header gives itself away by one of these. Words for marks are too common in titles and notes.

@@ -100,11 +100,11 @@ def right_or_wrong(values: pd.Series) -> UInt8s:
     return right.astype(np.uint8)
 
 
-def numbers(values: pd.Series, may_be_missing: bool) -> Floats:
+def numbers(values: pd.Series, may_be_missing: bool, noun: str = "score") -> Floats:
     plain = values.astype(object) if isinstance(values.dtype, pd.CategoricalDtype) else values
     found = pd.to_numeric(plain, errors="coerce").to_numpy(float, na_value=np.nan)
     is_allowed = (np.abs(found) < _LARGEST_SCORE) | (may_be_missing & values.isna().to_numpy())
-    _refuse(values, ~is_allowed, "score", "a score must be a number")
+    _refuse(values, ~is_allowed, noun, f"a {noun} must be a number")
     return found
 
 

@@ -12,6 +12,7 @@ It has one rule for each of these.
 - Every row counts as an answer, with a warning if some seem to be copies.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -178,9 +179,18 @@ class Responses:
         if self.time is not None or name is None:
             return self.time
         column = self.details[[name]].iloc[:, 0]
-        times, is_vague = moments(column), simplified(name) in VAGUE_TIME_NAMES
-        is_duration = is_vague and column.dtype.kind in "iuf" and not are_moments(self.user, times)
-        return None if is_duration else times
+        if simplified(name) not in VAGUE_TIME_NAMES or column.dtype.kind == "M":
+            return moments(column)
+        with suppress(ValueError):  # such a name is no promise of times
+            times, are_numbers = moments(column), column.dtype.kind in "iufb"
+            return None if are_numbers and not are_moments(self.user, times) else times
+        return None
+
+    def order_columns(self) -> pd.DataFrame:
+        """Those that `order` reads, for another table of the same rows."""
+        attempts = self.details[candidates(self.details.columns, "attempt")].reset_index(drop=True)
+        name = "timestamp" if self.time is None else "time"
+        return attempts if self.moment is None else attempts.assign(**{name: self.moment})
 
     def order(self) -> Array:
         """The rows user by user, and each user's from the earliest."""

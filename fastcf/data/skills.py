@@ -24,8 +24,12 @@ class Skills(NamedTuple):
         (names, skill), item = Vocabulary.of(skill_ids), items.encode(item_ids)
         if len(item) and not np.isin(answered, item).any():
             raise ValueError("None of the items in skills has an answer. Do their ids match?")
+        return cls.of_codes(names, item, skill, len(items))
+
+    @classmethod
+    def of_codes(cls, names: Vocabulary, item: Array, skill: Array, n_items: int) -> Self:
         ones = np.ones(len(skill), np.uint8)
-        return cls(names, without_repeats(group(item, skill, ones, len(items), len(names))))
+        return cls(names, without_repeats(group(item, skill, ones, n_items, len(names))))
 
 
 def skill_columns(table: Any) -> tuple[pd.Series, pd.Series]:

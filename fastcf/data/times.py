@@ -48,10 +48,15 @@ def times_of(X: Any) -> tuple[Floats, str] | tuple[None, None]:
 
 def moments(column: pd.Series) -> Floats:
     """A column that nobody named as the time, as numbers that sort. A gap stays where it stands."""
-    times = pd.to_numeric(column, errors="coerce") if column.dtype.kind != "M" else column
-    if column.dtype.kind == "M" or times.notna().sum() < column.notna().sum():
+    times = column
+    if (
+        column.dtype.kind != "M"
+        and pd.to_numeric(column.dropna()[:1], errors="coerce").notna().all()
+    ):
+        times = pd.to_numeric(column, errors="coerce")
+    else:
         try:
-            dates = pd.to_datetime(column, format="ISO8601", utc=True)
+            dates = pd.to_datetime(column, format="ISO8601", utc=True, cache=False)
         except (ValueError, TypeError):
             raise ValueError(
                 f"The column {column.name!r} seems to give the order of the answers, but it holds "

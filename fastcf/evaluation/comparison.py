@@ -31,6 +31,7 @@ from fastcf.models.item_mean import ItemMean
 from fastcf.models.knn import KNN, SMOOTHING
 from fastcf.models.parameters import generator
 from fastcf.models.tracer import Tracer
+from fastcf.models.tracer.evidence import evidence_columns, evidence_names
 from fastcf.models.workers import run_fits
 
 _RESAMPLED = "log_loss", "auc", "accuracy"  # in the kernel's order
@@ -99,8 +100,12 @@ def compare(
     uses_time = protocol == "next" or any(
         isinstance(x, Tracer | TimeSplit) for x in [cv, *named.values()]
     )
-    if uses_time and responses.time is not None:
-        pairs["time"] = responses.time
+    if uses_time:
+        pairs = pairs.join(responses.order_columns())
+    for model in named.values():
+        if isinstance(model, Tracer):
+            names = evidence_names(model.evidence)
+            pairs[names] = evidence_columns(X, names)
     folds = list(check_cv(cv).split(pairs, correct))
     if protocol == "next":
         folds = [(np.sort(train), np.sort(test)) for train, test in folds]  # rows keep their order

@@ -5,7 +5,7 @@ Where a function takes `models`, a mapping of names to models draws them togethe
 """
 
 from fastcf.plots.adaptive import adaptive_tests
-from fastcf.plots.learning import mastery
+from fastcf.plots.learning import learning_curves, mastery
 from fastcf.plots.measurement import information, response_curves, wright_map
 from fastcf.plots.performance import calibration, history, validation_curve
 
@@ -14,6 +14,7 @@ __all__ = [
     "calibration",
     "history",
     "information",
+    "learning_curves",
     "mastery",
     "response_curves",
     "validation_curve",

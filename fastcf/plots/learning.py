@@ -1,4 +1,4 @@
-"""A figure of one user's progress."""
+"""Figures of learning: one user's, and each skill's."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -63,6 +63,41 @@ def mastery(
     return ax
 
 
+def learning_curves(
+    curves: pd.DataFrame, skills: Any = None, *, ax: "Axes | None" = None
+) -> "Axes":
+    """Each skill's error rate by opportunity, with its 95% band and any flag.
+
+    Parameters
+    ----------
+    curves : what `fastcf.learning_curves` returns
+    skills : a skill or a list of them, optional
+        By default, the six with the most answers.
+    ax : Axes, optional
+
+    Examples
+    --------
+    >>> from fastcf import learning_curves, plots, simulate
+    >>> log, _, _, skills = simulate(300, 60, n_skills=3, learning=0.2, random_state=0)
+    >>> len(plots.learning_curves(learning_curves(log, skills)).lines)
+    3
+    """
+    if not isinstance(curves, pd.DataFrame) or curves.index.names != ["skill", "opportunity"]:
+        raise ValueError("curves must be the table that fastcf.learning_curves returns.")
+    sizes = curves["n_users"].groupby("skill", sort=False).sum()
+    ax = axes(ax, xlabel="Opportunity", ylabel="Error rate", ylim=(0, 1))
+    for skill in sizes.index[_columns(sizes.index, skills, sizes.to_numpy())]:
+        curve = curves.xs(skill, level="skill")
+        name = f"{skill} ({flag})" if (flag := curve["flag"].iloc[0]) else skill
+        (line,) = ax.plot(curve.index, curve["error_rate"], marker=".", label=label(name))
+        ax.fill_between(
+            curve.index, curve["low"], curve["high"], color=line.get_color(), alpha=0.15, lw=0
+        )
+    ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    ax.legend(title="Skill")
+    return ax
+
+
 def _columns(names: pd.Index, skills: Any, counts: Array) -> Array:
     if skills is None:
         return np.argsort(-counts, kind="stable")[
@@ -71,7 +106,7 @@ def _columns(names: pd.Index, skills: Any, counts: Array) -> Array:
     ids = listed(skills, "skills")
     codes = Vocabulary(names).encode(ids)
     if (codes == UNSEEN).any():
-        raise ValueError(f"The model has no skill {ids[codes == UNSEEN].tolist()[0]!r}.")
+        raise ValueError(f"There is no skill {ids[codes == UNSEEN].tolist()[0]!r}.")
     return codes
 
 
@@ -79,5 +114,5 @@ def _time_axis(seconds: Array, clock: str) -> tuple[Array, str]:
     if not clock:
         raise ValueError("This model was fitted without times, so draw it by answer.")
     if clock == NUMBERS:
-        return (seconds - seconds[0]) / 86_400, "Days since the first answer"
+        return (seconds - seconds[0]) / 86_400, "Days since the first answer, if times are seconds"
     return pd.to_datetime(seconds, unit="s").to_numpy(), "Time"

@@ -50,7 +50,7 @@ def with_verdicts(questions: pd.DataFrame, versions: dict[Any, list[Version]]) -
     has_better_key = np.array([rival is not None and rival.better_key for rival in rivals])
     flag, n_answers = questions["flag"], questions["n_answers"]
     is_one_class, has_choices = n_answers < _ONE_CLASS, questions.index.isin(list(versions))
-    flag = flag.mask((flag == MISKEYED) & is_one_class & has_choices, FLAT)
+    flag = flag.mask((flag == MISKEYED) & has_choices & ~questions["has_partial"], FLAT)
     falls = (questions["trend"] < -_CLEAR) & (~has_choices | (questions["flag"] == MISKEYED))
     is_unremarkable = flag.isin([ALL_RIGHT, ALL_WRONG]) & (n_answers < _FEWEST_TO_SURPRISE)
     is_unremarkable |= (flag == FLAT) & is_one_class & ~falls

@@ -4,6 +4,8 @@ from click.testing import CliRunner
 
 import fastcf
 from fastcf.cli import main
+from fastcf.cli.commands.fit import fit as fit_command
+from fastcf.cli.commands.predict import predict as predict_command
 
 
 def run(line, status=0):
@@ -43,3 +45,18 @@ def test_compare_takes_a_protocol(log, flag, cv):
     found = pd.read_csv("board.csv", index_col="model")["auc"]
     assert found.to_dict() == pytest.approx(expected.to_dict())
     assert "needs --time" in run("compare train.csv --split-by-time", 2)
+
+
+def test_predictions_keep_the_files_order_and_use_evidence(tmp_path):
+    log = fastcf.simulate(40, 12, 480, learning=0.2, random_state=0).responses
+    log = log.rename(columns={"time": "timestamp"}).assign(hints=1 - log["correct"])[::-1]
+    log.to_csv(file := tmp_path / "log.csv", index=False)
+    log.assign(user_id=log["user_id"] + 100).to_csv(new := tmp_path / "new.csv", index=False)
+    model, out = tmp_path / "model", tmp_path / "out.csv"
+    for command, given in (
+        (fit_command, [file, "--model", "tracer", "--set", "evidence=hints", "-o", model]),
+        (predict_command, [model, new, "--sequence", "-o", out]),
+    ):
+        assert CliRunner().invoke(command, list(map(str, given))).exit_code == 0
+    expected = fastcf.load(model).predict_sequence(pd.read_csv(new))
+    assert pd.read_csv(out)["probability"].tolist() == pytest.approx(expected, abs=1e-4)

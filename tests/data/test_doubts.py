@@ -41,6 +41,9 @@ def far(*items):
         ([[1, 2, 3, 4, 5, -1]], [-1]),
         ([[-2, -1, 0, 1, 2, -99]], [-99]),
         ([[0, 1] * 9 + [9], range(21)], [9]),
+        ([[1, 2, 3, 4, 5] * 9 + [33, 55]], [33, 55]),
+        ([[1, 2, 3, 4, 5] * 9 + [9], range(11)], [9]),
+        ([[0, 1, 2] * 9, [0, 3, 6, 9] * 9], []),
         ([[0, 1], [0, 10]], []),
         ([[0, 1], [0, 1, 5, 5, 5]], []),
         ([[0, 1], [0, 12, 15, 18]], []),
@@ -175,3 +178,47 @@ def test_attempts_decide_only_where_the_rows_contradict_them(attempts, order):
 def test_a_wide_file_with_a_row_for_each_rating(data_dir):
     marks = read_marks(data_dir / "essays" / "ratings.csv")
     assert marks["rater"].nunique() == 16 and marks["item_id"].nunique() == 5
+
+
+def test_a_code_on_one_item_may_be_a_mark_on_another():
+    sheet = ((RATINGS > 3) * 1).assign(Essay=np.arange(200) % 11)
+    sheet.iloc[0, 1] = 9
+    with pytest.raises(ValueError, match=re.escape('missing=[{"L1": [9]}]')):
+        read_marks(sheet)
+    marks = read_marks(sheet, missing={"L1": 9})
+    assert len(marks) == sheet.size - 1 and (marks["score"] == 9).sum() == 18
+
+
+def test_subtotals_are_doubted_and_items_with_a_details_name_are_kept():
+    parts = {"Part A": RATINGS.iloc[:, :4].sum(axis=1), "Part B": RATINGS.iloc[:, 4:].sum(axis=1)}
+    pd.testing.assert_frame_equal(follow_refusals(RATINGS.assign(**parts)), read_marks(RATINGS))
+    words = ((RATINGS.iloc[:, :3] > 3) * 1).set_axis(["judge", "name", "wave"], axis=1)
+    assert read_responses(words)["item_id"].nunique() == 3
+
+
+def test_a_reversed_item_turns_on_the_scale_of_its_like():
+    sheet = RATINGS.assign(L0=RATINGS["L0"].clip(upper=3), L8=(RATINGS["L1"] > 3) * 1)
+    turned = read_marks(sheet, reverse=["L0", "L8"]).groupby("item_id")["score"].agg(list)
+    assert turned["L0"] == list(6 - sheet["L0"]) and turned["L8"] == list(1 - sheet["L8"])
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        {"Date Submitted": ["03/15/2026 09:10:11 PM", "03/15/2026 10:10:11 AM"]},
+        {"date": ["3/5/2026 10:00", "3/5/2026 9:00"]},
+        {"completed_at": ["2026-03-15 09:10:11 UTC", "2026-03-14 09:10:11 UTC"]},
+        {"attempt": ["Attempt 2", "Attempt 1"]},
+        {"attempt": [1, 2], "wave": [2, 1]},
+    ],
+)
+def test_the_older_row_comes_first(column):
+    wide = pd.DataFrame({"student": "ann", **column, "Q1": [1, 0]})
+    for table in wide, wide.rename(columns={"Q1": "correct"}).assign(item="Q1"):
+        assert read_responses(table)["correct"].tolist() == [0, 1]
+
+
+def test_a_maximum_in_the_row_of_keys_is_refused():
+    sheet = pd.DataFrame({"student": ["KEY", *"abc"], "Q1": list("AABA"), "Essay": [10, 4, 7, 9]})
+    with pytest.raises(ValueError, match="right answer or the maximum"):
+        read_marks(sheet)

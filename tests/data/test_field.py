@@ -274,3 +274,17 @@ def test_parquet_folders():
     parts = [FIELD / "parquet_part_order" / f"part.{n}.parquet" for n in range(12)]
     assert rows(read_marks(parts[0].parent)) == rows(pd.concat(map(read_marks, parts)))
     assert by_user("parquet_range_index").index.tolist() == [101, 102, 103, 201, 202, 203]
+
+
+def test_a_class_that_is_marked_question_by_question_keeps_its_zeros(tmp_path):
+    path = changed(tmp_path, FIELD / "gradescope_ungraded.csv", (",Graded", ",Ungraded"))
+    with pytest.warns(UserWarning, match="half marked"):
+        assert len(read_marks(path)) == 9
+
+
+def test_brightspaces_questions_with_the_same_words_stay_apart(tmp_path):
+    same = ("Which is a fish?", "Is it so?"), ("Name a red fruit.", "Is it so?")
+    path = changed(
+        tmp_path, FIELD / "d2l_attempt_details.csv", *same, ("Is ice cold?", "Is it so?")
+    )
+    assert read_marks(path).groupby("item_id").size().tolist() == [4, 4, 4]

@@ -6,18 +6,31 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fastcf.arrays import Rows
 from fastcf.data.skills import Skills
-from fastcf.kernels.tracing import descent, effects, features, network, ratings, repeats
+from fastcf.kernels.tracing import (
+    descent,
+    effects,
+    features,
+    mastery,
+    memory,
+    network,
+    ratings,
+    repeats,
+)
 from fastcf.kernels.tracing.layout import Sequences
 from fastcf.models.tracer.course import new_course
 from fastcf.models.tracer.training import new_trainee
 from fastcf.reference.tracing import descent as plain_descent
 from fastcf.reference.tracing import effects as plain_effects
 from fastcf.reference.tracing import features as plain_features
+from fastcf.reference.tracing import mastery as plain_mastery
+from fastcf.reference.tracing import memory as plain_memory
 from fastcf.reference.tracing import network as plain_network
 from fastcf.reference.tracing import ratings as plain_ratings
 from fastcf.reference.tracing import repeats as plain_repeats
+from fastcf.reference.tracing.fading import N_SLOPES, faded
 
 N_ITEMS, N_SKILLS, N_TOKENS = 12, 5, 30
+WIDTH = features.n_features(True, 2)
 
 
 @pytest.fixture(params=range(4))
@@ -42,7 +55,10 @@ def answers(rng):
     item = rng.integers(N_ITEMS + 1, size=n).repeat(rng.choice([1, 1, 2, 7], n))[:n]
     time = rng.choice([0, 3, 40, 1e5], n).cumsum() - 1e6 if rng.random() < 0.6 else np.empty(0)
     correct, easiness = rng.integers(2, size=n, dtype=np.uint8), rng.normal(size=n)
-    return Sequences(start, item.astype(np.uint32), correct, time, easiness.astype(np.float32))
+    evidence = rng.standard_normal((n, rng.choice([0, 2])), np.float32)
+    return Sequences(
+        start, item.astype(np.uint32), correct, time, easiness.astype(np.float32), evidence
+    )
 
 
 def test_repeats(rng):
@@ -56,9 +72,6 @@ def test_repeats(rng):
 def test_ratings(answers, course):
     expected = plain_ratings.abilities(answers, course)
     assert_allclose(ratings.abilities(answers, course, 1), expected, atol=2e-5)
-    for every_row in False, True:
-        expected = plain_ratings.skill_levels(answers, course, every_row)
-        assert_allclose(ratings.skill_levels(answers, course, every_row), expected, atol=2e-5)
 
 
 def test_effects(answers, rng):
@@ -67,16 +80,51 @@ def test_effects(answers, rng):
     totals, by_row = effects.slot_effects(*arguments)
     for ours, plain in zip([totals, by_row], plain_effects.slot_effects(*arguments), strict=True):
         assert_allclose(ours, plain, atol=1e-5)
-    assert_allclose(effects.evidence(totals, 0.7), plain_effects.evidence(totals, 0.7), atol=1e-5)
+    assert_allclose(effects.profile(totals, 0.7), plain_effects.profile(totals, 0.7), atol=1e-5)
 
 
 def test_features(answers, course, rng):
-    evidence = rng.random((len(answers.item), 3), np.float32)
-    arguments = answers, course, repeats.repeats(*answers[:3]), evidence
-    figures, tokens = features.describe_rows(*arguments, np.zeros(6, np.int64), 1)
+    profile = rng.random((len(answers.item), 3), np.float32)
+    arguments = answers, course, repeats.repeats(*answers[:3]), profile
+    figures, tokens = features.describe_rows(*arguments, np.zeros(6, np.int64), features.N_BASIC, 1)
     expected = plain_features.describe_rows(*arguments)
     assert_allclose(figures, expected[0], atol=2e-5)
     assert_array_equal(tokens, expected[1])
+
+
+def test_memory(answers, course, rng):
+    expected, known = plain_memory.recall_rows(answers, course), np.zeros(6, np.int64)
+    found = np.zeros(
+        (len(expected), features.n_features(True, answers.evidence.shape[1])), np.float32
+    )
+    weights = rng.standard_normal(N_SLOPES + found.shape[1], np.float32)
+    memory.recall_rows(answers, course, weights, known, found, 1)
+    assert_allclose(found[:, features.N_BASIC :][:, : expected.shape[1]], expected, atol=1e-5)
+    plain = np.where(np.arange(found.shape[1]) == 0, 0, found)
+    assert_allclose(found[:, 0], faded(weights, plain, expected[:, 0]), atol=1e-4)
+    memory.add_recall(plain, weights)
+    assert_array_equal(plain, found)
+
+
+def test_mastery(answers, course, rng):
+    seen = repeats.repeats(*answers[:3])
+    figures, skills, rows = expected = plain_mastery.lessons(answers, course, seen)
+    for ours, plain in zip(mastery.lessons(answers, course, seen, 1), expected, strict=True):
+        assert_allclose(ours, plain, atol=2e-5)
+
+    weights = rng.standard_normal(N_SLOPES + mastery.N_FIGURES, np.float32)
+    judge = mastery.Judge(weights, rng.normal(size=(N_SKILLS, 2)))
+    log_odds = (
+        faded(weights, figures, figures[:, mastery.LOG_PAUSE])
+        + judge.intercepts[skills, 1 * (figures[:, mastery.IS_PRACTISED] > 0)]
+    )
+    next_times = np.roll(answers.time, -1) if len(answers.time) else np.zeros(len(seen))
+    after = mastery.judge_rows(answers, course, seen, judge, next_times)
+    later = ~np.isin(rows, answers.start)
+    assert_allclose(after[rows - 1, skills, mastery.LOG_ODDS][later], log_odds[later], atol=2e-4)
+    last, has_rows = answers.start[1:].astype(int) - 1, answers.lengths > 0
+    by_user = mastery.judge_users(answers, course, seen, judge, next_times[last], 1)
+    assert_array_equal(by_user[has_rows], after[last[has_rows]])
 
 
 def lesson(rng, n_rows):
@@ -84,11 +132,11 @@ def lesson(rng, n_rows):
     trainee.weights[descent.CURRENT] += rng.normal(0, 0.05, network.N_WEIGHTS)
     trainee.vectors[1:] = rng.normal(0, 0.1, trainee.vectors[1:].shape)
     examples = descent.Examples(
-        rng.standard_normal((n_rows, features.N_FEATURES), np.float32),
+        rng.standard_normal((n_rows, WIDTH), np.float32),
         rng.integers(N_TOKENS, size=(n_rows, features.N_TOKENS), dtype=np.uint32),
         rng.integers(2, size=n_rows, dtype=np.uint8),
     )
-    scaling = rng.normal([[-2], [2], [0], [1]], 0.1, (4, features.N_FEATURES))
+    scaling = rng.normal([[-2], [2], [0], [1]], 0.1, (4, WIDTH))
     return trainee, examples, scaling.astype(np.float32)
 
 
@@ -107,6 +155,8 @@ def test_training(rng):
     arguments = examples, rng.permutation(301), scaling, rates
     descent.train(ours, *arguments)
     plain_descent.train(plain, *arguments, network.WEIGHTS)
+    used = network.N_WEIGHTS - (features.MOST_FEATURES - WIDTH) * network.N_HIDDEN
+    ours, plain = (each._replace(weights=each.weights[:, :used]) for each in (ours, plain))
     for mine, expected in zip(ours, plain, strict=True):
         assert_allclose(mine, expected, atol=5e-5, rtol=1e-4)
 

@@ -13,7 +13,7 @@ from fastcf.irt.calibration import Calibration
 from fastcf.irt.population import Background
 from fastcf.kernels.irt import adaptive
 from fastcf.kernels.runtime.jit import unchecked
-from fastcf.tracking import Catalogue
+from fastcf.tracking import Catalogue, fingerprint
 
 _PLANS_KEPT = 32
 
@@ -43,7 +43,7 @@ class Examiner:
             calibration.categories.scores,
             np.array(calibration.population.grid),
         )
-        return Catalogue(self._kind, calibration.items.ids, identity)
+        return Catalogue(calibration.items.ids, fingerprint(self._kind, identity))
 
     @cached_property
     def take_answer(self) -> Callable[..., tuple[int, float, float]]:

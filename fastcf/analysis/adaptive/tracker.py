@@ -71,7 +71,9 @@ class AdaptiveTracker(Tracker):
         )
         return float(np.clip(scores @ chances @ self._weights, scores[0], scores[-1]))
 
-    def update(self, item: int, answer: int, time: Any) -> None:
+    def update(self, item: int, answer: int, time: Any, evidence: Any = None) -> None:
+        if evidence:
+            raise ValueError("Only a Tracer takes evidence.")
         if item in self._met:
             raise ValueError(f"The item {self.catalogue.ids[item]!r} is answered already.")
         self._met.add(item)

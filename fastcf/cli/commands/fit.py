@@ -8,7 +8,7 @@ import click
 from fastcf.checks import refusing_damage
 from fastcf.cli import inputs
 from fastcf.cli.inputs import FILE, response_flags, seed_flag, skill_flags, user_flags
-from fastcf.cli.models import CLASSES, MODEL_NAME, build, takes_skills
+from fastcf.cli.models import CLASSES, MODEL_NAME, build, evidence_of, takes_skills
 from fastcf.cli.outputs import check_output, output_flag
 from fastcf.extras import import_extra
 
@@ -61,8 +61,9 @@ def fit(
     model.set_params(**traits)
     if scheduler:
         return _fit_on_cluster(model, name, file, scheduler, flags).save(output)
-    read = inputs.read_marks if name == "ordinal-irt" else inputs.read_answers
-    return model.fit(read(file, flags)).save(output)
+    if name == "ordinal-irt":
+        return model.fit(inputs.read_marks(file, flags)).save(output)
+    return model.fit(inputs.read_answers(file, flags, evidence_of(model))).save(output)
 
 
 def _fit_on_cluster(model: Any, name: str, file: Path, scheduler: str, flags: Any) -> Any:

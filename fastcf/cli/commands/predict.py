@@ -9,7 +9,7 @@ import fastcf
 from fastcf.cli import inputs
 from fastcf.cli.inputs import FILE, response_flags
 from fastcf.cli.messages import warn
-from fastcf.cli.models import warn_of_strangers
+from fastcf.cli.models import evidence_of, warn_of_strangers
 from fastcf.cli.outputs import (
     check_output,
     table_output,
@@ -36,10 +36,10 @@ def predict(model: Path, pairs: Path, sequence: bool, output: Path | None, **fla
     fitted = _predictor(model)
     if sequence and not hasattr(fitted, "predict_sequence"):
         raise ValueError(f"--sequence needs a tracer or an irt, and {model} holds neither.")
-    if sequence and getattr(fitted, "clock_", None) and flags["time"] is None:
-        raise ValueError(f"{model} was fitted with times, so name their column with --time.")
     has_marks = isinstance(fitted, fastcf.OrdinalIRT)
-    table = (inputs.read_mark_pairs if has_marks else inputs.read_pairs)(pairs, flags)
+    table = inputs.read_pairs(pairs, flags, has_marks, evidence_of(fitted) if sequence else [])
+    if sequence and getattr(fitted, "clock_", None) and "time" not in table:
+        raise ValueError(f"{model} was fitted with times, so name their column with --time.")
     if sequence and (n_blank := table["correct"].isna().sum()):
         raise ValueError(f"--sequence needs every answer, and {pairs} lacks {n_blank:,}.")
     warn_of_strangers(fitted, table, ["user"] * (not sequence) + ["item"] * (not has_marks))
@@ -48,8 +48,8 @@ def predict(model: Path, pairs: Path, sequence: bool, output: Path | None, **fla
     else:
         chances = fitted.predict_sequence(table) if sequence else fitted.predict_proba(table)[:, 1]
         predictions = (chances >= 0.5).astype(int)
-    table = table[["user_id", "item_id"]]
-    write_table(table.assign(probability=chances, prediction=predictions), output)
+    table = table[["user_id", "item_id"]].assign(probability=chances, prediction=predictions)
+    write_table(table.sort_index(kind="stable").reset_index(drop=True), output)
 
 
 @click.command()

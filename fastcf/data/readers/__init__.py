@@ -1,7 +1,12 @@
 """Read responses, marks, skills, users and numeric matrices from the files that people have."""
 
 from fastcf.data.readers.matrix import read_matrix
-from fastcf.data.readers.responses import read_all_or_nothing, read_marks, read_responses
+from fastcf.data.readers.responses import (
+    read_all_or_nothing,
+    read_marks,
+    read_responses,
+    read_to_predict,
+)
 from fastcf.data.readers.skills import read_skills
 from fastcf.data.readers.users import read_users
 
@@ -11,5 +16,6 @@ __all__ = [
     "read_matrix",
     "read_responses",
     "read_skills",
+    "read_to_predict",
     "read_users",
 ]

@@ -1,5 +1,6 @@
 """What a table says beside its marks: the order of attempts, the users' names, and raters."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -17,6 +18,9 @@ from fastcf.data.readers.request import Request
 from fastcf.data.readers.table import Table
 from fastcf.data.times import moments
 
+_ROLES = USUAL_NAMES["attempt"] | USUAL_NAMES["rater"]
+_LABEL = re.compile(r"^[^\W\d]+[ #_]*(?=\d+$)")  # as in "Attempt 2"
+
 
 def name_columns(table: Table) -> list[int]:
     """The columns that spell out a user's name, in the order in which it is said."""
@@ -29,9 +33,6 @@ def name_columns(table: Table) -> list[int]:
 def detail_columns(table: Table) -> list[int]:
     """Those of a wide table that this module reads, and so are not items."""
     return [*name_columns(table), *table.called({*_ROLES, *TIME_NAMES})]
-
-
-_ROLES = USUAL_NAMES["attempt"] | USUAL_NAMES["rater"]
 
 
 def with_details(marks: Marks, request: Request) -> Marks:
@@ -50,24 +51,30 @@ def with_details(marks: Marks, request: Request) -> Marks:
 
 
 def _attempts(table: Table) -> Array | None:
-    if (column := table.only("attempt")) is None:
-        return None
-    numbers = table.map(column, score, float)
-    if (numbers == NOT_A_SCORE).any() or np.isnan(numbers).all():
-        return None
-    return numbers if np.isnan(numbers).any() or (numbers % 1).any() else numbers.astype(np.int64)
+    """With both a wave and an attempt within it, their joint rank."""
+    columns = sorted(
+        table.called(USUAL_NAMES["attempt"]), key=lambda c: table.header.simple[c] != "wave"
+    )
+    numbers = table.map(columns, lambda value: score(_LABEL.sub("", text(value))), float)
+    numbers = numbers[:, ~(numbers == NOT_A_SCORE).any(axis=0) & ~np.isnan(numbers).all(axis=0)]
+    if numbers.shape[1] != 1:
+        return np.unique(numbers, axis=0, return_inverse=True)[1] + 1 if numbers.size else None
+    is_whole = not np.isnan(numbers).any() and not (numbers % 1).any()
+    return numbers[:, 0].astype(np.int64 if is_whole else float)
 
 
 def _names(marks: Marks, table: Table) -> Array | None:
     """Each row's name, unless that is its id, or the column names something other than users."""
     if "user_name" in marks.details or not (columns := name_columns(table)):
         return None
-    parts = table.map(columns, lambda value: "" if is_missing(value) else text(value), object)
-    names = pd.Series([" ".join(filter(None, row)) or None for row in parts], dtype=object)
-    is_of_users = (names.groupby(pd.factorize(marks.users)[0]).nunique() <= 1).mean() > 0.9
-    is_new = names.notna() & (names != marks.users.astype(str).to_numpy(object))
-    is_telling = names.nunique() > 1 or marks.users.nunique() == 1
-    return names.to_numpy() if is_of_users and is_new.any() and is_telling else None
+    user, ids = pd.factorize(marks.users)
+    first, codes = np.unique(user, return_index=True)[1], table.distinct(columns)[0]
+    is_of_users = (codes == codes[first][user]).all(axis=1).mean() > 0.9
+    parts = table.take(first).map(columns, lambda v: "" if is_missing(v) else text(v), object)
+    names = np.array([" ".join(filter(None, row)) or None for row in parts], object)
+    is_new = any(name and name != str(id_) for name, id_ in zip(names, ids, strict=True))
+    is_telling = len(set(names)) > 1 or len(ids) == 1
+    return names[user] if is_of_users and is_new and is_telling else None
 
 
 def _order(marks: Marks, table: Table, details: dict[str, Array], request: Request) -> Array | None:
@@ -88,6 +95,8 @@ def _order(marks: Marks, table: Table, details: dict[str, Array], request: Reque
         time = None
     else:
         time = _times(table, column, user, request)
+    if attempt is None and (time is None or (np.diff(time) >= 0).all()):
+        return None
     keys = rounds(user, item, None if attempt is None else attempt.astype(float), time), time
     order = attempt_order(user, *keys)
     if ((np.diff(order) > 0) | (np.diff(user[order]) != 0)).all():
@@ -100,6 +109,10 @@ def _times(table: Table, column: int, user: Array, request: Request) -> Array | 
     try:
         times = values.times(table, column)
     except ReadError:
+        # Whether the day or the month comes first may make no difference to the order.
+        either = [moments(dates) for dates in values.readings(table, column)]
+        if either and (attempt_order(user, either[0]) == attempt_order(user, either[-1])).all():
+            return either[0]
         is_timed = ~table.map(column, is_missing, bool)
         if not is_timed.any():
             return None

@@ -7,13 +7,13 @@ from fastcf.data.columns import KNOWN_NAMES, simplified
 
 SAMPLE_ROWS = 200
 _SAMPLE_COLUMNS = 200
-_WEBWORK, _WEBWORK_HEADER = [["no of fields"], ["set name"], ["prob number"]], 6
 
 
 def header_position(rows: Sequence[Sequence[str]]) -> int:
     filled = [[cell for cell in map(folded, row[:_SAMPLE_COLUMNS]) if cell] for row in rows]
-    if [cells[:1] for cells in filled[:3]] == _WEBWORK and len(rows) > _WEBWORK_HEADER:
-        return _WEBWORK_HEADER
+    firsts = ["".join(cells[:1]) for cells in filled[:30]]
+    if {"prob number", "prob value", "student id"} <= set(firsts):  # WeBWorK's, under six others
+        return firsts.index("student id")
     top = _first_with_names(rows, filled)
     # Letters, then names, then rows of letters: the first row is the key.
     letters = [_holds_letters(cells) for cells in filled[top:] if cells]

@@ -29,17 +29,34 @@ IF_LONG = (
     Option("user"), ", ", Option("item"), " and ",
 )  # fmt: skip
 
+_A_FACT, _A_TOTAL = "is named like a fact about the user", "is named like a total"
+_TEXT, NO_KEY = "holds text", "has no key"
+PLAINLY_NO_MARKS = _A_FACT, _A_TOTAL, _TEXT, NO_KEY
+_ENDS_IN_TOTAL = re.compile(r"(sub)?total$")
+
 # Where any number is a score, only its name gives such a column away.
 _NUMBERS_ABOUT_THE_USER = USUAL_NAMES["user"] | {
     *("age", "year", "school", "section", "rank", "weight", "id", "sid", "mark", "number", "no"),
     *("time", "duration", "date", "seconds", "rt", "accuracy", "education", "educ", "income"),
     *("country", "region", "race", "ethnicity", "ses", "cohort", "condition", "form", "version"),
-    *("booklet", "language", "gpa", "schoolid", "classid", "teacher", "teacherid", "cluster"),
+    *(
+        "booklet",
+        "language",
+        "gpa",
+        "schoolid",
+        "classid",
+        "teacher",
+        "teacherid",
+        "cluster",
+        "wave",
+        "rater",
+    ),
 }
 _LIKE_AN_ITEM = re.compile(r"essay|question|item|task|part|problem|exercise|writing|bonus|^q\d")
 _COLUMNS_IF_LONG = 2  # beside the users: a wide table has more items
 _FEWEST_ROWS, _FEWEST_TO_CORRELATE, _FEWEST_IN_A_SERIES = 4, 30, 4
 _MOST_NAMED = 20
+_MOST_TO_PAIR = 500  # columns, whose runs are each summed
 
 
 def doubts(table: Table, columns: Sequence[int], scores: Array) -> dict[int, str]:
@@ -51,9 +68,9 @@ def doubts(table: Table, columns: Sequence[int], scores: Array) -> dict[int, str
         simple = simplified(STATED_MAXIMUM.sub("", name))
         is_a_fact = simple in ABOUT_THE_USER or name.startswith("cov_")
         if is_a_fact or (has_numbers[at] and simple in _NUMBERS_ABOUT_THE_USER):
-            reasons[at] = "is named like a fact about the user"
-        elif SUMMARY.fullmatch(simple):
-            reasons[at] = "is named like a total"
+            reasons[at] = _A_FACT
+        elif SUMMARY.fullmatch(simple) or (has_numbers[at] and _ENDS_IN_TOTAL.search(name)):
+            reasons[at] = _A_TOTAL
     is_text = np.zeros(len(names), bool)
     if scores.dtype != np.int8:
         is_text = 2 * (scores == NOT_A_SCORE).sum(axis=0) > (~np.isnan(scores)).sum(axis=0)
@@ -62,7 +79,7 @@ def doubts(table: Table, columns: Sequence[int], scores: Array) -> dict[int, str
     # Text in most columns, or in several numbered ones, is choices or the labels of a scale.
     if 2 * is_text.sum() <= len(names) or in_series.any():
         is_stray = is_text & ~(is_numbered & ((is_text & is_numbered).sum() > 1))
-        reasons |= dict.fromkeys(np.flatnonzero(is_stray).tolist(), "holds text")
+        reasons |= dict.fromkeys(np.flatnonzero(is_stray).tolist(), _TEXT)
     is_sound = ~is_text & ~np.isin(range(len(names)), list(reasons))
     is_odd = ~is_text & ~in_series
     if len(scores) >= _FEWEST_ROWS and (has_numbers.any() or (is_odd.any() and in_series.any())):
@@ -74,6 +91,7 @@ def doubts(table: Table, columns: Sequence[int], scores: Array) -> dict[int, str
         reasons |= found | _summaries(
             numbers, is_sound & ~np.isin(range(len(names)), list(found)), in_series, is_odd
         )
+        reasons = _subtotals(np.nan_to_num(numbers)) | reasons
     return dict(sorted(reasons.items()))
 
 
@@ -89,7 +107,7 @@ def refuse_doubts(
     doubtful = [names[at] for at in reasons]
     rest = [name for at, name in enumerate(names) if at not in reasons]
     advice: list[Part] = []
-    if request.key is not None or any(why == "holds text" for why in reasons.values()):
+    if request.key is not None or any(why == _TEXT for why in reasons.values()):
         advice += ["Letters that users chose need their item in ", Option("key"), ". "]
     if table.find("user") is None:
         advice += ["If one holds the ids, name it with ", Option("user"), ". "]
@@ -145,17 +163,34 @@ def _summaries(numbers: Array, is_sound: Array, in_series: Array, is_odd: Array)
     return found
 
 
+def _subtotals(filled: Array) -> dict[int, str]:
+    """The columns that are the sum of a run of others. A random mix of the rows stands for each."""
+    if len(filled) < 2 * _FEWEST_ROWS or filled.shape[1] > _MOST_TO_PAIR:
+        return {}
+    mixed = np.random.default_rng(0).uniform(1, 2, len(filled)) @ filled
+    sums, n_used = (np.append(0, np.cumsum(each)) for each in (mixed, mixed != 0))
+    first, end = np.nonzero(n_used[None] - n_used[:, None] > 1)
+    runs = sums[end] - sums[first]
+    return {
+        at: "is the sum of other columns"
+        for at in np.flatnonzero((filled > 1).any(axis=0)).tolist()
+        if (np.isclose(runs, mixed[at], rtol=1e-11, atol=0) & ((at < first) | (at >= end))).any()
+    }
+
+
 def _unlike_the_rest(
     numbers: Array, is_sound: Array, is_free: Array, in_series: Array
 ) -> dict[int, str]:
     """Of the columns whose names do not vouch for them, those on another scale or subject."""
-    if not is_free.any() or is_sound.sum() <= _FEWEST_IN_A_SERIES:
+    if is_sound.sum() <= _FEWEST_IN_A_SERIES:
         return {}
     filled, found = np.nan_to_num(numbers), {}
     tops = np.quantile(filled[:, is_sound], 0.9, axis=0, method="higher")  # past any stray code
     usual_top = max(np.quantile(tops, 0.6, method="lower"), 1)
     unrelated = _is_unrelated(numbers, in_series & is_sound, is_free)
-    for at in np.flatnonzero(is_free).tolist():
+    # Among ratings, not even a numbered name vouches for a column of ages.
+    is_apart = is_sound & (usual_top > 1) & (np.fmin.reduce(numbers, axis=0) > 2 * usual_top)
+    for at in np.flatnonzero(is_free | is_apart & in_series).tolist():
         given = numbers[~np.isnan(numbers[:, at]), at]
         if len(given) and np.median(given) > 2 * usual_top:
             found[at] = f"runs to {given.max():g}, where most columns stop at {usual_top:g}"

@@ -16,7 +16,7 @@ from fastcf.data.readers.ids import ids_in_column
 from fastcf.data.readers.keys import mark_by_key
 from fastcf.data.readers.marks import Marks
 from fastcf.data.readers.request import Request
-from fastcf.data.readers.scores import check_scores, read_scores
+from fastcf.data.readers.scores import checked, read_scores
 from fastcf.data.readers.table import Table
 from fastcf.data.readers.wide import refuse_closing_total
 
@@ -61,7 +61,7 @@ def _with_scores(marks: Marks, others: Table, request: Request) -> Marks:
         table.refuse([maximum], maxima < 0, "is not a maximum score. Correct or empty it.")
         marks = replace(marks, maxima=maxima, absent=(maxima == 0) & ~(scores > 0))
     advice = "Or choose another column with ", Option(request.score_option), "."
-    check_scores(marks, request, *advice)
+    marks = checked(marks, request, *advice)
     if request.score_option == "score" and (chosen := others.only("choice")) is not None:
         marks = replace(marks, choices=table.map([chosen], choice, object))
         if (right := others.only("key")) is not None:

@@ -75,19 +75,27 @@ class Marks:
         return replace(self, scores=np.nan_to_num(self.scores, nan=0))
 
     def reversed(self, item_ids: Sequence[Hashable]) -> "Marks":
-        """With these items' scales turned round. They share one, unless their maxima are given.
+        """With these items' scales turned round.
 
-        A scale starts at 1 if no score in the table is lower, as ratings do.
+        Unless a scale or a maximum says otherwise, ratings share the ends that their like reach,
+        and start at 1 if none of them is lower.
         """
         if not item_ids:
             return self
-        is_turned = self.is_among(item_ids, "reverse")
-        scores = self.scores.astype(float)
-        turned = np.where(is_turned, scores, np.nan)
-        lowest = min(np.nanmin(scores), 1) if np.isnan(self.lowest) else self.lowest
-        highest = np.nanmax(turned)
+        is_turned, scores, item = (
+            self.is_among(item_ids, "reverse"),
+            self.scores * 1.0,
+            self.item_codes,
+        )
+        by_item = pd.Series(scores.ravel()).groupby(item.ravel())
+        lowest, highest = np.fmin(by_item.min().to_numpy(), 1), by_item.max().to_numpy(copy=True)
+        if (is_rating := highest > 1).any():
+            is_alike = is_rating & (highest < 2 * np.median(highest[is_rating]))
+            lowest[is_alike], highest[is_alike] = lowest[is_alike].min(), highest[is_alike].max()
+        lowest[~is_rating] = np.fmin(lowest[~is_rating], 0)
         stated = np.nan if self.maxima is None else self.maxima
-        ends = lowest + np.where(np.isnan(stated), highest, stated)
+        ends = np.where(np.isnan(stated), np.fmax(highest, 1)[item], stated)
+        ends = ends + (lowest[item] if np.isnan(self.lowest) else self.lowest)
         return replace(self, scores=np.where(is_turned, ends - scores, scores))
 
     def check_maxima(self, request: Request) -> None:
@@ -188,7 +196,7 @@ class Marks:
             raise ReadError(
                 f"The result has a column {clashes[0]!r} of its own, so it cannot be kept."
             )
-        kept = {name: self.table.named(name)[0] for name in request.keep}
+        kept = {n: self.table.named(n)[0] for n in request.keep if n not in self.evidence}
         time = None if request.time is None else self.table.named(request.time)[0]
         shape = self.scores.shape
         has_row = np.ones(shape, bool) if self.is_long else ~np.isnan(self.scores)

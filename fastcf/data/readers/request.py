@@ -20,7 +20,7 @@ class Request(NamedTuple):
     keep: Sequence[Hashable] = ()
     exclude: Sequence[Hashable] = ()
     items: Sequence[Hashable] = ()
-    missing: Sequence[Any] = ()
+    missing: Sequence[Any] = ()  # codes, and mappings from an item to its own
     reverse: Sequence[Hashable] = ()
     scale: Any = ()  # labels from the lowest, or a mapping from each to its score
 
@@ -32,7 +32,7 @@ class Request(NamedTuple):
     @property
     def codes(self) -> set[str]:
         """The codes for no answer, in the form in which cells are compared."""
-        return set(map(comparable, self.missing)) - {""}
+        return {comparable(code) for code in self.missing if not isinstance(code, Mapping)} - {""}
 
     @property
     def worths(self) -> dict[str, float]:

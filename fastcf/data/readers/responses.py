@@ -52,8 +52,9 @@ def read_responses(
         The only items to read: in a wide table, their columns.
     exclude : list of str
         Columns to leave out, such as the totals of a wide table.
-    missing : value or list
-        Codes for no answer, such as 9 or "skipped". They are read as empty cells.
+    missing : value, list or mapping
+        Codes for no answer, such as 9 or "skipped". They are read as empty cells. Where a number
+        is a real mark on other items, give it by item, as in ``{"Q2": 9}``.
     key : path, mapping or Series, optional
         The right choice for each item, when `source` holds the letters that users chose.
         ``"A or B"``, or a list, accepts either.
@@ -175,7 +176,20 @@ def read_all_or_nothing(source: Any, **options: Any) -> pd.DataFrame:
     return _read(source, saved, request).right_or_wrong("wrong").to_marks(request)
 
 
+def read_to_predict(source: Any, as_marks: bool, **options: Any) -> pd.DataFrame:
+    """What either reader gives, with an index that sorts its rows back into the input's order."""
+    saved = Format(**{name: options.pop(name) for name in Format._fields if name in options})
+    partial = options.pop("partial", "refuse")
+    request = Request("score" if as_marks else "correct", as_marks or partial == "wrong", **options)
+    marks = _read(source, saved, request)
+    marks = replace(marks, evidence={**marks.evidence, "": pd.Series(range(len(marks.table)))})
+    marks = marks if as_marks and partial == "refuse" else marks.right_or_wrong(partial)
+    return (marks.to_marks if as_marks else marks.to_answers)(request).set_index("")
+
+
 def _listed(values: Any) -> Any:
+    if isinstance(values, Mapping):
+        return [values]
     return [] if values is None else list(values) if pd.api.types.is_list_like(values) else [values]
 
 

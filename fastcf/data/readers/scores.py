@@ -1,7 +1,9 @@
 """From cells to scores, with a refusal for what is no score or may be a code for none."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +16,7 @@ from fastcf.data.readers.marks import PARTIAL_ADVICE, Marks
 from fastcf.data.readers.request import Request
 from fastcf.data.readers.table import Table, first_cell
 
-_MOST_LABELS = 12
+_MOST_LABELS, _MOST_GAPS = 12, 0.4
 
 
 def read_scores(table: Table, columns: Sequence[int], request: Request) -> Array:
@@ -33,8 +35,19 @@ def read_scores(table: Table, columns: Sequence[int], request: Request) -> Array
     return (scores.astype(np.int8) if np.isin(scores, (0, 1)).all() else scores)[codes]
 
 
-def check_scores(marks: Marks, request: Request, *advice: Part) -> None:
-    """Raise for the first cell that is not a score, with `advice` on the table's layout."""
+def checked(marks: Marks, request: Request, *advice: Part) -> Marks:
+    """Without each item's own codes. `advice` on the table's layout goes with any refusal."""
+    for by_item in (entry for entry in request.missing if isinstance(entry, Mapping)):
+        for item, codes in by_item.items():
+            is_code = np.isin(marks.scores, [score(code) for code in np.ravel(codes)])
+            is_code &= marks.is_among([item], "missing")
+            blanked = replace(marks, scores=np.where(is_code, np.nan, marks.scores))
+            marks = marks.without(is_code) if request.blank == "skip" else blanked
+    _check(marks, request, *advice)
+    return marks
+
+
+def _check(marks: Marks, request: Request, *advice: Part) -> None:
     table, columns, scores = marks.table, marks.columns, marks.scores
     if scores.dtype == np.int8:
         return
@@ -63,8 +76,12 @@ _IF_NOT_MARKS = (
 )  # fmt: skip
 
 
-def _if_a_code(request: Request, scores: Array) -> tuple[Part, ...]:
-    codes = [int(code) if code % 1 == 0 else code for code in np.unique(scores).tolist()]
+def _plain(scores: Any) -> list[Any]:
+    return [int(each) if each % 1 == 0 else each for each in np.unique(scores).tolist()]
+
+
+def _if_a_code(request: Request, scores: Array | dict[str, Any]) -> tuple[Part, ...]:
+    codes = [scores] if isinstance(scores, dict) else _plain(scores)
     return "If it is a code for no answer, pass ", request.also("missing", codes), ". "
 
 
@@ -72,7 +89,13 @@ def _about_words(marks: Marks, is_text: Array, request: Request) -> tuple[Part, 
     """Advice on text among the scores: a stray word may be a code, and many are labels."""
     row, column = first_cell(marks.columns, is_text)
     word = text(marks.table.cell(row, column))
-    if_a_code = "If it means no answer, pass ", request.also("missing", [word]), ". "
+    if_a_code: tuple[Part, ...] = (
+        "If it means no answer, pass ",
+        request.also("missing", [word]),
+        ". ",
+    )
+    if is_text.mean() > _MOST_GAPS:  # the word is likelier to be an answer
+        if_a_code = ()
     if request.scale:
         return "is not in ", Option("scale"), ". ", *if_a_code, "If not, add it to the scale. "
     problem = "is not a number. " if request.takes_partial else "is not 0 or 1. "
@@ -98,10 +121,15 @@ def _refuse_codes(marks: Marks, request: Request) -> None:
     far = far_scores(tally(item[is_judged], scores[is_judged], stated[is_judged]))
     if len(far):
         where = "a column max_score" if marks.is_long else "a row called 'Out of'"
+        is_that, codes = np.isin(scores, far["score"]), far["score"].to_numpy()
+        is_far = is_that & np.isin(item, far["item"])
+        if (is_that & ~is_far).any():  # it is a real mark on other items
+            ids = marks.items.unique()
+            codes = {text(ids[each]): _plain(own) for each, own in far.groupby("item")["score"]}
         marks.table.refuse(
             marks.columns,
-            np.isin(item, far["item"]) & np.isin(scores, far["score"]),
+            is_far,
             "is far from the other marks. ",
-            *_if_a_code(request, far["score"].to_numpy()),
+            *_if_a_code(request, codes),
             f"If it is a real mark, state each item's maximum in {where}.",
         )

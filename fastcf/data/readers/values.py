@@ -8,6 +8,7 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from pandas.tseries.api import guess_datetime_format
 
 from fastcf.arrays import Array
 from fastcf.checks import warn
@@ -18,6 +19,7 @@ from fastcf.data.readers.text_columns import as_integers
 _THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _CODE = re.compile(r"0\d|\d{16}")  # such as 007, or too long for a float: not a quantity
 _YEAR_LAST = r"^(\d{1,2})([./-])\s?(\d{1,2})[./-]\s?(\d{4}|\d{2})\b,?(.*)$"
+_WHOLE_DATE = re.compile(r"%Y(.)%m\1%d|%[md]([/-])%[md]\2%Y|%d\.%m\.%Y")
 _ZONE_NAME = r"\s(?!AM|PM|UTC|GMT)([A-Z]{3,5})$"
 _AS_ISO = "Write dates as 2026-05-04 09:30, or parse them yourself and pass a DataFrame."
 
@@ -72,6 +74,8 @@ def times(table: Table, column: int) -> pd.Series:
                 typed = table.cells.column(column).cast(kind).to_pandas().rename(None)
                 if typed.dtype.kind == "M" or (np.isfinite(typed).all() and table.delimiter != ";"):
                     return typed
+    if len(found := readings(table, column)) == 1:
+        return found[0]
     codes, values = table.distinct(column)
     words = [folded(value) for value in values]
     table.refuse(column, np.array([word in MISSING for word in words])[codes], missing)
@@ -84,6 +88,21 @@ def times(table: Table, column: int) -> pd.Series:
         "is not of the first row's kind. Times must be all numbers or all dates.",
     )
     return pd.Series(_dates(table, column, codes, pd.Series(map(text, values))).array.take(codes))
+
+
+def readings(table: Table, column: int) -> list[pd.Series]:
+    """A column of dates in one format, with the month first and the day first, where each fits."""
+    first, found = text(table.cell(0, column)), []
+    with warnings.catch_warnings(action="ignore"):
+        formats = {guess_datetime_format(first, dayfirst=is_first) for is_first in (False, True)}
+    for form in sorted(filter(None, formats)):
+        is_zoned = "%z" in form or first.endswith(" UTC")
+        if _WHOLE_DATE.match(form) and ("%Z" in form) == first.endswith(" UTC"):
+            with suppress(ValueError, TypeError):
+                cells = table.series(column)
+                pd.to_datetime(cells[:1000], format=form, utc=is_zoned)  # the rest is slow to fail
+                found.append(pd.to_datetime(cells, format=form, utc=is_zoned))
+    return [dates for dates in found if dates.notna().all()]
 
 
 def _already_typed(table: Table, column: int) -> pd.Series | None:

@@ -11,13 +11,15 @@ import pandas as pd
 from fastcf.arrays import Array
 from fastcf.checks import check_memory
 from fastcf.data.cells import NOT_A_SCORE, NUMBER, folded, is_answer, is_letter, score, text
-from fastcf.data.columns import USUAL_NAMES, simplified
+from fastcf.data.columns import USUAL_NAMES, VAGUE_TIME_NAMES, simplified
 from fastcf.data.readers.details import detail_columns
 from fastcf.data.readers.errors import NOT_A_TABLE, Option
 from fastcf.data.readers.ids import ids_in_column, ids_in_header
 from fastcf.data.readers.item_columns import (
     ABOUT_THE_USER,
     IF_LONG,
+    NO_KEY,
+    PLAINLY_NO_MARKS,
     STATED_MAXIMUM,
     SUMMARY,
     doubts,
@@ -26,13 +28,14 @@ from fastcf.data.readers.item_columns import (
 from fastcf.data.readers.keys import Key, key_of, mark_by_key
 from fastcf.data.readers.marks import Marks
 from fastcf.data.readers.request import Request
-from fastcf.data.readers.scores import check_scores, read_scores
+from fastcf.data.readers.scores import checked, read_scores
 from fastcf.data.readers.table import Table
 
-_KEY_ROW = {"key", "answerkey", "correctanswer", "correctanswers"}
+_KEY_ROW = {"key", "answerkey", "correctanswer", "correctanswers", "answers", "solutions"}
 _MAXIMA_ROW = re.compile(
     r"max(imum)?(scores?|points|marks?)|maximum|outof|(points|marks)(possible|available)"
 )
+_MOST_MARKS = 1e5
 _COUNTS = {"freq", "frequency", "count", "counts", "n"}
 _A_TOTAL = "looks like a row of totals. Delete the row, or change the id if it is a real one."
 
@@ -46,7 +49,7 @@ def read_wide(table: Table, user: int | None, request: Request) -> Marks:
     if user is None and (counts := _counts_of_patterns(table.drop(*extras))) is not None:
         return _read_patterns(table, counts, request)
     others = table.drop(user, *extras)
-    columns = sorted(set(named)) or others.drop(*detail_columns(others)).columns
+    columns = sorted(set(named)) or others.drop(*_details(others, user)).columns
     if not columns and len(table.header) == 1:
         advice = (" Or pass ", Option("delimiter", "|"), ".") if "|" in table.listing() else ()
         raise table.error(NOT_A_TABLE, *advice)
@@ -66,11 +69,16 @@ def read_wide(table: Table, user: int | None, request: Request) -> Marks:
         if key:  # beside choices, a column that is not marks must be something else
             is_unmarked: Any = ~(scores > NOT_A_SCORE).any(axis=0)
             is_unmarked &= [not _has_letters(table, column) for column in marked]
-            reasons = dict.fromkeys(np.flatnonzero(is_unmarked).tolist(), "has no key") | reasons
-        if not own_key:
-            refuse_doubts(table, marked, reasons, request)
-        # The sheet's own key has said that these are not among the choices.
-        unused = [marked[at] for at in reasons if not _has_letters(table, marked[at])]
+            reasons = dict.fromkeys(np.flatnonzero(is_unmarked).tolist(), NO_KEY) | reasons
+        # A sheet's own key says which columns are items, unless they may hold marks.
+        unused = [
+            marked[at]
+            for at, why in reasons.items()
+            if own_key and why in PLAINLY_NO_MARKS and not _has_letters(table, marked[at])
+        ]
+        refuse_doubts(
+            table, marked, {at: reasons[at] for at in reasons if marked[at] not in unused}, request
+        )
         columns, marked = ([c for c in each if c not in unused] for each in (columns, marked))
         scores = read_scores(table, marked, request) if unused else scores
 
@@ -83,8 +91,7 @@ def read_wide(table: Table, user: int | None, request: Request) -> Marks:
         return _with_choices(marks, columns, key, request)
     if scores.dtype != np.int8 and (scores > 1).any() and (scores != NOT_A_SCORE).all():
         _refuse_summary_rows(scores, labels)
-    check_scores(marks, request, *IF_LONG, Option(request.score_option), ".")
-    return marks
+    return checked(marks, request, *IF_LONG, Option(request.score_option), ".")
 
 
 def _with_choices(marked: Marks, columns: Sequence[int], key: Key, request: Request) -> Marks:
@@ -101,8 +108,7 @@ def _with_choices(marked: Marks, columns: Sequence[int], key: Key, request: Requ
         table, keyed, items.to_numpy()[None, is_keyed], key, request
     )
     if marked.columns:
-        check_scores(marked, request)
-        scores[:, ~is_keyed] = marked.scores
+        scores[:, ~is_keyed] = checked(marked, request).scores
         maxima[~is_keyed] = np.nan if marked.maxima is None else marked.maxima
     marks = Marks(
         table, columns, marked.users, items, scores, maxima=maxima, choices=choices, keys=keys
@@ -112,6 +118,21 @@ def _with_choices(marked: Marks, columns: Sequence[int], key: Key, request: Requ
     ) is not None and not request.items:
         marks.check_totals(table.map(total, score, float))
     return marks
+
+
+def _details(table: Table, user: int | None) -> list[int]:
+    """A word such as "judge" may name an item too, so its values or repeated users must agree."""
+    has_repeats = user is not None and table.series(user).duplicated().any()
+
+    def is_like_marks(column: int) -> bool:
+        numbers = table.map(column, score, float)
+        return bool((numbers > NOT_A_SCORE).any() and not (np.abs(numbers) > _MOST_MARKS).any())
+
+    named = [*detail_columns(table), *table.called(VAGUE_TIME_NAMES)]
+    is_sure = table.called(USUAL_NAMES["attempt"] - {"wave"}) + detail_columns(table) * bool(
+        has_repeats
+    )
+    return [column for column in named if column in is_sure or not is_like_marks(column)]
 
 
 def _has_letters(table: Table, column: int) -> bool:
@@ -226,6 +247,7 @@ def _key_in_sheet(table: Table, columns: Sequence[int], is_key: Array) -> Key | 
     names = [table.header[column] for column in columns]
     if is_key.any():
         rows = table.where(is_key).map(columns, text, object)
+        _refuse_maxima_among_keys(table, columns, rows[0], is_key)
         return key_of(pair for row in rows for pair in zip(names, row, strict=True))
     above = table.above[-1] if table.above else []
     letters = [above[column].strip() for column in columns if column < len(above)]
@@ -234,6 +256,22 @@ def _key_in_sheet(table: Table, columns: Sequence[int], is_key: Array) -> Key | 
         has_choices = table.map(columns, lambda value: is_letter(text(value)), bool).any()
         return key_of(zip(names, letters, strict=True)) if has_choices else None
     return None
+
+
+def _refuse_maxima_among_keys(
+    table: Table, columns: Sequence[int], keys: Array, is_key: Array
+) -> None:
+    """Beside letters, a 10 above an essay's marks is its maximum, and not its right answer."""
+    for column, key in zip(columns, keys, strict=True):
+        if NUMBER.fullmatch(key) and any(map(is_letter, keys)):
+            given = table.where(~is_key).map(column, score, float)
+            given = np.unique(given[~np.isnan(given)])
+            table.refuse(
+                column,
+                is_key & (len(given) > 2 and given[0] >= 0 and given[-1] <= score(key)),
+                "could be the right answer or the maximum. If it is the maximum, move it to a row "
+                "called 'Out of'. If not, give all the answers in ", Option("key"), ".",
+            )  # fmt: skip
 
 
 def _maxima(rows: Table, columns: Sequence[int]) -> Array | None:

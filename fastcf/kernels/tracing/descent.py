@@ -14,7 +14,7 @@ from fastcf.arrays import Array, Codes, Floats, Singles, UInt8s
 from fastcf.kernels.runtime.jit import kernel, subroutine
 from fastcf.kernels.runtime.memory import aligned
 from fastcf.kernels.runtime.simd import SINGLES, load, prefetch, sqrt, store, where
-from fastcf.kernels.tracing.features import N_FEATURES, N_TOKENS, RATED_LOG_ODDS
+from fastcf.kernels.tracing.features import MOST_FEATURES, N_TOKENS, RATED_LOG_ODDS
 from fastcf.kernels.tracing.network import (
     BATCH,
     N_HIDDEN,
@@ -63,7 +63,9 @@ def train(
     gradient = aligned((N_WEIGHTS,), np.float32)
     # The same memory twice: by layer for backpropagation, and flat for Adam.
     by_layer = trainee.weights[CURRENT].view(WEIGHTS), gradient.view(WEIGHTS)
-    _train(trainee, examples, order, scaling, rates, gradient, *by_layer, *layers(BATCH))
+    width = examples.features.shape[1]
+    used = gradient[: N_WEIGHTS - (MOST_FEATURES - width) * N_HIDDEN]
+    _train(trainee, examples, order, scaling, rates, used, *by_layer, *layers(width))
 
 
 @subroutine
@@ -79,7 +81,7 @@ def _backward_from_output(
             store(top, (row, at), blame)
             store(gradient.last, at, load(gradient.last, at) + units * error)
             store(gradient.bias, at, load(gradient.bias, at) + blame)
-        for at in range(0, N_FEATURES, SINGLES):
+        for at in range(0, inputs.shape[1], SINGLES):
             store(gradient.direct, at, load(gradient.direct, at) + load(inputs, (row, at)) * error)
 
 
@@ -97,7 +99,7 @@ def _step_weights(weights: Singles, gradient: Singles, rates: Rates, n_steps: in
     """Take a step, and clear the gradient. The momentum starts low, which serves as a warm-up."""
     rate, kept = rates.weights * math.sqrt(1 - _BETA_2**n_steps), 1 - rates.decay
     averaging = max(rates.averaging, 4 / (n_steps + 3))  # the random start is soon forgotten
-    for at in range(0, N_WEIGHTS, SINGLES):
+    for at in range(0, len(gradient), SINGLES):
         slope = load(gradient, at) + _TINY
         momentum = load(weights, (MOMENTUM, at)) * _BETA_1 + slope * (1 - _BETA_1)
         squares = load(weights, (SQUARES, at)) * _BETA_2 + slope * slope * (1 - _BETA_2)
@@ -113,7 +115,7 @@ def _step_weights(weights: Singles, gradient: Singles, rates: Rates, n_steps: in
 @subroutine
 def _prefetch_example(examples: Examples, row: int) -> None:
     """Rows come in random order, so each would otherwise keep the processor waiting on memory."""
-    for at in range(0, N_FEATURES, SINGLES):
+    for at in range(0, examples.features.shape[1], SINGLES):
         prefetch(examples.features, (row, at))
     prefetch(examples.tokens, (row, 0))
     prefetch(examples.correct, row)
@@ -163,7 +165,7 @@ def _train(
             _step_vectors(trainee.vectors, rates.vectors, tokens[row], blame[row])
             if first + BATCH + row < len(order):
                 _prefetch_example(examples, order[first + BATCH + row])
-        multiply(inputs.T, blame, N_FEATURES, n_rows, gradient.first)
+        multiply(inputs.T, blame, inputs.shape[1], n_rows, gradient.first)
 
         trainee.n_steps[0] += 1
         _step_weights(trainee.weights, flat_gradient, rates, trainee.n_steps[0])

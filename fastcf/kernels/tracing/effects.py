@@ -18,33 +18,33 @@ USERS, ANSWERS, RIGHT, EXPECTED, ABILITY = range(5)
 N_TOTALS = 5
 # What they say: the effect in log odds, the users behind it, and those users' mean ability.
 EFFECT, SUPPORT, AUDIENCE = range(3)
-N_EVIDENCE = 3
+N_PROFILE = 3
 
 
 def slot_effects(
     answers: Sequences, slot: Codes, ability: Singles, counted: Array, n_slots: int, variance: float
 ) -> tuple[Floats, Singles]:
-    """The slots' totals over the users that `counted` marks, and each row's evidence from others.
+    """The slots' totals over the users that `counted` marks, and each row's profile from others.
 
     A row is expected to be right with log odds `answers.easiness + ability`. Effects are normal
     with the given `variance`.
     """
     totals, own = np.zeros((n_slots, N_TOTALS)), np.zeros((n_slots, N_TOTALS))
-    out = np.empty((len(slot), N_EVIDENCE), np.float32)
+    out = np.empty((len(slot), N_PROFILE), np.float32)
     _slot_effects(answers, slot, ability, counted, variance, totals, own, out)
     return totals, out
 
 
-def evidence(totals: Floats, variance: float) -> Singles:
-    """The evidence of each slot, for a user who is not in its totals."""
-    out = np.empty((len(totals), N_EVIDENCE), np.float32)
-    _evidence(totals, variance, np.zeros(N_TOTALS), out)
+def profile(totals: Floats, variance: float) -> Singles:
+    """The profile of each slot, for a user who is not in its totals."""
+    out = np.empty((len(totals), N_PROFILE), np.float32)
+    _profile(totals, variance, np.zeros(N_TOTALS), out)
     return out
 
 
 @subroutine
 def _weigh(totals: Floats, own: Floats, variance: float, out: Singles) -> None:
-    """Write the evidence of `totals` without `own`.
+    """Write the profile of `totals` without `own`.
 
     The prior acts as 1 / (variance p (1 - p)) more answers at the expected rate p.
     """
@@ -98,6 +98,6 @@ def _slot_effects(
 
 
 @kernel
-def _evidence(totals: Floats, variance: float, nobody: Floats, out: Singles) -> None:
+def _profile(totals: Floats, variance: float, nobody: Floats, out: Singles) -> None:
     for slot in range(len(totals)):
         _weigh(totals[slot], nobody, variance, out[slot])

@@ -12,6 +12,7 @@ import numpy as np
 from fastcf.arrays import Array, Codes, Singles
 from fastcf.kernels.runtime.jit import inline, kernel, subroutine
 from fastcf.kernels.runtime.memory import aligned
+from fastcf.kernels.runtime.simd import SINGLES
 from fastcf.kernels.runtime.threads import run
 from fastcf.kernels.tracing.effects import AUDIENCE, EFFECT, SUPPORT
 from fastcf.kernels.tracing.layout import (
@@ -41,7 +42,10 @@ from fastcf.kernels.tracing.ratings import (
 )
 from fastcf.kernels.tracing.repeats import IN_A_ROW, Repeat, as_repeat
 
-N_FEATURES, N_TOKENS = 80, 8
+N_TOKENS = 8
+# The features that this module writes. Then come those of `memory.py`.
+N_BASIC, N_MEMORY, N_EACH_EVIDENCE, MOST_EVIDENCE = 80, 16, 5, 9
+MOST_FEATURES = 144
 RATED_LOG_ODDS, CONSTANT = 0, 1  # the first two features
 
 # The columns of `Course.tokens`.
@@ -52,27 +56,35 @@ _SURPRISE_RATES = 1.0, 0.4, 0.12, 0.02
 _LONGEST_PACE = 5.0  # as a log of seconds; anything longer is a break
 
 
+def n_features(is_timed: bool, n_evidence: int) -> int:
+    """A whole number of vectors. With no times or evidence, a memory would add nothing."""
+    if not (is_timed or n_evidence):
+        return N_BASIC
+    return N_BASIC + N_MEMORY + SINGLES * math.ceil(N_EACH_EVIDENCE * n_evidence / SINGLES)
+
+
 def describe_rows(
     answers: Sequences,
     course: Course,
     repeats: Array,
-    evidence: Singles,
+    profile: Singles,
     known: Array,
+    width: int,
     threads: int,
 ) -> tuple[Singles, Codes]:
-    """The features and tokens of each user's rows after their first `known`.
+    """The basic features and the tokens of each user's rows after their first `known`.
 
-    `evidence` has a row for each of those.
+    `profile` has a row for each of those. The features have room for `width` columns.
     """
-    features = aligned((len(evidence), N_FEATURES), np.float32)
-    tokens = np.empty((len(evidence), N_TOKENS), np.uint32)
+    features = aligned((len(profile), width), np.float32)
+    tokens = np.empty((len(profile), N_TOKENS), np.uint32)
     asked = np.concatenate([[0], np.cumsum(answers.lengths - known)])
 
     def task(first: int, last: int) -> None:
         users = answers.between(first, last)
         rows, state = slice(asked[first], asked[last]), new_state(course.n_skills)
         out = features[rows], tokens[rows]
-        _describe_rows(users, course, repeats, evidence[rows], known[first:last], state, *out)
+        _describe_rows(users, course, repeats, profile[rows], known[first:last], state, *out)
 
     run(task, answers.spans(), threads)
     return features, tokens
@@ -86,13 +98,13 @@ def final_state(answers: Sequences, course: Course, repeats: Array) -> Array:
 
 
 @inline
-def _log1p(x: float) -> float:
+def log1p(x: float) -> float:
     return math.log(1.0 + x) if x else 0.0  # quicker than math.log1p, and as good here
 
 
 @inline
 def _pace(state: Array, time: float) -> float:
-    return min(_log1p(time - state[ALL].time), _LONGEST_PACE) if state[ALL].count else 0.0
+    return min(log1p(time - state[ALL].time), _LONGEST_PACE) if state[ALL].count else 0.0
 
 
 @inline
@@ -159,8 +171,8 @@ def _outline(tally: Tally, step: int, weight: float, first: int, out: Singles) -
     if tally.count:
         last, quick, _, slow = tally.surprise
         _add(out, first, weight, (last, quick, slow, tally.success))
-        streak = math.copysign(_log1p(abs(tally.streak)), tally.streak)
-        _add(out, first + 4, weight, (_log1p(tally.count), _log1p(step - tally.step), streak))
+        streak = math.copysign(log1p(abs(tally.streak)), tally.streak)
+        _add(out, first + 4, weight, (log1p(tally.count), log1p(step - tally.step), streak))
     return first + 7
 
 
@@ -174,7 +186,7 @@ def _summarise(
     if tally.count:
         _add(out, at, weight, (tally.surprise[2], tally.pace))
         last_sign = math.copysign(1.0, tally.streak)
-        _add(out, at + 2, weight, (last_sign, _log1p(time - tally.time), tally.easiness - easiness))
+        _add(out, at + 2, weight, (last_sign, log1p(time - tally.time), tally.easiness - easiness))
     return at + 5
 
 
@@ -184,7 +196,7 @@ def describe(
     course: Course,
     item: int,
     easiness: float,
-    evidence: Singles,
+    profile: Singles,
     repeat: Repeat,
     time: float,
     out: Singles,
@@ -192,7 +204,7 @@ def describe(
     """Write the features of an item that comes next."""
     overall, share = state[ALL], skill_share(course, item)
     tries, n_right, last_answer, lag, in_a_row = repeat
-    for feature in range(N_FEATURES):
+    for feature in range(N_BASIC):
         out[feature] = 0.0
 
     ability, variance, _, _ = belief(state, course, item)
@@ -203,17 +215,17 @@ def describe(
     spread = ABILITY_VARIANCE + overall.variance_change
     at = _add(out, at, 1.0, (np.float64(overall.level), ability - overall.level, spread))
 
-    effect, audience = np.float64(evidence[EFFECT]), np.float64(evidence[AUDIENCE])
-    of_item = np.float64(easiness), effect, _log1p(evidence[SUPPORT]), audience, share
+    effect, audience = np.float64(profile[EFFECT]), np.float64(profile[AUDIENCE])
+    of_item = np.float64(easiness), effect, log1p(profile[SUPPORT]), audience, share
     at = _add(out, at, 1.0, of_item)
 
     success, last_sign = (2 * n_right - tries) / max(tries, 1), 2.0 * last_answer - 1
-    of_tries = 1.0, _log1p(tries), success, last_sign, _log1p(lag)
+    of_tries = 1.0, log1p(tries), success, last_sign, log1p(lag)
     at = _add(out, at, 1.0 * (tries > 0), of_tries)
-    at = _add(out, at, 1.0, (1.0 * (in_a_row == 1), 1.0 * (in_a_row == 2), _log1p(in_a_row)))
+    at = _add(out, at, 1.0, (1.0 * (in_a_row == 1), 1.0 * (in_a_row == 2), log1p(in_a_row)))
 
     latest = state[RUN]
-    of_run = _log1p(latest.count), np.float64(latest.surprise[1]), np.float64(latest.surprise[3])
+    of_run = log1p(latest.count), np.float64(latest.surprise[1]), np.float64(latest.surprise[3])
     at = _add(out, at, 1.0 * _continues_run(state, course, item), of_run)
     at = _add(out, at, 1.0, (_pace(state, time),))
 
@@ -241,9 +253,7 @@ def name_tokens(state: Array, course: Course, item: int, in_a_row: int, out: Cod
 
 
 @inline
-def _observe_row(
-    answers: Sequences, course: Course, repeats: Array, row: int, state: Array
-) -> None:
+def observe_row(answers: Sequences, course: Course, repeats: Array, row: int, state: Array) -> None:
     item, correct = np.int64(answers.item[row]), np.int64(answers.correct[row])
     time = answers.time[row] if len(answers.time) else 0.0
     observe(
@@ -254,7 +264,7 @@ def _observe_row(
 @kernel
 def _observe_rows(answers: Sequences, course: Course, repeats: Array, state: Array) -> None:
     for row in range(len(answers.item)):
-        _observe_row(answers, course, repeats, row, state)
+        observe_row(answers, course, repeats, row, state)
 
 
 @kernel
@@ -262,7 +272,7 @@ def _describe_rows(
     answers: Sequences,
     course: Course,
     repeats: Array,
-    evidence: Singles,
+    profile: Singles,
     known: Array,
     state: Array,
     features: Singles,
@@ -276,10 +286,10 @@ def _describe_rows(
                 repeat = as_repeat(repeats[row])
                 time = answers.time[row] if len(answers.time) else 0.0
                 describe(
-                    state, course, item, easiness, evidence[asked], repeat, time, features[asked]
+                    state, course, item, easiness, profile[asked], repeat, time, features[asked]
                 )
                 name_tokens(state, course, item, repeat[IN_A_ROW], tokens[asked])
                 asked += 1
             if answers.correct[row] != UNANSWERED:
-                _observe_row(answers, course, repeats, row, state)
+                observe_row(answers, course, repeats, row, state)
         forget_user(state, course, answers, user)

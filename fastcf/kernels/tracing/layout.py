@@ -58,6 +58,7 @@ class Sequences(NamedTuple):
     correct: UInt8s
     time: Floats  # empty if the log has none
     easiness: Singles  # the log odds of a right answer from an average user
+    evidence: Singles  # [answer, column], standardised: what else is known once it is given
 
     @property
     def lengths(self) -> Array:
@@ -81,7 +82,8 @@ class Sequences(NamedTuple):
     def of(self, users: Array) -> "Sequences":
         start, rows = self.rows_of(users)
         time = self.time[rows] if len(self.time) else self.time
-        return Sequences(start, self.item[rows], self.correct[rows], time, self.easiness[rows])
+        columns = self.item[rows], self.correct[rows], time, self.easiness[rows]
+        return Sequences(start, *columns, self.evidence.take(rows, axis=0))
 
 
 def new_state(n_skills: int) -> Array:

@@ -18,7 +18,7 @@ from fastcf.kernels.runtime.memory import aligned
 from fastcf.kernels.runtime.simd import SINGLES, load, splat, store, total
 from fastcf.kernels.runtime.special import maximum, minimum
 from fastcf.kernels.runtime.threads import even_spans, run
-from fastcf.kernels.tracing.features import N_FEATURES, N_TOKENS
+from fastcf.kernels.tracing.features import MOST_FEATURES, N_TOKENS
 
 N_HIDDEN, N_TOP = 64, 32
 BATCH = 128
@@ -26,11 +26,11 @@ SUREST = 15.0  # the largest log odds that are given out, so that no chance roun
 
 WEIGHTS = np.dtype(
     [
-        ("first", np.float32, (N_FEATURES, N_HIDDEN)),
         ("second", np.float32, (N_HIDDEN, N_TOP)),
         ("bias", np.float32, N_TOP),
         ("last", np.float32, N_TOP),
-        ("direct", np.float32, N_FEATURES),
+        ("direct", np.float32, MOST_FEATURES),
+        ("first", np.float32, (MOST_FEATURES, N_HIDDEN)),  # last, since its end may be unused
     ]
 )
 N_WEIGHTS = WEIGHTS.itemsize // 4
@@ -53,20 +53,29 @@ def corrections(networks: Networks, features: Singles, tokens: Codes, threads: i
 
     def task(first: int, last: int) -> None:
         rows = slice(first, last)
-        _corrections(networks, features[rows], tokens[rows], *layers(BATCH), out[rows])
+        _corrections(networks, features[rows], tokens[rows], *layers(features.shape[1]), out[rows])
 
     run(task, even_spans(len(out), 64 * BATCH), threads)
     return out
 
 
-def layers(n_rows: int) -> tuple[Singles, ...]:
-    """Room for the inputs, hidden and top layers of an even number of rows."""
-    return tuple(aligned((n_rows, width), np.float32) for width in (N_FEATURES, N_HIDDEN, N_TOP))
+def layers(n_features: int) -> tuple[Singles, ...]:
+    """Room for the inputs, hidden and top layers of a batch."""
+    return tuple(aligned((BATCH, width), np.float32) for width in (n_features, N_HIDDEN, N_TOP))
 
 
 @inline
 def multiply(left: Singles, right: Singles, n_rows: int, depth: int, out: Singles) -> None:
     """out[:n_rows] = left[:n_rows, :depth] @ right[:depth], two rows by two vectors at a time."""
+    if n_rows == 1:  # as in a session, where a second row would double the work
+        for column in range(0, right.shape[1], 2 * SINGLES):
+            a = b = splat(np.float32(0))
+            for k in range(depth):
+                a += load(right, (k, column)) * left[0, k]
+                b += load(right, (k, column + SINGLES)) * left[0, k]
+            store(out, (0, column), a)
+            store(out, (0, column + SINGLES), b)
+        return
     for row in range(0, n_rows, 2):
         for column in range(0, right.shape[1], 2 * SINGLES):
             a = b = c = d = splat(np.float32(0))
@@ -82,7 +91,7 @@ def multiply(left: Singles, right: Singles, n_rows: int, depth: int, out: Single
 
 @subroutine
 def standardise(scaling: Singles, features: Singles, out: Singles) -> None:
-    for at in range(0, N_FEATURES, SINGLES):
+    for at in range(0, len(features), SINGLES):
         above = maximum(load(features, at), load(scaling, (LOW, at)))
         clipped = minimum(above, load(scaling, (HIGH, at)))
         store(out, at, (clipped - load(scaling, (CENTRE, at))) * load(scaling, (SCALE, at)))
@@ -100,7 +109,7 @@ def forward(
 ) -> None:
     """Fill the layers of `len(out)` rows, and add their corrections to `out`."""
     n_rows = len(out)
-    multiply(inputs, weights.first, n_rows, N_FEATURES, hidden)
+    multiply(inputs, weights.first, n_rows, inputs.shape[1], hidden)
     for row in range(n_rows):
         for at in range(0, N_HIDDEN, SINGLES):
             units = load(hidden, (row, at))
@@ -114,7 +123,7 @@ def forward(
             units = maximum(load(top, (row, at)) + load(weights.bias, at), 0.0)
             store(top, (row, at), units)
             terms += units * load(weights.last, at)
-        for at in range(0, N_FEATURES, SINGLES):
+        for at in range(0, inputs.shape[1], SINGLES):
             terms += load(inputs, (row, at)) * load(weights.direct, at)
         out[row] += total(terms)
 

@@ -37,17 +37,6 @@ def abilities(answers: Sequences, course: Course, threads: int) -> Singles:
     return out
 
 
-def skill_levels(answers: Sequences, course: Course, every_row: bool) -> Singles:
-    """The mean and variance of the ability in each skill: [user or row, skill, 2].
-
-    They are as of each user's last answer, or after each row's.
-    """
-    n_rows = len(answers.item) if every_row else len(answers.start) - 1
-    out = np.empty((n_rows, course.n_skills, 2), np.float32)
-    _skill_levels(answers, course, new_state(course.n_skills), every_row, out)
-    return out
-
-
 @inline
 def skills_of(course: Course, item: int) -> Any:
     return range(np.int64(course.skill_start[item]), np.int64(course.skill_start[item + 1]))
@@ -146,31 +135,4 @@ def _abilities(answers: Sequences, course: Course, state: Array, out: Singles) -
             item, correct = np.int64(answers.item[row]), np.int64(answers.correct[row])
             out[row] = belief(state, course, item)[0]
             revise(state, course, item, answers.easiness[row], correct)
-        forget_user(state, course, answers, user)
-
-
-@subroutine
-def _write_levels(state: Array, out: Singles) -> None:
-    for skill in range(len(out)):
-        out[skill, 0], out[skill, 1] = skill_level(state[ALL], state[BY_SKILL + skill])
-
-
-@kernel
-def current_levels(state: Array, out: Singles) -> None:
-    """Write one state's `skill_levels`."""
-    _write_levels(state, out)
-
-
-@kernel
-def _skill_levels(
-    answers: Sequences, course: Course, state: Array, every_row: bool, out: Singles
-) -> None:
-    for user in range(len(answers.start) - 1):
-        for row in range(answers.start[user], answers.start[user + 1]):
-            item, correct = np.int64(answers.item[row]), np.int64(answers.correct[row])
-            revise(state, course, item, answers.easiness[row], correct)
-            if every_row:
-                _write_levels(state, out[row])
-        if not every_row:
-            _write_levels(state, out[user])
         forget_user(state, course, answers, user)

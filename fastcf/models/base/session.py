@@ -1,5 +1,6 @@
 """One user, live. `Session` checks what it is given, and a model's `Tracker` does the rest."""
 
+import base64
 import hashlib
 import json
 import operator
@@ -36,15 +37,25 @@ class Session:
         """P(correct) if the user answered this item next; with marks, the expected score."""
         return self._tracker.predict(self._code(item_id), time)
 
-    def update(self, item_id: Any, answer: Any, time: Any = None) -> None:
-        """Take in the user's answer to an item: 0 for wrong and 1 for right, or a score."""
+    def update(
+        self,
+        item_id: Any,
+        answer: Any,
+        time: Any = None,
+        *,
+        evidence: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Take in the user's answer to an item: 0 for wrong and 1 for right, or a score.
+
+        `evidence` has this answer's values of the columns in a `Tracer`'s own `evidence`.
+        """
         item = self._code(item_id)
         is_number = type(answer) is int or isinstance(answer, Real | np.bool_)
         category = self._tracker.category(item, answer) if is_number else None
         if category is None:
             allowed = self._tracker.allowed_answers(item)
             raise ValueError(f"An answer to item {item_id!r} must be {allowed}; got {answer!r}.")
-        self._tracker.update(item, category, time)
+        self._tracker.update(item, category, time, evidence)
 
     def next_item(
         self, target: float | None = None, *, among: Iterable[Any] | None = None, time: Any = None
@@ -82,8 +93,26 @@ class Session:
 
     @property
     def mastery(self) -> pd.Series:
-        """By skill, the chance of a right answer to a typical item of it."""
-        return self._tracker.mastery()
+        """By skill, the chance of a right answer if it were asked about next."""
+        return self._tracker.mastery(None)["mastery"]
+
+    @property
+    def mastered(self) -> pd.Series:
+        """By skill, whether that chance is high and the user's own answers bear it out."""
+        return self._tracker.mastery(None)["mastered"]
+
+    def mastery_at(self, time: Any) -> pd.DataFrame:
+        """By skill, the columns of `Tracer.mastery_` if the user answers nothing until `time`."""
+        return self._tracker.mastery(time)
+
+    def due(self, target: float = 0.9) -> pd.Series:
+        """For each item that the user has met, when its chance falls to `target`; soonest first.
+
+        One that is below it already is due at the time of the user's last answer. One that never
+        falls that far has NaN, or NaT.
+        """
+        check_number("target", target, high=1)
+        return self._tracker.due(target)
 
     def state(self) -> dict[str, Any]:
         """The session as a dict that `json.dumps` takes, for `model.session(state=...)`.
@@ -104,8 +133,9 @@ class Session:
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         """The release of format 2 pickled a `Tracer`'s session attribute by attribute."""
         vars(self).update(vars(attributes["_model"].session()))
-        for name in "_state", "_n_answers", "_last_time", "_met", "_strangers":
-            setattr(self._tracker, name, getattr(attributes["_tracker"], name))
+        self._tracker.restore(
+            _saved_from_pickle(vars(attributes["_tracker"]), self._tracker.catalogue.ids)
+        )
 
     def _restore(self, state: Any) -> None:
         damage = "The session's state is damaged", "Pass what Session.state() returned, unchanged."
@@ -166,3 +196,15 @@ def _checksum(state: Mapping[str, Any]) -> str:
 
     plain = json.loads(json.dumps(state, allow_nan=False), parse_int=number, parse_float=number)
     return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _saved_from_pickle(tracker: dict[str, Any], ids: list[Any]) -> dict[str, Any]:
+    """A pickled tracker's attributes, as its `save` would have given them."""
+    names = dict(enumerate(ids)) | {item: text for text, item in tracker["_strangers"].items()}
+    return {
+        "rows": list(range(len(tracker["_state"]))),
+        "tallies": base64.b64encode(tracker["_state"].tobytes()),
+        "items": [
+            [str(names[item]), *met] for item, met in tracker["_met"].items() if item in names
+        ],
+    }

@@ -49,3 +49,28 @@ def _narrowest_skills(by_item: Rows, n_rows: int) -> Array:
     chosen, kept = np.zeros((n_rows, MOST_SKILLS), np.uint32), rank < MOST_SKILLS
     chosen[item[kept], rank[kept]] = skill[kept] + 1
     return chosen
+
+
+def with_tagged_items(skills: Skills, course: Course, tagged: Array) -> tuple[Codes, Codes, Array]:
+    """The sets and tokens of a course in which the `tagged` items have just got their `skills`.
+
+    Then for each of those an older item with the same skills, whose tokens it shares, or -1.
+    """
+    n_rows, generic = skills.by_item.n_rows + 1, len(course.tokens) - 1
+    skill_set, tokens = _skill_sets(skills), course.tokens[np.minimum(range(n_rows), generic)]
+    older = np.setdiff1d(range(generic), tagged)
+    twin_of_set = np.full(n_rows, -1)
+    twin_of_set[skill_set[older]] = older
+    twins = twin_of_set[skill_set[tagged]]
+
+    # A skill's token is known from any item that has that skill alone.
+    alone = older[skills.by_item.lengths[older] == 1]
+    of_skill = np.zeros(len(skills.names) + 1, np.uint32)
+    of_skill[skills.by_item.column[skills.by_item.start[alone]] + 1] = tokens[alone, SKILL]
+    tokens[tagged] = 0
+    tokens[tagged, SKILL : SKILL + MOST_SKILLS] = of_skill[
+        _narrowest_skills(skills.by_item, n_rows)[tagged]
+    ]
+    shared = np.r_[SKILL_SET, SKILL : SKILL + MOST_SKILLS, AFTER_SET, AFTER_SET + 1]
+    tokens[np.ix_(tagged[twins >= 0], shared)] = tokens[np.ix_(twins[twins >= 0], shared)]
+    return skill_set, tokens, twins

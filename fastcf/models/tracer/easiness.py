@@ -11,7 +11,7 @@ from scipy.special import logit
 
 from fastcf.arrays import Array, Codes, Floats, Singles
 from fastcf.kernels.tracing.effects import ANSWERS, EFFECT, slot_effects
-from fastcf.kernels.tracing.effects import evidence as weigh
+from fastcf.kernels.tracing.effects import profile as weigh
 from fastcf.kernels.tracing.layout import Course, Sequences
 
 # Priors, in squared log odds. On held-out training users, half or twice these did as well.
@@ -22,7 +22,7 @@ class Easiness(NamedTuple):
     prior: Singles  # by slot: the easiness before the item's own effect
     totals: Floats  # by slot
     easiness: Singles  # by answer, and so is
-    evidence: Singles  # this; both are from the other users alone
+    profile: Singles  # this; both are from the other users alone
 
 
 def slots(item: Array, is_retry: Array) -> Codes:
@@ -32,23 +32,28 @@ def slots(item: Array, is_retry: Array) -> Codes:
 def estimate_easiness(
     answers: Sequences, course: Course, is_retry: Array, ability: Singles, counted: Array
 ) -> Easiness:
-    """Estimate from the users that `counted` marks, given their ability at each answer."""
+    """Estimate from the users that `counted` marks, given their ability at each answer.
+
+    A lone user has no others to learn the effects from. Their own memory of each item serves.
+    """
     kinds = (2 * is_retry.view(np.uint8) + answers.correct)[counted.repeat(answers.lengths)]
     wrong, right = np.array([np.count_nonzero(kinds == kind) for kind in range(4)]).reshape(2, 2).T
     rate = (right.sum() + 1) / (len(kinds) + 2)
     overall = logit((right + 2 * rate) / (right + wrong + 2)).astype(np.float32)
 
+    counted = counted & (len(counted) > 1)
+
     def add_effects(group: Array, variance: float) -> tuple[Floats, Singles]:
         slot, n_slots = slots(group, is_retry), 2 * len(course.skill_set)
-        totals, evidence = slot_effects(answers, slot, ability, counted, n_slots, variance)
-        answers.easiness[:] += evidence[:, EFFECT]
-        return totals, evidence
+        totals, profile = slot_effects(answers, slot, ability, counted, n_slots, variance)
+        answers.easiness[:] += profile[:, EFFECT]
+        return totals, profile
 
     answers = answers._replace(easiness=np.where(is_retry, overall[1], overall[0]))
     of_sets = add_effects(course.skill_set[answers.item], SET_VARIANCE)[0]
-    totals, evidence = add_effects(answers.item, ITEM_VARIANCE)
+    totals, profile = add_effects(answers.item, ITEM_VARIANCE)
     prior = overall + weigh(of_sets, SET_VARIANCE)[:, EFFECT].reshape(-1, 2)[course.skill_set]
-    return Easiness(prior.ravel(), totals, answers.easiness, evidence)
+    return Easiness(prior.ravel(), totals, answers.easiness, profile)
 
 
 def skill_easiness(course: Course, found: Easiness) -> Floats:
@@ -59,7 +64,7 @@ def skill_easiness(course: Course, found: Easiness) -> Floats:
         np.bincount(course.skill, values[item], course.n_skills)
         for values in (count * easiness, count)
     )
-    overall = np.average(easiness, weights=count)
+    overall = np.average(easiness, weights=count if count.any() else None)
     return np.append((sums + overall) / (counts + 1), overall)  # for a skill with no answer too
 
 

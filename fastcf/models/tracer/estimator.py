@@ -9,35 +9,37 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from fastcf.arrays import Array, Floats, Rows
+from fastcf.arrays import Array, Floats
 from fastcf.checks import check_memory, warn
 from fastcf.data.attempts import attempt_order
 from fastcf.data.grouping import to_csr
 from fastcf.data.ids import UNSEEN, Vocabulary, listed
 from fastcf.data.responses import Responses
 from fastcf.data.skills import Skills, skill_columns, used_skills
-from fastcf.data.times import times_of
-from fastcf.kernels.tracing.effects import slot_effects
-from fastcf.kernels.tracing.layout import UNANSWERED, Sequences
-from fastcf.kernels.tracing.ratings import abilities, skill_levels
-from fastcf.models.base import RightWrong
+from fastcf.data.times import seconds_of, times_of
+from fastcf.kernels.tracing.layout import UNANSWERED, Course, Sequences
+from fastcf.kernels.tracing.mastery import Judge, judge_rows, judge_users
+from fastcf.kernels.tracing.repeats import repeats
+from fastcf.models.base import RightWrong, UnseenIdsWarning
 from fastcf.models.base.partitions import by_partition, refuse_dask
 from fastcf.models.base.session import Session
 from fastcf.models.parameters import generator
 from fastcf.models.tracer import training
+from fastcf.models.tracer.clock import Clock
 from fastcf.models.tracer.course import new_course
-from fastcf.models.tracer.easiness import ITEM_VARIANCE, prior_with_new_sets, skill_easiness
-from fastcf.models.tracer.fitted import NO_CLOCK, FittedTracer
-from fastcf.models.tracer.predictor import joined, mastery
-from fastcf.models.tracer.sequences import (
-    check_clock,
-    in_order,
-    last_times,
-    median_gap,
-    n_repeated_histories,
+from fastcf.models.tracer.easiness import prior_with_new_sets, skill_easiness
+from fastcf.models.tracer.evidence import (
+    evidence_columns,
+    evidence_names,
+    quantiles_of,
+    standardised,
 )
+from fastcf.models.tracer.fitted import FittedTracer
+from fastcf.models.tracer.mastery import fit_judge, mastery_columns
+from fastcf.models.tracer.sequences import in_order, last_times, n_repeated_histories
 from fastcf.models.tracer.tracker import TracerTracker
 from fastcf.registry import public
+from fastcf.tracking import fingerprint
 
 
 class Practice(NamedTuple):
@@ -53,24 +55,28 @@ class Tracer(RightWrong, FittedTracer):
     """Follows each user as they learn and forget, to predict their next answer.
 
     A Kalman filter rates the user in each skill, and small neural networks correct it from the
-    user's recent answers, retries and pauses. A user's answers are taken in the order of the column
-    `time` if there is one, which holds seconds or dates, and otherwise in the order of the rows.
+    user's recent answers and their memory of the item, which fades. A user's answers are taken in
+    the order of the column `time` if there is one, and otherwise in the order of the rows. Times
+    are dates, or numbers in any one unit.
 
     Parameters
     ----------
     skills : DataFrame[item_id, skill], optional
         An item may have several skills, or none.
+    evidence : list of str, optional
+        Columns of numbers that are known only once an answer is given, such as a rating, the
+        seconds taken or the hints used. They inform later predictions, and never their own row's.
     n_jobs : int, optional
         Threads. None is all cores.
     random_state : int, optional
 
     Attributes
     ----------
-    mastery_ : DataFrame[user_id, skill, mastery, mastery_se, n_answers]
-        The chance of a right first try at a typical item of the skill, as of the user's last
-        answer. Needs `skills`.
+    mastery_ : DataFrame[user_id, skill, mastery, mastery_se, n_answers, mastered]
+        The chance of the next question in the skill, just after the user's last answer. A skill is
+        `mastered` from 0.85, with three answers in it and the last two right. Needs `skills`.
     n_epochs_ : int
-        The passes that did best on held-out training users. With 0, the filter predicts alone.
+        The passes that did best on held-out training answers. With 0, no network is used.
 
     Examples
     --------
@@ -88,10 +94,12 @@ class Tracer(RightWrong, FittedTracer):
         self,
         skills: pd.DataFrame | None = None,
         *,
+        evidence: Any = None,
         n_jobs: int | None = None,
         random_state: Any = None,
     ) -> None:
         self.skills = skills
+        self.evidence = evidence
         self.n_jobs = n_jobs
         self.random_state = random_state
 
@@ -101,7 +109,8 @@ class Tracer(RightWrong, FittedTracer):
         Parameters
         ----------
         X : DataFrame or array of shape (n, 2)
-            The columns user_id and item_id, correct unless `y` is given, and optionally time.
+            The columns user_id and item_id, correct unless `y` is given, any evidence, and
+            optionally time.
         y : array of 0 and 1, optional
         """
         refuse_dask("Tracer.fit", X, y)
@@ -121,7 +130,7 @@ class Tracer(RightWrong, FittedTracer):
                 "their predictions have seen the outcome. Predict only answers that are new to it."
             )
         chances = np.empty(len(order))
-        chances[order] = self._predictor.chances(past, new, self._threads)
+        chances[order] = self._chances(past, new)
         return chances
 
     @by_partition
@@ -132,42 +141,33 @@ class Tracer(RightWrong, FittedTracer):
         counts as the usual gap after that answer.
         """
         users, items = self._encode(X)
-        time, clock = times_of(X) if self._clock and len(users) else (None, None)
+        time, clock = times_of(X) if self._clock.kind and len(users) else (None, None)
         if clock:
-            check_clock(clock, self._clock)
+            self._clock.check_kind(clock)
         correct = self._probabilities(users, items, time)
         return np.column_stack([1 - correct, correct])
 
-    def fold_in(self, X: Any, y: Any = None) -> Self:
+    def fold_in(self, X: Any = None, y: Any = None, *, skills: Any = None) -> Self:
         """A copy in which these answers follow what it knows of their users, without a refit.
 
         Items that had no answer in the fit, known or not, are learned from these. No other
         prediction for another user changes.
+
+        Parameters
+        ----------
+        X, y : as for `fit`, optional
+        skills : DataFrame[item_id, skill], optional
+            The skills of new items, which then start from those skills. Skills may be new too.
         """
-        users, items, new, _, codes = self._following(X, y)
-        answers, _, is_new, slot = self._predictor.continued(self._history.of(codes), new)
-        new = new._replace(easiness=answers.easiness[is_new])
-        ability = abilities(answers, self._predictor.course, self._threads)[is_new]
-
+        self._check_fitted()
+        if X is None and skills is None:
+            raise ValueError("fold_in needs answers, or skills= for new items.")
         model: Self = copy.copy(self)
-        model._users = users
-        model._add_items(items)
-        slot = 2 * new.item + slot % 2
-        if (slot >= 2 * self._n_trained_items).any():
-            expected, everyone = (
-                new._replace(easiness=model._prior[slot]),
-                np.ones(len(codes), bool),
-            )
-            added = slot_effects(
-                expected, slot, ability, everyone, len(model._prior), ITEM_VARIANCE
-            )[0]
-            added[: 2 * self._n_trained_items] = 0
-            model._totals = model._totals + added
-
-        counts = np.bincount(codes + 1, new.lengths, len(users) + 1)
-        start = np.pad(self._start, (0, len(users) - len(self._users)), mode="edge")
-        history = self._history._replace(start=start)
-        model._remember(joined(history, new._replace(start=counts.cumsum().astype(np.uint32))))
+        if skills is not None:
+            model.skills = used_skills(pd.concat([self.skills, model._tag(skills)]))
+        if X is not None:
+            users, items, new, _, codes = model._following(X, y)
+            model._extend(users, items, new, codes)
         return model
 
     def session(self, user_id: Any = None, *, state: Any = None) -> Session:
@@ -210,14 +210,14 @@ class Tracer(RightWrong, FittedTracer):
             raise ValueError(
                 f"The model does not know the user {user_id!r}: fold in their answers."
             )
-        answers = self._predictor.on_course(self._history.of(np.array([user])))
+        history = self._history.of(np.array([user]))
         # The ability in a skill that is never practised is the overall one.
         names = self._skills.names.ids if len(self._skills.names) else pd.Index(["overall"])
-        check_memory(40 * len(answers.item) * len(names), "This trajectory")
-        levels = skill_levels(answers, self._predictor.course._replace(n_skills=len(names)), True)
-        steps = pd.RangeIndex(1, len(levels) + 1, name="answer")
-        chances = mastery(levels, self._skill_easiness[: len(names)])[0]
-        return pd.DataFrame(chances, steps, names.rename("skill"))
+        check_memory(60 * len(history.item) * len(names), "This trajectory")
+        times = self._soon_after(history.time) if self._clock.kind else np.zeros(len(history.item))
+        judged = judge_rows(*self._for_judging(history), times)
+        steps = pd.RangeIndex(1, len(judged) + 1, name="answer")
+        return pd.DataFrame(mastery_columns(judged)["mastery"], steps, names.rename("skill"))
 
     def practice(self, user_id: Any) -> Practice:
         """What lies behind each row of a known user's `trajectory`."""
@@ -231,17 +231,31 @@ class Tracer(RightWrong, FittedTracer):
     def clock_(self) -> str:
         """The kind of times that it was fitted with. It is empty if there were none."""
         self._check_fitted()
-        return self._clock
+        return self._clock.kind
 
-    def without_users(self) -> Self:
-        """A copy with no user's id or answers, to deploy. Sessions' states work on both."""
+    def without_users(self, user_ids: Any = None) -> Self:
+        """A copy with no id or answer of these users, or by default of any.
+
+        Sessions' states work on both. What the items and networks learned from everyone stays.
+        """
         model: Self = self._copy_to_ship()
-        model._users = Vocabulary.empty()
-        model._remember(self._history.of(np.empty(0, np.int64)))
+        is_kept = np.zeros(len(self._users), bool)
+        if user_ids is not None:
+            codes = self._users.encode(ids := listed(user_ids, "user_ids"))
+            if (is_unknown := codes == UNSEEN).any():
+                unknown = ids[is_unknown].tolist()
+                warn(f"The model does not hold the users {unknown[:5]}.", UnseenIdsWarning)
+            is_kept = ~np.isin(range(len(is_kept)), codes)
+        model._users = Vocabulary(self._users.ids[is_kept]) if is_kept.any() else Vocabulary.empty()
+        model._remember(self._history.of(np.flatnonzero(is_kept)))
         return model
 
     @cached_property
     def mastery_(self) -> pd.DataFrame:
+        return self.mastery_at(None)
+
+    def mastery_at(self, time: Any) -> pd.DataFrame:
+        """`mastery_` as it will be at `time`, if nobody answers anything before then."""
         self._check_fitted()
         shape = n_users, n_skills = len(self._users), len(self._skills.names)
         if not n_skills:
@@ -249,48 +263,69 @@ class Tracer(RightWrong, FittedTracer):
         check_memory(
             100 * n_users * n_skills, f"Mastery of {n_users:,} users in {n_skills:,} skills"
         )
-        levels = skill_levels(
-            self._predictor.on_course(self._history), self._predictor.course, False
+        last = self._time[self._start[1:] - 1] if self._clock.kind else np.zeros(n_users)
+        times = self._soon_after(last)
+        if time is not None:
+            when, kind = seconds_of(time)
+            self._clock.check_kind(kind)
+            self._clock.check_time(when, when - last.max() if n_users else 0)
+            times = np.maximum(times, when * self._clock.scale)
+        columns = mastery_columns(
+            judge_users(*self._for_judging(self._history), times, self._threads)
         )
-        chance, error = mastery(levels, self._skill_easiness[:-1])
-        answered = to_csr(Rows(self._start, self._item, self._correct), len(self._items))
-        answered = answered @ to_csr(self._skills.by_item, n_skills)
         user, skill = np.indices(shape).reshape(2, -1)
-        return pd.DataFrame({
-            "user_id": self._users.ids[user],
-            "skill": self._skills.names.ids[skill],
-            "mastery": chance.ravel(),
-            "mastery_se": error.ravel(),
-            "n_answers": answered.toarray().ravel().astype(np.int64),
-        })  # fmt: skip
+        ids = {"user_id": self._users.ids[user], "skill": self._skills.names.ids[skill]}
+        return pd.DataFrame(ids | {name: column.ravel() for name, column in columns.items()})
 
     def check_parameters(self) -> None:
         skill_columns(self.skills)
+        evidence_names(self.evidence)
 
     def _extra_items(self) -> Iterable[pd.Series]:
         return [skill_columns(self.skills)[0]]
 
     def _learn(self, X: Any, y: Any) -> None:
-        self._fit(self._read(Responses.of_answers(X, y)), generator(self.random_state))
-
-    def _read(self, responses: Responses) -> Sequences:
-        """Adopt a training table's ids, skills and clock."""
-        self._clock, self._n_trained_items = responses.clock or NO_CLOCK, len(responses.items)
+        responses = Responses.of_answers(X, y)
+        clock = responses.clock
         responses.warn_of_copies()
         self._users, self._items = responses.users, self._with_extra_items(responses.items)
+        self._n_trained_items = len(responses.items)
         self._skills = Skills.of(self.skills, self._items, np.arange(self._n_trained_items))
-        columns = responses.user, responses.item, responses.score, responses.time
-        return in_order(*columns, responses.order())[0]
+        self._evidence_names = evidence_names(self.evidence)
+        self._evidence_quantiles = quantiles_of(evidence_columns(X, self._evidence_names))
+        answers = self._in_order(X, responses, responses.user, responses.item)[0]
+        self._clock = Clock.of(clock, answers)
+        del responses
+        self._fit(answers, generator(self.random_state))
 
     def _fit(self, answers: Sequences, rng: np.random.Generator) -> None:
-        self._usual_gap = median_gap(answers)
-        result = training.fit(answers, new_course(self._skills), rng, self._threads)
-        course, found, (weights, self._vectors, self._scaling), self.n_epochs_ = result
+        scaled, threads = self._clock.scaled(answers), self._threads
+        result = training.fit(scaled, new_course(self._skills), rng, threads)
+        course, found, self._recall, (weights, self._vectors, self._scaling), self.n_epochs_ = (
+            result
+        )
         self._weights = weights.view(np.float32).reshape(len(weights), -1)
         self._skill_set, self._tokens, self._totals = course.skill_set, course.tokens, found.totals
         self._skill_easiness = skill_easiness(course, found)
         self._prior = prior_with_new_sets(course, found, self._skill_easiness)
+        scaled = scaled._replace(easiness=found.easiness)
+        judge = fit_judge(scaled, course, self._skill_easiness, rng, threads)
+        self._mastery_weights, self._mastery_intercepts = judge
         self._remember(answers._replace(easiness=found.easiness))
+        identity = (
+            self._items.ids,
+            self._skills.names.ids,
+            self._tokens,
+            self._weights,
+            self._totals,
+        )
+        self._fingerprint = fingerprint("Tracer", [*identity, self._recall])
+
+    def _in_order(
+        self, X: Any, responses: Responses, user: Array, item: Array
+    ) -> tuple[Sequences, Array, Array]:
+        evidence = standardised(evidence_columns(X, self._evidence_names), self._evidence_quantiles)
+        return in_order(user, item, responses.score, responses.time, responses.order(), evidence)
 
     def _following(self, X: Any, y: Any) -> tuple[Vocabulary, Vocabulary, Sequences, Array, Array]:
         """Answers that follow the known ones: all users and items, then what `in_order` gives."""
@@ -298,16 +333,20 @@ class Tracer(RightWrong, FittedTracer):
         refuse_dask("Following a sequence", X, y)
         responses = Responses.of_answers(X, y)
         user_ids, item_ids = responses.users.ids, responses.items.ids
-        if self._clock:
-            check_clock(responses.clock, self._clock)
+        if self._clock.kind:
+            self._clock.check_kind(responses.clock)
         self._codes("item", pd.Series(item_ids))  # warns if none is known
         users, items = self._users.extended(user_ids), self._items.extended(item_ids)
         user, item = users.find(user_ids)[responses.user], items.find(item_ids)[responses.item]
         responses.warn_of_copies()
-        new, order, codes = in_order(user, item, responses.score, responses.time, responses.order())
-        if not self._clock:
+        new, order, codes = self._in_order(X, responses, user, item)
+        if not self._clock.kind:
             return users, items, new._replace(time=np.empty(0)), order, codes
-        if (early := new.time[new.start[:-1]] < last_times(self._history, codes)).any():
+        self._clock.check_pace(new)
+        pauses, last = np.diff(new.time, prepend=0), last_times(self._history, codes)
+        pauses[new.start[:-1]] = np.where(np.isfinite(last), new.time[new.start[:-1]] - last, 0)
+        self._clock.check_times(new.time, pauses)
+        if (early := pauses[new.start[:-1]] < 0).any():
             raise ValueError(
                 f"An answer of user {users.ids[codes[early]].tolist()[0]!r} goes back in time, to "
                 "before the last one that the model knows. Refit, or start them afresh on "
@@ -315,27 +354,36 @@ class Tracer(RightWrong, FittedTracer):
             )
         return users, items, new, order, codes
 
-    def _add_items(self, items: Vocabulary) -> None:
-        """Know more items, which start as copies of the last slots: those of an unknown item."""
-        if n_added := len(items) - len(self._items):
-            self._prior = np.append(self._prior, np.tile(self._prior[-2:], n_added))
-            self._totals = np.pad(self._totals, ((0, 2 * n_added), (0, 0)))
-            names, by_item = self._skills
-            self._items, self._skills = items, Skills(names, by_item.padded(len(items)))
+    def _chances(self, past: Sequences, new: Sequences) -> Floats:
+        scaled = self._clock.scaled
+        return self._predictor.chances(scaled(past), scaled(new), self._threads)
+
+    def _for_judging(self, history: Sequences) -> tuple[Sequences, Course, Array, Judge]:
+        answers = self._predictor.on_course(self._clock.scaled(history))
+        return answers, self._predictor.course, repeats(*history[:3]), self._judge
+
+    def _soon_after(self, times: Floats) -> Floats:
+        """In the kernels' unit."""
+        return times * self._clock.scale + self._clock.usual_gap * self._clock.scale
 
     def _probabilities(self, users: Array, items: Array, time: Floats | None = None) -> Floats:
         if not len(users):
             return np.empty(0)
         users = np.where(users == UNSEEN, len(self._users), users)
         items = np.where(items == UNSEEN, len(self._items), items)
-        if self._clock:
+        if self._clock.kind:
             last = last_times(self._history, users)
-            usual = np.where(np.isfinite(last), last + self._usual_gap, 0.0)
+            if time is not None:
+                self._clock.check_times(time, np.where(np.isfinite(last), time - last, 0))
+            usual = np.where(np.isfinite(last), last + self._clock.usual_gap, 0.0)
             time = usual if time is None else np.where(time < last, usual, time)
         unanswered = np.full(len(users), UNANSWERED, np.uint8)
-        asked, order, codes = in_order(users, items, unanswered, time, attempt_order(users, time))
+        unknown = np.zeros((len(users), len(self._evidence_names)), np.float32)
+        asked, order, codes = in_order(
+            users, items, unanswered, time, attempt_order(users, time), unknown
+        )
         chances = np.empty(len(order))
-        chances[order] = self._predictor.chances(self._history.of(codes), asked, self._threads)
+        chances[order] = self._chances(self._history.of(codes), asked)
         return chances
 
     def _items_answered(self, user: int) -> Array:

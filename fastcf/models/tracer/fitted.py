@@ -1,39 +1,51 @@
 """The state that a `Tracer` saves, its checks, and what follows from it."""
 
 from functools import cached_property
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
 
-from fastcf.arrays import Codes, Floats, Singles, UInt8s
-from fastcf.checks import require
+from fastcf.arrays import Array, Codes, Floats, Singles, UInt8s
+from fastcf.checks import require, warn
 from fastcf.data.ids import Vocabulary
-from fastcf.data.skills import Skills
+from fastcf.data.skills import Skills, skill_columns
 from fastcf.data.times import CLOCKS, LATEST
-from fastcf.kernels.runtime.jit import unchecked
 from fastcf.kernels.runtime.memory import aligned
-from fastcf.kernels.tracing.effects import ANSWERS, EFFECT, N_TOTALS, RIGHT, USERS, evidence
-from fastcf.kernels.tracing.features import N_COLUMNS, N_FEATURES
-from fastcf.kernels.tracing.layout import Sequences, new_state
-from fastcf.kernels.tracing.live import next_chance, take_answer
+from fastcf.kernels.tracing.effects import (
+    ANSWERS,
+    EFFECT,
+    N_TOTALS,
+    RIGHT,
+    USERS,
+    profile,
+    slot_effects,
+)
+from fastcf.kernels.tracing.fading import N_SLOPES
+from fastcf.kernels.tracing.features import N_BASIC, N_COLUMNS, n_features
+from fastcf.kernels.tracing.layout import Sequences
+from fastcf.kernels.tracing.mastery import N_FIGURES, Judge
 from fastcf.kernels.tracing.network import N_HIDDEN, N_WEIGHTS, WEIGHTS, Networks
-from fastcf.kernels.tracing.repeats import NEVER
+from fastcf.kernels.tracing.ratings import abilities
 from fastcf.models.base import Model
-from fastcf.models.tracer.course import course_of
+from fastcf.models.tracer import upgrades
+from fastcf.models.tracer.clock import NO_CLOCK, Clock
+from fastcf.models.tracer.course import course_of, with_tagged_items
 from fastcf.models.tracer.easiness import ITEM_VARIANCE
-from fastcf.models.tracer.predictor import Predictor
+from fastcf.models.tracer.evidence import N_QUANTILES, evidence_names
+from fastcf.models.tracer.predictor import Predictor, joined
 from fastcf.models.tracer.tracker import Tutor
 from fastcf.storage.state import Saved
 from fastcf.tracking import Catalogue
 
-NO_CLOCK = ""
-
+_USERS_TO_KNOW_AN_ITEM = 20  # its easiness is then known to about half a logit
 _MODERATE = -1e4, 1e4  # so that no product of a network's layers overflows
 
 
 class FittedTracer(Model):
     """The "course" is the items of the fit and a generic one. Its "slots" are two for each item."""
+
+    _state_version = 3
 
     _users: Annotated[Vocabulary, Saved("users", empty=True)]
     _items: Annotated[Vocabulary, Saved("items")]
@@ -44,9 +56,11 @@ class FittedTracer(Model):
     _correct: Annotated[UInt8s, Saved("answers", within=(0, 1), empty=True)]
     _time: Annotated[Floats, Saved("times", within=(-LATEST, LATEST), empty=True)]
     _easiness: Annotated[Singles, Saved("answers", within=_MODERATE, empty=True)]
+    _answer_evidence: Annotated[Singles, Saved("answers", "evidence", within=_MODERATE, empty=True)]
 
-    _clock: Annotated[str, Saved()]
-    _usual_gap: Annotated[float, Saved(within=(0, 2 * LATEST))]
+    _clock: Annotated[Clock, Saved()]
+    _evidence_names: Annotated[list[str], Saved()]
+    _evidence_quantiles: Annotated[Floats, Saved("evidence", 2, N_QUANTILES, empty=True)]
 
     _skills: Annotated[Skills, Saved()]
     _skill_easiness: Annotated[Floats, Saved("skills + 1", within=_MODERATE)]
@@ -58,15 +72,22 @@ class FittedTracer(Model):
 
     _weights: Annotated[Singles, Saved("networks", N_WEIGHTS, within=_MODERATE)]
     _vectors: Annotated[Singles, Saved("networks", "tokens", N_HIDDEN, within=_MODERATE)]
-    _scaling: Annotated[Singles, Saved(4, N_FEATURES, within=_MODERATE)]
+    _scaling: Annotated[Singles, Saved(4, "features", within=_MODERATE)]
+    _recall: Annotated[Singles, Saved("slopes + features", within=_MODERATE, empty=True)]
+    _mastery_weights: Annotated[Singles, Saved(N_SLOPES + N_FIGURES, within=_MODERATE)]
+    _mastery_intercepts: Annotated[Floats, Saved("skills + 1", 2, within=_MODERATE)]
+    _fingerprint: Annotated[str, Saved()]  # of the fit, which its sessions' states carry
     n_epochs_: Annotated[int, Saved(within=(0, 10**6))]
 
     @property
     def _history(self) -> Sequences:
-        return Sequences(self._start, self._item, self._correct, self._time, self._easiness)
+        """With times in the log's own unit."""
+        columns = self._item, self._correct, self._time, self._easiness, self._answer_evidence
+        return Sequences(self._start, *columns)
 
     def _remember(self, answers: Sequences) -> None:
-        self._start, self._item, self._correct, self._time, self._easiness = answers
+        self._start, self._item, self._correct, self._time, self._easiness = answers[:5]
+        self._answer_evidence = answers.evidence
 
     @cached_property
     def _predictor(self) -> Predictor:
@@ -74,43 +95,123 @@ class FittedTracer(Model):
         weights[:] = self._weights
         networks = Networks(weights.ravel().view(WEIGHTS), self._vectors, self._scaling)
         course = course_of(self._skills, self._skill_set, self._tokens)
-        of_slots = evidence(self._totals, ITEM_VARIANCE)
-        return Predictor(course, networks, self._prior + of_slots[:, EFFECT], of_slots)
+        of_slots = profile(self._totals, ITEM_VARIANCE)
+        return Predictor(
+            course, networks, self._prior + of_slots[:, EFFECT], of_slots, self._recall
+        )
+
+    @property
+    def _judge(self) -> Judge:
+        """Of the skills, or where there are none of the overall ability."""
+        n_skills = max(len(self._skills.names), 1)
+        return Judge(self._mastery_weights, self._mastery_intercepts[:n_skills])
 
     @cached_property
     def _tutor(self) -> Tutor:
-        predictor, skills = self._predictor, self._skills
-        identity = (
-            self._items.ids[: len(self._tokens) - 1],
-            skills.names.ids,
-            skills.by_item.column,
-            self._tokens,
-            self._weights,
-            self._totals[: 2 * self._n_trained_items],
-        )
-        course, _, easiness, _ = predictor
+        is_new = self._totals[:-2:2, USERS] < _USERS_TO_KNOW_AN_ITEM
+        is_new[: self._n_trained_items] = False
         return Tutor(
-            Catalogue(type(self).__name__, self._items.ids, identity),
-            predictor,
+            Catalogue(self._items.ids, self._fingerprint),
+            self._predictor,
             self._clock,
-            self._usual_gap,
-            pd.Series(self._skill_easiness[:-1], skills.names.ids.rename("skill")),
-            unchecked(next_chance, new_state(0), *predictor, 0, NEVER, 0.0),
-            unchecked(take_answer, new_state(0), course, easiness, 0, NEVER, 0.0, 0),
+            self._judge,
+            self._skills.names.ids.rename("skill"),
+            self._evidence_names,
+            self._evidence_quantiles,
+            is_new,
         )
+
+    # What `fold_in` does to its copy.
+
+    def _extend(self, users: Vocabulary, items: Vocabulary, new: Sequences, codes: Array) -> None:
+        """Append answers by the users with these `codes`, and learn any new items from them."""
+        predictor = self._predictor
+        answers, _, is_new, slot = predictor.continued(self._history.of(codes), new)
+        new = new._replace(easiness=answers.easiness[is_new])
+        ability = abilities(predictor.on_course(answers), predictor.course, self._threads)[is_new]
+        start = np.pad(self._start, (0, len(users) - len(self._users)), mode="edge")
+        self._users = users
+        self._add_items(items)
+        slot = 2 * new.item + slot % 2
+        if (slot >= 2 * self._n_trained_items).any():
+            expected, everyone = new._replace(easiness=self._prior[slot]), np.ones(len(codes), bool)
+            added = slot_effects(
+                expected, slot, ability, everyone, len(self._prior), ITEM_VARIANCE
+            )[0]
+            added[: 2 * self._n_trained_items] = 0
+            self._totals = self._totals + added
+        counts = np.bincount(codes + 1, new.lengths, len(users) + 1)
+        new = new._replace(start=counts.cumsum().astype(np.uint32))
+        self._remember(joined(self._history._replace(start=start), new))
+        del self._predictor
+
+    def _tag(self, table: Any) -> pd.DataFrame:
+        """Give skills to items that came after the fit and have none. Return the pairs so used."""
+        item_ids, skill_ids = skill_columns(table)
+        course = course_of(self._skills, self._skill_set, self._tokens)
+        self._add_items(self._items.extended(item_ids))
+        (names, by_item), item = self._skills, self._items.encode(item_ids)
+        is_free = (item >= self._n_trained_items) & (by_item.lengths[item] == 0)
+        known = pd.MultiIndex.from_arrays([by_item.row, by_item.column])
+        is_ignored = ~is_free & ~pd.MultiIndex.from_arrays([item, names.encode(skill_ids)]).isin(
+            known
+        )
+        if is_ignored.any():
+            warn(
+                f"Items that the model knows, such as {item_ids[is_ignored].tolist()[0]!r}, "
+                "keep their skills until it is fitted again."
+            )
+        n_older, names = len(names), names.extended(skill_ids[is_free])
+        rows, columns = (
+            np.append(by_item.row, item[is_free]),
+            np.append(by_item.column, names.encode(skill_ids[is_free])),
+        )
+        self._skills = Skills.of_codes(names, rows, columns, len(self._items))
+        of_skills = np.minimum(range(len(names) + 1), n_older)  # a new one is like the average
+        self._skill_easiness = self._skill_easiness[of_skills]
+        self._mastery_intercepts = self._mastery_intercepts[of_skills]
+
+        tagged = np.unique(item[is_free])
+        self._skill_set, self._tokens, twins = with_tagged_items(self._skills, course, tagged)
+        needs, prior = self._skills.by_item.select(tagged), self._prior.reshape(-1, 2).copy()
+        prior[tagged, 0] = (
+            np.bincount(needs.row, self._skill_easiness[needs.column]) / needs.lengths
+        )
+        prior[tagged[twins >= 0]] = prior[twins[twins >= 0]]
+        self._prior = prior.ravel()
+        return pd.DataFrame({"item_id": item_ids, "skill": skill_ids})[is_free]
+
+    def _add_items(self, items: Vocabulary) -> None:
+        """Know more items, which start as copies of the last slots: those of an unknown item."""
+        if n_added := len(items) - len(self._items):
+            self._prior = np.append(self._prior, np.tile(self._prior[-2:], n_added))
+            self._totals = np.pad(self._totals, ((0, 2 * n_added), (0, 0)))
+            names, by_item = self._skills
+            self._items, self._skills = items, Skills(names, by_item.padded(len(items)))
+
+    # Saved states.
+
+    @classmethod
+    def _upgrade(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
+        state = super()._upgrade(state, version)
+        return upgrades.from_version_2(state, cls.__name__) if version == 2 else state
 
     def _axis_lengths(self) -> dict[str, int]:
         return {
             "users + 1": len(self._users) + 1,
             "skills + 1": len(self._skills.names) + 1,
             "slots": 2 * len(self._items) + 2,
-            "times": len(self._item) if self._clock else 0,
+            "times": len(self._item) if self._clock.kind else 0,
+            "evidence": len(self._evidence_names),
+            "features": (width := n_features(len(self._recall) > 0, len(self._evidence_names))),
+            "slopes + features": (N_SLOPES + width) * (width > N_BASIC),
         }
 
     def _check_state(self) -> None:
         super()._check_state()
         start, totals = self._start.astype(np.int64), self._totals
-        require(self._clock in (NO_CLOCK, *CLOCKS), "Tracer.clock is not known")
+        require(self._clock.kind in (NO_CLOCK, *CLOCKS), "Tracer.clock is not known")
+        evidence_names(self._evidence_names)
         is_tiled = start[0] == 0 and start[-1] == len(self._item) and (np.diff(start) > 0).all()
         require(is_tiled, "Tracer.start does not divide the answers among the users")
         falls = np.flatnonzero(np.diff(self._time) < 0) + 1

@@ -9,9 +9,12 @@ from fastcf.arrays import Array, Floats, Singles
 from fastcf.kernels.runtime.threads import balanced_spans
 from fastcf.kernels.tracing.features import RATED_LOG_ODDS, describe_rows
 from fastcf.kernels.tracing.layout import Course, Sequences
+from fastcf.kernels.tracing.memory import recall_rows
 from fastcf.kernels.tracing.network import SUREST, Networks, corrections
 from fastcf.kernels.tracing.repeats import TRIES, repeats
 from fastcf.models.tracer.easiness import slots
+
+NO_RECALL = np.zeros(0, np.float32)  # of a model that keeps no memories
 
 _ANSWERS_AT_ONCE = 250_000
 
@@ -19,7 +22,7 @@ _ANSWERS_AT_ONCE = 250_000
 class Continued(NamedTuple):
     """Users' histories, each followed by new rows."""
 
-    answers: Sequences
+    answers: Sequences  # whose items may lie past the course
     repeats: Array
     is_new: Array
     slot: Array  # of each new row
@@ -29,7 +32,8 @@ class Predictor(NamedTuple):
     course: Course
     networks: Networks
     easiness: Singles  # by slot, and so is
-    evidence: Singles  # this; their last item stands for any that the model does not know
+    profile: Singles  # this; their last item stands for any that the model does not know
+    recall: Singles = NO_RECALL  # the weights of memory and evidence, as `faded` takes them
 
     def on_course(self, answers: Sequences) -> Sequences:
         """The answers with the course's generic item for each item that came after the fit."""
@@ -42,19 +46,20 @@ class Predictor(NamedTuple):
         is_new = np.insert(np.zeros(len(history.item), bool), _ends(history, new), True)
         slot = slots(np.minimum(new.item, len(self.easiness) // 2 - 1), seen[is_new, TRIES] > 0)
         answers.easiness[is_new] = self.easiness[slot]
-        return Continued(self.on_course(answers), seen, is_new, slot)
+        return Continued(answers, seen, is_new, slot)
 
     def chances(self, history: Sequences, new: Sequences, threads: int) -> Floats:
         """P(correct) for each new row, given the user's history and their answers above it."""
-        parts = []
+        parts, width = [], self.networks.scaling.shape[1]
         for span in balanced_spans(history.lengths + new.lengths, _ANSWERS_AT_ONCE):
             users = np.arange(*span)
             past = history.of(users)
             answers, seen, _, slot = self.continued(past, new.of(users))
-            evidence = self.evidence[slot]
+            known, placed = past.lengths, self.on_course(answers)
             features, tokens = describe_rows(
-                answers, self.course, seen, evidence, past.lengths, threads
+                placed, self.course, seen, self.profile[slot], known, width, threads
             )
+            recall_rows(answers, self.course, self.recall, known, features, threads)
             correction = corrections(self.networks, features, tokens, threads)
             parts.append(features[:, RATED_LOG_ODDS] + correction)
         return expit(np.concatenate(parts).clip(-SUREST, SUREST))
@@ -69,14 +74,9 @@ def joined(history: Sequences, new: Sequences) -> Sequences:
         np.insert(history.correct, ends, new.correct),
         np.insert(history.time, ends, new.time) if len(new.time) else history.time,
         np.insert(history.easiness, ends, new.easiness),
+        np.insert(history.evidence, ends, new.evidence, axis=0),
     )
 
 
 def _ends(history: Sequences, new: Sequences) -> Array:
     return history.start[1:].astype(np.intp).repeat(new.lengths)
-
-
-def mastery(levels: Singles, skill_easiness: Floats) -> tuple[Floats, Floats]:
-    """The chance on a typical item of each skill, and its standard error, from `skill_levels`."""
-    chance = expit(levels[..., 0] + skill_easiness)
-    return chance, chance * (1 - chance) * np.sqrt(levels[..., 1])

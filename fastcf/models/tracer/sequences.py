@@ -3,14 +3,14 @@
 import numpy as np
 import pandas as pd
 
-from fastcf.arrays import Array, Floats, UInt8s
+from fastcf.arrays import Array, Floats, Singles, UInt8s
 from fastcf.kernels.tracing.layout import Sequences
 
 _TOO_LONG_FOR_CHANCE = 10  # answers
 
 
 def in_order(
-    user: Array, item: Array, correct: UInt8s, time: Floats | None, order: Array
+    user: Array, item: Array, correct: UInt8s, time: Floats | None, order: Array, evidence: Singles
 ) -> tuple[Sequences, Array, Array]:
     """The rows as sequences, their positions in the table, and the code of each sequence's user."""
     order = order[np.argsort(user[order], kind="stable")]  # the users' codes may be another's
@@ -22,6 +22,7 @@ def in_order(
         correct[order],
         np.empty(0) if time is None else _never_falling(user[order], time[order]),
         np.zeros(len(order), np.float32),
+        evidence.take(order, axis=0),
     )
     return answers, order, users
 
@@ -37,24 +38,6 @@ def last_times(history: Sequences, users: Array) -> Floats:
     times, known = np.full(len(users), -np.inf), users < len(history.start) - 1
     times[known] = history.time[history.start[users[known] + 1] - 1]
     return times
-
-
-def median_gap(answers: Sequences) -> float:
-    """Between a user's answers, in seconds. It is 0 if there is none."""
-    if len(answers.time) < len(answers.start):
-        return 0.0
-    return float(np.median(np.delete(np.diff(answers.time), answers.start[1:-1] - 1)))
-
-
-def check_clock(given: str | None, fitted: str) -> None:
-    if given is None:
-        raise ValueError(
-            "The time is missing. This model was fitted with times, so answers need one."
-        )
-    if not fitted:
-        raise ValueError("This model was fitted without times, so it cannot use one. Leave it out.")
-    if given != fitted:
-        raise ValueError(f"The times are mixed: these are {given}, and the model's are {fitted}.")
 
 
 def n_repeated_histories(history: Sequences, new: Sequences) -> int:

@@ -4,6 +4,7 @@ Some users are held out. One network, the scout, never learns from them, and say
 how far to trust the networks. The others learn from everyone, in step with it. Until training is
 over, the held-out users stay out of the items' easiness too: a network can partly work out a
 user's own answers from what is left when they are taken away, and the scout has to catch that.
+Where users are too few to spare, each one's latest answers are held out instead.
 """
 
 from collections.abc import Iterator
@@ -17,8 +18,17 @@ from fastcf.checks import check_memory
 from fastcf.kernels.runtime.memory import aligned
 from fastcf.kernels.runtime.threads import balanced_spans, even_spans, run
 from fastcf.kernels.tracing.descent import AVERAGE, CURRENT, Examples, Rates, Trainee, train
-from fastcf.kernels.tracing.features import CONSTANT, N_FEATURES, RATED_LOG_ODDS, describe_rows
+from fastcf.kernels.tracing.fading import N_SLOPES
+from fastcf.kernels.tracing.features import (
+    CONSTANT,
+    MOST_FEATURES,
+    N_BASIC,
+    RATED_LOG_ODDS,
+    describe_rows,
+    n_features,
+)
 from fastcf.kernels.tracing.layout import Course, Sequences
+from fastcf.kernels.tracing.memory import LOG_PAUSE, TIMELY, add_recall, recall_rows
 from fastcf.kernels.tracing.network import (
     BATCH,
     N_HIDDEN,
@@ -31,30 +41,36 @@ from fastcf.kernels.tracing.network import (
 from fastcf.kernels.tracing.ratings import abilities
 from fastcf.kernels.tracing.repeats import TRIES, repeats
 from fastcf.models.tracer.easiness import Easiness, estimate_easiness
+from fastcf.models.tracer.predictor import NO_RECALL
+from fastcf.models.tracer.regression import fit_fading
 from fastcf.progress import track
 
-# All were chosen on users held out of four tutors' training logs, whole and cut to 10,000 answers.
-_RATE, _DECAY_EPOCHS = 2e-3, 8  # left alone, a weight would shrink by e in this many epochs
-_VECTOR_RATE, _COMMON = 0.12, 300  # a token's rate falls as 1 / sqrt(1 + its answers / _COMMON)
+# All were chosen on users held out of five tutors' training logs.
+_RATE, _DECAY_EPOCHS = 2e-3, 4  # left alone, a weight would shrink by e in this many epochs
+_VECTOR_RATE, _COMMON = 0.05, 6000  # a token's rate falls as 1 / sqrt(1 + its answers / _COMMON)
 _FEWEST_ANSWERS = 10  # for a token to have a vector
 _SMALL_LOG = 50_000  # below this many answers, four networks are averaged instead of two
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.12, 40_000
+_FEWEST_USERS, _FEWEST_HELD_OUT = 10, 20  # to hold out whole users; answers, to train at all
+_MOST_TO_FIT_RECALL = 40_000
 _MOST_EPOCHS, _LEAST_GAIN = 30, 1e-4
-_TRUSTS = np.linspace(0, 1, 6)
+_TRUSTS = np.linspace(0, 1, 6, dtype=np.float32)
 _ANSWERS_IN_A_BLOCK = 1_000_000  # whose features are held at once
 
 
 class Trained(NamedTuple):
     course: Course
     easiness: Easiness
+    recall: Singles
     networks: Networks
     n_epochs: int
 
 
 def fit(answers: Sequences, course: Course, rng: np.random.Generator, threads: int) -> Trained:
     is_retry = repeats(*answers[:3])[:, TRIES] > 0
-    held_out = _hold_out(answers.lengths, rng)
+    n_held_out = _hold_out(answers.lengths, rng)
+    held_out = n_held_out == answers.lengths
     # Easiness and ability each need the other. More rounds than these gained nothing.
     ability = np.zeros(len(is_retry), np.float32)
     found = estimate_easiness(answers, course, is_retry, ability, ~held_out)
@@ -62,22 +78,23 @@ def fit(answers: Sequences, course: Course, rng: np.random.Generator, threads: i
         ability = abilities(answers._replace(easiness=found.easiness), course, threads)
         found = estimate_easiness(answers, course, is_retry, ability, ~held_out)
 
-    lessons = _Lessons(answers, course, found, held_out, rng, threads)
+    lessons = _Lessons(answers, course, found, n_held_out, rng, threads)
     del found
-    course, (networks, n_epochs) = lessons.course, _train(lessons, rng, threads)
+    course, recall = lessons.course, lessons.recall
+    networks, n_epochs = _train(lessons, rng, threads)
     del lessons
-    everyone = np.ones_like(held_out)
-    return Trained(
-        course, estimate_easiness(answers, course, is_retry, ability, everyone), networks, n_epochs
-    )
+    found = estimate_easiness(answers, course, is_retry, ability, np.ones_like(held_out))
+    return Trained(course, found, recall, networks, n_epochs)
 
 
 def _hold_out(lengths: Array, rng: np.random.Generator) -> Array:
-    """A mask of random users with about the held-out share of the answers; none of only one."""
+    """How many of each user's last answers are held out: all of some random users', if it can."""
     wanted = min(_HELD_OUT_SHARE * lengths.sum(), _MOST_HELD_OUT)
+    if len(lengths) < _FEWEST_USERS:
+        return (lengths * wanted / lengths.sum()).astype(int) * (wanted >= _FEWEST_HELD_OUT)
     order = rng.permutation(np.flatnonzero(lengths <= max(2 * wanted, lengths.min())))
     count = min(np.cumsum(lengths[order]).searchsorted(wanted) + 1, len(lengths) - 1)
-    return np.isin(np.arange(len(lengths)), order[:count])
+    return lengths * np.isin(np.arange(len(lengths)), order[:count])
 
 
 class _Lessons:
@@ -88,13 +105,17 @@ class _Lessons:
         answers: Sequences,
         course: Course,
         found: Easiness,
-        held_out: Array,
+        n_held_out: Array,
         rng: np.random.Generator,
         threads: int,
     ) -> None:
-        self.answers, self.evidence = answers._replace(easiness=found.easiness), found.evidence
-        self.course, self.held_out, self.threads = course, held_out, threads
-        users = rng.permutation(len(held_out))
+        self.answers, self.profile = answers._replace(easiness=found.easiness), found.profile
+        self.course, self.n_held_out, self.threads = course, n_held_out, threads
+        self.recall, self.width = (
+            NO_RECALL,
+            n_features(len(answers.time) > 0, answers.evidence.shape[1]),
+        )
+        users = rng.permutation(len(n_held_out))
         spans = balanced_spans(answers.lengths[users], _ANSWERS_IN_A_BLOCK)
         self.blocks = [users[first:last] for first, last in spans]
         check_memory(400 * answers.lengths.max(), "The longest user's answers")
@@ -105,6 +126,9 @@ class _Lessons:
             examples = self.of(block)
             np.add.at(counts, examples.tokens.ravel(), 1)
         assert examples is not None
+        if self.width > N_BASIC:
+            self.recall = _fit_recall(examples, ~self._is_held_out(self.blocks[0]), rng)
+            add_recall(examples.features, self.recall)
         self.scaling = _scaling(examples.features)
 
         has_vector = counts >= _FEWEST_ANSWERS
@@ -117,17 +141,44 @@ class _Lessons:
 
     def of(self, users: Array) -> Examples:
         part, known = self.answers.of(users), np.zeros(len(users), np.int64)
-        evidence = self.evidence.take(self.answers.rows_of(users)[1], axis=0)
+        profile = self.profile.take(self.answers.rows_of(users)[1], axis=0)
         described = describe_rows(
-            part, self.course, repeats(*part[:3]), evidence, known, self.threads
+            part, self.course, repeats(*part[:3]), profile, known, self.width, self.threads
         )
+        recall_rows(part, self.course, self.recall, known, described[0], self.threads)
         return Examples(*described, part.correct)
+
+    def exam(self) -> Examples:
+        users = np.flatnonzero(self.n_held_out)
+        rows = self._is_held_out(users)
+        examples = self.of(users)
+        return examples if rows.all() else Examples._make(part[rows] for part in examples)
+
+    def _is_held_out(self, users: Array) -> Array:
+        n_rows = np.column_stack([self.answers.lengths - self.n_held_out, self.n_held_out])[users]
+        return np.tile([False, True], len(users)).repeat(n_rows.ravel())
 
     def epoch(self) -> Iterator[tuple[Examples, Array]]:
         """Each block, and a mask of its held-out rows."""
         for users in self.blocks:
-            held_out = self.held_out[users].repeat(self.answers.lengths[users])
-            yield self.whole or self.of(users), held_out
+            yield self.whole or self.of(users), self._is_held_out(users)
+
+
+def _fit_recall(examples: Examples, is_free: Array, rng: np.random.Generator) -> Singles:
+    """What memory and evidence add to the ratings, before any network.
+
+    A network alone would confuse time with the number of answers between, and could not carry
+    forgetting on past the longest pause that it had seen.
+    """
+    rows, width = np.flatnonzero(is_free), examples.features.shape[1]
+    rows = rows[rng.random(len(rows)) * len(rows) < _MOST_TO_FIT_RECALL]
+    used = np.setdiff1d([RATED_LOG_ODDS, CONSTANT, *range(N_BASIC, width)], TIMELY)
+    features = examples.features[rows]
+    log_pause, rated = features[:, LOG_PAUSE], features[:, RATED_LOG_ODDS]
+    found = fit_fading(features[:, used], log_pause, rated, examples.correct[rows])[0]
+    weights = np.zeros(N_SLOPES + width, np.float32)
+    weights[[*range(N_SLOPES), *(N_SLOPES + used)]] = found
+    return weights
 
 
 def _scaling(features: Singles) -> Singles:
@@ -143,7 +194,7 @@ def _scaling(features: Singles) -> Singles:
 def new_trainee(n_tokens: int, rng: np.random.Generator) -> Trainee:
     weights = aligned((4, N_WEIGHTS), np.float32)
     layers = weights[CURRENT].view(WEIGHTS)[0]
-    layers["first"] = rng.normal(0, 0.09, (N_FEATURES, N_HIDDEN))
+    layers["first"] = rng.normal(0, 0.09, (MOST_FEATURES, N_HIDDEN))
     layers["second"] = rng.normal(0, N_HIDDEN**-0.5, (N_HIDDEN, N_TOP))
     layers["last"] = rng.normal(0, 0.05, N_TOP)
     return Trainee(weights, aligned((n_tokens, N_HIDDEN), np.float32), np.zeros(1, np.int64))
@@ -159,7 +210,7 @@ def _train(lessons: _Lessons, rng: np.random.Generator, threads: int) -> tuple[N
     streams = [np.random.default_rng(seed) for seed in seeds]
     trainees = [new_trainee(len(counts), stream) for stream in streams]
     best, best_epoch = _snapshot(trainees, lessons.scaling, 0.0), 0
-    if not lessons.held_out.any():
+    if not lessons.n_held_out.any():
         return best, best_epoch
 
     def learn(examples: Examples, held_out: Array, member: int, _: int) -> None:
@@ -167,21 +218,25 @@ def _train(lessons: _Lessons, rng: np.random.Generator, threads: int) -> tuple[N
         streams[member].shuffle(rows)
         train(trainees[member], examples, rows, lessons.scaling, rates)
 
-    exam = lessons.of(np.flatnonzero(lessons.held_out))
-    best_loss = _losses(exam, np.zeros(len(exam.correct)))[0]
+    exam = lessons.exam()
+    plain = _losses(exam, np.zeros(len(exam.correct)))[0]
+    best_loss, untrained, gains = plain.mean(dtype=float), best, np.zeros(1)
     patience = 3 if n_answers < _SMALL_LOG else 1  # a small log's curve is noisy
     for epoch in track(range(1, _MOST_EPOCHS + 1), "Tracer"):
         for block in lessons.epoch():
             run(partial(learn, *block), even_spans(len(trainees), 1), threads)
             del block
         scout = _snapshot(trainees[:1], lessons.scaling, 1.0)
-        losses = _losses(exam, corrections(scout, exam.features, exam.tokens, threads))
+        by_row = _losses(exam, corrections(scout, exam.features, exam.tokens, threads))
+        losses = by_row.mean(axis=1, dtype=float)
         if losses.min() < best_loss - _LEAST_GAIN:
             best = _snapshot(trainees, lessons.scaling, _TRUSTS[losses.argmin()])
-            best_loss, best_epoch = losses.min(), epoch
+            best_loss, best_epoch, gains = losses.min(), epoch, plain - by_row[losses.argmin()]
         elif epoch - best_epoch >= patience:
             break
-    return best, best_epoch
+    # The best of many tries gains a little by luck alone, so it must pass its standard error.
+    is_real = gains.mean() > gains.std() / np.sqrt(len(gains))
+    return (best, best_epoch) if is_real else (untrained, 0)
 
 
 def _snapshot(trainees: list[Trainee], scaling: Singles, trust: float) -> Networks:
@@ -192,7 +247,7 @@ def _snapshot(trainees: list[Trainee], scaling: Singles, trust: float) -> Networ
     return Networks(weights, np.stack([each.vectors for each in trainees]), scaling)
 
 
-def _losses(exam: Examples, correction: Floats) -> Floats:
-    """The log loss at each trust."""
-    log_odds = exam.features[:, RATED_LOG_ODDS] + _TRUSTS[:, None] * correction
-    return np.log1p(np.exp(np.where(exam.correct, -log_odds, log_odds).clip(max=50))).mean(axis=1)
+def _losses(exam: Examples, correction: Floats) -> Singles:
+    """The log loss of each row at each trust."""
+    log_odds = exam.features[:, RATED_LOG_ODDS] + _TRUSTS[:, None] * correction.astype(np.float32)
+    return np.log1p(np.exp((log_odds * (1 - 2 * exam.correct.view(np.int8))).clip(max=50)))

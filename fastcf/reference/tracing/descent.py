@@ -19,6 +19,7 @@ def gradients(weights: Any, vectors: Any, batch: Any, scaling: Any) -> tuple[dic
     error = expit(features[:, 0] + correction) - correct
     of_top = np.outer(error, weights["last"]) * (top > 0)
     of_hidden = of_top @ weights["second"].T * (hidden > 0)
+    inputs = np.pad(inputs, ((0, 0), (0, len(weights["direct"]) - inputs.shape[1])))
     return {
         "first": inputs.T @ of_hidden,
         "second": hidden.T @ of_top,

@@ -15,10 +15,10 @@ def slot_effects(
     terms = [term * counted[user] for term in (share, 1.0, answers.correct, chance, ability)]
     totals = np.column_stack([np.bincount(slot, term, n_slots) for term in terms])
     own = np.column_stack([np.bincount(pair, term) for term in terms])
-    return totals, evidence(totals[slot] - own[pair], variance)
+    return totals, profile(totals[slot] - own[pair], variance)
 
 
-def evidence(totals: Any, variance: float) -> Any:
+def profile(totals: Any, variance: float) -> Any:
     users, count, right, expected, ability = totals.T
     rate = (expected / count.clip(min=1)).clip(1e-6, 1 - 1e-6)
     prior = 1 / (variance * rate * (1 - rate))

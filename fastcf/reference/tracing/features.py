@@ -15,7 +15,10 @@ _RATES = np.array([1.0, 0.4, 0.12, 0.02, 0.04, 0.25, 0.25])
 _PRIOR_COUNTS = np.array([4, 4, 4, 4, 4, 0, 0])
 
 
-def describe_rows(answers: Any, course: Any, repeats: Any, evidence: Any) -> tuple[Any, Any]:
+def describe_rows(
+    answers: Any, course: Any, repeats: Any, profile: Any, watch: Any = None
+) -> tuple[Any, Any]:
+    """The basic features, and the tokens. `watch` is shown the users' states before each step."""
     n_users, n_rows = len(answers.start) - 1, len(answers.item)
     ratings = Ratings(n_users, course.n_skills)
     tallies = np.zeros((n_users, BY_SKILL + course.n_skills, 11))
@@ -25,7 +28,7 @@ def describe_rows(answers: Any, course: Any, repeats: Any, evidence: Any) -> tup
     in_run = is_later & (np.diff(course.skill_set[answers.item].astype(int), prepend=0) == 0)
 
     features = np.empty((n_rows, 80), np.float32)
-    features[:, 8:12] = np.column_stack([answers.easiness, evidence])
+    features[:, 8:12] = np.column_stack([answers.easiness, profile])
     features[:, 10], features[:, 24] = np.log1p(features[:, 10]), pace
     features[:, 13:21] = _of_tries(*repeats.T)
     for position, step in enumerate(steps(answers, course)):
@@ -33,6 +36,8 @@ def describe_rows(answers: Any, course: Any, repeats: Any, evidence: Any) -> tup
         skills, easiness = (step.skills[0], BY_SKILL + step.skills[1]), answers.easiness[rows]
         now = np.column_stack([np.full(len(rows), position), time[rows], easiness])
         in_a_row = repeats[rows, 4].clip(max=3)
+        if watch:
+            watch(position, step, ratings, tallies)
         tallies[users[~in_run[rows]], RUN] = 0
 
         features[rows, :8], features[rows, 12] = _of_ratings(ratings, step, easiness), step.share

@@ -12,9 +12,10 @@ def standardise(scaling: Any, features: Any) -> Any:
 
 def forward(weights: Any, vectors: Any, tokens: Any, inputs: Any) -> tuple[Any, Any, Any]:
     """The hidden and top layers, and the corrections."""
-    hidden = np.maximum(inputs @ weights["first"] + vectors[tokens].sum(axis=1), 0)
+    width = inputs.shape[1]
+    hidden = np.maximum(inputs @ weights["first"][:width] + vectors[tokens].sum(axis=1), 0)
     top = np.maximum(hidden @ weights["second"] + weights["bias"], 0)
-    return hidden, top, top @ weights["last"] + inputs @ weights["direct"]
+    return hidden, top, top @ weights["last"] + inputs @ weights["direct"][:width]
 
 
 def corrections(networks: Any, features: Any, tokens: Any) -> Any:

@@ -80,13 +80,3 @@ def abilities(answers: Any, course: Any) -> Any:
         out[step.rows] = ratings.belief(step)[0]
         ratings.revise(step, answers.easiness[step.rows], answers.correct[step.rows])
     return out
-
-
-def skill_levels(answers: Any, course: Any, every_row: bool) -> Any:
-    ratings = Ratings(len(answers.start) - 1, course.n_skills)
-    out = np.empty((len(answers.item) * every_row, course.n_skills, 2))
-    for step in steps(answers, course):
-        ratings.revise(step, answers.easiness[step.rows], answers.correct[step.rows])
-        if every_row:
-            out[step.rows] = ratings.levels(step.users)
-    return out if every_row else ratings.levels(slice(None))

@@ -163,12 +163,10 @@ def test_mastery_follows_the_answers(tracer, known, tutor):
     counts = known.merge(tutor[1]).groupby(["user_id", "skill"], sort=False).size()
     assert table["n_answers"][table["n_answers"] > 0].to_dict() == counts.to_dict()
     for user in range(60, 80):
-        path, correct = tracer.trajectory(user), known.query("user_id == @user")["correct"]
+        path = tracer.trajectory(user)
         assert_array_equal(path.iloc[-1], table.loc[user, "mastery"])
-        moves = path.diff()[1:].mul(2 * correct.to_numpy()[1:] - 1, axis=0)
-        assert (
-            moves.min(axis=None) > -1e-6
-        )  # a right answer lowers no skill; a wrong one raises none
+        after = [tracer.fold_in(answers(user, [7], c)).trajectory(user).iloc[-1] for c in (0, 1)]
+        assert (after[1] > after[0]).all()
     with pytest.raises(ValueError, match="does not know the user 'ann'"):
         tracer.trajectory("ann")
 

@@ -42,9 +42,11 @@ def read(table: Table, request: Request) -> Marks | None:
     titles = table.map([wording, *table.called({"qtitle"}), number], text, object)
     # "Q #" is only a position, and questions with the same words may differ in their options.
     title = [next(filter(None, row), "Question") for row in titles]
-    item, kinds = pd.MultiIndex.from_arrays(
-        [title, offered.reindex(range(len(first)), fill_value="")]
-    ).factorize()
+    options = offered.reindex(range(len(first)), fill_value="")
+    looks = pd.DataFrame({"title": title, "label": titles[:, -2], "options": options})
+    sitting = [key[first] for key in (keys[0], *keys[2:])]
+    looks["again"] = looks.groupby([*looks, *sitting]).cumcount()
+    item, kinds = pd.MultiIndex.from_frame(looks).factorize()
     items = pd.Series(typed_ids(book.distinct([kind[0] for kind in kinds])).array.take(item))
     scores, maxima = stated[:, :1], stated[:, 1:]
     unmarked = np.isnan(scores) & (maxima > 0)

@@ -1,6 +1,7 @@
 """Canvas's gradebook: a column such as "Week 1 (501)" for each assignment, under its points."""
 
 import math
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -13,18 +14,20 @@ from fastcf.data.readers.marks import Marks
 from fastcf.data.readers.request import Request
 from fastcf.data.readers.table import Table
 
+_OWN_COLUMNS = {"id", "sisuserid", "sisloginid", "section", "currentscore", "finalscore"}
+_THOUSANDS = re.compile(r",(?=(\d{3},)*\d{3}\.\d)")
 _WORDS = {"ex": math.nan, "muted": math.nan, "-": math.nan, "incomplete": 0.0, "complete": math.inf}
 
 
 def read(table: Table, request: Request) -> Marks | None:
     student, titles = table.first_called("student"), book.matching(table, r"(.+) \(\d+\)")
-    if student is None or not titles:
+    if student is None or not titles or not table.called(_OWN_COLUMNS):
         return None
     names = table.map(student, folded, object)
     if not (is_maxima := names == "points possible").any():
         return None
     top = int(is_maxima.argmax())  # above it is a row that says which marks are posted
-    maxima = table.map(list(titles), score, float)[top]
+    maxima = table.map(list(titles), _points, float)[top]
     table = table.where((np.arange(len(table)) > top) & (names != "student, test"))
     scores = table.map(list(titles), _points, float)
     has_points = ~(scores == NOT_A_SCORE).any(axis=0) & (maxima >= 0)
@@ -44,4 +47,4 @@ def read(table: Table, request: Request) -> Marks | None:
 
 
 def _points(value: Any) -> float:
-    return _WORDS.get(folded(value), score(value))
+    return _WORDS.get(folded(value), score(_THOUSANDS.sub("", text(value))))

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from fastcf.arrays import Array
+from fastcf.checks import warn
 from fastcf.data.cells import folded, score
 from fastcf.data.readers.details import name_columns
 from fastcf.data.readers.exports import gradebook as book
@@ -26,9 +28,8 @@ def read(table: Table, request: Request) -> Marks | None:
     ids = [table.first_called("sid"), table.first_called("email")]
     users = book.identify(table, request, ids, name_columns(table))
     scores = book.points(table, columns)
-    if status is not None:  # until a paper is finished, a question with no mark shows 0
-        is_ungraded = table.map([status], folded, object) == "ungraded"
-        scores = np.where(is_ungraded & (scores == 0), np.nan, scores)
+    if status is not None:
+        scores = _without_unmarked(table, scores, table.map(status, folded, object) == "ungraded")
     return book.gradebook(
         table,
         users,
@@ -39,3 +40,18 @@ def read(table: Table, request: Request) -> Marks | None:
         unmarked=np.isnan(scores),
         totals=book.stated_totals(table, request, "totalscore"),
     )
+
+
+def _without_unmarked(table: Table, scores: Array, is_ungraded: Array) -> Array:
+    """Until a paper is finished, a question with no mark may show 0."""
+    is_doubtful = (scores == 0) & (is_ungraded & ~np.isnan(scores).any(axis=1))[:, None]
+    if is_ungraded.mean() > 0.5:
+        # A class is marked one question at a time, and to keep only its successes would flatter it.
+        is_begun = (scores[is_ungraded] > 0).any(axis=0)
+        if (is_doubtful & is_begun).any():
+            warn(
+                f"{table.source}: most papers are not finished. A 0 is read as a mark on each "
+                "question that has other marks, so finish any question that is half marked."
+            )
+        is_doubtful &= ~is_begun
+    return np.where(is_doubtful, np.nan, scores)

@@ -23,6 +23,8 @@ def read(table: Table, request: Request) -> Marks | None:
         is_student = ~table.map(role, lambda value: folded(value) in _STAFF, bool)
         table = table.where(is_student) if is_student.any() else table
     ids = [table.first_called(name) for name in ("username", "uid", "groupname", "uin")]
+    if ids[0] is not None and ids[1] is not None:  # two institutions may share a username
+        ids = ids[len(table.distinct(ids[0])[1]) < len(table.distinct(ids[1])[1]) :]
     users = book.identify(table, request, ids, name_columns(table), has_many_rows=True)
     scores, maxima = book.points(table, [points]), book.points(table, [maximum])
     return Marks(
