@@ -1,6 +1,6 @@
 """Simulated and real classes, for measuring the report's false alarms and its power.
 
-`python -m bench.quizzes 500` prints the table in docs/report.md, from 500 classes of each kind.
+`python -m bench.quizzes 300` prints the table in docs/report.md, from 300 classes of each kind.
 """
 
 import os

@@ -6,6 +6,7 @@ from bench.races import (  # noqa: F401
     ENTRIES,
     ONE_THREAD,
     OURS,
+    abilities,
     adaptive,
     files,
     imputer,

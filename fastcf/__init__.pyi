@@ -25,6 +25,7 @@ from fastcf.models.base import load as load
 from fastcf.models.factor_model import FactorModel as FactorModel
 from fastcf.models.gradient_irt import GradientIRT as GradientIRT
 from fastcf.models.irt import IRT as IRT
+from fastcf.models.irt import MultiIRT as MultiIRT
 from fastcf.models.irt import OrdinalIRT as OrdinalIRT
 from fastcf.models.item_mean import ItemMean as ItemMean
 from fastcf.models.knn import KNN as KNN

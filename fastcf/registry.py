@@ -23,7 +23,7 @@ EXPORTS = {
     "models.base": ["UnseenIdsWarning", "load"],
     "models.factor_model": ["FactorModel"],
     "models.gradient_irt": ["GradientIRT"],
-    "models.irt": ["IRT", "OrdinalIRT"],
+    "models.irt": ["IRT", "MultiIRT", "OrdinalIRT"],
     "models.item_mean": ["ItemMean"],
     "models.knn": ["KNN"],
     "models.tracer": ["Tracer"],

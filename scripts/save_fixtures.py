@@ -43,6 +43,7 @@ def fitted_models() -> tuple[dict[str, Model], pd.DataFrame]:
         "irt": fastcf.IRT(guess={f"Q{n}": n / 40 for n in range(8)}),
         "item-mean": fastcf.ItemMean(),
         "knn": fastcf.KNN(3),
+        "multi-irt": fastcf.MultiIRT(2),
         "ordinal-irt": fastcf.OrdinalIRT("graded"),
         "tracer": fastcf.Tracer(skills, random_state=0),
     }
@@ -70,7 +71,9 @@ def pickled_objects() -> dict[str, Any]:
     """All that a program may have pickled, beside the results that it gave."""
     (models, pairs), log = fitted_models(), example_log()[0]
     anchors = pd.DataFrame({"discrimination": 1.2, "difficulty": [-1.0, 0.5]}, ["Q0", "Q1"])
+    passages = pd.DataFrame({"item_id": ["Q0", "Q1", "Q2", "Q3"], "skill": [*"aabb"]})
     models |= {
+        "multi-irt-general": fastcf.MultiIRT(skills=passages, general=True).fit(log),
         "irt-3pl": fastcf.IRT("3pl").fit(log),
         "irt-anchored": fastcf.IRT(fixed_items=anchors).fit(log),
         "irt-rasch-plain": fastcf.IRT("rasch", priors=False).fit(log),

@@ -166,6 +166,8 @@ def _prepare(model: Any, protocol: str, skills: pd.DataFrame | None, seed: int) 
             "'next' needs. Tracer, IRT and ItemMean can."
         )
     defaults = {"skills": skills, "random_state": seed}
+    if getattr(model, "n_dimensions", None):  # an exploratory model finds its own
+        del defaults["skills"]
     unset = {
         name: defaults[kind]
         for name, value in model.get_params().items()

@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 from fastcf.arrays import Array, Floats
 from fastcf.data.frames import correct_answers
 from fastcf.losses import losses
-from fastcf.models.irt import OrdinalIRT
+from fastcf.models.irt import MultiIRT, OrdinalIRT
 
 CALIBRATION_BINS = 10
 
@@ -37,12 +37,19 @@ def evaluate(model: Any, X: Any, y: Any = None) -> dict[str, float]:
     return metrics(model.predict_proba(X)[:, 1], correct)
 
 
+def predicts_marks(model: Any) -> bool:
+    if isinstance(model, MultiIRT) and model.__sklearn_is_fitted__():
+        return not model.calibration_.is_right_or_wrong
+    return isinstance(model, OrdinalIRT)
+
+
 def refuse_partial_credit(model: Any, caller: str) -> None:
     """Its second column is the chance of an item's second category, and not of a right answer."""
-    if isinstance(model, OrdinalIRT):
+    if predicts_marks(model):
         raise ValueError(
-            f"{caller} judges predictions of right or wrong, and OrdinalIRT predicts marks. Judge "
-            "it by its score method on held-out marks, or use IRT for right/wrong answers."
+            f"{caller} judges predictions of right or wrong, and this {type(model).__name__} "
+            "predicts marks. Judge it by its score method on held-out marks, or use IRT for "
+            "right/wrong answers."
         )
 
 

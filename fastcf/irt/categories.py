@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fastcf.arrays import Array, Floats, UInt8s
+from fastcf.arrays import Array, Codes, Floats, UInt8s
 from fastcf.checks import warn
 from fastcf.data.responses import Responses, full_marks
 from fastcf.storage.state import Saved
@@ -127,6 +127,11 @@ class Categories(NamedTuple):
         return self.sizes.cumsum(dtype=np.intp) - self.sizes
 
     @property
+    def offsets(self) -> Codes:
+        """The same, and then the number of outcomes."""
+        return np.append(self.first, len(self.scores)).astype(np.uint32)
+
+    @property
     def minima(self) -> Floats:
         """Where each item's scale starts."""
         return self.scores[self.first].clip(max=0)
@@ -154,8 +159,9 @@ class Categories(NamedTuple):
             category += reached >= floor.take(items)
         return category
 
-    def warn_of_unmet(self, items: Array, scores: Floats, category: Array, ids: pd.Index) -> None:
-        """Of later scores that lie between two categories of an item that has no bands."""
+    def encode_later(self, items: Array, scores: Floats, ids: pd.Index) -> UInt8s:
+        """With a warning of scores that lie between two categories of an item that has no bands."""
+        category = self.encode(items, scores, ids)
         sizes, first = self.sizes.astype(np.intp), self.first
         has_bands = np.logical_or.reduceat(self.scores != self.floors, first)
         worth, is_top = self.scores[first[items] + category], category == sizes[items] - 1
@@ -165,6 +171,7 @@ class Categories(NamedTuple):
                 f"{between.sum():,} scores lie between fitted ones, and count as the lower: "
                 f"{scores[row]:g} on item {ids[[items[row]]].tolist()[0]!r} as {worth[row]:g}."
             )
+        return category
 
 
 def _with_unseen_scores(scales: list[Scale], given: dict[int, Scale], model: str) -> list[Scale]:

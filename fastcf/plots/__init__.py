@@ -5,6 +5,7 @@ Where a function takes `models`, a mapping of names to models draws them togethe
 """
 
 from fastcf.plots.adaptive import adaptive_tests
+from fastcf.plots.dimensions import loadings, profile
 from fastcf.plots.learning import learning_curves, mastery
 from fastcf.plots.measurement import information, response_curves, wright_map
 from fastcf.plots.performance import calibration, history, validation_curve
@@ -15,7 +16,9 @@ __all__ = [
     "history",
     "information",
     "learning_curves",
+    "loadings",
     "mastery",
+    "profile",
     "response_curves",
     "validation_curve",
     "wright_map",

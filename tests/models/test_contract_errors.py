@@ -12,7 +12,18 @@ from numpy.testing import assert_array_equal
 from sklearn.base import is_classifier
 from sklearn.exceptions import NotFittedError
 
-from fastcf import IRT, KNN, Autoencoder, Bagging, GradientIRT, ItemMean, ShortForm, simulate
+from fastcf import (
+    IRT,
+    KNN,
+    Autoencoder,
+    Bagging,
+    GradientIRT,
+    ItemMean,
+    MultiIRT,
+    OrdinalIRT,
+    ShortForm,
+    simulate,
+)
 from fastcf.checks import TooLargeError
 from tests.models.conftest import chances, of_classifiers, of_pairs
 
@@ -56,7 +67,11 @@ def methods(model, *names):
 
 def test_bad_answers_are_named(fitted, model):
     for message, data in BAD_ANSWERS.items():
-        if not is_classifier(model) and len(data) == 2 and "found" in message:
+        if (
+            isinstance(model, MultiIRT | OrdinalIRT | ShortForm)
+            and len(data) == 2
+            and "found" in message
+        ):
             continue  # any number is a mark
         for method in model.fit, *methods(fitted, "fold_in", "score", "full_scores"):
             with pytest.raises(ValueError, match=message):

@@ -20,11 +20,13 @@ _checks_flag = click.option("--checks", is_flag=True, help="Add the test of fit,
 def items(model: Path, checks: bool, output: Path | None) -> None:
     """Write the items of MODEL, with their standard errors and flags.
 
-    MODEL is an irt or an ordinal-irt from `fastcf fit`.
+    MODEL is an irt, an ordinal-irt or a multi-irt from `fastcf fit`.
     """
     check_output(output, is_table=True)
-    fitted = _load(model)
+    fitted = _load(model, needs_one_trait=checks)
     table = fitted.items_.join(fitted.item_fit().add_prefix("fit_")) if checks else fitted.items_
+    if isinstance(fitted, fastcf.MultiIRT):
+        table = _with_errors("loading", fitted.loadings_, fitted.loadings_se_).join(table)
     write_table(table.reset_index(), output)
 
 
@@ -39,11 +41,16 @@ def items(model: Path, checks: bool, output: Path | None) -> None:
 def scores(model: Path, method: str, checks: bool, output: Path | None) -> None:
     """Write the abilities of the users that MODEL was fitted to.
 
-    MODEL is an irt or an ordinal-irt from `fastcf fit`.
+    MODEL is an irt, an ordinal-irt or a multi-irt from `fastcf fit`.
     """
     check_output(output, is_table=True)
-    fitted = _load(model)
-    table = fitted.users_ if method == "eap" else fitted.users_.assign(**fitted.abilities(method))
+    fitted = _load(model, needs_one_trait=checks or method != "eap")
+    if isinstance(fitted, fastcf.MultiIRT):
+        table = _with_errors("ability", fitted.abilities(), fitted.abilities_se())
+    else:
+        table = (
+            fitted.users_ if method == "eap" else fitted.users_.assign(**fitted.abilities(method))
+        )
     if table.empty:
         raise ValueError(f"{model} holds no users, only items.")
     table = table.join(fitted.person_fit().add_prefix("fit_")) if checks else table
@@ -76,8 +83,16 @@ def dif(
     write_table(table.reset_index(), output)
 
 
-def _load(path: Path) -> Any:
+def _with_errors(name: str, values: Any, errors: Any) -> Any:
+    return values.add_prefix(f"{name}_").join(errors.add_prefix("se_"))
+
+
+def _load(path: Path, needs_one_trait: bool) -> Any:
     model = fastcf.load(path)
+    if isinstance(model, fastcf.MultiIRT):
+        if needs_one_trait:
+            raise click.UsageError("--checks and --method are not for a multi-irt.")
+        return model
     if not isinstance(model, fastcf.IRT | fastcf.OrdinalIRT):
         kind = type(model).__name__
         raise ValueError(f"{path} holds a {kind}. Fit it with --model irt or --model ordinal-irt.")

@@ -31,7 +31,7 @@ from fastcf.extras import import_extra
 )  # fmt: skip
 @click.option(
     "--scheduler", metavar="ADDRESS",
-    help="Fit an irt or ordinal-irt on this Dask cluster, whose workers read FILE as Parquet.",
+    help="Fit an IRT model on this Dask cluster, whose workers read FILE as Parquet.",
 )  # fmt: skip
 @user_flags
 @seed_flag
@@ -61,14 +61,14 @@ def fit(
     model.set_params(**traits)
     if scheduler:
         return _fit_on_cluster(model, name, file, scheduler, flags).save(output)
-    if name == "ordinal-irt":
+    if name in ("ordinal-irt", "multi-irt"):
         return model.fit(inputs.read_marks(file, flags)).save(output)
     return model.fit(inputs.read_answers(file, flags, evidence_of(model))).save(output)
 
 
 def _fit_on_cluster(model: Any, name: str, file: Path, scheduler: str, flags: Any) -> Any:
-    if name not in ("irt", "ordinal-irt"):
-        raise click.UsageError("Only irt and ordinal-irt use --scheduler.")
+    if name not in ("irt", "ordinal-irt", "multi-irt"):
+        raise click.UsageError("Only irt, ordinal-irt and multi-irt use --scheduler.")
     reading = "key items missing reverse scale layout blank time partial exclude sheet delimiter"
     for flag in reading.split():
         if flags[flag]:

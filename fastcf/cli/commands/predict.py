@@ -29,14 +29,16 @@ from fastcf.cli.outputs import (
 def predict(model: Path, pairs: Path, sequence: bool, output: Path | None, **flags: Any) -> None:
     """Give the chance of a right answer for each row of PAIRS.
 
-    MODEL is a file from `fastcf fit`. The rows keep their order. For an ordinal-irt, the
+    MODEL is a file from `fastcf fit`. The rows keep their order. On partial credit, the
     probability is that of the item's highest score, and the prediction is the expected score.
     """
     check_output(output, is_table=True)
+    from fastcf.evaluation.metrics import predicts_marks
+
     fitted = _predictor(model)
     if sequence and not hasattr(fitted, "predict_sequence"):
         raise ValueError(f"--sequence needs a tracer or an irt, and {model} holds neither.")
-    has_marks = isinstance(fitted, fastcf.OrdinalIRT)
+    has_marks = predicts_marks(fitted)
     table = inputs.read_pairs(pairs, flags, has_marks, evidence_of(fitted) if sequence else [])
     if sequence and getattr(fitted, "clock_", None) and "time" not in table:
         raise ValueError(f"{model} was fitted with times, so name their column with --time.")
@@ -73,7 +75,7 @@ def recommend(model: Path, user: str, n: int, target: float, output: Path | None
 def _chances_of_the_top(model: Any, pairs: Any) -> Any:
     """For each pair, the chance of the item's highest category."""
     calibration, chances = model.calibration_, model.predict_proba(pairs)
-    sizes = calibration.family.sizes[calibration.items.encode(pairs["item_id"])]
+    sizes = calibration.categories.sizes[calibration.items.encode(pairs["item_id"])]
     return chances[range(len(pairs)), sizes - 1]
 
 

@@ -36,6 +36,15 @@ def warn_of_unknown_items(n_left_out: int, n_answers: int, ids: pd.Index) -> Non
     )
 
 
+def warn_of_unscored_items(items: Array, ids: pd.Series) -> None:
+    if (unknown := items == UNSEEN).any():
+        warn(
+            f"{unknown.sum():,} of {len(items):,} rows get NaN, since the model does not know "
+            f"how their items are scored, such as {ids[unknown].tolist()[0]!r}.",
+            UnseenIdsWarning,
+        )
+
+
 class Model(BaseEstimator):
     """The base of every model.
 

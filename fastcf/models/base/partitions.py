@@ -52,7 +52,7 @@ def refuse_dask(purpose: str, *tables: Any) -> None:
     if any(map(is_dask, tables)):
         raise ValueError(
             f"{purpose} needs its table in memory, and this is a Dask frame: call .compute() on it "
-            "if it is small enough. Only IRT and OrdinalIRT learn from a Dask frame."
+            "if it is small enough. Only IRT, OrdinalIRT and MultiIRT can fit one."
         )
 
 

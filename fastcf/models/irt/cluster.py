@@ -19,7 +19,7 @@ from fastcf.arrays import Array, Codes, Floats, Rows
 from fastcf.data.columns import KNOWN_NAMES, simplified
 from fastcf.data.frames import split_pairs
 from fastcf.data.ids import UNSEEN, Vocabulary, factorize, index_of
-from fastcf.irt.calibration import Blueprint
+from fastcf.irt.categories import Categories
 from fastcf.irt.expectation import Point, Shard
 from fastcf.irt.population import Background
 from fastcf.irt.users import Users
@@ -102,15 +102,22 @@ class ClusterSample:
             raise ValueError("The table is empty: there are no answers.")
         return survey
 
-    def split(self, frame: Any, read: sharding.Reader, survey: Survey, test: Blueprint) -> None:
+    def split(
+        self,
+        frame: Any,
+        read: sharding.Reader,
+        survey: Survey,
+        items: Vocabulary,
+        categories: Categories,
+    ) -> None:
         """Bring each user's answers together."""
-        _check_items(survey, test)
+        _check_items(survey, items, categories)
         n_shards = count_shards(int(survey.tally["count"].sum()))
         if frame.npartitions > (most := max(_PARTITIONS_FOR_A_SHARD * n_shards, 16)):
             frame = frame.repartition(npartitions=most)
-        split = partial(sharding.split_answers, read, test.items, test.categories, n_shards)
+        split = partial(sharding.split_answers, read, items, categories, n_shards)
         pieces = exchange(each("split", split, frame.to_delayed()), n_shards)
-        collect = partial(sharding.collect_answers, test.items)
+        collect = partial(sharding.collect_answers, items)
         self._keep(each("collect", collect, pieces, on=self._even_places(n_shards)))
         self.sizes, dtypes = zip(*self._compute(self.map("count", _size_and_type)), strict=True)
         self.has_integer_ids = all(dtype == np.int64 for dtype in dtypes)
@@ -220,15 +227,15 @@ def one_frame(X: Any, y: Any, answer_column: str) -> Any:
     return frame if y is None else with_column(frame, answer_column, y)
 
 
-def _check_items(survey: Survey, test: Blueprint) -> None:
+def _check_items(survey: Survey, items: Vocabulary, categories: Categories) -> None:
     """What the workers would warn of is found here first, where the user can see it."""
     item, scores, counts, _ = (column.to_numpy() for _, column in survey.tally.items())
-    codes = test.items.find(survey.items)[item]
+    codes = items.find(survey.items)[item]
     if not (known := codes != UNSEEN).any():
         raise ValueError("The model knows none of these items.")
     if not known.all():
         warn_of_unknown_items(counts[~known].sum(), counts.sum(), survey.items[item[~known]])
-    test.categories.encode(codes[known], scores[known], test.items.ids)
+    categories.encode(codes[known], scores[known], items.ids)
 
 
 def _regrouped(groups_of: Callable[[Rows], Array], resident: Resident) -> Resident:

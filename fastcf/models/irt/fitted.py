@@ -105,7 +105,7 @@ class FittedIRT(Recommender):
         sizes = None if summary.groups is None else summary.groups["n_users"].to_numpy()
         model._calibration = calibration = without_rare_labels(self._calibration, sizes)
         model._store, model._summary = (
-            UserStore.empty(calibration),
+            UserStore.empty(len(calibration.coding.terms)),
             summary.under(calibration.coding),
         )
         model.groups = model.covariates = None
@@ -221,13 +221,13 @@ class FittedIRT(Recommender):
         cluster = ClusterSample(self.n_jobs)
         survey = cluster.survey(frame, self._read)
         test = self._blueprint(self._with_extra_items(Vocabulary(survey.items)), survey.tally.copy)
-        cluster.split(frame, self._read, survey, test)
+        cluster.split(frame, self._read, survey, test.items, test.categories)
         users = cluster.user_ids() if self._has_backgrounds else Vocabulary.empty()
         coding = Coding.learn(self.groups, self.covariates, users, np.ones(len(users), bool))
         cluster.settle(test.family.offsets, coding.background(self.groups, self.covariates, users))
         counts = cluster.total(outcome_counts, None)
         self._calibration, cluster = calibrate(test, coding, cluster, counts, self._settings)
-        self._store = UserStore.empty(self._calibration, cluster)
+        self._store = UserStore.empty(len(self._calibration.coding.terms), cluster)
         # Now, and not on first use, since the model may outlive the cluster.
         self._summary = Summariser(self._calibration, lambda: cluster).summary()
 
@@ -242,7 +242,10 @@ class FittedIRT(Recommender):
         except ValueError as error:  # the caller never passed anything of that name
             raise ValueError(str(error).replace("fixed_items", "The table", 1)) from None
         bank._calibration = calibration = as_given(test, bank._settings)
-        bank._store, bank._summary = UserStore.empty(calibration), Summary.of_bank(calibration)
+        bank._store, bank._summary = (
+            UserStore.empty(len(calibration.coding.terms)),
+            Summary.of_bank(calibration),
+        )
         return bank
 
     # New users and answers.
@@ -295,9 +298,7 @@ class FittedIRT(Recommender):
         if (known := self._known_answers(self._read(X, y))) is None:
             return None
         responses, items = known
-        reached = categories.encode(items, responses.score, ids)
-        categories.warn_of_unmet(items, responses.score, reached, ids)
-        return responses, items, reached
+        return responses, items, categories.encode_later(items, responses.score, ids)
 
     def _scorable(self, X: Any, y: Any) -> tuple[Responses, Array, Array]:
         if (usable := self._usable(X, y)) is None:
@@ -324,10 +325,11 @@ class FittedIRT(Recommender):
                 "without_users().fold_in(...), and give it all of their answers."
             )
         cluster, calibration = ClusterSample(self.n_jobs), self._calibration
-        cluster.split(frame, self._read, cluster.survey(frame, self._read), calibration)
+        survey = cluster.survey(frame, self._read)
+        cluster.split(frame, self._read, survey, calibration.items, calibration.categories)
         users = Vocabulary.empty() if calibration.population.is_one_normal else cluster.user_ids()
         cluster.settle(calibration.family.offsets, self._backgrounds(users, groups, covariates))
-        return self._with_store(UserStore.empty(calibration, cluster))
+        return self._with_store(UserStore.empty(len(calibration.coding.terms), cluster))
 
     # Asking about every user, and predicting.
 
@@ -341,7 +343,7 @@ class FittedIRT(Recommender):
     def _predict_partitions(self, method: str, partitions: list[Lazy]) -> list[Lazy]:
         if not self._store.n_on_cluster:
             return super()._predict_partitions(method, partitions)
-        light: Self = self._with_store(UserStore.empty(self._calibration))
+        light: Self = self._with_store(UserStore.empty(len(self._calibration.coding.terms)))
         light._summary = None
         return self._store.predict(partial(light._predict_for, method), partitions)
 
@@ -362,7 +364,7 @@ class FittedIRT(Recommender):
     def _check_state(self) -> None:
         super()._check_state()
         self._calibration.check()
-        self._store.check(self._calibration)
+        self._store.check(self._calibration.family.sizes, len(self._calibration.population.means))
 
     @classmethod
     def _upgrade(cls, state: dict[str, Any], version: int) -> dict[str, Any]:

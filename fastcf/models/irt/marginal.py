@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self, Unpack
 
 import pandas as pd
 
-from fastcf.analysis import abilities, dependence, dimensions, scoring, totals
+from fastcf.analysis import abilities, dependence, dimensions, overall_fit, scoring, totals
 from fastcf.analysis.adaptive.examiner import Examiner
 from fastcf.analysis.adaptive.rules import RuleArguments, Rules
 from fastcf.analysis.adaptive.tracker import AdaptiveTracker
@@ -170,6 +170,18 @@ class MarginalIRT(FittedIRT):
         shard = self._training("local_dependence")
         return dependence.worst_pairs(shard, self._items.ids, check_count("n", n))
 
+    def overall_fit(self) -> dict[str, Any]:
+        """Whether the model reproduces the correlations between the items.
+
+        Returns
+        -------
+        dict
+            `srmsr` is the root mean square of what it misses, and `srmsr_by_chance` about what a
+            true model would. `m2`, `df`, `p_value` and `rmsea` are NaN unless half the users
+            answered every item, and there are at most about 75 items.
+        """
+        return overall_fit.of_one_trait(self.calibration_, self._training("overall_fit"))
+
     def dimensionality(self) -> dict[str, Any]:
         """Whether the items measure a second trait.
 
@@ -177,7 +189,8 @@ class MarginalIRT(FittedIRT):
         -------
         dict
             `statistic` and `p_value`; `correlation`, between the residuals of typical items that
-            the second trait touches; `items`, those that it sets apart; `flag` and `verdict`.
+            the second trait touches; `items`, those that it sets apart; `flag` and `verdict`;
+            and `n_dimensions`, a number to try in `MultiIRT`.
         """
         return dimensions.second_dimension(self._training("dimensionality"), self._items.ids)
 

@@ -9,16 +9,16 @@ import pandas as pd
 from fastcf.analysis.adaptive.tracker import MarksTracker
 from fastcf.analysis.posteriors import Posteriors
 from fastcf.arrays import Array, Floats
-from fastcf.checks import check_choice, warn
+from fastcf.checks import check_choice
 from fastcf.data.codes import refuse_codes
 from fastcf.data.frames import split_pairs
-from fastcf.data.ids import UNSEEN, Vocabulary
+from fastcf.data.ids import Vocabulary
 from fastcf.data.responses import Responses
 from fastcf.irt.bank import Bank, ordinal_items
 from fastcf.irt.calibration import Blueprint
 from fastcf.irt.categories import Categories, Scale
 from fastcf.irt.families import GRADED, PARTIAL_CREDIT
-from fastcf.models.base import UnseenIdsWarning
+from fastcf.models.base.model import warn_of_unscored_items
 from fastcf.models.base.partitions import by_partition
 from fastcf.models.irt.marginal import MarginalIRT
 from fastcf.registry import public
@@ -125,13 +125,7 @@ class OrdinalIRT(MarginalIRT):
         self._check_fitted()
         user_ids, item_ids = split_pairs(X)
         model: Self = self._with_users(user_ids)
-        items = self._items.encode(item_ids)
-        if (unknown := items == UNSEEN).any():
-            warn(
-                f"{unknown.sum():,} of {len(items):,} rows get NaN, since the model does not know "
-                f"how their items are scored, such as {item_ids[unknown].tolist()[0]!r}.",
-                UnseenIdsWarning,
-            )
+        warn_of_unscored_items(items := self._items.encode(item_ids), item_ids)
         return model.posteriors_, model._codes("user", user_ids), items
 
     def check_parameters(self) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 
 import pandas as pd
 
-from fastcf.arrays import Rows
+from fastcf.arrays import Array, Rows
 from fastcf.checks import require, warn
 from fastcf.data.ids import UNSEEN, factorize
 from fastcf.irt.calibration import Calibration
@@ -30,17 +30,20 @@ class UserStore:
     cluster: ClusterSample | None = None  # neither saved nor pickled
 
     @classmethod
-    def empty(cls, calibration: Calibration, cluster: ClusterSample | None = None) -> Self:
-        nobody = Users.nobody(len(calibration.coding.terms))
-        return cls(nobody, NO_ANSWERS, sum(cluster.sizes) if cluster else 0, cluster)
+    def empty(cls, n_terms: int, cluster: ClusterSample | None = None) -> Self:
+        """For a population with this many covariates."""
+        return cls(Users.nobody(n_terms), NO_ANSWERS, sum(cluster.sizes) if cluster else 0, cluster)
 
-    def training_shard(self, calibration: Calibration, threads: int, purpose: str) -> Shard:
+    def training_answers(self, purpose: str) -> Rows:
         if not len(self.training.value):
             raise ValueError(
                 f"{purpose} needs the training answers, which this model does not hold."
             )
+        return self.training
+
+    def training_shard(self, calibration: Calibration, threads: int, purpose: str) -> Shard:
         background = self.held.background.select(slice(self.training.n_rows))
-        return calibration.shard(self.training, background, threads)
+        return calibration.shard(self.training_answers(purpose), background, threads)
 
     def fetching(self, user_ids: pd.Series) -> Self:
         """A store that also holds those of these users who are on the cluster."""
@@ -63,15 +66,15 @@ class UserStore:
             return cluster.predict(predict, self.held, partitions)
         return each("predict", partial(predict, self.held), partitions)
 
-    def check(self, calibration: Calibration) -> None:
-        """Raise ValueError unless a loaded store goes with its calibration."""
+    def check(self, n_categories: Array, n_groups: int) -> None:
+        """Raise ValueError unless a loaded store goes with its items and their population."""
         require(
             self.training.n_rows <= len(self.held.ids), "the training answers have unknown users"
         )
         for answers in self.held.answers, self.training:
-            in_range = (answers.value < calibration.family.sizes[answers.column]).all()
+            in_range = (answers.value < n_categories[answers.column]).all()
             require(in_range, "an answer is not in an ordered table of categories")
-        groups, n_groups = self.held.background.group, len(calibration.population.means)
+        groups = self.held.background.group
         require(((groups >= -1) & (groups < n_groups)).all(), "the users' groups do not match")
 
     def _live_cluster(self) -> ClusterSample | None:

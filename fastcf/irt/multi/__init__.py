@@ -1,0 +1,1 @@
+"""The graded response model with several abilities."""

@@ -1,0 +1,299 @@
+"""Users' posteriors over several abilities, by expectation propagation (Minka, 2001).
+
+An answer depends on the abilities only through z = slopes . abilities. Its likelihood is replaced
+by a normal *site* exp(shift z - precision z^2 / 2), chosen so that the posterior of z has the right
+mean and variance when the other sites stand for the other answers. That needs only an integral over
+z, however many dimensions there are. All of a user's sites are revised at once, until they settle.
+
+Category k of a graded item has the chance
+
+    sigmoid(z + b[k]) * sigmoid(-z - b[k + 1]) * (1 - exp(b[k + 1] - b[k]))
+
+The last factor is the same for all users, and is left to the caller.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastcf.arrays import Array, Codes, Floats, Rows
+from fastcf.kernels.runtime.jit import inline, kernel, subroutine
+from fastcf.kernels.runtime.memory import aligned
+from fastcf.kernels.runtime.simd import DOUBLES, load, splat, sqrt, store
+from fastcf.kernels.runtime.special import exp, log, maximum, minimum
+
+# Evenly spaced, so that exp(-z) at each node is a multiple of that at the one before.
+STEP = 0.6
+NODES = STEP * np.arange(-9, 10)
+WEIGHTS = np.exp(-(NODES**2) / 2) / np.exp(-(NODES**2) / 2).sum()
+
+SETTLED, MOST_SWEEPS = 5e-3, 200
+_LONGEST_STEP = 1.5  # in z, as a root mean square. Past it, logistic curves make a step overshoot.
+
+# What is kept for each of one user's answers.
+_LOWER, _UPPER, _PRECISION, _SHIFT, _MEAN, _VARIANCE, _FINER, _FURTHER = range(8)
+_SLOPE, _BEND, _BELOW, _LOG_CHANCE, _MOVE = range(8, 13)
+
+
+class Items(NamedTuple):
+    """With `general`, an item has ability 0, and at most one of the others. All are independent."""
+
+    n_slopes: Codes
+    dimension: Codes  # [item, slope]
+    slopes: Floats  # [item, slope]
+    first_outcome: Codes
+    lower: Floats  # by outcome: exp(-b[k]), or 0 for the lowest category
+    upper: Floats  # exp(b[k + 1]), or 0 for the highest
+    prior_precision: Floats  # [ability, ability]; unused with `general`
+    n_dimensions: int
+    general: bool
+
+
+class Beliefs(NamedTuple):
+    log_likelihood: Floats  # by user, but for half the log-determinant of the prior's precision
+    mean: Floats  # [user, ability]
+    # [user, ability, ability]. With `general` it has two rows: the covariances with the general
+    # ability, and the variances.
+    covariance: Floats
+    scores: Floats  # [answer, slope and then b[k], b[k + 1]]: derivatives of the log-likelihood
+
+
+def beliefs(answers: Rows, items: Items) -> Beliefs:
+    """`answers` has categories. It may be a span of users, whose entries keep their numbers."""
+    n_users, size = answers.n_rows, items.n_dimensions
+    out = Beliefs(
+        np.empty(n_users),
+        np.empty((n_users, size)),
+        np.empty((n_users, 2 if items.general else size, size)),
+        np.empty((int(answers.start[-1] - answers.start[0]), items.slopes.shape[1] + 2)),
+    )
+    longest = int(answers.lengths.max(initial=0))
+    sites = aligned((_MOVE + 1, DOUBLES * (1 + longest // DOUBLES)), np.float64)
+    _beliefs(answers, items, sites, np.empty(size), out)
+    return out
+
+
+def gradient_sums(answers: Rows, scores: Floats, n_items: int, width: int) -> Floats:
+    """[item, slope and then intercept], from the `scores` of these answers."""
+    out = np.zeros((n_items, width + 2))  # with room for the two intercepts that no item has
+    entries = slice(answers.start[0], answers.start[-1])
+    _gradient_sums(answers.column[entries], answers.value[entries], scores, out)
+    n_slopes = scores.shape[1] - 2
+    return np.delete(out, [n_slopes, width + 1], axis=1)
+
+
+@inline
+def _entry(covariance: Floats, general: bool, j: int, k: int) -> float:
+    if general:
+        return covariance[1, j] if j == k else covariance[0, max(j, k)]
+    return covariance[j, k]
+
+
+@subroutine
+def _solve_dense(matrix: Floats, shift: Floats, mean: Floats) -> float:
+    """Invert a precision in place, by the sweep operator. Return its log-determinant."""
+    size, determinant, logs = len(mean), 1.0, 0.0
+    for k in range(size):
+        pivot = matrix[k, k]
+        determinant *= pivot
+        if determinant > 1e100:
+            determinant, logs = 1.0, logs + math.log(determinant)
+        matrix[k, k], reciprocal = 1.0, 1 / pivot
+        for j in range(size):
+            matrix[k, j] *= reciprocal
+        for i in range(size):
+            if i != k:
+                factor, matrix[i, k] = matrix[i, k], 0.0
+                for j in range(size):
+                    matrix[i, j] -= factor * matrix[k, j]
+    for i in range(size):
+        total = 0.0
+        for j in range(size):
+            total += matrix[i, j] * shift[j]
+        mean[i] = total
+    return logs + math.log(determinant)
+
+
+@subroutine
+def _solve_general(matrix: Floats, shift: Floats, mean: Floats) -> float:
+    """The same, once each specific ability is integrated out (Gibbons and Hedeker's reduction)."""
+    precision, pull, logs = matrix[1, 0], shift[0], 0.0
+    for p in range(1, len(mean)):
+        if matrix[1, p] != 1:
+            precision -= matrix[0, p] ** 2 / matrix[1, p]
+            pull -= matrix[0, p] * shift[p] / matrix[1, p]
+            logs += math.log(matrix[1, p])
+    variance = 1 / precision
+    mean[0], matrix[0, 0], matrix[1, 0] = pull * variance, variance, variance
+    for p in range(1, len(mean)):
+        own = 1 / matrix[1, p]
+        leaning = -matrix[0, p] * own
+        mean[p] = own * shift[p] + leaning * mean[0]
+        matrix[0, p], matrix[1, p] = leaning * variance, own + leaning**2 * variance
+    return logs + math.log(precision)
+
+
+@subroutine
+def _combine(
+    met: Codes, items: Items, sites: Floats, shift: Floats, mean: Floats, matrix: Floats
+) -> float:
+    """The normal posterior that the sites give, and its precision's log-determinant."""
+    for j in range(len(mean)):
+        shift[j] = 0.0
+        for i in range(len(matrix)):
+            matrix[i, j] = 1.0 * i if items.general else items.prior_precision[i, j]
+    for at, item in enumerate(met):
+        if items.slopes.shape[1] == 1:  # the usual case, and never with a general ability
+            j, slope = items.dimension[item, 0], items.slopes[item, 0]
+            shift[j] += sites[_SHIFT, at] * slope
+            matrix[j, j] += sites[_PRECISION, at] * slope * slope
+            continue
+        for one in range(items.n_slopes[item]):
+            j, slope = items.dimension[item, one], items.slopes[item, one]
+            shift[j] += sites[_SHIFT, at] * slope
+            weight = sites[_PRECISION, at] * slope
+            if items.general:
+                matrix[1, j] += weight * slope
+                matrix[0, j] += weight * items.slopes[item, 0]
+            else:
+                for other in range(items.n_slopes[item]):
+                    matrix[j, items.dimension[item, other]] += weight * items.slopes[item, other]
+    return (
+        _solve_general(matrix, shift, mean) if items.general else _solve_dense(matrix, shift, mean)
+    )
+
+
+@inline
+def _across(items: Items, item: int, j: int, covariance: Floats) -> float:
+    """The covariance of ability j with an item's z."""
+    total = 0.0
+    for other in range(items.n_slopes[item]):
+        k = items.dimension[item, other]
+        total += _entry(covariance, items.general, j, k) * items.slopes[item, other]
+    return total
+
+
+@subroutine
+def _project(met: Codes, items: Items, mean: Floats, covariance: Floats, sites: Floats) -> float:
+    """Each z's mean and variance. Return the sum of the squares of the means' changes."""
+    change = 0.0
+    for at, item in enumerate(met):
+        j, slope = items.dimension[item, 0], items.slopes[item, 0]
+        if items.slopes.shape[1] == 1:
+            centre, variance = slope * mean[j], slope * slope * covariance[j, j]
+        else:
+            centre, variance = 0.0, 0.0
+            for one in range(items.n_slopes[item]):
+                j, slope = items.dimension[item, one], items.slopes[item, one]
+                centre += slope * mean[j]
+                variance += slope * _across(items, item, j, covariance)
+        change += (centre - sites[_MEAN, at]) ** 2
+        sites[_MEAN, at], sites[_VARIANCE, at] = centre, variance
+    return change
+
+
+@subroutine
+def _revise(sites: Floats, n_answers: int, share: float) -> None:
+    """Move each site by `share` of the way to its match."""
+    for at in range(0, n_answers, DOUBLES):
+        precision, shift = load(sites, (_PRECISION, at)), load(sites, (_SHIFT, at))
+        mean, variance = load(sites, (_MEAN, at)), load(sites, (_VARIANCE, at))
+        lower, upper = load(sites, (_LOWER, at)), load(sites, (_UPPER, at))
+        # The cavity is the posterior of z without this site.
+        widening = 1.0 / maximum(1.0 - precision * variance, 1e-9)
+        cavity_mean, cavity_variance = (mean - shift * variance) * widening, variance * widening
+        spread = minimum(sqrt(maximum(cavity_variance, 0.0)), 30.0)
+        centre = maximum(minimum(cavity_mean, 100.0), -100.0)
+        odds, ratio = exp(-NODES[0] * spread - centre), exp(-STEP * spread)
+
+        total = reached = short = curvature = splat(0.0)
+        for weight in WEIGHTS:
+            one, other = 1.0 + lower * odds, odds + upper
+            both = 1.0 / (one * other)
+            # The chances of reaching this category, and of falling short of the next.
+            u, y, mass = other * both, odds * one * both, odds * both * weight
+            total, reached, short = total + mass, reached + mass * u, short + mass * y
+            curvature += mass * (2.0 * (u * (u - y) + y * y) - u - y)
+            odds = odds * ratio
+        scale = 1.0 / total
+        slope = (short - reached) * scale
+        bend = minimum(curvature * scale - slope * slope, 0.0)
+        narrowing = 1.0 / maximum(1.0 + bend * cavity_variance, 1e-3)
+        finer, further = (
+            (0.0 - bend) * narrowing - precision,
+            (slope - bend * cavity_mean) * narrowing - shift,
+        )
+
+        of_site = (shift * (2.0 * mean - shift * variance) - precision * mean * mean) * widening
+        store(sites, (_LOG_CHANCE, at), 0.5 * (log(total * total * widening) - of_site))
+        store(sites, (_SLOPE, at), slope)
+        store(sites, (_BEND, at), finer + precision)
+        store(sites, (_BELOW, at), 1.0 - reached * scale)
+        pull = further - finer * mean
+        store(sites, (_MOVE, at), variance * (pull * pull + finer * finer * variance))
+        store(sites, (_FINER, at), finer * share)
+        store(sites, (_FURTHER, at), further * share)
+        store(sites, (_PRECISION, at), precision + finer * share)
+        store(sites, (_SHIFT, at), shift + further * share)
+
+
+@subroutine
+def _retreat(sites: Floats, n_answers: int, kept: float) -> None:
+    """Keep only this share of the last revision."""
+    for at in range(n_answers):
+        sites[_PRECISION, at] -= (1 - kept) * sites[_FINER, at]
+        sites[_SHIFT, at] -= (1 - kept) * sites[_FURTHER, at]
+
+
+@kernel
+def _beliefs(answers: Rows, items: Items, sites: Floats, shift: Floats, out: Beliefs) -> None:
+    n_slopes = items.slopes.shape[1]
+    for user in range(len(answers.start) - 1):
+        first, end = np.int64(answers.start[user]), np.int64(answers.start[user + 1])
+        met, mean, covariance = answers.column[first:end], out.mean[user], out.covariance[user]
+        for at in range(DOUBLES * (1 + len(met) // DOUBLES)):
+            for row in range(_SLOPE):
+                sites[row, at] = 0.0
+        for at, item in enumerate(met):
+            outcome = items.first_outcome[item] + answers.value[first + at]
+            sites[_LOWER, at], sites[_UPPER, at] = items.lower[outcome], items.upper[outcome]
+
+        log_likelihood, share, last_move = 0.0, 1.0, np.inf
+        for sweep in range(MOST_SWEEPS):
+            log_likelihood = -0.5 * _combine(met, items, sites, shift, mean, covariance)
+            step = math.sqrt(_project(met, items, mean, covariance, sites) / max(len(met), 1))
+            if sweep > 1 and step > _LONGEST_STEP:
+                _retreat(sites, len(met), min(_LONGEST_STEP / step, 0.5))
+                log_likelihood = -0.5 * _combine(met, items, sites, shift, mean, covariance)
+                _project(met, items, mean, covariance, sites)
+            _revise(sites, len(met), share)
+            move = 0.0
+            for at in range(len(met)):
+                move += sites[_MOVE, at]
+            if move < SETTLED**2:
+                break
+            is_slow = sweep > 1 and move > 0.7 * last_move
+            share, last_move = max(0.6 * share, 0.2) if is_slow else share, move
+
+        for j in range(len(mean)):
+            log_likelihood += 0.5 * shift[j] * mean[j]
+        for at, item in enumerate(met):
+            log_likelihood += sites[_LOG_CHANCE, at]
+            scores, slope = out.scores[first + at - answers.start[0]], sites[_SLOPE, at]
+            for one in range(n_slopes):
+                j = items.dimension[item, one]
+                score = slope * mean[j] - sites[_BEND, at] * _across(items, item, j, covariance)
+                scores[one] = score if one < items.n_slopes[item] else 0.0
+            scores[n_slopes], scores[n_slopes + 1] = sites[_BELOW, at], slope - sites[_BELOW, at]
+        out.log_likelihood[user] = log_likelihood
+
+
+@kernel
+def _gradient_sums(item: Codes, category: Array, scores: Floats, out: Floats) -> None:
+    n_slopes = scores.shape[1] - 2
+    for at in range(len(item)):
+        for one in range(n_slopes):
+            out[item[at], one] += scores[at, one]
+        out[item[at], n_slopes + category[at]] += scores[at, n_slopes]
+        out[item[at], n_slopes + category[at] + 1] += scores[at, n_slopes + 1]
