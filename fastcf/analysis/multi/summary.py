@@ -10,7 +10,7 @@ from fastcf.arrays import Floats
 from fastcf.irt.expectation import Sample
 from fastcf.irt.multi import fitting, sums
 from fastcf.irt.multi.calibration import MultiCalibration
-from fastcf.irt.multi.errors import Errors, standard_errors
+from fastcf.irt.multi.errors import MultiErrors, standard_errors
 from fastcf.storage.state import Saved, SavedFloat
 
 # With fewer draws, the bias of a mean's log is as large as what it would correct.
@@ -18,7 +18,7 @@ _FEWEST_DRAWS, _MOST_DRAWS, _NUMBERS_DRAWN = 32, 512, 5e7
 
 
 class MultiSummary(NamedTuple):
-    errors: Annotated[Errors, Saved()]
+    errors: Annotated[MultiErrors, Saved()]
     reliability: Annotated[Floats, Saved("dimensions", within=(0, 1))]
     log_likelihood: SavedFloat
 
@@ -33,7 +33,7 @@ class MultiSummariser:
         return MultiSummary(self.errors, self.reliability, self.log_likelihood)
 
     @cached_property
-    def errors(self) -> Errors:
+    def errors(self) -> MultiErrors:
         return standard_errors(self._training(), self._calibration)
 
     @cached_property

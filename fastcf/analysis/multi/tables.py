@@ -5,7 +5,7 @@ import pandas as pd
 
 from fastcf.arrays import Array, Floats
 from fastcf.irt.multi.calibration import MultiCalibration
-from fastcf.irt.multi.errors import Errors
+from fastcf.irt.multi.errors import MultiErrors
 from fastcf.irt.multi.parameters import Parameters
 from fastcf.irt.multi.structure import EXPLORATORY, GENERAL
 from fastcf.kernels.irt.propagation import NODES, WEIGHTS
@@ -15,7 +15,7 @@ _N_DRAWS, _ITEMS_AT_ONCE = 4096, 200
 _WORTHWHILE = 1.1  # Feinberg and Jurich's least ratio of the two shares of variance
 
 
-def item_table(calibration: MultiCalibration, errors: Errors) -> pd.DataFrame:
+def item_table(calibration: MultiCalibration, errors: MultiErrors) -> pd.DataFrame:
     at, columns = calibration.parameters, {}
     for k in range(at.intercepts.shape[1]):
         for suffix, table in {"": at.table, "_se": errors.table}.items():

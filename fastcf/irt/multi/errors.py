@@ -18,12 +18,12 @@ _N_DRAWS, _NUDGE = 300, 1e-2
 _FLAT = 1e-3  # a precision for directions that the answers leave open, such as rotations
 
 
-class Errors(NamedTuple):
+class MultiErrors(NamedTuple):
     table: Annotated[Floats, Saved("items", "parameters")]
     correlations: Annotated[Floats, Saved("correlated", "correlated", empty=True)]
 
 
-def standard_errors(sample: Sample, calibration: MultiCalibration) -> Errors:
+def standard_errors(sample: Sample, calibration: MultiCalibration) -> MultiErrors:
     at, priors, axes, n_users = (
         calibration.parameters,
         calibration.priors,
@@ -57,7 +57,7 @@ def standard_errors(sample: Sample, calibration: MultiCalibration) -> Errors:
     correlations = np.zeros((size, size))
     if at.structure.kind == BY_SKILLS:
         correlations[np.tril_indices(size, -1)] = covariance.diagonal()[n_own * is_joint :]
-    errors = Errors(np.sqrt(variances), np.sqrt(correlations + correlations.T))
+    errors = MultiErrors(np.sqrt(variances), np.sqrt(correlations + correlations.T))
     if at.structure.kind != EXPLORATORY:
         return errors
 
@@ -75,4 +75,4 @@ def standard_errors(sample: Sample, calibration: MultiCalibration) -> Errors:
         turned = rotation.rotated(nudged, rotation.oblimin(nudged.standardised(), axes))
         draws.append(np.vstack([turned.slopes, turned.correlations]))
     spread = np.std(draws, axis=0) / _NUDGE
-    return Errors(np.hstack([spread[:-size], errors.table[:, size:]]), spread[-size:])
+    return MultiErrors(np.hstack([spread[:-size], errors.table[:, size:]]), spread[-size:])

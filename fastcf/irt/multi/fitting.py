@@ -41,15 +41,15 @@ def fit(
 ) -> MultiCalibration:
     n_users, counts = sample.total(sums.census, None, int(categories.sizes.max()))
     at = first_guess(sample, structure, categories, counts)
-    posterior = _Posterior(sample, n_users, counts, Priors.first(at, has_priors), has_priors)
+    objective = _Objective(sample, n_users, counts, Priors.first(at, has_priors), has_priors)
     # A large test's gain is spread over many parameters, none of which then moves much.
     least_gain, n_iter = tol * max(1, at.is_used.sum() / 100) ** 1.5, 0
     for round_, n_steps in enumerate([*_ROUGH_STEPS[: None if has_priors else 1], max_iter]):
         information = sample.total(sums.item_information, None, at)
         for _ in range(_PRIOR_UPDATES * (has_priors and round_ > 0)):
-            at, posterior = _with_learned_priors(at, posterior, information)
-        precision = information + posterior.priors.precision(at)
-        at, taken, converged = posterior.maximise(
+            at, objective = _with_learned_priors(at, objective, information)
+        precision = information + objective.priors.precision(at)
+        at, taken, converged = objective.maximise(
             at, precision, min(n_steps, max_iter - n_iter), least_gain
         )
         n_iter += taken
@@ -60,7 +60,7 @@ def fit(
         )
     parameters, axes = readable(at)
     facts = n_users, counts, n_iter, converged
-    return MultiCalibration(items, parameters, axes, posterior.priors, *facts)
+    return MultiCalibration(items, parameters, axes, objective.priors, *facts)
 
 
 def log_likelihood(
@@ -75,19 +75,19 @@ def log_likelihood(
 
 
 def _with_learned_priors(
-    at: Parameters, posterior: "_Posterior", information: Floats
-) -> tuple[Parameters, "_Posterior"]:
+    at: Parameters, objective: "_Objective", information: Floats
+) -> tuple[Parameters, "_Objective"]:
     """One update of the priors, and Newton's step for what that does to each item."""
-    information = information * (1 + _FEW_ANSWERS / posterior.counts.sum(axis=1))[:, None, None]
-    covariance = np.linalg.inv(information + posterior.priors.precision(at))
-    priors = posterior.priors.learned(at, covariance)
-    pull = posterior.priors.cost(at)[1] - priors.cost(at)[1]
+    information = information * (1 + _FEW_ANSWERS / objective.counts.sum(axis=1))[:, None, None]
+    covariance = np.linalg.inv(information + objective.priors.precision(at))
+    priors = objective.priors.learned(at, covariance)
+    pull = objective.priors.cost(at)[1] - priors.cost(at)[1]
     step = np.linalg.solve(information + priors.precision(at), pull[..., None])[..., 0]
     table = at.table + step.clip(-1, 1) * at.is_used
-    return replace(at, table=table), posterior._replace(priors=priors)
+    return replace(at, table=table), objective._replace(priors=priors)
 
 
-class _Posterior(NamedTuple):
+class _Objective(NamedTuple):
     sample: Sample
     n_users: int
     counts: Array
