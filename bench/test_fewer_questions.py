@@ -1,6 +1,6 @@
 """Full scores from few items, for users held out of real data: error, and coverage."""
 
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -8,110 +8,89 @@ import pytest
 
 import fastcf
 from bench import data
+from fastcf.numerics import wilson_interval
 
-N_SPLITS = 10
-LENGTHS = {"gsm8k-llms": 30, "ecpe": 10}
+N_SPLITS, LENGTH = 10, 50
+FILES = {name: f"benchmarks/{name}.csv.gz" for name in ("ifeval", "musr", "gsm", "five")}
+FILES |= {"gsm8k-llms": "gsm8k-llms/responses.csv"}
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*may lie outside")
 
 
 @cache
 def sheet(name):
-    log = fastcf.read_responses(data.folder(name) / "responses.csv")
-    return log.pivot(index="user_id", columns="item_id", values="correct").astype(float)
+    folder, file = FILES[name].split("/")
+    log = fastcf.read_responses(data.folder(folder) / file)
+    return log.pivot(index="user_id", columns="item_id", values="correct").dropna().astype(float)
 
 
 def long(table):
     return table.stack().rename("correct").reset_index()
 
 
-def splits(name, held_out):
-    """Training and test users. The best are held out by a fixed rule, so only the seed varies."""
+def splits(name, is_beyond):
+    """Half of the users to fit, and 30% to test: the worst and the best, or any."""
     table = sheet(name)
     for seed in range(N_SPLITS):
-        order = np.random.default_rng(seed).permutation(len(table))
-        n_test = len(table) // 5
-        if held_out == "the best 5%":
-            order, n_test = np.argsort(-table.mean(axis=1), kind="stable"), len(table) // 20
-        yield seed, table.iloc[order[n_test:]], table.iloc[order[:n_test]]
+        rng = np.random.default_rng(seed)
+        order = (
+            np.argsort(table.mean(axis=1), kind="stable")
+            if is_beyond
+            else rng.permutation(len(table))
+        )
+        yield rng, table.iloc[order[: len(table) // 2]], table.iloc[order[-int(0.3 * len(table)) :]]
 
 
-def least_squares(train, test, items):
-    fitted, new = (np.c_[part.to_numpy()[:, items], np.ones(len(part))] for part in (train, test))
-    return (new @ np.linalg.lstsq(fitted, train.mean(axis=1))[0]).clip(0, 1)
+def short_form(train, test, rng, **settings):
+    form = fastcf.ShortForm(LENGTH, random_state=rng, **settings).fit(long(train))
+    return form.full_scores(long(test[form.items_]))
 
 
-def random_items(train, test, n, seed):
-    """For 20 draws."""
-    rng = np.random.default_rng(seed)
-    draws = (rng.choice(train.shape[1], n, replace=False) for _ in range(20))
-    return np.array([least_squares(train, test, items) for items in draws])
-
-
-def greedy(train, test, n, _):
-    """Forward selection on the sample covariance."""
-    table = train.assign(total=train.mean(axis=1)).to_numpy()
-    left, chosen = np.cov(table.T), []
-    for _ in range(n):
-        chosen.append(item := np.argmax(left[-1, :-1] ** 2 / left.diagonal()[:-1].clip(1e-9)))
-        left -= np.outer(left[item], left[item]) / left[item, item]
-    return least_squares(train, test, chosen)
-
-
-def short_form(train, test, n, seed):
-    form = fastcf.ShortForm(n, random_state=seed).fit(long(train))
-    return form.full_scores(long(test[form.items_])).loc[test.index]
-
-
-def adaptive(train, test, n, _):
-    bank, asked = fastcf.IRT().fit(long(train)).without_users(), []
-    for user, answers in test.to_dict("index").items():
-        session = bank.session(max_items=n)
-        while not session.done:
-            item = session.next_item()
-            session.update(item, answers[item])
-            asked.append((user, item, answers[item]))
-    log = pd.DataFrame(asked, columns=["user_id", "item_id", "correct"])
-    return bank.full_scores(log).loc[test.index]
+def irt(train, test, rng):
+    return (
+        fastcf.IRT()
+        .fit(long(train))
+        .full_scores(long(test.sample(LENGTH, axis=1, random_state=rng)))
+    )
 
 
 METHODS = {
-    "Random": random_items,
-    "Greedy": greedy,
     "`ShortForm`": short_form,
-    "Adaptive, `IRT`": adaptive,
+    "`extrapolate=False`": partial(short_form, extrapolate=False),
+    "`IRT`, random items": irt,
 }
 
 
-def measure(name, held_out):
+def measure(name, is_beyond):
     rows = []
-    for seed, train, test in splits(name, held_out):
+    for rng, train, test in splits(name, is_beyond):
         truth = test.mean(axis=1).to_numpy()
+        random = np.array(
+            [test.sample(LENGTH, axis=1, random_state=rng).mean(axis=1) for _ in range(50)]
+        )
+        wilson = np.diff(wilson_interval(random, LENGTH, 1.96), axis=0).mean()
         for method, estimate in METHODS.items():
-            scores, row = estimate(train, test, LENGTHS[name], seed), {"method": method}
-            if isinstance(scores, pd.DataFrame):
-                scores, low, high = scores.to_numpy().T
-                row["coverage"] = np.mean((low - 1e-9 <= truth) & (truth <= high + 1e-9))
-                row["width"] = np.mean(high - low)
-            rows.append(row | {"error": np.abs(scores - truth).mean()})
-    return 100 * pd.DataFrame(rows).groupby("method", sort=False).mean()
+            scores, low, high = estimate(train, test, rng).loc[test.index, :"high"].to_numpy().T
+            rows.append({
+                "method": method,
+                "error": np.abs(scores - truth).mean(),
+                "random": np.abs(random - truth).mean(),
+                "coverage": np.mean((low - 1e-9 <= truth) & (truth <= high + 1e-9)),
+                "width": np.mean(high - low) / wilson,
+            })  # fmt: skip
+    return pd.DataFrame(rows).groupby("method", sort=False).mean()
 
 
-@pytest.mark.parametrize(
-    ("name", "held_out"),
-    [("gsm8k-llms", "a fifth"), ("ecpe", "a fifth"), ("gsm8k-llms", "the best 5%")],
-)
-def test_full_scores(benchmark, name, held_out):
-    results = benchmark.pedantic(measure, [name, held_out])
-    if held_out == "a fifth":
-        assert results.loc["`ShortForm`", "error"] <= results.loc["Greedy", "error"], results
-        assert results["coverage"].dropna().between(93, 97).all(), results
-    cells = {
-        method: f"{error:.2f}" + ("" if np.isnan(width) else f" ({coverage:.1f}%, {width:.1f})")
-        for method, (error, coverage, width) in results[["error", "coverage", "width"]].iterrows()
+@pytest.mark.parametrize("name", FILES)
+@pytest.mark.parametrize("where", ["beyond", "within"])
+def test_full_scores(benchmark, name, where):
+    results = benchmark.pedantic(measure, [name, where == "beyond"])
+    assert results["error"].iloc[0] < results["random"].iloc[0], results
+    cells = {"Random": f"{100 * results['random'].iloc[0]:.1f}"} | {
+        method: f"{row.error / row.random:.2f} ({row.coverage:.0%}, {row.width:.2f})"
+        for method, row in results.iterrows()
     }
-    row = f"{name}, {LENGTHS[name]} items, {held_out} held out"
-    benchmark.extra_info.update(table="full scores", row=row, cells=cells)
+    benchmark.extra_info.update(table="full scores", row=f"{name}, {where}", cells=cells)
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from fastcf.evaluation.splitters import WithinUserKFold as WithinUserKFold
 from fastcf.impute import KNNImputer as KNNImputer
 from fastcf.impute import nan_euclidean_distances as nan_euclidean_distances
 from fastcf.measurement.dif import dif as dif
+from fastcf.measurement.leaderboard import leaderboard as leaderboard
 from fastcf.measurement.learning_curves import learning_curves as learning_curves
 from fastcf.measurement.options import option_counts as option_counts
 from fastcf.measurement.short_form import ShortForm as ShortForm

@@ -43,3 +43,12 @@ def falling_root(function: Callable[[Floats], Array], low: Floats, high: Floats)
     places = np.arange(trial.size).reshape(trial.shape)
     found = find_root(of_unsettled, (low, high), args=(places,), tolerances={"xatol": 1e-9})
     return np.where(found.success, found.x, np.where(found.f_bracket[0] > 0, high, low))
+
+
+def wilson_interval(share: Floats, n: Floats, z: float) -> Floats:
+    """[low or high, ...] for a share of `n` trials, where `z` is the normal quantile."""
+    centre, reach = (
+        share + z**2 / (2 * n),
+        z * np.sqrt(share * (1 - share) / n + (z / (2 * n)) ** 2),
+    )
+    return (np.stack([centre - reach, centre + reach]) / (1 + z**2 / n)).clip(0, 1)

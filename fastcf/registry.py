@@ -13,6 +13,7 @@ EXPORTS = {
     "evaluation.splitters": ["TimeSplit", "UserKFold", "WithinUserKFold"],
     "impute": ["KNNImputer", "nan_euclidean_distances"],
     "measurement.dif": ["dif"],
+    "measurement.leaderboard": ["leaderboard"],
     "measurement.learning_curves": ["learning_curves"],
     "measurement.options": ["option_counts"],
     "measurement.short_form": ["ShortForm"],

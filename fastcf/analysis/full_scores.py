@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import betaincinv
 
+from fastcf.analysis.outsiders import allowing_for_outsiders
 from fastcf.arrays import Array, Floats, Rows
 from fastcf.checks import warn
 from fastcf.data.grouping import group, pair_means, row_sums, to_csr
@@ -57,9 +58,18 @@ def full_scores(
     # The marks themselves, since a category may stand for a band of them.
     marks = pair_means(group(responses.user, items, responses.score, len(users), n_items))
     estimates = estimate(curves, marks, shard.weights, loadings)
-    is_outside = beyond(estimates, fitted_range).any(axis=0) & (marks.lengths < n_items)
-    warn_of_outsiders(is_outside, users, fitted_range)
-    return interval_table(estimates, users)
+    width, lowest = curves.highest - curves.lowest, curves.lowest[marks.column]
+    asked, gained = row_sums(marks, width[marks.column]), row_sums(marks, marks.value - lowest)
+    expected = quadrature.expectations(
+        shard.weights, np.ascontiguousarray(curves.means), marks.row, marks.column, 1
+    )
+    # Whatever the model misses on the asked items, it is taken to miss on the rest.
+    missed = row_sums(marks, marks.value - expected) * (1 / asked - 1 / width.sum())
+    mixed, is_outside = allowing_for_outsiders(
+        estimates, estimates[0] + missed, marks.lengths, n_items, fitted_range
+    )
+    mixed = mixed.clip(gained / width.sum(), 1 - (asked - gained) / width.sum())
+    return interval_table(mixed, is_outside, users, fitted_range)
 
 
 def score_range(shard: Shard, curves: Curves) -> Floats:
@@ -104,29 +114,19 @@ def estimate(curves: Curves, marks: Rows, weights: Floats, loadings: Floats) -> 
     return (totals / (curves.highest - curves.lowest).sum()).clip(0, 1)
 
 
-def interval_table(estimates: Floats, users: pd.Index) -> pd.DataFrame:
-    return pd.DataFrame(estimates.T, users.rename("user_id"), ["score", "low", "high"])
-
-
-def beyond(estimates: Floats, fitted: Floats) -> Array:
-    """Who may well lie below the range of fitted scores, and who above it: [side, user].
-
-    An estimate leans towards the middle, so the test is of a point a third of the way from it to
-    the end of its interval. About a quarter of true scores lie past that point.
-    """
-    score, ends = estimates[0], estimates[1:]
-    low, high = score + (ends - score) / 3
-    return np.stack([low < fitted[0] - 1e-9, high > fitted[1] + 1e-9])
-
-
-def warn_of_outsiders(is_outside: Array, users: pd.Index, fitted: Floats) -> None:
+def interval_table(
+    estimates: Floats, is_outside: Array, users: pd.Index, fitted: Floats
+) -> pd.DataFrame:
+    is_outside = is_outside | (estimates[0] < fitted[0] - 1e-9) | (estimates[0] > fitted[1] + 1e-9)
     if is_outside.any():
         warn(
             f"{is_outside.sum():,} of {len(users):,} users, such as "
             f"{users[is_outside].tolist()[0]!r}, may lie outside the range of full scores that was "
-            f"fitted, {fitted[0]:.2f} to {fitted[1]:.2f}. Their scores lean towards that range: "
-            "give them the full test."
+            f"fitted, {fitted[0]:.2f} to {fitted[1]:.2f}. The column outside marks them, and their "
+            "scores are less sure."
         )
+    table = pd.DataFrame(estimates.T, users.rename("user_id"), ["score", "low", "high"])
+    return table.assign(outside=is_outside)
 
 
 def _shared_luck(

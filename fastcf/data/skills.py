@@ -8,7 +8,7 @@ import pandas as pd
 from fastcf.arrays import Array, Rows
 from fastcf.data.frames import as_pandas, bare
 from fastcf.data.grouping import group, without_repeats
-from fastcf.data.ids import Vocabulary
+from fastcf.data.ids import UNSEEN, Vocabulary
 
 
 class Skills(NamedTuple):
@@ -25,6 +25,16 @@ class Skills(NamedTuple):
         if len(item) and not np.isin(answered, item).any():
             raise ValueError("None of the items in skills has an answer. Do their ids match?")
         return cls.of_codes(names, item, skill, len(items))
+
+    @classmethod
+    def among(cls, table: Any, items: Vocabulary) -> Self:
+        """The same, leaving out any other items, and the skills that only they have."""
+        item_ids, skill_ids = skill_columns(table)
+        item = items.encode(item_ids)
+        if len(item) and not (item != UNSEEN).any():
+            raise ValueError("None of the items in skills has an answer. Do their ids match?")
+        names, skill = Vocabulary.of(skill_ids[item != UNSEEN])
+        return cls.of_codes(names, item[item != UNSEEN], skill, len(items))
 
     @classmethod
     def of_codes(cls, names: Vocabulary, item: Array, skill: Array, n_items: int) -> Self:

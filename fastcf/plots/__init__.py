@@ -9,12 +9,14 @@ from fastcf.plots.dimensions import loadings, profile
 from fastcf.plots.learning import learning_curves, mastery
 from fastcf.plots.measurement import information, response_curves, wright_map
 from fastcf.plots.performance import calibration, history, validation_curve
+from fastcf.plots.ranking import leaderboard
 
 __all__ = [
     "adaptive_tests",
     "calibration",
     "history",
     "information",
+    "leaderboard",
     "learning_curves",
     "loadings",
     "mastery",

@@ -251,7 +251,7 @@ def test_the_command_fits_parquet_on_a_cluster(cluster, train, tmp_path):
     hive = Path(__file__).parents[1] / "fixtures" / "field" / "hive_zero_ids"
     assert run(hive).exit_code == 0
     assert load(tmp_path / "m").items_.index.tolist() == ["001", "002", "003", "004"]
-    assert "Only irt and ordinal-irt" in run("log", "--model", "knn").output
+    assert "Only irt, ordinal-irt" in run("log", "--model", "knn").output
     assert "no --blank" in run("log", "--blank", "wrong").output
     assert "no column 'whom'" in str(run("log", "--user", "whom").exception)
     assert "cannot be read as Parquet" in str(run("log.csv").exception)

@@ -24,7 +24,10 @@ def check(contents):
     for entry in contents["fitted"].values():
         for method, given in entry["calls"].items():
             result = getattr(entry["object"], method)(given.copy())
-            assert_allclose(result, entry["results"][method], atol=1e-5)
+            expected = entry["results"][method]
+            if method == "full_scores":  # which has gained a column
+                result, expected = result[expected.columns].astype(float), expected.astype(float)
+            assert_allclose(result, expected, atol=1e-5)
         for name, table in entry["tables"].items():
             if table is not None:
                 table = table.drop(columns=CORRECTED, errors="ignore")

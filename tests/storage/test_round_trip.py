@@ -49,7 +49,8 @@ def test_scorers_of_every_release_open(fixtures, reloaded):
         pd.testing.assert_frame_equal(reloaded(model).full_scores(log), model.full_scores(log))
     for path in fixtures.parent.glob("format-*/scorers/*.npz"):
         expected = pd.read_csv(path.with_suffix(".csv"), index_col=0)
-        assert_allclose(fastcf.load(path).full_scores(log), expected, atol=1e-5)
+        found = fastcf.load(path).full_scores(log)[expected.columns]
+        assert_allclose(found.astype(float), expected.astype(float), atol=1e-5)
 
 
 def test_a_loaded_model_is_the_same_bit_for_bit(saved, fresh, reloaded, newcomer):

@@ -1,6 +1,6 @@
 """One file for each job. Only a command's body imports what is slow, so that help is instant."""
 
-from fastcf.cli.commands import compare, exams, fit, impute, predict, report, shorten
+from fastcf.cli.commands import compare, exams, fit, impute, leaderboard, predict, report, shorten
 
 COMMANDS = [
     compare.compare,
@@ -10,6 +10,7 @@ COMMANDS = [
     exams.scores,
     fit.fit,
     impute.impute,
+    leaderboard.leaderboard,
     predict.predict,
     predict.recommend,
     report.report,

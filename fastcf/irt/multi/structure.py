@@ -7,9 +7,8 @@ import pandas as pd
 
 from fastcf.arrays import Array, Codes, Floats, Rows
 from fastcf.checks import require
-from fastcf.data.grouping import group, without_repeats
-from fastcf.data.ids import UNSEEN, Vocabulary, index_of
-from fastcf.data.skills import skill_columns
+from fastcf.data.ids import Vocabulary, index_of
+from fastcf.data.skills import Skills
 from fastcf.storage.state import Saved
 
 BY_SKILLS, GENERAL, EXPLORATORY = KINDS = "by skills", "general", "exploratory"
@@ -106,11 +105,6 @@ class Structure(NamedTuple):
 
 
 def _needs(items: Vocabulary, table: pd.DataFrame) -> tuple[pd.Index, Rows]:
-    """The skills of the items that have answers, and each item's own."""
-    item_ids, skill_ids = skill_columns(table)
-    item = items.encode(item_ids)
-    if not (is_known := item != UNSEEN).any():
-        raise ValueError("None of the items in skills has an answer. Do their ids match?")
-    names, skill = Vocabulary.of(skill_ids[is_known])
-    ones = np.ones(len(skill), np.uint8)
-    return names.ids, without_repeats(group(item[is_known], skill, ones, len(items), len(names)))
+    names, by_item = Skills.among(table, items)
+    require(len(names) > 0, "skills is empty.")
+    return names.ids, by_item

@@ -7,16 +7,18 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fastcf.analysis.full_scores import beyond, interval_table, outer_percents, warn_of_outsiders
+from fastcf.analysis.full_scores import interval_table, outer_percents
+from fastcf.analysis.outsiders import allowing_for_outsiders
 from fastcf.arrays import Array, Floats, Singles
-from fastcf.checks import check_count, require, warn
+from fastcf.checks import check_choice, check_count, require, warn
 from fastcf.data.grouping import group, pair_means
 from fastcf.data.ids import UNSEEN, Vocabulary
 from fastcf.data.responses import Responses
 from fastcf.data.shares import check_supply, skill_shares
 from fastcf.data.skills import used_skills
-from fastcf.measurement.short_form import intervals, search
+from fastcf.measurement.short_form import intervals, search, strata
 from fastcf.measurement.short_form.covariance import Covariance, Covariation
+from fastcf.measurement.short_form.families import families
 from fastcf.measurement.short_form.patterns import Patterns
 from fastcf.measurement.short_form.search import Quotas
 from fastcf.measurement.short_form.sheet import Sheet, complete
@@ -36,6 +38,7 @@ class _Form(NamedTuple):
     """Items, and how to estimate the total from their marks."""
 
     items: Array
+    weights: Floats  # in their plain mean; or empty, if they were not chosen to have one
     moments: Covariation
     patterns: Patterns
 
@@ -47,6 +50,9 @@ class ShortForm(Model):
     Parameters
     ----------
     n_items : int
+    extrapolate : bool
+        Choose items that also hold for users better or worse than any in the fit. Without it, the
+        form is a little more exact for users like those, and far less for others.
     skills : DataFrame[item_id, skill], optional
         Balance the form by skill.
     shares : dict by skill, optional
@@ -67,7 +73,7 @@ class ShortForm(Model):
     >>> log = simulate(300, 40, 12_000, random_state=0).responses
     >>> form = ShortForm(10).fit(log)
     >>> list(form.full_scores(log.query("user_id == 0 and item_id in @form.items_")))
-    ['score', 'low', 'high']
+    ['score', 'low', 'high', 'outside']
     """
 
     _state_version = 3
@@ -76,6 +82,7 @@ class ShortForm(Model):
     _users: Annotated[Vocabulary, Saved("users", empty=True)]  # nobody
     _items: Annotated[Vocabulary, Saved("items")]
     _chosen: Annotated[NDArray[np.int64], Saved("form", within=(0, 2**31))]
+    _weights: Annotated[Floats, Saved("strata", within=(0, 1), empty=True)]
     _limits: Annotated[Floats, Saved(2, "items")]  # the lowest and highest marks
     _means: Annotated[Floats, Saved("variables", within=(-_HUGE, _HUGE))]  # as `Covariation`
     _covariance: Annotated[Floats, Saved("variables", "variables", within=(-_HUGE, _HUGE))]
@@ -90,9 +97,16 @@ class ShortForm(Model):
     _linear_error: Annotated[float, Saved()]
 
     def __init__(
-        self, n_items: int = 30, *, skills: Any = None, shares: Any = None, random_state: Any = 0
+        self,
+        n_items: int = 30,
+        *,
+        extrapolate: bool = True,
+        skills: Any = None,
+        shares: Any = None,
+        random_state: Any = 0,
     ):
         self.n_items = n_items
+        self.extrapolate = extrapolate
         self.skills = skills
         self.shares = shares
         self.random_state = random_state
@@ -114,7 +128,7 @@ class ShortForm(Model):
 
         Returns
         -------
-        DataFrame[score, low, high], by user id
+        DataFrame[score, low, high, outside], by user id
             The 95% interval includes the luck of the unasked answers.
         """
         users, marks = self._form_marks(X, y)
@@ -126,15 +140,23 @@ class ShortForm(Model):
         ends = intervals.ends(self._margins, scores, from_gaps / self._out_of)
         estimates = np.vstack([scores, ends]).clip(*possible)
 
-        # Nothing in the fit says how far past its range a user is, or past a form that they aced.
-        fitted = self._score_range[:, None]
-        is_extreme = (np.stack([gained, lost]) == 0) & (np.abs(fitted - [[0], [1]]) > self.error_)
-        is_beyond = (beyond(estimates, self._score_range) | is_extreme) & (
-            estimates[1:] != possible
-        )
+        fitted, n_answers = self._score_range, (~np.isnan(marks)).sum(axis=1)
+        given = self._plain_scores(marks), n_answers, len(self._items), fitted
+        mixed, is_outside = allowing_for_outsiders(estimates, *given)
+        if len(self._weights):
+            return interval_table(mixed.clip(*possible), is_outside, users.ids, fitted)
+
+        # These items are not typical, so their plain mean can only hint that a user is outside.
+        # Nothing says how far past the range such a user is, or past a form that they aced.
+        is_extreme = (np.stack([gained, lost]) == 0) & (np.abs(fitted - [0, 1]) > self.error_)[
+            :, None
+        ]
+        is_beyond = intervals.beyond(estimates, fitted) | is_extreme
+        if self.extrapolate:  # a form from before that choice was there
+            is_beyond |= np.stack([mixed[1] < fitted[0], mixed[2] > fitted[1]])
+        is_beyond &= estimates[1:] != possible
         estimates[1:] = np.where(is_beyond, possible, estimates[1:])
-        warn_of_outsiders(is_beyond.any(axis=0), users.ids, self._score_range)
-        return interval_table(estimates, users.ids)
+        return interval_table(estimates, is_beyond.any(axis=0), users.ids, fitted)
 
     def without_users(self) -> Self:
         """A copy with no user's answers, to ship. It asks the same items.
@@ -154,6 +176,7 @@ class ShortForm(Model):
 
     def check_parameters(self) -> None:
         check_count("n_items", self.n_items, high=_MOST_ITEMS)
+        check_choice("extrapolate", self.extrapolate, [True, False, np.True_, np.False_])
         generator(self.random_state)
 
     def _learn(self, X: Any, y: Any) -> None:
@@ -172,14 +195,13 @@ class ShortForm(Model):
         rng, quotas = generator(self.random_state), self._quotas()
         sheet = complete(marks, rng)
         totals = sheet.marks.sum(axis=1, dtype=np.float64)
-        truth, n_users = self._as_share(totals), int(sheet.users[-1]) + 1
+        truth, family = self._as_share(totals), _families(sheet)
+        n_users = int(family.max()) + 1
 
-        held_out = self._as_share(self._cross_validate(sheet, totals, quotas, rng))
+        held_out = self._as_share(self._cross_validate(sheet, family, totals, quotas, rng))
         linear, corrected = np.abs(held_out.clip(0, 1) - truth).mean(axis=1)
         with_patterns = bool(corrected < _WORTHWHILE * linear)
         estimates = held_out[int(with_patterns)]
-        self._margins = intervals.margins(estimates, truth - estimates, n_users)
-        self._linear_margins = intervals.margins(held_out[0], truth - held_out[0], n_users)
         self.error_, self._linear_error = (
             float(corrected if with_patterns else linear),
             float(linear),
@@ -188,6 +210,12 @@ class ShortForm(Model):
 
         form = self._form(sheet.marks, totals, quotas, with_patterns, rng)
         self._chosen, (self._means, self._covariance) = form.items.astype(np.int64), form.moments
+        self._weights = form.weights
+        modelled = float(np.sqrt(form.moments.regression()[1])) / self._out_of
+        self._margins, self._linear_margins = (
+            intervals.margins(each, truth - each, n_users, modelled)
+            for each in (estimates, held_out[0])
+        )
         self._pattern_marks, self._pattern_weights, self._pattern_unit = form.patterns
 
     def _quotas(self) -> Quotas:
@@ -199,16 +227,13 @@ class ShortForm(Model):
         return Quotas(members, np.array([share.of(self.n_items) for share in shares], int))
 
     def _cross_validate(
-        self, sheet: Sheet, totals: Floats, quotas: Quotas, rng: np.random.Generator
+        self, sheet: Sheet, family: Array, totals: Floats, quotas: Quotas, rng: np.random.Generator
     ) -> Floats:
-        """Each row's estimate by a form made without its user: [linear or corrected, row]."""
-        n_users = int(sheet.users[-1]) + 1
+        """Each row's estimate by a form made without its family: [linear or corrected, row]."""
+        n_users = int(family.max()) + 1
         n_folds = min(_FOLDS if n_users >= _FEW_USERS else _FOLDS_OF_FEW, n_users)
-        folds, estimates = (
-            rng.permutation(n_users)[sheet.users] % n_folds,
-            np.empty((2, len(totals))),
-        )
-        with_patterns = n_users >= _USERS_FOR_PATTERNS and not sheet.is_drawn
+        folds, estimates = rng.permutation(n_users)[family] % n_folds, np.empty((2, len(totals)))
+        with_patterns = sheet.users[-1] + 1 >= _USERS_FOR_PATTERNS and not sheet.is_drawn
         for fold in range(n_folds):
             kept = folds != fold
             form = self._form(sheet.marks[kept], totals[kept], quotas, with_patterns, rng)
@@ -226,11 +251,16 @@ class ShortForm(Model):
         rng: np.random.Generator,
     ) -> _Form:
         covariance = Covariance(marks, self._limits[1] - self._limits[0])
-        items = search.choose(covariance, self.n_items, quotas, rng)
+        if self.extrapolate:
+            items, weights = strata.choose(
+                marks, self._limits, covariance, self.n_items, quotas, rng
+            )
+        else:
+            items, weights = search.choose(covariance, self.n_items, quotas, rng), np.zeros(0)
         moments, marks = covariance.of(items), marks[:, items]
         if not with_patterns:
-            return _Form(items, moments, Patterns.none(len(items)))
-        return _Form(items, moments, Patterns.fit(marks, totals - moments.estimate(marks)))
+            return _Form(items, weights, moments, Patterns.none(len(items)))
+        return _Form(items, weights, moments, Patterns.fit(marks, totals - moments.estimate(marks)))
 
     # Scoring.
 
@@ -281,6 +311,15 @@ class ShortForm(Model):
             )
         return users, marks
 
+    def _plain_scores(self, marks: Floats) -> Floats:
+        """The weighted mean of each user's marks, allowing for how hard any gaps are."""
+        lowest, highest = self._limits[:, self._chosen]
+        usual, departures = self._means[:-1] - lowest, marks - self._means[:-1]
+        weights = self._weights if len(self._weights) else np.full(len(lowest), 1 / len(lowest))
+        per_mark, answered = weights / (highest - lowest), ~np.isnan(marks) @ weights
+        start = usual @ per_mark if len(self._weights) else self._as_share(self._means[-1:])
+        return start + np.nan_to_num(departures) @ per_mark / answered.clip(1e-12)
+
     def _totals(self, marks: Floats) -> tuple[Floats, Floats]:
         """Each user's estimated total, and the standard deviation of the error that gaps add."""
         moments = Covariation(self._means, self._covariance)
@@ -306,6 +345,7 @@ class ShortForm(Model):
             loss = _MOST_GAIN if len(state["pattern_weights"]) else 1.0
             margins = state["margins"] * np.array([[1], [loss], [loss]])
             state |= {"linear_margins": margins, "linear_error": state["error"] * loss}
+            state |= {"weights": np.zeros(0)}
         return state
 
     def _check_state(self) -> None:
@@ -313,6 +353,16 @@ class ShortForm(Model):
         chosen, covariance = self._chosen, self._covariance
         is_sound = (np.diff(chosen) > 0).all() and chosen[-1] < len(self._items)
         require(is_sound and len(self._means) == len(chosen) + 1, "ShortForm's items do not match")
+        require(len(self._weights) in (0, len(chosen)), "ShortForm's weights do not match")
         require((self._limits[0] < self._limits[1]).all(), "ShortForm has an item with no marks")
         is_definite = np.linalg.eigvalsh(covariance[:-1, :-1]).min() > 0
         require(is_definite, "ShortForm.covariance is not a covariance")
+
+
+def _families(sheet: Sheet) -> Array:
+    """Of each row. Each user is their own where the marks are mostly drawn, or nearly all alike."""
+    if sheet.is_drawn:
+        return sheet.users
+    first_rows = np.flatnonzero(np.diff(sheet.users, prepend=-1))
+    family = families(sheet.marks[first_rows])[sheet.users]
+    return family if family.max() + 1 >= _FEWEST_USERS else sheet.users

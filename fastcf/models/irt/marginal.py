@@ -286,11 +286,11 @@ class MarginalIRT(FittedIRT):
     ) -> pd.DataFrame:
         """Each user's share of the marks on all the model's items, from their answers in `X` alone.
 
-        It warns of users who may lie outside the range of those that the model was fitted on.
+        Outside the range of the fitted users' scores, it leans on the user's own marks.
 
         Returns
         -------
-        DataFrame[score, low, high], by user id
+        DataFrame[score, low, high, outside], by user id
             The 95% interval includes the luck of the unasked answers.
         """
         responses, items, categories = self._scorable(X, y)

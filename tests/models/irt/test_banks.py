@@ -90,7 +90,9 @@ def test_a_bank_keeps_groups_and_covariates(tmp_path):
         assert_frame_equal(bank.coefficients_, model.coefficients_)
         ours, expected = (each.fold_in(new, **traits).users_[-9:] for each in (bank, model))
         assert_allclose(ours["ability"], expected["ability"])
-        assert not np.allclose(bank.full_scores(new, **traits), bank.full_scores(new))
+        assert not np.allclose(
+            bank.full_scores(new, **traits)["score"], bank.full_scores(new)["score"]
+        )
 
 
 def test_a_published_table_makes_the_same_model(case, tmp_path):
@@ -141,7 +143,7 @@ def test_whoever_answers_everything_has_their_own_score(name, lowest, highest):
     model, log = CASES[name]
     marks = log.get("score", log.get("correct")).groupby(log["user_id"]).mean()
     scores = clone(model).fit(log).full_scores(log)
-    for column in scores:
+    for column in "score", "low", "high":
         assert_allclose(scores[column], (marks[scores.index] - lowest) / (highest - lowest))
 
 

@@ -1,0 +1,85 @@
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+from matplotlib.figure import Figure
+from numpy.testing import assert_allclose
+
+from bench.rankings import rates, trial
+from fastcf import leaderboard, plots
+from fastcf.cli import main
+
+
+@pytest.fixture(scope="module")
+def marks():
+    return trial(0, 0.5)[0]
+
+
+@pytest.mark.parametrize("design", [{"n_samples": 4}, {"n_tasks": 6}, {"missing": 0.5}], ids=str)
+def test_intervals_hold_and_equals_are_seldom_told_apart(design):
+    found = rates(60, **design)
+    assert found.iloc[:4].min() > 0.91 and found["Scores"] < 0.98
+    assert found.iloc[4:].max() <= 0.1
+
+
+def test_gaps_are_paired(marks):
+    wide = marks.pivot(index="user_id", columns="item_id", values="correct").astype(float)
+    board = leaderboard(marks, baseline="3", settle=0.05)
+    differences = (wide - wide.loc[3]).loc[board.index]
+    assert_allclose(board["score"], wide.mean(axis=1)[board.index])
+    assert_allclose(board["gap"], differences.mean(axis=1), atol=1e-12)
+    assert_allclose(board["gap_high"] - board["gap"], 1.96 * differences.sem(axis=1), rtol=0.07)
+    assert_allclose(
+        board["items_to_settle"], (2.8 * differences.std(axis=1) / 0.05) ** 2, rtol=0.15
+    )
+    assert board["score"].is_monotonic_decreasing and board["rank_low"].iloc[-1] > 1
+
+
+def test_copies_of_samples_add_nothing(marks):
+    pd.testing.assert_frame_equal(leaderboard(pd.concat([marks] * 3)), leaderboard(marks))
+
+
+def test_a_model_gains_nothing_by_skipping_the_hard_items(marks):
+    is_easy = marks.groupby("item_id")["correct"].transform("mean") > 0.5
+    with pytest.warns(UserWarning, match="such as 4, lack some items"):
+        board = leaderboard(marks[is_easy | (marks["user_id"] != 4)])
+    pd.testing.assert_frame_equal(board, leaderboard(marks[is_easy]), check_exact=False)
+
+
+def test_perfect_scores_ties_and_fractions():
+    marks = pd.DataFrame(
+        {"user_id": [*"abc"] * 20, "item_id": np.arange(60) // 3, "score": [1, 1, 0.25] * 20}
+    )
+    board = leaderboard(marks)
+    assert board["score"].tolist() == pytest.approx([1, 1, 0.25]) and board["rank"].tolist() == [
+        1,
+        1,
+        3,
+    ]
+    assert board["low"].iloc[0] == pytest.approx(0.82, abs=0.01)
+    assert board["rank_high"].tolist() == [2, 2, 3]
+
+
+def test_each_skill_has_a_column(marks):
+    skills = pd.DataFrame({"item_id": range(400), "skill": ["score", "b", "c", "d"] * 100})
+    board = leaderboard(marks, skills=skills).sort_index()
+    own = marks[marks["item_id"] % 4 == 1].groupby("user_id")["correct"].mean()
+    assert_allclose(board["b"], own)
+    assert "score (skill)" in board
+
+
+def test_refusals(marks):
+    with pytest.raises(ValueError, match="baseline 'x' is not among"):
+        leaderboard(marks, "x")
+    with pytest.raises(ValueError, match="at least two items"):
+        leaderboard(marks[marks["item_id"] == 0])
+
+
+def test_the_command_and_the_figure(marks, tmp_path):
+    marks.astype(int).to_csv(tmp_path / "marks.csv", index=False)
+    arguments = ["leaderboard", str(tmp_path / "marks.csv"), "-o", str(tmp_path / "board.csv")]
+    assert CliRunner().invoke(main, arguments).exit_code == 0
+    board = leaderboard(marks)
+    assert_allclose(pd.read_csv(tmp_path / "board.csv", index_col=0), board)
+    lines = plots.leaderboard(board, 4, ax=Figure().subplots()).collections[0].get_segments()
+    assert_allclose(np.array(lines)[..., 0], board[["low", "high"]][:4])
