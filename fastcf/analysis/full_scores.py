@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import betaincinv
 
-from fastcf.analysis.outsiders import allowing_for_outsiders
+from fastcf.analysis.outsiders import allowing_for_outsiders, readiness
 from fastcf.arrays import Array, Floats, Rows
 from fastcf.checks import warn
 from fastcf.data.grouping import group, pair_means, row_sums, to_csr
@@ -66,7 +66,12 @@ def full_scores(
     # Whatever the model misses on the asked items, it is taken to miss on the rest.
     missed = row_sums(marks, marks.value - expected) * (1 / asked - 1 / width.sum())
     mixed, is_outside = allowing_for_outsiders(
-        estimates, estimates[0] + missed, marks.lengths, n_items, fitted_range
+        estimates,
+        estimates[0] + missed,
+        marks.lengths,
+        n_items,
+        fitted_range,
+        readiness(marks.lengths),
     )
     mixed = mixed.clip(gained / width.sum(), 1 - (asked - gained) / width.sum())
     return interval_table(mixed, is_outside, users, fitted_range)

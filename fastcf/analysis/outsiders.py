@@ -22,19 +22,32 @@ _ODDS_ABOVE, _ODDS_BELOW = 2.0, 0.5  # of lying outside, for a user whom the mod
 _REACH = 0.35  # of the prior's tail past an end
 _NEARNESS = 0.5  # of the range: the odds fall off with the model's own estimate on this scale
 _WORTH = 1.1  # of an answer in the plain estimate, since the items' difficulty is allowed for
-# A few answers cannot tell the accounts apart, so the odds rise to those above only at this many.
-_ENOUGH_ANSWERS = 30
+
+
+def readiness(length: Array, enough: int = 30) -> Floats:
+    """A factor on the odds of lying outside, which is small for a test too short to tell."""
+    return (length / enough).clip(max=1) ** 3
 
 
 def allowing_for_outsiders(
-    estimates: Floats, plain: Floats, n_answers: Array, n_items: int, fitted: Floats
+    estimates: Floats,
+    plain: Floats,
+    n_answers: Array,
+    n_items: int,
+    fitted: Floats,
+    readiness: Floats,
 ) -> tuple[Floats, Array]:
-    """[score or low or high, user] from the model's own, and who is likelier outside than not."""
+    """[score or low or high, user] from the model's own, and who is likelier outside than not.
+
+    `readiness` is as the function of that name gives it, by user.
+    """
     mixed, chance = estimates.copy(), np.zeros(len(plain))
     unsure = np.flatnonzero((n_answers > 0) & (n_answers < n_items))
     for span in even_spans(len(unsure), 2000):
         users = unsure[slice(*span)]
-        outside = _outside(estimates[0, users], plain[users], n_answers[users], n_items, fitted)
+        outside = _outside(
+            estimates[0, users], plain[users], n_answers[users], n_items, fitted, readiness[users]
+        )
         chance[users] = outside.sum(axis=1)
         matters = chance[users] > 0.01
         users, outside = users[matters], outside[matters]
@@ -43,7 +56,12 @@ def allowing_for_outsiders(
 
 
 def _outside(
-    modelled: Floats, plain: Floats, n_answers: Array, n_items: int, fitted: Floats
+    modelled: Floats,
+    plain: Floats,
+    n_answers: Array,
+    n_items: int,
+    fitted: Floats,
+    readiness: Floats,
 ) -> Floats:
     """[user, score]: the chance of lying outside, and at that score."""
     lowest, highest = fitted
@@ -54,7 +72,7 @@ def _outside(
     tail = np.where(is_above, _ODDS_ABOVE, _ODDS_BELOW) / _REACH / (1 + distance / _REACH) ** 2
     shortfall = np.where(is_above, highest - modelled[:, None], modelled[:, None] - lowest).clip(0)
     log_prior = np.log(tail) - (shortfall / (_NEARNESS * width)) ** 2 / 2
-    log_prior += 3 * np.log((n_answers / _ENOUGH_ANSWERS).clip(max=1))[:, None]
+    log_prior += np.log(readiness)[:, None]
     log_prior[:, is_within] = -np.log(width)
 
     n_flips, plain = _WORTH * n_answers / (1 - n_answers / n_items), plain.clip(0, 1)

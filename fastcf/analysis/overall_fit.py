@@ -33,17 +33,20 @@ class Implied(NamedTuple):
     # For one parameter of every item at once, with the items in which it is free; or for a
     # parameter of the population, with None.
     derivatives: Iterable[tuple[Floats, Array | None]]
-    most_free: float = np.inf
+    n_redundant: int = 0  # of those, where the abilities are too coarse a sample to show it
+    # Where users differ in their priors, the correlations are of pairs that nearly all answered.
+    has_groups: bool = False
 
 
 def of_one_trait(calibration: Calibration, shard: Shard) -> dict[str, Any]:
     family, parameters, population = calibration.point
     nodes, every = np.linspace(-6, 6, 97), np.arange(family.n_items)
-    some = shard.background.select(slice(None, None, 1 + shard.answers.n_rows // 2000))
-    mean, spread = (
-        (0, 1) if population.is_one_normal else population.priors_on_grid(some)[..., None]
-    )
-    weights = softmax(np.atleast_2d(-(((nodes - mean) / spread) ** 2) / 2), axis=1).mean(axis=0)
+    priors, n_users = np.array([[0.0], [1.0]]), np.ones(1, np.intp)
+    if not population.is_one_normal:
+        each = population.priors_on_grid(shard.background).round(3)
+        priors, n_users = np.unique(each, axis=1, return_counts=True)
+    mean, spread = priors[..., None]
+    weights = n_users @ softmax(-(((nodes - mean) / spread) ** 2) / 2, axis=1) / n_users.sum()
     abilities, category = population.grid.abilities(nodes), np.arange(family.sizes.max())
     has = category < family.sizes[:, None]
     outcomes = calibration.categories.first[:, None] + category * has
@@ -63,7 +66,8 @@ def of_one_trait(calibration: Calibration, shard: Shard) -> dict[str, Any]:
                 None,
             )
 
-    return overall_fit(shard.answers, family.sizes, Implied(weights, chances, derivatives()))
+    implied = Implied(weights, chances, derivatives(), has_groups=not population.is_one_normal)
+    return overall_fit(shard.answers, family.sizes, implied)
 
 
 def of_several_abilities(calibration: MultiCalibration, answers: Rows) -> dict[str, Any]:
@@ -92,7 +96,7 @@ def of_several_abilities(calibration: MultiCalibration, answers: Rows) -> dict[s
         weights,
         lambda items: at.chances_of(abilities, items),
         derivatives(),
-        calibration.n_parameters,
+        len(calibration.axes) * (len(calibration.axes) - 1) // 2,
     )
     return overall_fit(answers, at.categories.sizes, implied)
 
@@ -128,7 +132,10 @@ def _residual_correlations(answers: Rows, n_items: int, implied: Implied) -> dic
         for one, other in [(met, met), (value, met), (value**2, met), (value, value)]
     )
     spread = n * square - total**2
-    counted = np.triu((n >= min(_USERS_OF_A_PAIR, answers.n_rows / 2)) & (spread * spread.T > 0), 1)
+    fewest = (
+        0.8 * answers.n_rows if implied.has_groups else min(_USERS_OF_A_PAIR, answers.n_rows / 2)
+    )
+    counted = np.triu((n >= fewest) & (spread * spread.T > 0), 1)
     if not counted.any():
         return dict.fromkeys(["srmsr", "srmsr_by_chance"], np.nan)
     observed = (n * product - total * total.T)[counted] / np.sqrt((spread * spread.T)[counted])
@@ -146,7 +153,11 @@ def _residual_correlations(answers: Rows, n_items: int, implied: Implied) -> dic
 
 def _m2(categories: Array, sizes: Array, implied: Implied) -> tuple[float, int]:
     """The moments are each category but the lowest, and then each pair's product."""
-    chances, weights = implied.chances(np.arange(len(sizes))), implied.weights
+    varying = np.flatnonzero(np.ptp(categories, axis=0))  # the rest can show no misfit
+    if len(varying) < 3:
+        return np.nan, 0
+    categories, sizes = categories[:, varying], sizes[varying]
+    chances, weights = implied.chances(varying), implied.weights
     values = np.arange(chances.shape[2])
     item, category = np.nonzero((values > 0) & (values < sizes[:, None]))
     left, right = np.triu_indices(len(sizes), 1)
@@ -182,18 +193,21 @@ def _m2(categories: Array, sizes: Array, implied: Implied) -> tuple[float, int]:
 
     # What the parameters could have absorbed does not count.
     columns = []
-    for change, free in implied.derivatives:
+    for of_all, free in implied.derivatives:
+        change = of_all[:, varying]
         moved = mean_products(change @ values, true)
         by_item = np.zeros((len(expected), len(sizes)))
         by_item[np.arange(len(item)), item] = weights @ change[:, item, category]
         by_item[pairs, left], by_item[pairs, right] = moved[left, right], moved[right, left]
-        columns.append(by_item.sum(axis=1, keepdims=True) if free is None else by_item[:, free])
+        columns.append(
+            by_item.sum(axis=1, keepdims=True) if free is None else by_item[:, free[varying]]
+        )
     root = np.linalg.cholesky(covariance + 1e-12 * np.eye(len(expected)))
     whitened = solve_triangular(root, np.column_stack([observed - expected, *columns]), lower=True)
     misfit, slopes = whitened[:, 0], whitened[:, 1:]
     directions, strengths, _ = np.linalg.svd(
         slopes / np.linalg.norm(slopes, axis=0).clip(1e-12), full_matrices=False
     )
-    n_free = int(min((strengths > 1e-6).sum(), implied.most_free))
+    n_free = int(min((strengths > 1e-6).sum(), len(strengths) - implied.n_redundant))
     absorbed = misfit @ directions[:, :n_free]
     return float(len(categories) * (misfit @ misfit - absorbed @ absorbed)), len(expected) - n_free

@@ -1,5 +1,6 @@
 """Scores, ranks and gaps, with intervals from a paired bootstrap of the items."""
 
+from functools import reduce
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -18,6 +19,7 @@ from fastcf.kernels.runtime.threads import even_spans, thread_count
 from fastcf.numerics import wilson_interval
 
 _N_RESAMPLES, _CELLS_AT_ONCE = 1000, 2_000_000
+_USERS_FOR_MAXIMA = 30
 _FOR_POWER = stats.norm.ppf(0.975) + stats.norm.ppf(0.8)
 
 
@@ -33,7 +35,7 @@ def leaderboard(
     ----------
     marks : DataFrame[user_id, item_id, correct or score]
     baseline : a user's id, optional
-        Gaps are from this user, and by default from the best.
+        Gaps are from this user, and by default from the best who has a usual number of items.
     skills : DataFrame[item_id, skill], optional
         Tasks or passages. Each is resampled whole, and gets a column of scores.
     settle : float
@@ -57,50 +59,31 @@ def leaderboard(
     check_number("settle", settle, 1e-6, 1)
     results = _Results.of(marks).like_with_like()
     tags = Skills.among(skills, results.items)
-    shares, weights, users = results.shares, results.weights, results.users
-    scores = results.means(weights[:, None])[:, 0]
-    best = int(scores.argmax()) if baseline is None else _position(baseline, users)
+    users, n_answered = results.users, results.n_answered
+    scores = results.means(results.weights[:, None])[:, 0].clip(0, 1)
+    best = int(np.where(n_answered >= np.median(n_answered) / 2, scores, -1).argmax())
+    best = best if baseline is None else _position(baseline, users)
 
-    clusters = _clusters(tags, len(weights))
-    n_clusters = (
-        1 / (np.bincount(clusters, weights) ** 2).sum()
-    )  # of equal size, to the same effect
-    df = max(n_clusters - 1, 1)
-    departures = _resampled(shares, scores, weights, clusters) * np.float32(
-        np.sqrt(n_clusters / df)
-    )
-    variances = np.einsum("ur,ur->u", departures, departures).astype(float)
-    # Two users who have hardly differed yet may still differ on one more item (Agresti and Min).
-    unseen = (1 / results.n_answered**2) / 2
-
-    def gap_errors(some: slice) -> Floats:
-        shared = departures[some] @ departures.T
-        return np.sqrt(((variances + unseen)[some, None] + variances + unseen - 2 * shared).clip(0))
-
+    noise = _Noise(results, _clusters(tags, len(results.items)))
     n_pairs = max(len(users) * (len(users) - 1) // 2, 1)
-    alone, together = stats.t.isf([0.025, 0.025 / n_pairs], df)  # the second is Bonferroni's
+    alone, together = stats.t.isf([0.025, 0.025 / n_pairs], noise.df)  # the second is Bonferroni's
     surely_behind, surely_ahead = np.empty((2, len(users)), int)
     for span in even_spans(len(users), max(_CELLS_AT_ONCE // len(users), 1)):
         some = slice(*span)
-        lead, reach = scores[some, None] - scores, together * gap_errors(some)
-        surely_behind[some], surely_ahead[some] = (
-            (lead < -reach).sum(axis=1),
-            (lead > reach).sum(axis=1),
-        )
+        lead, reach = scores[some, None] - scores, together * noise.of_gaps(some)
+        surely_behind[some] = (lead < -reach).sum(axis=1)
+        surely_ahead[some] = (lead > reach).sum(axis=1)
 
-    errors = gap_errors(slice(best, best + 1))[0] * (np.arange(len(users)) != best)
+    errors = noise.of_gaps(slice(best, best + 1))[0] * (np.arange(len(users)) != best)
     gaps, reach = scores - scores[best], (together if baseline is None else alone) * errors
-    # Korn and Graubard's: the answers count as the number of coin flips that would vary as much.
-    scores_within = scores.clip(0, 1)
-    n_flips = (scores_within * (1 - scores_within) + 1e-9) / (variances + 1e-9 / results.n_answered)
-    low, high = wilson_interval(scores_within, n_flips, alone)
-    n_needed = np.ceil(results.n_answered * (_FOR_POWER * errors / settle) ** 2).astype(int)
+    n_needed = np.ceil(n_answered * (_FOR_POWER * errors / settle) ** 2).astype(int)
+    low, high = wilson_interval(scores, noise.as_coin_flips(scores), alone)
     table = pd.DataFrame({
-        "score": scores_within, "low": low, "high": high,
+        "score": scores, "low": low, "high": high,
         "rank": stats.rankdata(-scores.round(9), "min").astype(int),
         "rank_low": 1 + surely_behind, "rank_high": len(users) - surely_ahead,
         "gap": gaps, "gap_low": (gaps - reach).clip(-1), "gap_high": (gaps + reach).clip(max=1),
-        "n_items": results.n_answered,
+        "n_items": n_answered,
         "items_to_settle": n_needed,
     }, users.ids.rename("user_id"))  # fmt: skip
     if skills is not None:
@@ -119,12 +102,8 @@ class _Results(NamedTuple):
     @classmethod
     def of(cls, marks: Any) -> Self:
         frame = as_frame(marks)
-        if (
-            "correct" in frame
-            and "max_score" not in frame
-            and "score" not in frame
-            and not frame["correct"].hasnans
-        ):
+        is_plain = "correct" in frame and not {"score", "max_score"} & set(frame)
+        if is_plain and not frame["correct"].hasnans:
             responses = Responses.of_answers(frame)  # in an eighth of the memory
             earned, maxima = responses.score, np.ones(len(responses.items))
         else:
@@ -132,6 +111,11 @@ class _Results(NamedTuple):
             responses = responses.where(~responses.is_blank)
             responses.refuse_codes()
             earned, maxima = responses.share, responses.limits[1]
+            is_guessed = np.isnan(responses.stated_maximum).any() and np.ptp(maxima) > 0
+            if is_guessed and len(responses.users) < _USERS_FOR_MAXIMA:
+                raise ValueError(
+                    "So few users do not show what each item is out of. Add a column max_score."
+                )
         shape = len(responses.users), len(responses.items)
         if shape[1] < 2:
             raise ValueError("A leaderboard needs at least two items, to tell how much they vary.")
@@ -156,7 +140,7 @@ class _Results(NamedTuple):
             return self
         lacking = self.users.ids[n_answered < len(is_common)]
         problem = f"{len(lacking):,} users, such as {lacking.tolist()[0]!r}, lack some items"
-        if is_common.sum() < max(n_answered.min() / 2, len(is_common) / 10, 2):
+        if is_common.sum() < max(n_answered.min() / 2, len(is_common) / 4, 2):
             warn(f"{problem}. Each score allows for how hard the others found that user's items.")
             return self._replace(shares=self._filled())
         warn(f"{problem}. All are compared on the {is_common.sum():,} that everyone has.")
@@ -171,22 +155,16 @@ class _Results(NamedTuple):
 
         The means of these are the scores, and they vary as much as the scores are in doubt.
         """
-        answered, n_answered = (
-            self.is_answered.astype(np.float32),
-            self.n_answered.astype(np.float32),
-        )
-        by_user, by_item, n_users = (
-            self.shares.sum(axis=1),
-            self.shares.sum(axis=0),
-            answered.sum(axis=0),
-        )
+        answered = self.is_answered.astype(np.float32)
+        n_answered, n_users = answered.sum(axis=1), answered.sum(axis=0)
+        by_user, by_item = self.shares.sum(axis=1), self.shares.sum(axis=0)
         of_users = by_user / n_answered
-        for _ in range(200):
-            of_items = (by_item - of_users @ answered) / n_users
+        for _ in range(200):  # one imagined user more keeps luck out of a rare item's effect
+            of_items = (by_item - of_users @ answered) / (n_users + 1)
             of_users = (by_user - answered @ of_items) / n_answered
         fitted = of_users[:, None] + of_items
-        # An item's effect takes in some of each of its users' own luck, which is given back.
-        answered *= np.sqrt(n_users / (n_users - 1).clip(1)) * (len(n_users) / n_answered)[:, None]
+        # Each residual is from the effect that the item's other users give.
+        answered *= (n_users + 1) / n_users * (len(n_users) / n_answered)[:, None]
         residuals = (self.shares - fitted) * answered
         return fitted + residuals - residuals.mean(axis=1, keepdims=True)
 
@@ -222,10 +200,47 @@ def _clusters(tags: Skills, n_items: int) -> Array:
     return clusters if clusters.any() else np.arange(n_items)
 
 
-def _resampled(shares: Singles, scores: Floats, weights: Floats, clusters: Array) -> Singles:
+class _Noise:
+    """How the scores vary over resamples. A few clusters may agree by luck, so no error is taken
+    to be less than that of resampling single items."""
+
+    def __init__(self, results: _Results, clusters: Array) -> None:
+        self._n_answered, single = results.n_answered, np.arange(len(clusters))
+        ways = [clusters] if clusters.max() == single[-1] else [clusters, single]
+        self._departures = [_resampled(results, each) for each in ways]
+        self._variances = [
+            np.einsum("ur,ur->u", each, each).astype(float) for each in self._departures
+        ]
+        # Users who have hardly differed yet may still differ on one more item (Agresti and Min).
+        self._unseen = 0.5 / self._n_answered**2
+        self.df = max(_effective_number(results.weights, clusters) - 1, 1)
+
+    def of_gaps(self, some: slice) -> Floats:
+        """[one of some, any user]: standard errors."""
+        each = (
+            variances[some, None] + variances - 2 * departures[some] @ departures.T
+            for departures, variances in zip(self._departures, self._variances, strict=True)
+        )
+        return np.sqrt(reduce(np.maximum, each).clip(0) + self._unseen[some, None] + self._unseen)
+
+    def as_coin_flips(self, scores: Floats) -> Floats:
+        """The number that would vary as much as each score does (Korn and Graubard)."""
+        of_one = scores * (1 - scores)
+        variances = np.max([*self._variances, 8 * of_one * self._unseen], axis=0)
+        return (of_one + 1e-9) / (variances + 1e-9 / self._n_answered)
+
+
+def _effective_number(weights: Floats, clusters: Array) -> float:
+    """Of equal clusters that would give the same precision."""
+    return float(1 / (np.bincount(clusters, weights) ** 2).sum())
+
+
+def _resampled(results: _Results, clusters: Array) -> Singles:
     """[user, resample]: departures from the scores, scaled so that products sum to covariances."""
     seeds = np.random.default_rng(0).integers(2**63, size=_N_RESAMPLES, dtype=np.uint64)
     counts = bootstrap_counts(seeds, int(clusters.max()) + 1, thread_count(None))
-    drawn = counts[:, clusters] * weights.astype(np.float32)
-    drawn = (drawn - drawn.mean(axis=0)) / np.float32(np.sqrt(_N_RESAMPLES - 1))
-    return shares @ drawn.T - np.outer(scores, drawn.sum(axis=1)).astype(np.float32)
+    weights, n = results.weights.astype(np.float32), _effective_number(results.weights, clusters)
+    drawn = counts[:, clusters] * weights
+    drawn -= drawn.mean(axis=0)
+    drawn -= drawn.sum(axis=1, keepdims=True) * weights  # a score is a share of the marks drawn
+    return results.shares @ drawn.T * np.float32(np.sqrt(n / max(n - 1, 1) / (_N_RESAMPLES - 1)))

@@ -69,3 +69,12 @@ def test_fractions_are_out_of_one():
     form = ShortForm(20).fit(long(sheet, "score"))
     assert judged(form, sheet, form.items_, "score")[0] < 0.03
     assert judged(form, sheet[:9] * 0 + 0.9, form.items_, "score")[0] < 0.03
+
+
+@pytest.mark.filterwarnings("ignore:.*lack answers")
+def test_a_better_user_with_few_answers_gets_a_wide_interval():
+    rng = np.random.default_rng(0)
+    ability, difficulty = rng.normal([[-1.5], [1.5]], 0.3, (2, 200)), rng.normal(size=400)
+    weak, strong = rng.random((2, 200, 400)) < expit(ability[..., None] - difficulty)
+    form = ShortForm(50).fit(long(weak))
+    assert judged(form, strong, form.items_[::10])[1] > 0.85

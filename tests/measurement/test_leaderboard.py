@@ -83,3 +83,42 @@ def test_the_command_and_the_figure(marks, tmp_path):
     assert_allclose(pd.read_csv(tmp_path / "board.csv", index_col=0), board)
     lines = plots.leaderboard(board, 4, ax=Figure().subplots()).collections[0].get_segments()
     assert_allclose(np.array(lines)[..., 0], board[["low", "high"]][:4])
+
+
+@pytest.mark.filterwarnings("ignore:.*lack some items")
+@pytest.mark.parametrize("n_shared", [0, 40])
+def test_equals_who_overlap_little_are_not_ranked_apart(n_shared):
+    apart = []
+    for seed in range(100):
+        marks = trial(seed, 0)[0]
+        first = (marks["user_id"] == 0) & (marks["item_id"] < 150 + n_shared)
+        second = (marks["user_id"] == 1) & (marks["item_id"] >= 150)
+        apart.append(leaderboard(marks[first | second])["rank_low"].max() > 1)
+    assert np.mean(apart) <= 0.08
+
+
+def test_a_run_that_has_barely_started_leaves_the_others_alone(marks):
+    late = pd.DataFrame({"user_id": [99], "item_id": [0], "correct": [True]})
+    with pytest.warns(UserWarning, match="lack some items"):
+        board = leaderboard(pd.concat([marks, late]))
+    assert_allclose(board["gap"].drop(99), leaderboard(marks)["gap"], atol=0.002)
+    assert (
+        board.loc[99, "rank_high"] == 11 and (board["gap_high"] - board["gap_low"]).median() < 0.3
+    )
+
+
+def test_two_tasks_never_narrow_an_interval(marks):
+    halves = pd.DataFrame({"item_id": range(300), "skill": [0, 1] * 150})
+    plain, clustered = leaderboard(marks), leaderboard(marks, skills=halves)
+    assert (clustered["items_to_settle"] >= plain["items_to_settle"]).all()
+    assert (clustered["low"] < plain["low"]).all()
+
+
+def test_ratings_by_few_users_need_their_maximum(marks):
+    ratings = marks[["user_id", "item_id"]].assign(
+        score=np.random.default_rng(0).integers(11, size=3000)
+    )
+    with pytest.raises(ValueError, match="max_score"):
+        leaderboard(ratings)
+    board = leaderboard(ratings.assign(score=5, max_score=10))
+    assert (board["score"].round(6) == 0.5).all() and (board["low"] < 0.499).all()

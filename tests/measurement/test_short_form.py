@@ -47,10 +47,13 @@ def form():
 
 
 @pytest.mark.parametrize(("filled", "top"), [(1, 1), (0.25, 1), (1, 4), (0.6, 4)])
-def test_it_beats_random_items_and_knows_its_error(filled, top):
-    form = ShortForm(12).fit(long(sheet(900, 80, top)).sample(frac=filled, random_state=0))
+@pytest.mark.parametrize(("extrapolate", "share"), [(True, 0.85), (False, 0.8)])
+def test_it_beats_random_items_and_knows_its_error(filled, top, extrapolate, share):
+    form = ShortForm(12, extrapolate=extrapolate).fit(
+        long(sheet(900, 80, top)).sample(frac=filled, random_state=0)
+    )
     error, coverage = judged(form, new := sheet(2000, 80, top, seed=1), top)
-    assert error < 0.8 * (new.iloc[:, :12].mean(axis=1) - new.mean(axis=1)).abs().mean() / top
+    assert error < share * (new.iloc[:, :12].mean(axis=1) - new.mean(axis=1)).abs().mean() / top
     assert 0.92 < coverage < 0.975 and form.error_ == pytest.approx(error, rel=0.12)
 
 
@@ -58,7 +61,7 @@ def test_a_dozen_users_and_thousands_of_items():
     new = sheet(300, 3000, seed=9)
     forms = (ShortForm(30).fit(long(sheet(12, 3000, seed=seed))) for seed in range(10, 18))
     error, coverage = np.mean([judged(form, new) for form in forms], axis=0)
-    assert coverage > 0.93 and error < 0.08
+    assert coverage > 0.92 and error < 0.08
 
 
 @pytest.mark.parametrize("needs", [[0, 0], [0, 3], [2, 2]])

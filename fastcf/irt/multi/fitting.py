@@ -19,7 +19,7 @@ from fastcf.irt.multi.priors import Priors
 from fastcf.irt.multi.rotation import readable
 from fastcf.irt.multi.start import first_guess
 from fastcf.irt.multi.steps import Steps
-from fastcf.irt.multi.structure import Structure
+from fastcf.irt.multi.structure import BY_SKILLS, Structure
 
 _NARROWEST_CATEGORY = 1e-3
 _ROUGH_STEPS = 4, 4, 4  # in each round, after which the units and the priors are renewed
@@ -27,6 +27,9 @@ _PRIOR_UPDATES = 3  # in each round
 # The inverse of a sum of few products is too large, which would widen the priors. Each item's is
 # taken to have this many answers more, as chosen on simulated thin logs and Eedi's validation file.
 _FEW_ANSWERS = 9
+# About their mean, where items have several skills, which the answers then barely tell apart. It
+# was chosen on held-out answers of the fraction subtraction test.
+_SPREAD_OF_CORRELATIONS = 0.15
 _WINDOW = 4  # steps, over which the gain is held against the tolerance
 
 
@@ -102,6 +105,11 @@ class _Objective(NamedTuple):
         if self.has_priors:  # Lewandowski, Kurowicka and Joe's, with a shape of 1.5
             value += np.linalg.slogdet(at.correlations)[1] / 2
             of_correlations = of_correlations + at.for_kernels.prior_precision / 2
+        if self.has_priors and at.structure.kind == BY_SKILLS and at.n_slopes > 1:
+            is_pair = ~np.eye(len(at.correlations), dtype=bool)
+            departures = (at.correlations - at.correlations[is_pair].mean()) * is_pair
+            value -= (departures**2).sum() / (2 * _SPREAD_OF_CORRELATIONS) ** 2
+            of_correlations = of_correlations - departures / (2 * _SPREAD_OF_CORRELATIONS**2)
         return cost - value, (pull - of_table) * at.is_used, -of_correlations
 
     def maximise(

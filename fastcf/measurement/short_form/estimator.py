@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fastcf.analysis.full_scores import interval_table, outer_percents
-from fastcf.analysis.outsiders import allowing_for_outsiders
+from fastcf.analysis.outsiders import allowing_for_outsiders, readiness
 from fastcf.arrays import Array, Floats, Singles
 from fastcf.checks import check_choice, check_count, require, warn
 from fastcf.data.grouping import group, pair_means
@@ -28,7 +28,7 @@ from fastcf.registry import public
 from fastcf.storage.state import Saved
 
 _FOLDS, _FOLDS_OF_FEW, _FEW_USERS, _FEWEST_USERS = 5, 10, 100, 5
-_MOST_ITEMS = 2000
+_MOST_ITEMS, _ENOUGH_TO_EXTRAPOLATE = 2000, 10
 _USERS_FOR_PATTERNS, _WORTHWHILE = 500, 0.99  # they must take a hundredth off the error
 _MOST_GAIN = 1.2  # without patterns, errors rose by up to 17% on benchmarks and simulated families
 _HUGE = 1e30
@@ -142,7 +142,11 @@ class ShortForm(Model):
 
         fitted, n_answers = self._score_range, (~np.isnan(marks)).sum(axis=1)
         given = self._plain_scores(marks), n_answers, len(self._items), fitted
-        mixed, is_outside = allowing_for_outsiders(estimates, *given)
+        length = np.full(len(marks), len(self._chosen))
+        ready = (
+            readiness(length, _ENOUGH_TO_EXTRAPOLATE) if len(self._weights) else readiness(length)
+        )
+        mixed, is_outside = allowing_for_outsiders(estimates, *given, ready)
         if len(self._weights):
             return interval_table(mixed.clip(*possible), is_outside, users.ids, fitted)
 

@@ -181,3 +181,34 @@ def test_real_tests_agree_with_r(data_dir):
     two = MultiIRT(2, priors=False).fit(marks)
     assert two.log_likelihood_ == pytest.approx(-104_812, abs=1)
     assert_allclose(two.standardised_loadings_[:2], [[-0.23, 0.124], [0.598, 0.027]], atol=0.005)
+
+
+def test_overall_fit_allows_for_groups_and_ignores_constant_items():
+    rng, group = np.random.default_rng(0), np.arange(3000) % 2
+    sheet = pd.DataFrame(
+        rng.random((3000, 12)) < expit(rng.normal(2 * group - 1)[:, None] + rng.normal(size=12))
+    )
+    log = (
+        sheet.rename_axis(index="user_id", columns="item_id")
+        .stack()
+        .rename("correct")
+        .reset_index()
+    )
+    model = IRT(groups=pd.Series(group).rename_axis("user_id"))
+    fit = model.fit(log).overall_fit()
+    assert fit["p_value"] > 0.01 and fit["srmsr"] < 0.02
+    assert (
+        model.fit(log[(log["item_id"] < 11) | (log["user_id"] % 2 == 1)]).overall_fit()["srmsr"]
+        < 0.02
+    )
+    constant = log[log["item_id"] < 3].assign(
+        item_id=lambda rows: rows["item_id"] + 50, correct=True
+    )
+    assert model.fit(pd.concat([log, constant])).overall_fit()["df"] == fit["df"]
+
+
+def test_overlapping_skills_all_rise_with_the_total(data_dir):
+    log = fastcf.read_responses(data_dir / "fraction-subtraction" / "responses.csv")
+    skills = fastcf.read_skills(data_dir / "fraction-subtraction" / "question_meta.csv")
+    abilities = MultiIRT(skills=skills).fit(log).abilities()
+    assert abilities.corrwith(log.groupby("user_id")["correct"].mean()).min() > 0.5
