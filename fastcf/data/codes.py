@@ -36,8 +36,10 @@ def far_scores(tallied: pd.DataFrame) -> pd.DataFrame:
     if len(above := _far_above(counts)):
         is_above = marks["score"].isin(above)
         n_others = (~is_above & (marks["score"] >= 0)).groupby(marks["item"]).transform("sum")
-        share = marks["count"] / marks.groupby("item")["count"].transform("sum")
-        is_rare = (share < _RARE) | (marks["count"] == 1)
+        # Over all the items that have it, since a real top mark is rare on a hard one.
+        by_score = marks.assign(n=marks.groupby("item")["count"].transform("sum")).groupby("score")
+        count, n_answers = (by_score[name].transform("sum") for name in ("count", "n"))
+        is_rare = (count < _RARE * n_answers) | (by_score["count"].transform("max") == 1)
         # An item that is worth more than the rest has its top mark often, or beside 0 alone.
         is_odd = (n_others > 1) & (is_code | is_rare) | is_code & (len(above) == 1)
         is_far |= is_above & (is_above & is_odd).any()
