@@ -11,6 +11,7 @@ from bench.abilities import battery
 from bench.races import Race, race
 from bench.races.irt import R
 
+WARM_UP = "extract.mirt(mirt(x[1:200, 1:5], 1, verbose = FALSE), 'logLik')"
 SAT12_GROUPS = "23233212111313121133113133132312"  # as in the example of mirt's bfactor
 
 
@@ -29,10 +30,9 @@ def against_r(marks: pd.DataFrame, fit: str, **settings: Any) -> Race:
         assert gain > -1
         return f"log-likelihood {gain:+.1f}"
 
-    def warm_up() -> None:
-        r.timed("extract.mirt(mirt(x[1:200, 1:5], 1, verbose = FALSE), 'logLik')")
-
-    return Race(ours, lambda: r.timed(f"extract.mirt({fit}, 'logLik')"), check, warm_up)
+    return Race(
+        ours, lambda: r.timed(f"extract.mirt({fit}, 'logLik')"), check, lambda: r.timed(WARM_UP)
+    )
 
 
 @race("abilities", "SAT12, general and three groups", "R's mirt", 20, slow=True)
@@ -47,6 +47,28 @@ def passages() -> Race:
 def two_factors() -> Race:
     marks = fastcf.read_marks(data.folder("bfi") / "responses.csv")
     return against_r(marks, "mirt(x, 2, verbose = FALSE)", n_dimensions=2)
+
+
+@race("abilities", "`bfi`, five correlated scales", "R's mirt by MH-RM", 100, slow=True)
+def five_scales() -> Race:
+    """R's likelihood is itself a noisy estimate here, so the correlations are compared."""
+    marks = fastcf.read_marks(data.folder("bfi") / "responses.csv")
+    skills = fastcf.read_skills(data.folder("bfi") / "skills.csv")
+    r = R("mirt", marks.pivot(index="user_id", columns="item_id", values="score"))
+    scales = "A = 1-5\\n C = 6-10\\n E = 11-15\\n N = 16-20\\n O = 21-25\\n COV = A*C*E*N*O"
+    fit = f"mirt(x, mirt.model('{scales}'), method = 'MHRM', calcLL = FALSE, verbose = FALSE)"
+
+    def ours(threads: int) -> pd.DataFrame:
+        return fastcf.MultiIRT(skills=skills, priors=False, n_jobs=threads).fit(marks).correlations_
+
+    def check(correlations: pd.DataFrame, theirs: np.ndarray) -> str:
+        gap = np.abs(correlations.abs().to_numpy().ravel() - np.abs(theirs[1:])).max()
+        assert gap < 0.03
+        return f"correlations within {gap:.3f}"
+
+    return Race(
+        ours, lambda: r.timed(f"coef({fit}, simplify = TRUE)$cov"), check, lambda: r.timed(WARM_UP)
+    )
 
 
 @race("abilities", "1M answers, 2,000 items, 10 skills", "our `IRT`", 1 / 30)
