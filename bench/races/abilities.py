@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pytest
 
 import fastcf
 from bench import data
@@ -13,6 +14,11 @@ from bench.races.irt import R
 
 WARM_UP = "extract.mirt(mirt(x[1:200, 1:5], 1, verbose = FALSE), 'logLik')"
 SAT12_GROUPS = "23233212111313121133113133132312"  # as in the example of mirt's bfactor
+
+
+def sat12() -> tuple[pd.DataFrame, pd.DataFrame]:
+    marks = fastcf.read_marks(data.folder("irt-reference") / "SAT12.csv")
+    return marks, pd.DataFrame({"item_id": marks["item_id"].unique(), "skill": [*SAT12_GROUPS]})
 
 
 def against_r(marks: pd.DataFrame, fit: str, **settings: Any) -> Race:
@@ -37,10 +43,29 @@ def against_r(marks: pd.DataFrame, fit: str, **settings: Any) -> Race:
 
 @race("abilities", "SAT12, general and three groups", "R's mirt", 20, slow=True)
 def passages() -> Race:
-    marks = fastcf.read_marks(data.folder("irt-reference") / "SAT12.csv")
-    skills = pd.DataFrame({"item_id": marks["item_id"].unique(), "skill": [*SAT12_GROUPS]})
+    marks, skills = sat12()
     fit = f"bfactor(x, c({', '.join(SAT12_GROUPS)}), verbose = FALSE)"
     return against_r(marks, fit, skills=skills, general=True)
+
+
+@race("abilities", "SAT12, against the fastest peer", "Python's mirt", 20, slow=True)
+def passages_in_python() -> Race:
+    peer = pytest.importorskip("mirt")
+    marks, skills = sat12()
+    wide = marks.pivot(index="user_id", columns="item_id", values="score")[skills["item_id"]]
+
+    def ours(threads: int) -> Any:
+        model = fastcf.MultiIRT(skills=skills, general=True, priors=False, n_jobs=threads)
+        return model.fit(marks), model.loadings_
+
+    def check(result: Any, theirs: Any) -> str:
+        gain = result[0].log_likelihood_ - theirs.log_likelihood
+        assert gain > -1
+        return f"log-likelihood {gain:+.1f}"
+
+    return Race(
+        ours, lambda: peer.bfactor(wide.to_numpy(int), skills["skill"].to_numpy(int) - 1), check
+    )
 
 
 @race("abilities", "`bfi`, two exploratory factors", "R's mirt", 100, slow=True)
