@@ -1,6 +1,8 @@
 """Small numerical steps that several analyses share."""
 
+import operator
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -52,3 +54,12 @@ def wilson_interval(share: Floats, n: Floats, z: float) -> Floats:
         z * np.sqrt(share * (1 - share) / n + (z / (2 * n)) ** 2),
     )
     return (np.stack([centre - reach, centre + reach]) / (1 + z**2 / n)).clip(0, 1)
+
+
+def add(parts: list[Any]) -> Any:
+    """The sum of numbers or arrays, or of tuples of them, field by field."""
+    first, *others = parts
+    if isinstance(first, tuple):
+        sums = [add(list(field)) for field in zip(*parts, strict=True)]
+        return first._make(sums) if hasattr(first, "_make") else tuple(sums)
+    return reduce(operator.iadd, others[1:], first + others[0]) if others else first

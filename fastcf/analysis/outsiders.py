@@ -24,9 +24,9 @@ _NEARNESS = 0.5  # of the range: the odds fall off with the model's own estimate
 _WORTH = 1.1  # of an answer in the plain estimate, since the items' difficulty is allowed for
 
 
-def readiness(length: Array, enough: int = 30) -> Floats:
+def readiness(length: Array | int, enough: int = 30) -> Floats:
     """A factor on the odds of lying outside, which is small for a test too short to tell."""
-    return (length / enough).clip(max=1) ** 3
+    return np.minimum(length / enough, 1) ** 3
 
 
 def allowing_for_outsiders(

@@ -30,11 +30,9 @@ class Skills(NamedTuple):
     def among(cls, table: Any, items: Vocabulary) -> Self:
         """The same, leaving out any other items, and the skills that only they have."""
         item_ids, skill_ids = skill_columns(table)
-        item = items.encode(item_ids)
-        if len(item) and not (item != UNSEEN).any():
-            raise ValueError("None of the items in skills has an answer. Do their ids match?")
-        names, skill = Vocabulary.of(skill_ids[item != UNSEEN])
-        return cls.of_codes(names, item[item != UNSEEN], skill, len(items))
+        pairs = pd.DataFrame({"item_id": item_ids.array, "skill": skill_ids.array})
+        is_known = items.encode(item_ids) != UNSEEN
+        return cls.of(pairs[is_known] if is_known.any() else pairs, items, np.arange(len(items)))
 
     @classmethod
     def of_codes(cls, names: Vocabulary, item: Array, skill: Array, n_items: int) -> Self:

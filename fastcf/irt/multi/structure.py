@@ -22,6 +22,14 @@ class Structure(NamedTuple):
     dimension: Annotated[Codes, Saved("items", "slopes")]  # rising, and then padded with 0
 
     @classmethod
+    def of(
+        cls, items: Vocabulary, skills: pd.DataFrame | None, general: bool, size: int | None
+    ) -> Self:
+        if skills is None:
+            return cls.exploratory(len(items), size)
+        return cls.general(items, skills) if general else cls.by_skills(items, skills)
+
+    @classmethod
     def exploratory(cls, n_items: int, size: int | None) -> Self:
         # Ledermann's bound: past it, there are more parameters than correlations between items.
         most = max(int((2 * n_items + 1 - np.sqrt(8 * n_items + 1)) / 2), 1)

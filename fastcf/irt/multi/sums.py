@@ -14,6 +14,7 @@ from fastcf.irt.multi.parameters import LARGEST, Parameters
 from fastcf.irt.multi.structure import BY_SKILLS, GENERAL
 from fastcf.kernels.irt.propagation import Beliefs, beliefs, gradient_sums
 from fastcf.kernels.runtime.threads import balanced_spans, run
+from fastcf.numerics import add
 
 T = TypeVar("T")
 
@@ -69,13 +70,13 @@ def likelihood(shard: Shard, at: Parameters) -> Sums:
         gradient = gradient_sums(part, found.scores, *at.table.shape)
         return Sums(found.log_likelihood.sum(), gradient, products)
 
-    return Sums(*_added(in_chunks(_answers(shard), at, shard.threads, use)))
+    return add(in_chunks(_answers(shard), at, shard.threads, use))
 
 
 def likelihood_correction(shard: Shard, at: Parameters, n_draws: int) -> float:
     """The likelihood by importance sampling from the beliefs, less that of the propagation."""
 
-    def use(part: Rows, found: Beliefs) -> tuple[float]:
+    def use(part: Rows, found: Beliefs) -> float:
         entries, rng = slice(part.start[0], part.start[-1]), np.random.default_rng(part.start[0])
         item, user = part.column[entries], np.arange(part.n_rows).repeat(part.lengths)
         outcome = at.for_kernels.first_outcome[item] + part.value[entries]
@@ -93,9 +94,9 @@ def likelihood_correction(shard: Shard, at: Parameters, n_draws: int) -> float:
         log_weights = by_user @ np.log(odds / ((1 + lower * odds) * (odds + upper)))
         log_weights += (normals**2 - abilities * pulled).sum(axis=1) / 2
         sampled = logsumexp(log_weights, axis=1) - np.log(n_draws) + log_volume
-        return (float((sampled - found.log_likelihood).sum()),)
+        return float((sampled - found.log_likelihood).sum())
 
-    return _added(in_chunks(_answers(shard), at, shard.threads, use))[0]
+    return add(in_chunks(_answers(shard), at, shard.threads, use))
 
 
 def _drawn(found: Beliefs, at: Parameters, normals: Floats) -> tuple[Floats, Floats]:
@@ -120,10 +121,10 @@ def census(shard: Shard, width: int) -> tuple[int, Array]:
 def moments(shard: Shard, at: Parameters) -> Floats:
     """[3, dimension]: the sums of the posterior means, of their squares and of the variances."""
 
-    def use(_: Rows, found: Beliefs) -> tuple[Floats]:
-        return (np.array([found.mean, found.mean**2, variances(found, at)]).sum(axis=1),)
+    def use(_: Rows, found: Beliefs) -> Floats:
+        return np.array([found.mean, found.mean**2, variances(found, at)]).sum(axis=1)
 
-    return _added(in_chunks(_answers(shard), at, shard.threads, use))[0]
+    return add(in_chunks(_answers(shard), at, shard.threads, use))
 
 
 def covariance_times(shard: Shard, centre: Floats, scale: Floats, vectors: Floats) -> Floats:
@@ -141,7 +142,7 @@ def item_information(shard: Shard, at: Parameters) -> Floats:
     """[item, parameter, parameter]: the sums of products of each item's own scores."""
     n_items, width = at.table.shape
 
-    def use(part: Rows, found: Beliefs) -> tuple[Floats]:
+    def use(part: Rows, found: Beliefs) -> Floats:
         item, scores = _scores(part, found, at)
         rows, columns = np.triu_indices(width)
         by_item = csr_array(
@@ -151,9 +152,9 @@ def item_information(shard: Shard, at: Parameters) -> Floats:
         out[:, rows, columns] = out[:, columns, rows] = by_item.T @ (
             scores[:, rows] * scores[:, columns]
         )
-        return (out,)
+        return out
 
-    return _added(in_chunks(_answers(shard), at, shard.threads, use))[0]
+    return add(in_chunks(_answers(shard), at, shard.threads, use))
 
 
 def joint_information(shard: Shard, at: Parameters, with_items: bool) -> Floats:
@@ -201,7 +202,3 @@ def _scores(part: Rows, found: Beliefs, at: Parameters) -> tuple[Array, Floats]:
 
 def _answers(shard: Shard) -> Rows:
     return shard.answers if shard.repeats is None else one_for_each_pair(shard.answers)
-
-
-def _added(parts: list[Any]) -> list[Any]:
-    return [sum(field[1:], field[0]) for field in zip(*parts, strict=True)]

@@ -140,24 +140,20 @@ class ShortForm(Model):
         ends = intervals.ends(self._margins, scores, from_gaps / self._out_of)
         estimates = np.vstack([scores, ends]).clip(*possible)
 
-        fitted, n_answers = self._score_range, (~np.isnan(marks)).sum(axis=1)
-        given = self._plain_scores(marks), n_answers, len(self._items), fitted
-        length = np.full(len(marks), len(self._chosen))
-        ready = (
-            readiness(length, _ENOUGH_TO_EXTRAPOLATE) if len(self._weights) else readiness(length)
-        )
-        mixed, is_outside = allowing_for_outsiders(estimates, *given, ready)
+        fitted = self._score_range
         if len(self._weights):
+            ready = readiness(len(self._chosen), _ENOUGH_TO_EXTRAPOLATE)
+            mixed, is_outside = self._with_outsiders(estimates, marks, ready)
             return interval_table(mixed.clip(*possible), is_outside, users.ids, fitted)
 
         # These items are not typical, so their plain mean can only hint that a user is outside.
         # Nothing says how far past the range such a user is, or past a form that they aced.
-        is_extreme = (np.stack([gained, lost]) == 0) & (np.abs(fitted - [0, 1]) > self.error_)[
-            :, None
-        ]
+        has_room = np.abs(fitted - [0, 1]) > self.error_
+        is_extreme = (np.stack([gained, lost]) == 0) & has_room[:, None]
         is_beyond = intervals.beyond(estimates, fitted) | is_extreme
         if self.extrapolate:  # a form from before that choice was there
-            is_beyond |= np.stack([mixed[1] < fitted[0], mixed[2] > fitted[1]])
+            _, low, high = self._with_outsiders(estimates, marks, readiness(len(self._chosen)))[0]
+            is_beyond |= np.stack([low < fitted[0], high > fitted[1]])
         is_beyond &= estimates[1:] != possible
         estimates[1:] = np.where(is_beyond, possible, estimates[1:])
         return interval_table(estimates, is_beyond.any(axis=0), users.ids, fitted)
@@ -314,6 +310,13 @@ class ShortForm(Model):
                 f"{shape[1]:,} items. Their scores rest on the others, with wider intervals."
             )
         return users, marks
+
+    def _with_outsiders(
+        self, estimates: Floats, marks: Floats, ready: Floats
+    ) -> tuple[Floats, Array]:
+        plain, n_answers = self._plain_scores(marks), (~np.isnan(marks)).sum(axis=1)
+        given = len(self._items), self._score_range, np.full(len(marks), ready)
+        return allowing_for_outsiders(estimates, plain, n_answers, *given)
 
     def _plain_scores(self, marks: Floats) -> Floats:
         """The weighted mean of each user's marks, allowing for how hard any gaps are."""

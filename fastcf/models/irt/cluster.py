@@ -8,7 +8,7 @@ same however the rows were partitioned, on any number of workers, and after the 
 import copy
 import operator
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial, reduce
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, Self, TypeVar
 
@@ -37,6 +37,7 @@ from fastcf.models.base.partitions import (
 )
 from fastcf.models.irt import sharding
 from fastcf.models.irt.sharding import Survey
+from fastcf.numerics import add
 
 T = TypeVar("T")
 Predict = Callable[[Users, pd.DataFrame], Floats]
@@ -282,12 +283,3 @@ def _part(
     resident: Resident,
 ) -> T:
     return resident.shard(thread_count(n_jobs)).total(function, point, *arguments)
-
-
-def add(parts: list[Any]) -> Any:
-    """The sum of numbers or arrays, or of tuples of them, field by field."""
-    first, *others = parts
-    if isinstance(first, tuple):
-        sums = [add(list(field)) for field in zip(*parts, strict=True)]
-        return first._make(sums) if hasattr(first, "_make") else tuple(sums)
-    return reduce(operator.iadd, others[1:], first + others[0]) if others else first

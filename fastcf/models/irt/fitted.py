@@ -87,12 +87,8 @@ class FittedIRT(Recommender):
             return self._fold_in_frame(one_frame(X, y, self._answer_column), groups, covariates)
         if (usable := self._usable(X, y)) is None:
             return copy.copy(self)
-        responses, items, categories = usable
-        store = self._store.fetching(ids := pd.Series(responses.users.ids))
-        held = self._with_newcomers(store.held, store.held.ids.extended(ids), groups, covariates)
-        users = held.ids.find(responses.users.ids)[responses.user]
-        held = held.with_answers(users, items, categories, len(self._items))
-        return self._with_store(replace(store, held=held))
+        backgrounds = partial(self._backgrounds, groups=groups, covariates=covariates)
+        return self._with_store(self._store.with_answers(usable, len(self._items), backgrounds))
 
     def without_users(self) -> Self:
         """A small copy with nothing about any user, to ship or to serve.

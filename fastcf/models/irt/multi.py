@@ -1,7 +1,6 @@
 """The MultiIRT estimator."""
 
 import copy
-from dataclasses import replace
 from functools import cached_property, partial
 from operator import attrgetter
 from types import MappingProxyType
@@ -114,14 +113,10 @@ class MultiIRT(RightWrong):
         """
         if (usable := self._usable(X, y)) is None:
             return copy.copy(self)
-        responses, items, categories = usable
-        store = self._store.fetching(ids := pd.Series(responses.users.ids))
-        everyone = store.held.ids.extended(ids)
-        held = store.held.extended(everyone, Background.alike(len(everyone) - len(store.held.ids)))
-        users = everyone.find(responses.users.ids)[responses.user]
-        return self._with_store(
-            replace(store, held=held.with_answers(users, items, categories, len(self._items)))
+        store = self._store.with_answers(
+            usable, len(self._items), lambda new: Background.alike(len(new))
         )
+        return self._with_store(store)
 
     def without_users(self) -> Self:
         """A small copy with nothing about any user, which keeps the estimates and their errors."""
@@ -325,7 +320,7 @@ class MultiIRT(RightWrong):
             UserStore(Users(users, answers, Background.alike(len(users))), answers),
             None,
         )
-        sample = Shard(answers, categories.offsets, self._store.held.background, self._threads)
+        sample = _training_shard(categories, self._store, self._threads)
         return self._calibrate(sample, items, structure, categories)
 
     def _learn_on_cluster(self, frame: Any) -> None:
@@ -341,11 +336,7 @@ class MultiIRT(RightWrong):
     def _plan(self, items: Vocabulary, tally: pd.DataFrame) -> tuple[Structure, Categories]:
         refuse_codes(tally, items.ids)
         categories = Categories.of(tally, items.ids, {}, "graded" if self.priors else None)
-        if self.skills is None:
-            return Structure.exploratory(len(items), self.n_dimensions), categories
-        return (Structure.general if self.general else Structure.by_skills)(
-            items, self.skills
-        ), categories
+        return Structure.of(items, self.skills, self.general, self.n_dimensions), categories
 
     def _calibrate(
         self, sample: Sample, items: Vocabulary, structure: Structure, categories: Categories
@@ -365,7 +356,7 @@ class MultiIRT(RightWrong):
 
     @cached_property
     def _summariser(self) -> MultiSummariser:
-        given = self.calibration_, self._store, self._threads
+        given = self.calibration_.categories, self._store, self._threads
         return MultiSummariser(self._calibration, partial(_training_shard, *given))
 
     @property
@@ -405,6 +396,7 @@ class MultiIRT(RightWrong):
         self._store.check(self._calibration.categories.sizes, n_groups=1)
 
 
-def _training_shard(calibration: MultiCalibration, store: UserStore, threads: int) -> Shard:
-    answers = store.training_answers("This summary")
-    return Shard(answers, calibration.categories.offsets, Background.alike(answers.n_rows), threads)
+def _training_shard(categories: Categories, store: UserStore, threads: int) -> Shard:
+    """Repeats are dropped here, so that no step of a fit has to."""
+    answers = one_for_each_pair(store.training_answers("This summary"))
+    return Shard(answers, categories.offsets, Background.alike(answers.n_rows), threads)

@@ -9,9 +9,11 @@ import pandas as pd
 
 from fastcf.arrays import Array, Rows
 from fastcf.checks import require, warn
-from fastcf.data.ids import UNSEEN, factorize
+from fastcf.data.ids import UNSEEN, Vocabulary, factorize
+from fastcf.data.responses import Responses
 from fastcf.irt.calibration import Calibration
 from fastcf.irt.expectation import Shard
+from fastcf.irt.population import Background
 from fastcf.irt.users import NO_ANSWERS, Users
 from fastcf.models.base import UnseenIdsWarning
 from fastcf.models.base.partitions import Lazy, each
@@ -54,6 +56,22 @@ class UserStore:
         if not len(absent) or (cluster := self._live_cluster()) is None:
             return self
         return replace(self, held=Users.join([self.held, cluster.find(absent)]))
+
+    def with_answers(
+        self,
+        usable: tuple[Responses, Array, Array],
+        n_items: int,
+        backgrounds: Callable[[Vocabulary], Background],
+    ) -> Self:
+        """`usable` is some answers with their items' codes and categories. `backgrounds` gives
+        those of any users who are new."""
+        responses, items, categories = usable
+        store = self.fetching(ids := pd.Series(responses.users.ids))
+        everyone = store.held.ids.extended(ids)
+        newcomers = Vocabulary(everyone.ids[len(store.held.ids) :])
+        held = store.held.extended(everyone, backgrounds(newcomers))
+        users = everyone.find(responses.users.ids)[responses.user]
+        return replace(store, held=held.with_answers(users, items, categories, n_items))
 
     def table(self, table_of: Callable[[Users], pd.DataFrame]) -> Any:
         """A table of every user, which is a Dask frame if some are on the cluster."""
