@@ -14,6 +14,7 @@ from bench.races import (  # noqa: F401
     irt_kernels,
     kernels,
     models,
+    programmes,
     rankings,
     tracing,
 )

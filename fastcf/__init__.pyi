@@ -15,6 +15,8 @@ from fastcf.impute import nan_euclidean_distances as nan_euclidean_distances
 from fastcf.measurement.dif import dif as dif
 from fastcf.measurement.leaderboard import leaderboard as leaderboard
 from fastcf.measurement.learning_curves import learning_curves as learning_curves
+from fastcf.measurement.linking import equate as equate
+from fastcf.measurement.linking import link as link
 from fastcf.measurement.options import option_counts as option_counts
 from fastcf.measurement.short_form import ShortForm as ShortForm
 from fastcf.measurement.simulated_tests import simulate_tests as simulate_tests

@@ -2,15 +2,26 @@
 
 import operator
 from collections.abc import Callable
-from functools import reduce
+from contextlib import AbstractContextManager, suppress
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.optimize.elementwise import find_root
 from scipy.stats import false_discovery_control
+from threadpoolctl import ThreadpoolController
 
 from fastcf.arrays import Array, Floats
+
+
+def check_numbers(name: str, values: Any) -> Floats:
+    """Return `values`, which must be a finite number or a sequence of them, as an array."""
+    with suppress(TypeError, ValueError):
+        numbers = np.atleast_1d(np.asarray(values, float))
+        if numbers.ndim == 1 and np.isfinite(numbers).all():
+            return numbers
+    raise ValueError(f"{name} must be a finite number, or a sequence of them.")
 
 
 def benjamini_hochberg(p_values: Floats, false_discovery_rate: float) -> Array:
@@ -63,3 +74,13 @@ def add(parts: list[Any]) -> Any:
         sums = [add(list(field)) for field in zip(*parts, strict=True)]
         return first._make(sums) if hasattr(first, "_make") else tuple(sums)
     return reduce(operator.iadd, others[1:], first + others[0]) if others else first
+
+
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """Within it, BLAS sums in one order, and never waits for threads on a busy machine."""
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()  # finding them takes longer than a small fit

@@ -15,6 +15,7 @@ EXPORTS = {
     "measurement.dif": ["dif"],
     "measurement.leaderboard": ["leaderboard"],
     "measurement.learning_curves": ["learning_curves"],
+    "measurement.linking": ["equate", "link"],
     "measurement.options": ["option_counts"],
     "measurement.short_form": ["ShortForm"],
     "measurement.simulated_tests": ["simulate_tests"],

@@ -25,7 +25,8 @@ USERS = pd.DataFrame(
 _WORTH = np.select([LOG["item_id"] == 0, LOG["item_id"] < 5], [LOG["user_id"] % 19, 1.5], 1)
 _CREDIT = (LOG["item_id"] < 5) * (LOG["user_id"] % 3 == 0) / 2
 MARKS = LOG[["user_id", "item_id"]].assign(score=LOG["correct"] * _WORTH + _CREDIT)
-_SUMMARIES = "parameters_", "items_", "users_", "groups_", "coefficients_", "categories_"
+RATINGS = MARKS.assign(rater=np.array([*"pqrs"])[(LOG["user_id"] + LOG["item_id"] // 6) % 4])
+_SUMMARIES = "parameters_", "items_", "users_", "groups_", "coefficients_", "categories_", "raters_"
 _NUMBERS = "reliability_", "alpha_", "log_likelihood_", "aic_", "bic_", "n_iter_"
 
 
@@ -34,6 +35,10 @@ def models() -> dict[str, Any]:
     import dask.dataframe
 
     described: dict[str, Any] = {"groups": USERS["side"], "covariates": USERS[["age", "bus"]]}
+    sampled: dict[str, Any] = {
+        "weights": 1 + USERS["age"],
+        "clusters": USERS.index.to_series() // 5,
+    }
     grouped = fastcf.IRT(**described).fit(ANSWERS)
     return {
         "groups": grouped.fold_in(ANSWERS[:5].assign(user_id=125)),
@@ -44,6 +49,8 @@ def models() -> dict[str, Any]:
         "bank": fastcf.IRT.from_parameters(grouped.parameters_, population=(0.5, 1.2)),
         "gpcm": fastcf.OrdinalIRT(groups=USERS["side"]).fit(MARKS),
         "graded": fastcf.OrdinalIRT("graded").fit(MARKS.assign(score=MARKS["score"] / 2)),
+        "mixed": fastcf.OrdinalIRT({1: "graded", 7: "3pl"}, **sampled).fit(MARKS),
+        "raters": fastcf.OrdinalIRT().fit(RATINGS).fold_in(RATINGS[:5].assign(user_id=125)),
         "cluster": fastcf.IRT().fit(dask.dataframe.from_pandas(ANSWERS, npartitions=2)),
         "tracer": fastcf.Tracer(SKILLS, random_state=0).fit(LOG).without_users(),
     }

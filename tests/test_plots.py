@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.calibration import calibration_curve
 from sklearn.exceptions import NotFittedError
 
-from fastcf import IRT, KNN, GradientIRT, plots, simulate
+from fastcf import IRT, KNN, GradientIRT, OrdinalIRT, link, plots, simulate
 from fastcf.plots.observed import observed_proportions
 
 Figure = pytest.importorskip("matplotlib.figure").Figure
@@ -209,3 +209,36 @@ matplotlib.use("agg")
 assert fastcf.plots.validation_curve(scores) is matplotlib.pyplot.gca()
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_wright_map_names_each_threshold(ax):
+    bank = pd.DataFrame({"threshold_1": [-1, 0.0], "threshold_2": [1, np.nan]}, ["$a", "b"])
+    model = OrdinalIRT("pcm", fixed_items=bank).fit([[0, "b"], [1, "b"]], [0, 1])
+    names = sorted((text.xy[1], text.get_text()) for text in plots.wright_map(model, ax=ax).texts)
+    assert [name for _, name in names] == [r"\$a.1", "b", r"\$a.2"]
+    assert not plots.wright_map(model, names=False, ax=Figure().subplots()).texts
+
+
+def test_category_curves_add_up_to_one(ax):
+    bank = pd.DataFrame({"threshold_1": [-1.0], "threshold_2": 1, "discrimination": 2}, ["essay"])
+    lines = plots.category_curves(OrdinalIRT.from_parameters(bank), "essay", ax=ax).lines
+    assert legend(ax) == ["0", "1", "2"] and lines[1].get_ydata().argmax() == 60
+    assert_allclose(sum(line.get_ydata() for line in lines), 1)
+
+
+def test_option_curves_show_the_key_rising(ax):
+    marks = LOG.assign(choice=np.where(LOG["correct"], "B", np.resize(["A", "C"], len(LOG))))
+    item = LOG["item_id"].mode()[0]
+    lines = plots.option_curves(marks, item, ax=ax).lines
+    assert legend(ax) == ["A", "B (key)", "C"] and np.diff(lines[1].get_ydata()[[0, -1]]) > 0.1
+    assert_allclose(sum(line.get_ydata() for line in lines), 1)
+    with pytest.raises(ValueError, match="in a column 'choice'"):
+        plots.option_curves(LOG, item)
+
+
+def test_drift_sets_the_drifted_anchor_apart(irt, ax):
+    old = irt.parameters_
+    plots.drift(link(old.assign(difficulty=old["difficulty"] + (old.index == 4)), old), ax=ax)
+    drifted = ax.containers[1][0]
+    assert legend(ax) == ["Stable", "Has drifted"] and drifted.get_xdata() == pytest.approx([1])
+    assert ax.get_yticklabels()[drifted.get_ydata()[0]].get_text() == "4"

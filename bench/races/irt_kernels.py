@@ -10,9 +10,10 @@ from bench.races import Race
 from bench.races.kernels import close, kernel
 from fastcf import OrdinalIRT
 from fastcf.data.grouping import transpose
-from fastcf.kernels.irt import blocks, pairs, residuals, scores
+from fastcf.kernels.irt import blocks, draws, pairs, residuals, scores
 from fastcf.kernels.irt.quadrature import NODES
 from fastcf.reference.irt import blocks as plain_blocks
+from fastcf.reference.irt import draws as plain_draws
 from fastcf.reference.irt import ordinal as plain_ordinal
 from fastcf.reference.irt import pairs as plain_pairs
 from fastcf.reference.irt import residuals as plain_residuals
@@ -72,3 +73,14 @@ def sums(part: str) -> Race:
             lambda ours, theirs: assert_allclose(ours[1], theirs[1], atol=1e-8),
         ),
     }[part]
+
+
+@kernel("IRT draws from posteriors, 20,000 users")
+def drawing() -> Race:
+    rng, n = np.random.default_rng(0), 20_000
+    given = rng.normal(size=(n, 64)).cumsum(axis=1), *rng.uniform(10, 50, (2, n)), rng.random(n)
+    return Race(
+        partial(draws.posterior_quantiles, *given),
+        partial(plain_draws.posterior_quantiles, *given),
+        close(1e-6),
+    )

@@ -5,11 +5,13 @@ import pandas as pd
 
 from fastcf.analysis.items import fit_sums, mean_squares, share_name
 from fastcf.analysis.posteriors import Posteriors
+from fastcf.analysis.raters import fair_scores
 from fastcf.analysis.scoring import weighted_likelihood
 from fastcf.checks import warn
 from fastcf.data.grouping import row_sums
 from fastcf.irt.grid import honest_error
 from fastcf.irt.identification import warn_of_streaming
+from fastcf.irt.raters.scoring import RatedShard
 
 # On simulated classes of 3 to 100 users by 5 to 2,000 items, intervals covered under 90% on the
 # class's own scale only where the error was below this many spreads, over the number of users.
@@ -25,6 +27,9 @@ def ability_table(posteriors: Posteriors, method: str, n_fitted: int) -> pd.Data
             grid.abilities(position),
             grid.unit * honest_error(position, np.sqrt(variance)),
         )
+    elif isinstance(shard, RatedShard):
+        ability, error = weighted_likelihood(shard.versions.point, shard.versions.evidence())
+        error = np.sqrt(error**2 + error**4 * shard.doubt)
     else:
         ability, error = weighted_likelihood(calibration.point, shard.evidence())
     columns = {"ability": ability[:-1], "ability_se": error[:-1]}
@@ -49,6 +54,8 @@ def user_table(posteriors: Posteriors, n_fitted: int) -> pd.DataFrame:
     with np.errstate(invalid="ignore", divide="ignore"):
         columns = {"n_answers": counts, share_name(calibration): marks / most}
     columns |= mean_squares(fit_sums(shard)[1], counts)
+    if isinstance(shard, RatedShard):
+        columns |= fair_scores(calibration, shard)
     table = ability_table(posteriors, "eap", n_fitted)
     return table.assign(**{name: values[:-1] for name, values in columns.items()})
 

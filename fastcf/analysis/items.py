@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
+from fastcf.analysis.alpha import consistency
 from fastcf.arrays import Array, Floats, Singles
 from fastcf.irt.calibration import Calibration
-from fastcf.irt.expectation import Point, Sample, Shard
+from fastcf.irt.expectation import Point, Sample, Shard, weighted_outcome_counts
 from fastcf.irt.families import INTERCEPT, SLOPE, Family
 from fastcf.irt.fitting import are_opposed, flattest_slopes
 from fastcf.irt.population import Background, Population
@@ -36,6 +37,7 @@ _FALSE_DISCOVERIES = 0.025  # for each of the two accusations
 
 def fit_sums(shard: Shard) -> tuple[Floats, Floats, Singles]:
     """At the estimated abilities: sums by item, sums by user, and each answer's residual."""
+    shard = shard.unrated()
     arguments = shard.answers, shard.sum_spans, shard.offsets, shard.table
     return residuals.fit_sums(*arguments, shard.summary[1], shard.threads)
 
@@ -53,8 +55,9 @@ def rest_sums(shard: Shard) -> Floats:
     return residuals.rest_sums(*arguments, shard.weights, shard.threads)
 
 
-def _item_sums(shard: Shard) -> tuple[Array, Floats, Floats]:
-    return shard.outcome_counts, fit_sums(shard)[0], rest_sums(shard.independent())
+def _item_sums(shard: Shard) -> tuple[Array, Array, Floats, Floats]:
+    counts = shard.outcome_counts, weighted_outcome_counts(shard)
+    return *counts, fit_sums(shard)[0], rest_sums(shard.independent())
 
 
 def rest_forecasts(shard: Shard, asked: Floats) -> Floats:
@@ -159,12 +162,19 @@ def share_name(calibration: Calibration) -> str:
 
 
 def _observed(
-    calibration: Calibration, sample: Sample, outcome_counts: Array, fit: Floats, rest: Floats
+    calibration: Calibration,
+    sample: Sample,
+    outcome_counts: Array,
+    weighted: Array,
+    fit: Floats,
+    rest: Floats,
 ) -> pd.DataFrame:
     family, categories = calibration.family, calibration.categories
     counts = family.by_item(outcome_counts)
     with np.errstate(invalid="ignore", divide="ignore"):
-        share = family.by_item(outcome_counts * categories.scores) / (counts * categories.maxima)
+        share = family.by_item(weighted * categories.scores) / (
+            family.by_item(weighted) * categories.maxima
+        )
     with_rest = Association.of(family, *rest[:, :3].T)
     lowest, highest = outcome_counts[family.offsets[:-1]], outcome_counts[family.offsets[1:] - 1]
     columns = {
@@ -172,6 +182,7 @@ def _observed(
         share_name(calibration): share,
         **mean_squares(fit, counts),
         "item_rest_correlation": with_rest.covariance / np.sqrt(with_rest.spread),
+        "alpha_without": consistency(sample, calibration.point, categories.scores).without_item,
         "flag": _flags(counts, lowest, highest, Slopes.of(calibration, sample, rest)),
     }
     return pd.DataFrame(columns, calibration.labels)

@@ -19,10 +19,12 @@ class Posteriors:
 
     def __init__(self, calibration: Calibration, users: Users, threads: int) -> None:
         self.calibration, self.users, self.threads = calibration, users, threads
-        group, covariates = users.background
-        stranger = np.append(group, np.int32(STRANGER)), np.pad(covariates, [(0, 1), (0, 0)])
+        stranger = Background.alike(1, len(calibration.coding.terms))
+        stranger = stranger._replace(group=np.array([STRANGER], np.int32))
         answers = users.answers.padded(len(users.ids) + 1)
-        self.shard = calibration.shard(answers, Background(*stranger), threads)
+        self.shard = calibration.shard(
+            answers, Background.join([users.background, stranger]), threads, users.raters
+        )
 
     def mean(self, table: Floats, users: Array, rows: Array) -> Floats:
         """The mean of each row of `table` under its user's posterior. UNSEEN is the last row."""

@@ -1,41 +1,18 @@
 """How consistently a test tells its users apart."""
 
-from typing import NamedTuple
-
 import numpy as np
 
+from fastcf.analysis.alpha import consistency
 from fastcf.analysis.dependence import passages
 from fastcf.arrays import Array, Floats
 from fastcf.checks import warn
 from fastcf.data.grouping import row_sums, to_csr
 from fastcf.irt.calibration import Calibration
-from fastcf.irt.expectation import Point, Sample, Shard
+from fastcf.irt.expectation import Sample, Shard
 from fastcf.irt.families import SLOPE
 
 _FALLING = -0.5  # such an item counts as reversed
 _SOME_EVIDENCE, _CLEAR_EVIDENCE = 1.645, 3.0  # standard errors
-
-
-class Consistency(NamedTuple):
-    alpha: float
-    evidence: float  # of a common trait, in standard errors
-
-
-def consistency(sample: Sample, point: Point, scores: Floats) -> Consistency:
-    """Cronbach's alpha = k c / (v + (k - 1) c), for a record of the mean length k.
-
-    v is the variance of an answer about its item's mean, and c the covariance of two by one user.
-    """
-    family, counts = point.family, sample.total(_independent_counts, point)
-    means = family.by_item(counts * scores) / family.by_item(counts).clip(1)
-    deviations = scores - means[family.item_of_outcome]
-    n_users, n_pairs, of_totals = sample.total(_totals, point, deviations)
-    squares, n_answers = float(np.einsum("c,c", counts, deviations**2)), counts.sum()
-    if not (n_pairs and squares and of_totals):
-        return Consistency(np.nan, 0.0)
-    k, v, c = n_answers / n_users, squares / n_answers, (of_totals - squares) / n_pairs
-    alpha = k * c / (v + (k - 1) * c) if v + (k - 1) * c > 0 else np.nan
-    return Consistency(float(alpha), float(c / v * np.sqrt(n_pairs / 2)))
 
 
 def reliability(calibration: Calibration, sample: Sample) -> float:
@@ -43,31 +20,21 @@ def reliability(calibration: Calibration, sample: Sample) -> float:
     point, constraints = calibration.point, calibration.constraints
     n, first, second, errors = sample.total(_ability_sums, point)
     variance = max(second - first**2 / n, 0) / (n - 1) if n > 1 else 0.0
-    estimate = float(variance / (variance + errors / n)) * sample.of_one_shard(
-        _beyond_passages, point
-    )
+    estimate = float(variance / (variance + errors / n))
+    if calibration.panel is not None:
+        return estimate  # the fit has measured how alike the marks are
+    estimate *= sample.of_one_shard(_beyond_passages, point)
     if constraints.is_anchored or constraints.unit_is_held:
         return estimate  # it rests on the bank or on the design, and not on these answers alone
     # A model can fit a trait to noise, which alpha cannot.
     signs = np.where(point.items[SLOPE] < _FALLING, -1.0, 1.0)[point.family.item_of_outcome]
-    alpha, evidence = consistency(sample, point, signs * point.family.category_of_outcome)
+    alpha, evidence, _ = consistency(sample, point, signs * point.family.category_of_outcome)
     if evidence < _SOME_EVIDENCE:
         warn(
             "These answers hang together no more than random ones might, so reliability_ is held "
             "to Cronbach's alpha, and the abilities and discriminations may be noise."
         )
     return estimate if evidence > _CLEAR_EVIDENCE else min(estimate, float(np.fmax(alpha, 0)))
-
-
-def _independent_counts(shard: Shard) -> Array:
-    return shard.independent().outcome_counts
-
-
-def _totals(shard: Shard, deviations: Floats) -> Floats:
-    shard = shard.independent()
-    lengths = shard.answers.lengths
-    totals = row_sums(shard.answers, deviations[shard.by_user.column])
-    return np.array([np.count_nonzero(lengths), (lengths * (lengths - 1)).sum(), (totals**2).sum()])
 
 
 def _beyond_passages(shard: Shard) -> float:
@@ -101,4 +68,5 @@ def _beyond_passages(shard: Shard) -> float:
 
 def _ability_sums(shard: Shard) -> Floats:
     means, variances = (part[shard.active] for part in shard.abilities)
-    return np.array([len(means), means.sum(), (means**2).sum(), variances.sum()])
+    terms = np.stack([np.ones_like(means), means, means**2, variances])
+    return (terms * shard.background.weight[shard.active]).sum(axis=1)

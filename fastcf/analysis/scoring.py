@@ -11,12 +11,13 @@ from fastcf.arrays import Floats
 from fastcf.checks import check_memory
 from fastcf.irt.calibration import Calibration
 from fastcf.irt.expectation import Point
-from fastcf.kernels.runtime.threads import even_spans
-from fastcf.numerics import falling_root
+from fastcf.kernels.runtime.threads import balanced_spans, even_spans
+from fastcf.numerics import check_numbers, falling_root
 
 _SEARCHED = np.linspace(-9, 9, 184)  # in the grid's units
 _CUBIC = np.linalg.inv(np.vander([-1.0, 0, 1, 2]))  # from four values to the powers' coefficients
 _NUDGE = 1e-5
+_MOST_OUTCOMES = 20_000  # past this, a few users at a time get tables of just their own items
 
 
 def weighted_likelihood(point: Point, evidence: csr_array) -> tuple[Floats, Floats]:
@@ -25,6 +26,19 @@ def weighted_likelihood(point: Point, evidence: csr_array) -> tuple[Floats, Floa
     They solve  d log L / d ability + J / (2 I) = 0,  where I is the information, and J is the sum
     of P' P'' / P over the categories. The error follows from the slope of the left side.
     """
+    family, items, population = point
+    if family.n_outcomes <= _MOST_OUTCOMES:
+        return _weighted_likelihood(point, evidence)
+    parts = []
+    for first, last in balanced_spans(np.diff(evidence.indptr) + 1, _MOST_OUTCOMES // 4):
+        met = np.union1d(family.item_of_outcome[evidence[first:last].indices], [0])
+        own = Point(family.select(met), items[:, met], population)
+        parts.append(_weighted_likelihood(own, evidence[first:last][:, family.outcomes_of(met)]))
+    ability, error = np.concatenate(parts, axis=1)
+    return ability, error
+
+
+def _weighted_likelihood(point: Point, evidence: csr_array) -> tuple[Floats, Floats]:
     family, items, population = point
     abilities = population.grid.abilities(_SEARCHED)
     chances, score = (
@@ -61,9 +75,7 @@ def _highest_root(slopes: Floats) -> tuple[Floats, Floats]:
 
 
 def information_table(calibration: Calibration, abilities: Any) -> pd.DataFrame:
-    abilities, family = np.atleast_1d(np.asarray(abilities, float)), calibration.family
-    if abilities.ndim > 1 or not np.isfinite(abilities).all():
-        raise ValueError("abilities must be a finite number, or a sequence of them.")
+    abilities, family = check_numbers("abilities", abilities), calibration.family
     size = len(abilities) * family.n_outcomes * len(family.kinds)
     check_memory(24 * size, "This table of information")
     values = family.information(calibration.parameters, abilities).T

@@ -9,16 +9,19 @@ import numpy as np
 import pandas as pd
 
 from fastcf.analysis import full_scores, reliability
+from fastcf.analysis.alpha import consistency
 from fastcf.analysis.items import item_table
+from fastcf.analysis.raters import rater_table
 from fastcf.analysis.shared_luck import residual_loadings
 from fastcf.arrays import Floats
 from fastcf.irt import em
 from fastcf.irt.calibration import Calibration
-from fastcf.irt.covariates import Coding
-from fastcf.irt.errors import Errors, standard_errors
-from fastcf.irt.expectation import Sample
+from fastcf.irt.errors import Errors, ItemCovariance, standard_errors
+from fastcf.irt.expectation import Sample, Shard
 from fastcf.irt.identification import warn_of_streaming
 from fastcf.irt.population import Normal
+from fastcf.irt.raters.scoring import RatedShard
+from fastcf.kernels.irt.quadrature import N_NODES
 from fastcf.storage.state import Saved
 
 
@@ -31,6 +34,10 @@ class Summary(NamedTuple):
     cohort: Annotated[Normal, Saved()]  # the users' own, where the population was given
     loadings: Annotated[Floats, Saved("items", "factors", within=(-1e3, 1e3), empty=True)]
     score_range: Annotated[Floats, Saved(2, within=(0, 1))]
+    raters: Annotated[pd.DataFrame | None, Saved()] = None
+    covariance: Annotated[ItemCovariance | None, Saved()] = None
+    # The share of the users at each node, unless the cohort is taken as normal.
+    density: Annotated[Floats | None, Saved(N_NODES, within=(0, 1))] = None
 
     @classmethod
     def of_bank(cls, calibration: Calibration) -> Self:
@@ -47,10 +54,12 @@ class Summary(NamedTuple):
             np.arange(2.0),
         )
 
-    def under(self, coding: Coding) -> Self:
-        """With only the groups and terms that `coding` has."""
-        groups, coefficients = self.groups, self.coefficients
+    def under(self, calibration: Calibration) -> Self:
+        """With only the groups, terms and raters that `calibration` has."""
+        groups, coefficients, raters = self.groups, self.coefficients, self.raters
+        coding, panel = calibration.coding, calibration.panel
         return self._replace(
+            raters=None if raters is None or panel is None else raters.loc[panel.ids.ids],
             groups=None if groups is None else groups[groups.index.isin(coding.groups)],
             coefficients=None if coefficients is None else coefficients.loc[coding.names],
         )
@@ -88,7 +97,7 @@ class Summariser:
             "mean_se": of_means,
             "sd": population.spreads,
             "sd_se": population.spreads * of_log_spreads,
-            "n_users": calibration.specification(sample).census.n.astype(int),
+            "n_users": calibration.specification(sample).census.heads.astype(int),
         }
         return pd.DataFrame(columns, calibration.coding.groups.rename("group"))
 
@@ -109,16 +118,14 @@ class Summariser:
     @cached_property
     def alpha(self) -> float:
         calibration = self._calibration
-        return reliability.consistency(
-            self._training(), calibration.point, calibration.categories.scores
-        ).alpha
+        return consistency(self._training(), calibration.point, calibration.categories.scores).alpha
 
     @cached_property
     def cohort(self) -> Normal:
         calibration = self._calibration
         if not calibration.constraints.population_is_given:
             return calibration.population.pooled
-        spec = calibration.specification(sample := self._training())
+        spec = calibration.specification(sample := _unrated(self._training()))
         spec = replace(spec, free=spec.free & False, population_is_given=False)
         result = em.fit(sample, spec, calibration.estimate, 1e-4, 200, quiet=True)
         return result.estimate.population.pooled
@@ -136,10 +143,40 @@ class Summariser:
             full_scores.score_range, self._calibration.point, curves
         )
 
+    @cached_property
+    def raters(self) -> pd.DataFrame | None:
+        if self._calibration.panel is None or not isinstance(
+            sample := self._training(), RatedShard
+        ):
+            return None
+        return rater_table(sample)
+
+    @cached_property
+    def covariance(self) -> ItemCovariance:
+        return (self._known_errors or self._errors(self._training())).covariance
+
+    @cached_property
+    def density(self) -> Floats | None:
+        if self._calibration.constraints.population_is_given:
+            return None
+        mass = self._training().total(_posterior_mass, self._calibration.point).clip(min=0)
+        return mass / mass.sum()
+
     def _errors(self, sample: Sample) -> Errors:
         if self._known_errors is None:
-            spec, estimate = self._calibration.specification(sample), self._calibration.estimate
-            self._known_errors = standard_errors(
-                sample, spec, estimate, self._calibration.facts.thinness.unit_error
+            calibration, sample = self._calibration, _unrated(sample)
+            given = (
+                calibration.estimate,
+                calibration.facts.thinness.unit_error,
+                calibration.sampling,
             )
+            self._known_errors = standard_errors(sample, calibration.specification(sample), *given)
         return self._known_errors
+
+
+def _unrated(sample: Sample) -> Sample:
+    return sample.unrated() if isinstance(sample, RatedShard) else sample
+
+
+def _posterior_mass(shard: Shard) -> Floats:
+    return shard.weighted_posteriors()[shard.active].sum(axis=0)

@@ -12,6 +12,7 @@ from fastcf.data.ids import UNSEEN, listed
 from fastcf.irt.calibration import Calibration
 from fastcf.irt.grid import EDGE, honest_error
 from fastcf.irt.population import Normal
+from fastcf.kernels.irt.quadrature import NODES
 
 _FINE = np.linspace(-EDGE, EDGE, 512)
 _FINEST_FRACTION, _ROUNDED_TO = 100, 10  # parts of a mark
@@ -27,38 +28,74 @@ class _Scores(NamedTuple):
     shares: Floats  # of that outcome's chance
 
 
-def score_table(calibration: Calibration, item_ids: Any, cohort: Normal) -> pd.DataFrame:
-    """The posterior mean and deviation of ability, given only the total on these items."""
+class Totals:
+    """The total scores that some items can add up to."""
+
+    def __init__(self, calibration: Calibration, items: Array) -> None:
+        self.family = calibration.family.select(items)
+        self.parameters = calibration.parameters[:, items]
+        self._scores = offsets, scores, _, shares = _possible_scores(calibration, items)
+        lowest, tops = scores[offsets[:-1]], offsets[1:] - 1
+        self._marks, step, parts = _in_whole_steps(scores - lowest.repeat(np.diff(offsets)), tops)
+        if (n_totals := self._marks[tops].sum() + 1) > _MOST_TOTALS:
+            raise TooLargeError(
+                f"These items have {n_totals:,} possible totals, past the limit of "
+                f"{_MOST_TOTALS:,}. Name the items of one form."
+            )
+        self.values = lowest.sum() + np.arange(n_totals) * step / parts
+        self.has_bands = bool((shares < 1).any())
+
+    def chances(self, abilities: Floats, parameters: Floats | None = None) -> Floats:
+        """[total, ability]."""
+        offsets, _, outcomes, shares = self._scores
+        logs = self.family.log_table(
+            self.parameters if parameters is None else parameters, abilities
+        )
+        chances = np.exp(logs[outcomes]) * shares[:, None]
+        return total_score_chances(offsets, chances, self._marks, np.arange(self.family.n_items))
+
+    def index(self, kept: Array) -> pd.Index:
+        values = self.values[kept]
+        return pd.Index(
+            values.astype(np.int64) if (values % 1 == 0).all() else values, name="score"
+        )
+
+
+def items_on_test(calibration: Calibration, item_ids: Any) -> Array:
+    """The codes of these items, or by default of those that were on the test."""
+    if item_ids is None:
+        return np.flatnonzero(calibration.facts.is_on_test)
     ids = listed(item_ids, "items").drop_duplicates()
     if not len(items := calibration.items.encode(ids)) or UNSEEN in items:
         raise ValueError(f"items must be known to the model; got {ids[items < 0].tolist()[:3]}.")
-    offsets, scores, outcomes, shares = _possible_scores(calibration, items)
-    lowest = scores[offsets[:-1]]
-    marks, step, parts = _in_whole_steps(scores - lowest.repeat(np.diff(offsets)), offsets[1:] - 1)
-    if (n_totals := marks[offsets[1:] - 1].sum() + 1) > _MOST_TOTALS:
-        raise TooLargeError(
-            f"These items have {n_totals:,} possible totals, past the limit of {_MOST_TOTALS:,}. "
-            "Name the items of one form."
-        )
-    family, parameters = calibration.family.select(items), calibration.parameters[:, items]
+    return items
+
+
+def spanning(population: Normal, density: Floats | None = None) -> tuple[Floats, Floats]:
+    """Closely spaced abilities, and the share of the users at each.
+
+    `density` has those shares at the nodes of a grid with that centre and unit, if not normal.
+    """
+    shares = np.exp(-(_FINE**2) / 2) if density is None else np.interp(_FINE, NODES, density)
+    return population.mean + population.sd * _FINE, shares / shares.sum()
+
+
+def score_table(calibration: Calibration, item_ids: Any, cohort: Normal) -> pd.DataFrame:
+    """The posterior mean and deviation of ability, given only the total on these items."""
+    totals = Totals(calibration, items_on_test(calibration, item_ids))
 
     def with_ability(population: Normal) -> Floats:
         """The joint chances: [total, ability]."""
-        logs = family.log_table(parameters, population.mean + population.sd * _FINE)
-        chances, prior = np.exp(logs[outcomes]) * shares[:, None], np.exp(-(_FINE**2) / 2)
-        return (
-            total_score_chances(offsets, chances, marks, np.arange(len(items)))
-            * prior
-            / prior.sum()
-        )
+        abilities, shares = spanning(population)
+        return totals.chances(abilities) * shares
 
     population = calibration.population.pooled
-    joint, abilities = with_ability(population), population.mean + population.sd * _FINE
+    joint, abilities = with_ability(population), spanning(population)[0]
     possible = np.flatnonzero(joint.sum(axis=1) > 0)
     share = joint[possible].sum(axis=1)
     posterior = joint[possible] / share[:, None]
     mean = posterior @ abilities
-    if (shares < 1).any():  # a band's even spread is only a guess
+    if totals.has_bands:  # a band's even spread is only a guess
         mean = isotonic_regression(mean, weights=share).x
     error = np.sqrt((posterior * (abilities - mean[:, None]) ** 2).sum(axis=1))
     error = population.sd * honest_error(
@@ -66,10 +103,10 @@ def score_table(calibration: Calibration, item_ids: Any, cohort: Normal) -> pd.D
     )
     if cohort != population:
         share = with_ability(cohort)[possible].sum(axis=1)
-    totals = lowest.sum() + possible * step / parts
-    index = pd.Index(totals.astype(np.int64) if (totals % 1 == 0).all() else totals, name="score")
     percentile = 100 * (share.cumsum() - share / 2)
-    return pd.DataFrame({"ability": mean, "ability_se": error, "percentile": percentile}, index)
+    return pd.DataFrame(
+        {"ability": mean, "ability_se": error, "percentile": percentile}, totals.index(possible)
+    )
 
 
 def _possible_scores(calibration: Calibration, items: Array) -> _Scores:

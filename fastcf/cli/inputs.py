@@ -54,7 +54,7 @@ def _delimiter(text: str) -> str:
     return "\t" if text in ("\\t", "tab") else text
 
 
-def _list_flag(name: str, metavar: str, about: str) -> Decorator:
+def list_flag(name: str, metavar: str, about: str) -> Decorator:
     """Values with commas between them, or the flag once for each."""
 
     def split(_context: Any, _flag: Any, given: tuple[str, ...]) -> list[str]:
@@ -66,10 +66,11 @@ def _list_flag(name: str, metavar: str, about: str) -> Decorator:
 seed_flag = click.option(
     "--seed", type=click.IntRange(0, 2**32 - 1), default=0, metavar="N", help="Seeds every draw."
 )
+encoding_flag = click.option("--encoding", metavar="NAME", help="Of text files.  [default: utf-8]")
 table_flags = _together(
     click.option("--exclude", metavar="COLUMN", multiple=True, help="Skip a column; repeatable."),
     click.option("--sheet", type=_sheet, metavar="SHEET", help="A name, or a position from 0."),
-    click.option("--encoding", metavar="NAME", help="Of text files.  [default: utf-8]"),
+    encoding_flag,
     click.option(
         "--delimiter", type=_delimiter, metavar="CHAR",
         help="Between cells.  [default: a comma, semicolon or tab]",
@@ -86,10 +87,10 @@ mark_flags = _together(
     click.option(
         "--blank", type=click.Choice(["skip", "wrong"]), help="What an empty answer counts as."
     ),
-    _list_flag("--items", "ITEMS", "The only items to read."),
-    _list_flag("--missing", "CODES", "Codes for no answer, such as 9,99, or Q2=9 for one item."),
-    _list_flag("--reverse", "ITEMS", "Turn these items' marks round."),
-    _list_flag("--scale", "LABELS", "A questionnaire's answers, from the lowest."),
+    list_flag("--items", "ITEMS", "The only items to read."),
+    list_flag("--missing", "CODES", "Codes for no answer, such as 9,99, or Q2=9 for one item."),
+    list_flag("--reverse", "ITEMS", "Turn these items' marks round."),
+    list_flag("--scale", "LABELS", "A questionnaire's answers, from the lowest."),
     click.option("--time", metavar="COLUMN", help="The column of times: numbers or dates."),
     table_flags,
 )
@@ -168,6 +169,16 @@ def _answered(table: "pd.DataFrame", column: str, path: Path) -> "pd.DataFrame":
 
 def read_skills(flags: Flags) -> "pd.DataFrame | None":
     return _read_if_given("skills", _SKILLS, flags)
+
+
+def read_item_models(path: Path, flags: Flags) -> "pd.Series":
+    """From a table with the items' ids and a column `model`."""
+    encoding = _keywords({"encoding": "--encoding"}, flags)
+    with naming_flags({"encoding": "--encoding"}):
+        table = fastcf.read_skills(path, skill="model", **encoding)
+    if (is_repeat := table["item_id"].duplicated()).any():
+        raise ValueError(f"{path} gives the item {table['item_id'][is_repeat].iloc[0]} two models.")
+    return table.set_index("item_id")["skill"].astype(str).str.lower()
 
 
 def read_users(flags: Flags, columns: Sequence[str] | None = None) -> "pd.DataFrame | None":

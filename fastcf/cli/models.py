@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -40,6 +41,18 @@ def build(name: str, seed: int, skills: Any = None, settings: Iterable[str] = ()
         parameters["evidence"] = parameters["evidence"].split(",")
     shared = {"random_state": seed, "skills": skills}
     return model.set_params(**{key: shared[key] for key in shared if key in known} | parameters)
+
+
+def load_irt(path: Path, *, may_have_several: bool = False) -> Any:
+    """A saved IRT model, of one ability unless it `may_have_several`."""
+    model = fastcf.load(path)
+    if isinstance(model, fastcf.MultiIRT):
+        if not may_have_several:
+            raise click.UsageError(f"This is not for a multi-irt, which {path} holds.")
+    elif not isinstance(model, fastcf.IRT | fastcf.OrdinalIRT):
+        kind = type(model).__name__
+        raise ValueError(f"{path} holds a {kind}. Fit it with --model irt or --model ordinal-irt.")
+    return model
 
 
 def takes_skills(model: "Model") -> bool:

@@ -27,6 +27,9 @@ def tally(item: Array, score: Array, stated_maximum: Floats) -> pd.DataFrame:
 
 def far_scores(tallied: pd.DataFrame) -> pd.DataFrame:
     """The rows of a `tally` whose score lies far from all the other marks."""
+    distinct = np.unique(tallied["score"])
+    if np.isin(distinct, range(6)).all() and (np.diff(distinct) < 3).all():  # as most tests are
+        return tallied[:0]
     is_stated = tallied["max_score"].notna().groupby(tallied["item"]).transform("any")
     marks = tallied[~is_stated].astype({"score": float})
     counts = marks.groupby("score")["count"].sum()

@@ -32,6 +32,7 @@ from fastcf.data.times import moments, times_of
 
 BLANKS_SCORED = "blanks_scored"  # a column: where it is true, a question with no row was not given
 EXTRA_CREDIT = "extra_credit"  # a column: where it is true, the score may pass the maximum
+NO_RATER = -1
 _DETAILS = "time", "choice", "key", "blank", "n_unmarked", "user_name", BLANKS_SCORED
 
 
@@ -211,7 +212,8 @@ class Responses:
         return is_first
 
     def warn_of_copies(self) -> None:
-        copies.warn_of_copies(self.user, self.item, self.score, self.details)
+        if self.raters is None:  # two raters' marks are meant to agree
+            copies.warn_of_copies(self.user, self.item, self.score, self.details)
 
     def is_true(self, name: str) -> Array:
         """Where a column of flags is true. Nowhere, if the table lacks it."""
@@ -240,6 +242,21 @@ class Responses:
         spellings: dict[str, str] = {}
         words = [w and spellings.setdefault(w.casefold(), w) for w in map(cells.choice, distinct)]
         return np.array([*words, None], object)[positions]
+
+    # Raters
+
+    @cached_property
+    def raters(self) -> tuple[Vocabulary, Array] | None:
+        """Their ids and each answer's code, or NO_RATER for a blank. None if nobody is named."""
+        if not (names := candidates(self.details.columns, "rater")):
+            return None
+        positions, distinct = pd.factorize(self.details[names].iloc[:, 0])
+        is_named = np.array([not cells.is_missing(name) for name in distinct.tolist()], bool)
+        if not is_named.any():
+            return None
+        codes = np.full(len(distinct) + 1, NO_RATER, np.int32)
+        ids, codes[:-1][is_named] = Vocabulary.of(pd.Series(distinct[is_named], name=names[0]))
+        return ids, codes[positions]
 
     # Other tables
 
@@ -274,9 +291,9 @@ class Responses:
 
     def with_raters_averaged(self) -> Self:
         """Different raters' marks for one answer become their mean. One rater's are attempts."""
-        if not (names := candidates(self.details.columns, "rater")):
+        if self.raters is None:
             return self
-        rater = pd.factorize(self.details[names[0]])[0]
+        rater = self.raters[1]
         table = pd.DataFrame({"user": self.user, "item": self.item, "score": self.score})
         table["attempt"] = table.groupby(["user", "item", rater]).cumcount()
         answers = table.groupby(["user", "item", "attempt"])

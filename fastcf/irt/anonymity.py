@@ -6,11 +6,14 @@ import numpy as np
 import pandas as pd
 
 from fastcf.arrays import Array, Floats
+from fastcf.checks import warn
+from fastcf.data.ids import UNSEEN, Vocabulary
 from fastcf.irt.calibration import Calibration
 from fastcf.irt.covariates import MISSING
 from fastcf.irt.population import FEW_USERS, Normal, Population
 
 _UNNAMED = "(rare)"
+_PEERS = 0.2  # of the users
 
 
 def without_rare_labels(calibration: Calibration, group_sizes: Array | None) -> Calibration:
@@ -23,6 +26,17 @@ def without_rare_labels(calibration: Calibration, group_sizes: Array | None) -> 
         groups, population = _common_groups(coding.groups, population, group_sizes)
         coding = coding._replace(groups=groups)
     return replace(calibration, coding=coding, population=population)
+
+
+def without_peer_raters(calibration: Calibration, users: Vocabulary) -> Calibration:
+    """Where users marked each other, they become strangers. A few ids in common may be chance."""
+    if (panel := calibration.panel) is None:
+        return calibration
+    is_user = users.find(panel.ids.ids) != UNSEEN
+    if is_user.sum() < max(_PEERS * len(users), FEW_USERS):
+        return calibration
+    warn(f"{is_user.sum():,} of the raters have a user's id, so the copy leaves them out too.")
+    return replace(calibration, panel=panel.select(~is_user))
 
 
 def _common_groups(

@@ -1,7 +1,7 @@
 """Item parameters that the user gives."""
 
 import re
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from fastcf.data.frames import as_pandas, bare
 from fastcf.data.ids import Vocabulary, refuse_row_numbers
 from fastcf.data.responses import full_marks
 from fastcf.irt.categories import Scale
+from fastcf.irt.families import BINARY, GRADED, PARTIAL_CREDIT
 
 _RANGES = {"discrimination": (-100, 100), "guess": (0, 1 - 1e-9)}
 _RANGE_OF_ABILITY = -1e6, 1e6
@@ -59,12 +60,6 @@ class Bank:
         by_index = pd.Series(self.table.index, name="fixed_items' index")
         self.ids: pd.Series = self.table.get("item_id", by_index)
 
-    @property
-    def is_graded(self) -> bool:
-        return "graded" in self.table and bool(
-            (self.numbers("graded", may_be_blank=True) > 0).any()
-        )
-
     def check_ids(self, answered: Vocabulary) -> None:
         """A bank may list far more items than a test has, so only its start tells."""
         if "item_id" not in self.table and self.table.index.dtype.kind in "iu":
@@ -97,6 +92,10 @@ class Bank:
         )
         return values
 
+    def optional(self, name: str) -> Floats:
+        """NaN where a cell is blank, or the table has no such column."""
+        return self.numbers(name, True) if name in self.table else np.full(len(self.table), np.nan)
+
     def slopes(self, are_optional: bool) -> Floats:
         if are_optional and "discrimination" not in self.table:
             return np.ones(len(self.table))
@@ -110,12 +109,20 @@ class Bank:
             )
 
 
-def ordinal_items(
-    bank: Bank, graded: bool, slopes_are_optional: bool
-) -> tuple[Floats, list[Scale]]:
-    """The reported parameters as [parameter, item], and the categories, of a table of items."""
-    first = "difficulty" if "difficulty" in bank.table and "threshold_1" not in bank.table else None
-    steps = [bank.numbers(first or "threshold_1")]
+class GivenItems(NamedTuple):
+    parameters: Floats  # as reported, without the guesses: [parameter, item]
+    guess: Floats
+    families: Array
+    scales: list[Scale]
+
+    @classmethod
+    def none(cls) -> Self:
+        return cls(np.zeros((0, 0)), np.zeros(0), np.zeros(0, np.uint8), [])
+
+
+def ordinal_items(bank: Bank, is_graded: Array, slopes_are_optional: bool) -> GivenItems:
+    """`is_graded` is by row, and counts unless the table has its own column `graded`."""
+    steps = [_first_thresholds(bank)]
     while (name := f"threshold_{len(steps) + 1}") in bank.table:
         steps.append(bank.numbers(name, may_be_blank=True))
     read = {f"threshold_{k + 1}" for k in range(len(steps))}
@@ -124,13 +131,12 @@ def ordinal_items(
     slopes, thresholds = bank.slopes(slopes_are_optional), np.array(steps)
     blank = np.isnan(thresholds)
     bank.refuse((blank[:-1] & ~blank[1:]).any(axis=0), "item {} has a blank between its thresholds")
-    if "guess" in bank.table:
-        bank.refuse(bank.numbers("guess") > 0, "item {} has a guess, which only IRT can hold")
-    if bank.is_graded and not graded and len(steps) > 1:
-        raise ValueError("fixed_items is from a graded model, so it needs the model 'graded'.")
-    if graded:
-        crossed = (np.diff(thresholds, axis=0) * np.sign(slopes) <= 0).any(axis=0)
-        bank.refuse(crossed, "the thresholds of item {} must rise, in a graded model")
+    guess, sizes = np.nan_to_num(bank.optional("guess")), 1 + (~blank).sum(axis=0)
+    bank.refuse((guess > 0) & (sizes > 2), "item {} has both a guess and partial credit")
+    is_graded = bank.optional("graded") > 0 if "graded" in bank.table else is_graded
+    crossed = (np.diff(thresholds, axis=0) * np.sign(slopes) <= 0).any(axis=0)
+    bank.refuse(crossed & is_graded, "the thresholds of item {} must rise, in a graded model")
+    families = np.select([guess > 0, is_graded], [BINARY, GRADED], PARTIAL_CREDIT)
 
     def marks(prefix: str, default: Floats) -> Floats:
         if f"{prefix}_0" not in bank.table:
@@ -141,11 +147,23 @@ def ordinal_items(
         return values
 
     scores = marks("score", np.tile(np.arange(len(steps) + 1.0)[:, None], len(slopes)))
-    floors, sizes = marks("floor", scores), 1 + (~blank).sum(axis=0)
-    tops = bank.numbers("max_score", True) if "max_score" in bank.table else np.nan * slopes
+    floors, tops = marks("floor", scores), bank.optional("max_score")
     maxima = full_marks(scores[sizes - 1, np.arange(len(sizes))], tops)
     scales = [
         Scale(scores[:size, item], floors[:size, item], maxima[item], True)
         for item, size in enumerate(sizes)
     ]
-    return np.vstack([slopes, thresholds[: sizes.max(initial=2) - 1]]), scales
+    parameters = np.vstack([slopes, thresholds[: sizes.max(initial=2) - 1]])
+    return GivenItems(parameters, guess, families, scales)
+
+
+def _first_thresholds(bank: Bank) -> Floats:
+    """A right/wrong item may have its `difficulty` instead."""
+    if "difficulty" not in bank.table:
+        return bank.numbers("threshold_1")
+    first = bank.optional("threshold_1")
+    first = np.where(
+        np.isnan(first), bank.numbers("difficulty", "threshold_1" in bank.table), first
+    )
+    bank.refuse(np.isnan(first), "item {} has neither a difficulty nor a threshold_1")
+    return first

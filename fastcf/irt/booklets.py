@@ -83,11 +83,11 @@ def _common_sets(met: csr_array) -> Floats:
     is_left, n_misses, lengths = np.ones(met.shape[0], bool), 0, np.diff(met.indptr)
     while is_left.any() and len(sets) < _MOST_BOOKLETS and n_misses < _MOST_MISSES:
         leader = int((lengths * is_left).argmax())
-        shared = (met @ met[[leader]].toarray().T)[:, 0]
+        shared = met @ _items_of(met, np.array([leader]))
         jaccard = shared / (lengths + lengths[leader] - shared)
         members = np.argsort(-jaccard, kind="stable")[:_NEIGHBOURS]
         for _ in range(_ROUNDS):
-            counts = met[members].sum(axis=0)
+            counts = _items_of(met, members)
             usual = 1.0 * (counts > counts.max() / 4)
             members = np.flatnonzero(_share_within(met, usual[:, None])[:, 0] >= _WITHIN)
         is_new = is_left[members].sum() >= max(FEW_USERS, len(members) / 4)
@@ -97,6 +97,11 @@ def _common_sets(met: csr_array) -> Floats:
         else:
             n_misses += 1
     return np.array(sets).reshape(-1, met.shape[1]).T
+
+
+def _items_of(met: csr_array, users: Array) -> Floats:
+    """How many of these users met each item."""
+    return np.bincount(users, minlength=met.shape[0]) @ met
 
 
 def _follow_answers(marks: csr_array, items: Floats, members: list[Array]) -> bool:

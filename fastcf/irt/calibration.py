@@ -17,8 +17,12 @@ from fastcf.irt.covariates import Coding
 from fastcf.irt.expectation import Point, Sample, Shard, census
 from fastcf.irt.families import BINARY, GRADED, Family, family_of
 from fastcf.irt.families.blurred import shifted
+from fastcf.irt.families.mixed import Mixed
 from fastcf.irt.families.priors import Prior
 from fastcf.irt.population import Background, Population
+from fastcf.irt.raters.panel import Panel
+from fastcf.irt.raters.scoring import RatedShard
+from fastcf.irt.sampling import Sampling
 from fastcf.irt.specification import Constraints, Estimate, Specification
 from fastcf.irt.thin import Thinness
 from fastcf.storage.state import Saved, SavedBool
@@ -43,7 +47,8 @@ class Blueprint:
 
     @property
     def is_right_or_wrong(self) -> bool:
-        return bool((self.families == BINARY).all())
+        is_binary = (self.families == BINARY).all()
+        return bool(is_binary and (self.categories.scores == self.family.category_of_outcome).all())
 
     @property
     def labels(self) -> pd.Index:
@@ -89,6 +94,8 @@ class Calibration(Blueprint):
     constraints: Annotated[Constraints, Saved()]
     convergence: Annotated[Convergence, Saved()]
     facts: Annotated[LogFacts, Saved()]
+    sampling: Annotated[Sampling, Saved()] = field(default=Sampling(), kw_only=True)
+    panel: Annotated[Panel | None, Saved()] = field(default=None, kw_only=True)
 
     @cached_property
     def point(self) -> Point:
@@ -102,9 +109,12 @@ class Calibration(Blueprint):
         users = training.total(census, None, len(self.population.means))
         return Specification(**vars(self.constraints), family=self.family, census=users)
 
-    def shard(self, answers: Rows, background: Background, threads: int) -> Shard:
-        """These users' answers, with their posteriors."""
-        return Shard(answers, self.family.offsets, background, threads).at(self.point)
+    def shard(self, answers: Rows, background: Background, threads: int, raters: Array) -> Shard:
+        """These users' answers, with their posteriors. `raters` is by answer, or empty."""
+        given = answers, self.family.offsets, background, threads
+        if self.panel is None or not len(raters):
+            return Shard(*given).at(self.point)
+        return RatedShard(*given, self.panel, raters).at(self.point)
 
     # Curves.
 
@@ -154,7 +164,8 @@ class Calibration(Blueprint):
         is_unusual = maxima != full_marks(scores[family.offsets[1:] - 1], np.nan)
         if has_bands or (is_capped & is_unusual).any():
             table["max_score"] = np.where(is_capped, maxima, np.nan)
-        if ((is_graded := self.families == GRADED) & (sizes > 2)).any():  # other thresholds
+        is_graded = self.families == GRADED
+        if (sizes > 2).any() and (is_graded.any() or isinstance(family, Mixed)):
             table["graded"] = is_graded.astype(int)
         return table
 

@@ -56,7 +56,7 @@ class Scale(NamedTuple):
             scores = np.concatenate([below, scores, above])
         if step:
             places = (scores - scores[0]) / step
-            if np.allclose(places, places.round()) and places[-1] < most - 0.5:
+            if np.abs(places - places.round()).max() < 1e-5 and places[-1] < most - 0.5:
                 lattice = scores[0] + step * np.arange(round(places[-1]) + 1)
                 lattice[places.round().astype(int)] = scores
                 scores = lattice
@@ -90,11 +90,11 @@ class Categories(NamedTuple):
 
     @classmethod
     def of(
-        cls, tally: pd.DataFrame, ids: pd.Index, given: dict[int, Scale], model: str | None
+        cls, tally: pd.DataFrame, ids: pd.Index, given: dict[int, Scale], models: Array | None
     ) -> Self:
         """`tally` is as the function of that name gives it.
 
-        Priors can place a score that nobody got. `model` names the one that has them, or is None.
+        Priors can place a score that nobody got. `models` names each item's, or is None without.
         """
         _warn_of_changing_maxima(tally, ids)
         item, score, count, stated = _without_rounding_errors(tally)
@@ -114,8 +114,8 @@ class Categories(NamedTuple):
                 f"are merged into bands: the {bounds[first + 1] - bounds[first]:,} of item "
                 f"{ids[[first]].tolist()[0]!r} into {len(scales[first].scores)}. See categories_."
             )
-        if model is not None:
-            scales = _with_unseen_scores(scales, given, model)
+        if models is not None:
+            scales = _with_unseen_scores(scales, given, models)
         scores, floors, maxima, is_capped = zip(*scales, strict=True)
         sizes = np.array([len(each) for each in scores], np.uint8)
         by_outcome = np.concatenate(scores), np.concatenate(floors)
@@ -174,7 +174,7 @@ class Categories(NamedTuple):
         return category
 
 
-def _with_unseen_scores(scales: list[Scale], given: dict[int, Scale], model: str) -> list[Scale]:
+def _with_unseen_scores(scales: list[Scale], given: dict[int, Scale], models: Array) -> list[Scale]:
     """In "pcm", steps of one size for all items give equal totals equal abilities.
 
     In a graded model only the order counts, so it needs just the ends.
@@ -182,13 +182,13 @@ def _with_unseen_scores(scales: list[Scale], given: dict[int, Scale], model: str
     own = {code: scale for code, scale in enumerate(scales) if code not in given}
     steps = [float(np.diff(scale.scores).min()) for scale in scales]
     finest = min(steps)
-    if model == "pcm":
+    if (models == "pcm").all():
         even = {code: scale.with_unseen(finest, MOST_CATEGORIES) for code, scale in own.items()}
         if all(np.allclose(np.diff(scale.scores), finest) for scale in even.values()):
             return [even.get(code, scale) for code, scale in enumerate(scales)]
     for code, scale in own.items():  # at most as many again, or the steps are a guess
         most = min(2 * len(scale.scores), MOST_CATEGORIES)
-        own[code] = scale.with_unseen(None if model == "graded" else steps[code], most)
+        own[code] = scale.with_unseen(None if models[code] == "graded" else steps[code], most)
     return [own.get(code, scale) for code, scale in enumerate(scales)]
 
 
@@ -214,6 +214,8 @@ def _without_rounding_errors(tally: pd.DataFrame) -> tuple[Array, Floats, Array,
 
 
 def _warn_of_changing_maxima(tally: pd.DataFrame, ids: pd.Index) -> None:
+    if tally["max_score"].nunique() < 2:
+        return
     maxima = tally.groupby("item")["max_score"].agg(["min", "max"])
     if len(changing := maxima[maxima["max"] > _nudged(maxima["min"])]):
         warn(

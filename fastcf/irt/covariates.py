@@ -41,7 +41,7 @@ class Coding(NamedTuple):
         """From the tables' rows for the `active` users, who are those with answers."""
         coding = cls.plain()
         if groups is not None:
-            labels = group_labels(groups, users)[active]
+            labels = column_by_user(groups, users, "groups")[active]
             coding = coding._replace(groups=_group_names(labels))
         if covariates is not None:
             table = by_user(covariates, users, "covariates")[active]
@@ -76,7 +76,8 @@ class Coding(NamedTuple):
         group = np.zeros(len(users), np.int32)
         if len(self.groups):
             labels = pd.Series(MISSING, range(len(users)))
-            labels = labels if groups is None else texts(group_labels(groups, users, strict=False))
+            if groups is not None:
+                labels = texts(column_by_user(groups, users, "groups", strict=False))
             group = self.groups.get_indexer(labels).astype(np.int32)
             _warn_of_new_labels("groups", labels.to_numpy()[group < 0])
         values = np.empty((len(users), len(self.terms)))
@@ -88,7 +89,7 @@ class Coding(NamedTuple):
                 if name not in table:
                     raise ValueError(f"covariates has no column {name!r}, which the model uses.")
                 values[:, terms.index] = _values(table[name], terms)
-        return Background(group, values)
+        return Background.alike(len(users))._replace(group=group, covariates=values)
 
 
 def indexed_by_user(table: Any, name: str) -> pd.DataFrame:
@@ -139,10 +140,10 @@ def by_user(table: Any, users: Vocabulary, name: str, strict: bool = True) -> pd
     return table.set_axis(codes).reindex(range(len(users)))
 
 
-def group_labels(groups: Any, users: Vocabulary, strict: bool = True) -> pd.Series:
-    table = by_user(groups, users, "groups", strict)
+def column_by_user(column: Any, users: Vocabulary, name: str, strict: bool = True) -> pd.Series:
+    table = by_user(column, users, name, strict)
     if table.shape[1] != 1:
-        raise ValueError(f"groups must be one column by user id; it has {list(table.columns)}.")
+        raise ValueError(f"{name} must be one column by user id; it has {list(table.columns)}.")
     return table.iloc[:, 0]
 
 
@@ -155,7 +156,7 @@ def texts(values: pd.Series) -> pd.Series:
     )
 
 
-def _levels(values: pd.Series) -> list[str]:
+def levels_of(values: pd.Series) -> list[str]:
     """Those present, in a categorical's own order or else the natural one, and MISSING last."""
     present = texts(values).drop_duplicates()
     if isinstance(values.dtype, pd.CategoricalDtype):
@@ -167,7 +168,7 @@ def _levels(values: pd.Series) -> list[str]:
 
 
 def _group_names(labels: pd.Series) -> pd.Index:
-    names = pd.Index(_levels(labels), dtype=object)
+    names = pd.Index(levels_of(labels), dtype=object)
     if len(names) > MOST_GROUPS:
         raise TooLargeError(f"groups has {len(names):,} groups, past the limit of {MOST_GROUPS:,}.")
     sizes = texts(labels).value_counts().drop(MISSING, errors="ignore")
@@ -185,7 +186,7 @@ def _terms(name: str, values: pd.Series) -> list[tuple[Any, ...]]:
     if values.dtype.kind in "mM":
         raise ValueError(f"covariates: {name!r} holds dates. Turn them into numbers, such as ages.")
     if values.dtype.kind not in "iuf":
-        labels, levels = texts(values), _levels(values)
+        labels, levels = texts(values), levels_of(values)
         if len(levels) < 2:
             raise ValueError(f"covariates: {name!r} is the same for every user. Leave it out.")
         if len(levels) > MOST_TERMS:

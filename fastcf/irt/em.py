@@ -17,7 +17,7 @@ import numpy as np
 from fastcf.arrays import Array, Floats
 from fastcf.irt import population as populations
 from fastcf.irt.acceleration import Accelerator
-from fastcf.irt.expectation import Point, Sample, statistics
+from fastcf.irt.expectation import Point, Sample, Statistics, statistics
 from fastcf.irt.families import priors
 from fastcf.irt.families.blurred import Blurred
 from fastcf.irt.families.priors import NUDGE, ItemPriors
@@ -48,7 +48,9 @@ def fit(
     """Iterate until a plain cycle moves no parameter by more than `tol`."""
     accelerator, estimate = Accelerator(objective_is_fixed=not spec.priors), start
     for iteration in track(range(1, max_iter + 1), "IRT", total=0, show=False if quiet else None):
-        cycle = _Cycle(sample, spec, estimate)
+        cycle = Cycle(
+            spec, estimate, sample.total(statistics, spec.point(estimate)), sample.threads
+        )
         point, update = estimate.flat(), cycle.update().flat()
         change = float(np.abs(update - point).max())
         result = Result(estimate, cycle.log_likelihood, iteration, change)
@@ -94,13 +96,15 @@ def newton_step(
     return family.made_valid(items + move)
 
 
-class _Cycle:
-    """One cycle from `old`. Making it runs the E-step."""
+class Cycle:
+    """The rest of one cycle from `old`, given what the E-step `expected`."""
 
-    def __init__(self, sample: Sample, spec: Specification, old: Estimate) -> None:
-        self.spec, self.old, self.threads = spec, old, sample.threads
+    def __init__(
+        self, spec: Specification, old: Estimate, expected: Statistics, threads: int
+    ) -> None:
+        self.spec, self.old, self.threads = spec, old, threads
         self.point = spec.point(old)
-        self.counts, self.log_likelihood, self.ability_sums = sample.total(statistics, self.point)
+        self.counts, self.log_likelihood, self.ability_sums = expected
         self.derivatives = self._derivatives(old.items, old.population.nodes)
         prior = old.prior if spec.priors else None
         self.priors = ItemPriors(prior, spec.family, old.population, self.counts, spec.free)

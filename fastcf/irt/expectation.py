@@ -12,7 +12,7 @@ from fastcf.data.grouping import to_csr, transpose
 from fastcf.irt.families import Family
 from fastcf.irt.families.blurred import Blurred
 from fastcf.irt.population import AbilitySums, Background, Census, Population
-from fastcf.irt.repeats import Repeats, one_of_each
+from fastcf.irt.repeats import Repeats, n_repeats, one_of_each
 from fastcf.kernels.irt import quadrature
 from fastcf.kernels.runtime.threads import Span, balanced_spans
 
@@ -93,10 +93,7 @@ class Shard:
         if not point.is_same(vars(self).get("point")):
             family, items, population = point
             family.write_log_table(items, population.nodes, self.table, self.threads)
-            priors = quadrature.STANDARD
-            if not population.is_one_normal:
-                priors = population.priors_on_grid(self.background)
-            by_user, table = self.by_user, self.table
+            by_user, table, priors = self.by_user, self.table, self._priors(population)
             if discount := self.discount(family):
                 by_user, table = discount.repeats.by_user, discount.weights @ table
             self.summary = quadrature.posteriors(
@@ -105,17 +102,37 @@ class Shard:
             self.point = point
         return self
 
+    def _priors(self, population: Population) -> Floats:
+        if population.is_one_normal:
+            return quadrature.STANDARD
+        return population.priors_on_grid(self.background)
+
+    @cached_property
+    def is_weighted(self) -> bool:
+        return bool((self.background.weight != 1).any())
+
+    def weighted_posteriors(self, power: float = 1.0) -> Floats:
+        """`weights`, times that power of each user's sampling weight."""
+        if not self.is_weighted:
+            return self.weights
+        out = quadrature.node_array(len(self.weights))
+        return np.multiply(self.weights, self.background.weight[:, None] ** power, out=out)
+
     @cached_property
     def repeats(self) -> Repeats | None:
         if not self.answers.repeats.any():
             return None
-        return Repeats(self.answers, self.by_user.column, self.n_outcomes)
+        return Repeats(self.by_user, self.n_outcomes, [n_repeats(self.answers)])
 
     def discount(self, family: Family) -> Discount | None:
         """None if every answer counts in full."""
         if not family.repeat_correlation or self.repeats is None:
             return None
-        return Discount(self.repeats, self.repeats.weights(family.repeat_correlation))
+        return Discount(self.repeats, self.repeats.weights([family.repeat_correlation]))
+
+    def unrated(self) -> "Shard":
+        """The answers as the items' own curves would give them, whoever marked them."""
+        return self
 
     def independent(self) -> "Shard":
         """With one answer to each pair if repeats are alike, for checks that assume otherwise."""
@@ -152,17 +169,24 @@ class Shard:
         return balanced_spans(self.answers.lengths + 5, max(150_000, 30 * self.n_outcomes))
 
     @cached_property
-    def expected_counts(self) -> Floats:
-        """Room for them."""
+    def room_for_counts(self) -> Floats:
         return quadrature.node_array(self.n_outcomes)
+
+    def log_likelihoods(self, users: Array) -> Floats:
+        """Of some users' answers at each node."""
+        return self.evidence(users) @ self.table
 
     def log_posteriors(self, users: Array) -> Floats:
         """Of some users at each node, up to a constant."""
         mean, spread = self.point.population.priors_on_grid(self.background.select(users))[
             :, :, None
         ]
-        of_answers = self.evidence(users % self.answers.n_rows) @ self.table
+        of_answers = self.log_likelihoods(users % self.answers.n_rows)
         return of_answers - ((quadrature.NODES - mean) / spread) ** 2 / 2
+
+    @property
+    def log_likelihood(self) -> float:
+        return float((self.background.weight * self.summary[0])[self.active].sum())
 
     @property
     def abilities(self) -> tuple[Floats, Floats]:
@@ -175,24 +199,37 @@ def outcome_counts(shard: Shard) -> Array:
     return shard.outcome_counts
 
 
+def weighted_outcome_counts(shard: Shard) -> Array:
+    if not shard.is_weighted:
+        return shard.outcome_counts
+    return to_csr(shard.by_user, shard.n_outcomes).T @ shard.background.weight
+
+
 def census(shard: Shard, n_groups: int) -> Census:
     return Census.of(shard.background.select(shard.active), n_groups)
 
 
-def statistics(shard: Shard) -> Statistics:
-    """All that the M-step needs. The counts last until the shard is next asked for them."""
-    family, counts = shard.point.family, shard.expected_counts
-    if discount := shard.discount(family):
+def expected_counts(shard: Shard) -> Floats:
+    """They last until the shard is next asked for them."""
+    counts, posteriors = shard.room_for_counts, shard.weighted_posteriors()
+    if discount := shard.discount(shard.point.family):
         by_kind = quadrature.node_array(discount.weights.shape[0])
-        quadrature.expected_counts(discount.repeats.layout, shard.weights, by_kind, shard.threads)
+        quadrature.expected_counts(discount.repeats.layout, posteriors, by_kind, shard.threads)
         counts[:] = discount.weights.T @ by_kind
     else:
-        quadrature.expected_counts(shard.outcomes, shard.weights, counts, shard.threads)
+        quadrature.expected_counts(shard.outcomes, posteriors, counts, shard.threads)
+    return counts
+
+
+def statistics(shard: Shard) -> Statistics:
+    """All that the M-step needs."""
+    family, counts = shard.point.family, expected_counts(shard)
     means, variances = shard.abilities
     if isinstance(family, Blurred):
         lost = shard.evidence() @ family.softening[family.item_of_outcome]
         variances = variances / (1 - variances * lost).clip(min=0.5)
     means, variances = means[shard.active], variances[shard.active]
     n_groups = len(shard.point.population.means)
-    ability_sums = AbilitySums.of(shard.background.select(shard.active), means, variances, n_groups)
-    return Statistics(counts, float(shard.summary[0, shard.active].sum()), ability_sums)
+    background = shard.background.select(shard.active)
+    ability_sums = AbilitySums.of(background, means, variances, n_groups)
+    return Statistics(counts, shard.log_likelihood, ability_sums)

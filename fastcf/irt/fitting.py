@@ -9,16 +9,23 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastcf.arrays import Array, Floats
 from fastcf.checks import warn
+from fastcf.data.ids import Vocabulary
+from fastcf.data.responses import NO_RATER
 from fastcf.irt import booklets, em, expectation, identification, second_trait, thin
 from fastcf.irt.calibration import Blueprint, Calibration, Convergence, LogFacts
 from fastcf.irt.covariates import Coding
-from fastcf.irt.expectation import Sample, census, statistics
+from fastcf.irt.expectation import Point, Sample, Shard, census, statistics
 from fastcf.irt.families import INTERCEPT, SLOPE, Family
 from fastcf.irt.grid import EDGE
 from fastcf.irt.population import Background, Census, Normal, Population
+from fastcf.irt.raters import estimation
+from fastcf.irt.raters.panel import Panel, RatedAnswers
+from fastcf.irt.raters.scoring import RatedShard
 from fastcf.irt.repetition import repeat_correlation
 from fastcf.irt.specification import Estimate, Specification
 from fastcf.irt.thin import Thinness
+from fastcf.irt.users import Users
+from fastcf.numerics import one_blas_thread
 
 S = TypeVar("S", bound=Sample)
 
@@ -52,13 +59,7 @@ def calibrate(
     blueprint: Blueprint, coding: Coding, sample: S, outcome_counts: Array, settings: Settings
 ) -> tuple[Calibration, S]:
     """Fit, and warn of whatever the answers could not settle. The users may come back in groups."""
-    if not settings.priors:
-        blueprint = _without_idle_guesses(blueprint, outcome_counts)
-    users = sample.total(census, None, max(len(coding.groups), 1))
-    spec = _specify(blueprint, users, outcome_counts, settings)
-    start = spec.start(
-        outcome_counts, blueprint.given, _first_population(blueprint, spec, settings)
-    )
+    blueprint, spec, start = _set_out(blueprint, coding, sample, outcome_counts, settings)
     if not settings.repeats_are_weights:
         correlation, start = repeat_correlation(sample, spec, start)
         if correlation:
@@ -94,6 +95,65 @@ def calibrate(
     return _calibration(blueprint, coding, spec, result.estimate, ending, facts), sample
 
 
+def calibrate_with_raters(
+    blueprint: Blueprint,
+    coding: Coding,
+    users: Users,
+    ids: Vocabulary,
+    settings: Settings,
+    threads: int,
+) -> Calibration:
+    """`ids` are the raters'."""
+    ratings = RatedAnswers(users.answers, users.raters)
+    is_ignored = ratings.give_one_mark(blueprint.family.offsets, len(ids))
+    if is_ignored.all():
+        raise ValueError("Each rater gives everybody the same mark, so the marks measure nothing.")
+    ratings = ratings.where(~np.append(is_ignored, False)[ratings.rater])
+    sample = Shard(ratings.answers, blueprint.family.offsets, users.background, threads)
+    counts = sample.outcome_counts
+    blueprint, spec, start = _set_out(blueprint, coding, sample, counts, settings)
+    with one_blas_thread():
+        result, manner, severity, linked_sets = estimation.fit(
+            sample, ratings, len(ids), spec, start, settings.tol, settings.max_iter
+        )
+    estimate = spec.oriented(result.estimate, spec.family.by_item(counts))
+    rated = ratings.answers.column[ratings.rater != NO_RATER]
+    panel = Panel(
+        ids,
+        severity.mean if estimate is result.estimate else -severity.mean,
+        severity.variance,
+        is_ignored,
+        manner.spread,
+        manner.halo,
+        np.bincount(rated, minlength=spec.family.n_items) > 0,
+    )
+    blueprint = replace(blueprint, repeat_correlation=manner.same_item)
+    scored = RatedShard(
+        users.answers, sample.offsets, users.background, threads, panel, users.raters
+    )
+    scored.at(Point(blueprint.family, estimate.items, estimate.population))
+    result = result._replace(log_likelihood=scored.log_likelihood)
+
+    panel.warn_of_weaknesses(linked_sets)
+    _warn_of_runaways(blueprint, sample, spec, estimate)
+    _warn_of_opposed_items(blueprint, spec, estimate)
+    facts = LogFacts.none(len(blueprint.items))._replace(is_on_test=spec.family.by_item(counts) > 0)
+    ending = _convergence(spec, result, settings, n_more_parameters=len(ids) - 1)
+    return replace(_calibration(blueprint, coding, spec, estimate, ending, facts), panel=panel)
+
+
+def _set_out(
+    blueprint: Blueprint, coding: Coding, sample: Sample, outcome_counts: Array, settings: Settings
+) -> tuple[Blueprint, Specification, Estimate]:
+    """What is to be estimated, and from where."""
+    if not settings.priors:
+        blueprint = _without_idle_guesses(blueprint, outcome_counts)
+    users = sample.total(census, None, max(len(coding.groups), 1))
+    spec = _specify(blueprint, users, outcome_counts, settings)
+    population = _first_population(blueprint, spec, settings)
+    return blueprint, spec, spec.start(outcome_counts, blueprint.given, population)
+
+
 def as_given(blueprint: Blueprint, settings: Settings) -> Calibration:
     """Of a bank whose items are all given, and that has met nobody."""
     counts = np.zeros(blueprint.family.n_outcomes, np.int64)
@@ -102,6 +162,16 @@ def as_given(blueprint: Blueprint, settings: Settings) -> Calibration:
     unfitted = Convergence(np.nan, np.nan, np.nan, converged=True, n_iter=0)
     facts = LogFacts.none(len(blueprint.items))
     return _calibration(blueprint, Coding.plain(), spec, estimate, unfitted, facts)
+
+
+def unweighted(calibration: Calibration, shard: Shard) -> Shard:
+    """The same answers with each user counted once, under the model that then fits them."""
+    if not shard.is_weighted:
+        return shard
+    background = shard.background._replace(weight=np.ones(shard.answers.n_rows))
+    shard = Shard(shard.answers, shard.offsets, background, shard.threads)
+    spec = calibration.specification(shard)
+    return shard.at(spec.point(em.fit(shard, spec, calibration.estimate, 1e-3, 200, True).estimate))
 
 
 def _first_population(blueprint: Blueprint, spec: Specification, settings: Settings) -> Normal:
@@ -173,7 +243,9 @@ def _on_the_usual_scale(fit: _Fit, asked: Specification, is_pooled: bool) -> _Fi
     return fit._replace(result=fit.result._replace(estimate=estimate))
 
 
-def _convergence(spec: Specification, result: em.Result, settings: Settings) -> Convergence:
+def _convergence(
+    spec: Specification, result: em.Result, settings: Settings, n_more_parameters: int = 0
+) -> Convergence:
     if result.change > settings.tol:
         advice = "use a simpler model" if spec.priors else "use priors or a simpler model"
         warn(
@@ -181,11 +253,11 @@ def _convergence(spec: Specification, result: em.Result, settings: Settings) -> 
             f"by {result.change:.2g}. Raise max_iter, or {advice}.",
             ConvergenceWarning,
         )
-    deviance = -2 * result.log_likelihood
+    deviance, n_parameters = -2 * result.log_likelihood, spec.n_parameters + n_more_parameters
     return Convergence(
         result.log_likelihood,
-        aic=deviance + 2 * spec.n_parameters,
-        bic=deviance + float(np.log(spec.n_users)) * spec.n_parameters,
+        aic=deviance + 2 * n_parameters,
+        bic=deviance + float(np.log(spec.n_users)) * n_parameters,
         converged=bool(result.change <= settings.tol),
         n_iter=result.n_iter,
     )
@@ -202,12 +274,13 @@ def _specify(
     is_estimated = ~is_anchor & (varies | settings.priors)
     free = family.used & is_estimated & ~is_given
     free[SLOPE] &= settings.learns_slopes
+    has_held_slopes = (is_given[SLOPE] & is_estimated).any()  # they set the unit
     scores_only = users.x.shape == (1, 0) and not is_estimated.any()
     return Specification(
         free=free,
         priors=settings.priors,
         is_anchored=bool(is_anchor.any()),
-        has_unit_spread=settings.learns_slopes and not is_anchor.any(),
+        has_unit_spread=settings.learns_slopes and not (is_anchor.any() or has_held_slopes),
         population_is_given=settings.population is not None or scores_only,
         unit_is_held=False,
         family=family,

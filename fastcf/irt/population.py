@@ -8,6 +8,7 @@ from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 from scipy.linalg import block_diag
 
 from fastcf.arrays import Array, Floats
@@ -28,39 +29,49 @@ class Background(NamedTuple):
     # -1 if it is none of the fitted groups, or STRANGER
     group: Annotated[NDArray[np.int32], Saved("users", empty=True)]
     covariates: Annotated[Floats, Saved("users", "terms", empty=True)]
+    weight: Annotated[Floats, Saved("users", within=(0, 1e12), empty=True)]  # they average 1
+    cluster: Annotated[NDArray[np.int32], Saved("users", within=(0, 2**31), empty=True)]
 
     @classmethod
-    def alike(cls, n_users: int) -> Self:
-        return cls(np.zeros(n_users, np.int32), np.zeros((n_users, 0)))
+    def alike(cls, n_users: int, n_terms: int = 0) -> Self:
+        zeros = np.zeros(n_users, np.int32)
+        return cls(zeros, np.zeros((n_users, n_terms)), np.ones(n_users), zeros)
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     def select(self, users: Array | slice) -> Self:
-        return type(self)(self.group[users], self.covariates[users])
+        group, covariates, weight, cluster = self
+        return type(self)(group[users], covariates[users], weight[users], cluster[users])
 
 
 class Census(NamedTuple):
-    """Sums over each group's users of 1, of the covariates x, and of x x'."""
+    """Weighted sums over each group's users of 1, of the covariates x, and of x x'."""
 
     n: Floats
     x: Floats
     xx: Floats
+    heads: Floats  # how many users have any weight
 
     @classmethod
     def of(cls, background: Background, n_groups: int) -> Self:
-        group, x = background
+        group, x, weight, _ = background
+        weighted = x * weight[:, None]
         xx = np.zeros((n_groups, x.shape[1], x.shape[1]))
         for term, column in enumerate(x.T):
-            xx[:, term] = _sums_by_group(group, x * column[:, None], n_groups)
-        n = np.bincount(group, minlength=n_groups).astype(np.float64)
-        return cls(n, _sums_by_group(group, x, n_groups), xx)
+            xx[:, term] = _sums_by_group(group, weighted * column[:, None], n_groups)
+        n, heads = _sums_by_group(group, np.column_stack([weight, weight > 0]), n_groups).T
+        return cls(n, _sums_by_group(group, weighted, n_groups), xx, heads)
 
     @property
     def reference(self) -> int:
         """The first group that is large enough to carry the scale."""
-        return int(np.argmax(self.n >= min(FEW_USERS, self.n.max())))
+        return int(self.is_large.argmax())
+
+    @property
+    def is_large(self) -> Array:
+        return self.heads >= min(FEW_USERS, self.heads.max())
 
     @property
     def is_rare(self) -> Array:
@@ -71,7 +82,7 @@ class Census(NamedTuple):
 
 
 class AbilitySums(NamedTuple):
-    """Sums over each group's users of the expected ability, ability ** 2 and ability * x."""
+    """Weighted sums by group of the expected ability, ability ** 2 and ability * x."""
 
     ability: Floats
     square: Floats
@@ -79,8 +90,8 @@ class AbilitySums(NamedTuple):
 
     @classmethod
     def of(cls, background: Background, means: Floats, variances: Floats, n_groups: int) -> Self:
-        group, x = background
-        squares = means**2 + variances
+        group, x, weight, _ = background
+        means, squares = weight * means, weight * (means**2 + variances)
         if n_groups == 1:
             ability, square = means.sum(keepdims=True), squares.sum(keepdims=True)
         else:
@@ -116,7 +127,7 @@ class Population(NamedTuple):
         explained = (census.xx @ coefficients @ coefficients / n - shift**2).clip(min=0)
         pooled = _mixture(n, means + shift, spreads**2 + explained)
         reach = np.sqrt(spreads**2 + explained) + np.abs(means + shift - pooled.mean) / EDGE
-        unit = max(float(reach[n >= min(FEW_USERS, n.max())].max()), pooled.sd)
+        unit = max(float(reach[census.is_large].max()), pooled.sd)
         ungrouped = _mixture(n, means, spreads**2)
         return cls(means, spreads, coefficients, pooled, ungrouped, Grid(pooled.mean, unit))
 
@@ -159,10 +170,18 @@ class Population(NamedTuple):
 
     def priors(self, background: Background) -> tuple[Floats, Floats]:
         """Each user's mean and spread, on the scale of abilities."""
-        group, covariates = background
+        group, covariates = background.group, background.covariates
         means = np.append(self.means, [self.pooled.mean, self.ungrouped.mean])[group]
         spreads = np.append(self.spreads, [self.pooled.sd, self.ungrouped.sd])[group]
         return means + np.einsum("ut,t", covariates, self.coefficients), spreads
+
+    def by_parameter(
+        self, background: Background, by_mean: Floats, by_spread: Floats
+    ) -> sparse.csr_array:
+        """Carry derivatives in each user's prior to the means, log spreads and coefficients."""
+        places, shape = (np.arange(len(by_mean)), background.group), (len(by_mean), len(self.means))
+        parts = [sparse.csr_array((each, places), shape) for each in (by_mean, by_spread)]
+        return sparse.hstack([*parts, background.covariates * by_mean[:, None]], format="csr")
 
     def priors_on_grid(self, background: Background) -> Floats:
         return self.grid.priors(*self.priors(background))
@@ -177,8 +196,8 @@ def maximise(
     the coefficient of a rare level, get them in any case, since they may have no finite estimate.
     In a single group, typical users differ by one logit, which is `logit` on the scale of ability.
     """
-    n, x, xx = census
-    extra = _extra_users(n, priors)
+    n, x, xx, _ = census
+    extra = _extra_users(census, priors)
     if len(n) == 1:
         typical_mean, typical_variance = 0.0, logit**2
     else:
@@ -205,8 +224,8 @@ def maximise(
 
 def information(population: Population, census: Census, priors: bool) -> Floats:
     """If the abilities were known: of the means, the logs of the spreads, and the coefficients."""
-    (n, x, xx), weight = census, 1 / population.spreads**2
-    total = n + _extra_users(n, priors) * (len(n) > 1)
+    (n, x, xx, _), weight = census, 1 / population.spreads**2
+    total = n + _extra_users(census, priors) * (len(n) > 1)
     ridge = np.diag(_RIDGE * (priors | census.is_rare) * n.sum() / (n @ population.spreads**2))
     matrix = block_diag(
         np.diag(weight * total), np.diag(2 * total), np.einsum("g,gij", weight, xx) + ridge
@@ -216,8 +235,11 @@ def information(population: Population, census: Census, priors: bool) -> Floats:
     return matrix
 
 
-def _extra_users(n: Floats, priors: bool) -> Floats:
-    return np.where(priors | ((n < FEW_USERS) & (len(n) > 1)), _PRIOR_USERS, 0.0)
+def _extra_users(census: Census, priors: bool) -> Floats:
+    """Each weighs as much as one of the group's own."""
+    n, heads = census.n, census.heads
+    usual_weight = np.where(heads > 0, n / heads.clip(min=1), 1.0)
+    return np.where(priors | ((heads < FEW_USERS) & (len(n) > 1)), _PRIOR_USERS * usual_weight, 0.0)
 
 
 def _mixture(weights: Floats, means: Floats, variances: Floats) -> Normal:

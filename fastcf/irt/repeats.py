@@ -5,6 +5,9 @@ independent ones, which is Kish's design effect. So each log-probability is weig
 1 / (1 + (m - 1) r). Copies have r = 1, and count once between them.
 """
 
+from collections.abc import Sequence
+from functools import cached_property
+
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
@@ -14,9 +17,9 @@ from fastcf.data.grouping import keep_entries, transpose
 from fastcf.kernels.irt import quadrature
 
 
-def worth(n_repeats: Array, correlation: float) -> Floats:
-    """Of each of `n_repeats` answers by one user to one item."""
-    return 1 / (1 + (n_repeats - 1) * correlation)
+def worth(n_alike: Sequence[Array], correlations: Sequence[float]) -> Floats:
+    """Of an answer that is one of so many, in each of some ways of being alike."""
+    return 1 / (1 + np.asarray(correlations) @ (np.asarray(n_alike) - 1))
 
 
 def one_of_each(answers: Rows) -> Rows:
@@ -27,22 +30,34 @@ def one_of_each(answers: Rows) -> Rows:
     return keep_entries(answers, kept)
 
 
-class Repeats:
-    """The answers by *kind*: an outcome, with how many answers its pair of user and item has.
+def n_repeats(answers: Rows) -> Array:
+    """For each answer, how many its pair of user and item has."""
+    sizes = np.diff(np.flatnonzero(~answers.repeats))
+    return sizes.repeat(sizes)
 
-    The kernels then take a weighted row for each kind, in place of a row for each outcome.
+
+class Repeats:
+    """The answers by *kind*: an outcome, with how many of its user's answers are like this one.
+
+    `n_alike` has an array by answer for each way of being alike, such as having the same item. The
+    kernels then take a weighted row for each kind, in place of a row for each outcome.
     """
 
-    def __init__(self, answers: Rows, outcomes: Array, n_outcomes: int) -> None:
-        sizes = np.diff(np.flatnonzero(~answers.repeats))
-        kind, kinds = pd.factorize(sizes.repeat(sizes) * n_outcomes + outcomes, sort=True)
-        self.n_repeats, self.outcome = np.divmod(kinds, n_outcomes)
-        self.by_user, self._n_outcomes = answers._replace(column=kind.astype(np.uint32)), n_outcomes
-        by_tile = transpose(*quadrature.tiled(self.by_user, len(self.outcome)))
-        self.layout = quadrature.plan_outcomes(self.by_user, by_tile, len(self.outcome))
+    def __init__(self, by_user: Rows, n_outcomes: int, n_alike: Sequence[Array]) -> None:
+        shape = *(int(each.max(initial=0)) + 1 for each in n_alike), n_outcomes
+        kind, kinds = pd.factorize(
+            np.ravel_multi_index((*n_alike, by_user.column), shape), sort=True
+        )
+        *self._n_alike, self.outcome = np.unravel_index(kinds, shape)
+        self.by_user, self._n_outcomes = by_user._replace(column=kind.astype(np.uint32)), n_outcomes
 
-    def weights(self, correlation: float) -> csr_array:
+    @cached_property
+    def layout(self) -> quadrature.Outcomes:
+        by_tile = transpose(*quadrature.tiled(self.by_user, len(self.outcome)))
+        return quadrature.plan_outcomes(self.by_user, by_tile, len(self.outcome))
+
+    def weights(self, correlations: Sequence[float]) -> csr_array:
         """[kind, outcome]. Its transpose pools sums by kind into weighted sums by outcome."""
         n_kinds = len(self.outcome)
-        entries = worth(self.n_repeats, correlation), self.outcome, np.arange(n_kinds + 1)
+        entries = worth(self._n_alike, correlations), self.outcome, np.arange(n_kinds + 1)
         return csr_array(entries, shape=(n_kinds, self._n_outcomes))

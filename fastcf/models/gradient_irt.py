@@ -15,7 +15,7 @@ from fastcf.kernels.bootstrap.counts import bootstrap_counts
 from fastcf.kernels.irt.gradient import GroupedAnswers, group_answers, irt_gradient, irt_scores
 from fastcf.models.base.resampled import Resampled
 from fastcf.models.history import validation_scorer
-from fastcf.models.parameters import Guess, generator, guess_by_item, used_guesses
+from fastcf.models.parameters import Guess, generator, guess_by_item, used_by_item
 from fastcf.numerics import falling_root
 from fastcf.progress import track
 from fastcf.registry import public
@@ -65,7 +65,7 @@ class GradientIRT(Resampled):
     _guess: Annotated[Floats, Saved("items", within=(0, BELOW_ONE))]
     history_: Annotated[pd.DataFrame, Saved()]
 
-    _used_parts = MappingProxyType({"guess": used_guesses})
+    _used_parts = MappingProxyType({"guess": used_by_item})
 
     def __init__(
         self,

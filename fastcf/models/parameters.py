@@ -61,10 +61,10 @@ def guess_by_item(guess: Guess, items: Vocabulary, given: Floats | None = None) 
     return floors
 
 
-def used_guesses(guess: Any) -> Any:
+def used_by_item(values: Any) -> Any:
     """A column of a log has a row for each answer, in their order."""
-    if not isinstance(guess, pd.Series):
-        return guess
-    once = guess[~guess.index.duplicated(keep="last")]
-    once = once if guess.index.is_unique else once.sort_index(key=lambda ids: ids.astype(str))
-    return bare(once.to_frame(0), [0], once.index)[0].rename(guess.name)
+    if not isinstance(values, pd.Series):
+        return values
+    once = values[~values.index.duplicated(keep="last")]
+    once = once if values.index.is_unique else once.sort_index(key=lambda ids: ids.astype(str))
+    return bare(once.to_frame(0), [0], once.index)[0].rename(values.name)

@@ -16,6 +16,8 @@ from fastcf.plots.observed import Measuring, observed_proportions
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_MOST_NAMES, _LONGEST_LINE = 80, 66
+
 
 def response_curves(
     models: Any, items: Any, *, observed: bool = True, ax: "Axes | None" = None
@@ -58,6 +60,29 @@ def response_curves(
     return ax
 
 
+def category_curves(model: IRT | OrdinalIRT, item: Any, *, ax: "Axes | None" = None) -> "Axes":
+    """The chance of each of one item's scores against ability.
+
+    A score whose curve is never the highest is one that the marking scheme could do without.
+    """
+    if not isinstance(model, IRT | OrdinalIRT):
+        raise ValueError(f"model must be an IRT or an OrdinalIRT; got {type(model).__name__}.")
+    position, abilities, calibration = (
+        _positions(model, [item]),
+        _ability_grid(model),
+        model.calibration_,
+    )
+    family, parameters = calibration.family.select(position), calibration.parameters[:, position]
+    scores = calibration.categories.scores[calibration.family.outcomes_of(position)]
+    ax = axes(
+        ax, xlabel="Ability", ylabel="Chance", ylim=(-0.03, 1.03), title=label("Item " + str(item))
+    )
+    for score, logs in zip(scores, family.log_table(parameters, abilities), strict=True):
+        ax.plot(abilities, np.exp(logs), label=f"{score:.3g}")
+    ax.legend(title="Score", loc="center left", bbox_to_anchor=(1, 0.5))
+    return ax
+
+
 def information(model: IRT | OrdinalIRT, *, ax: "Axes | None" = None) -> "Axes":
     """The test information against ability, and on a second y axis the standard error it gives.
 
@@ -80,11 +105,12 @@ def information(model: IRT | OrdinalIRT, *, ax: "Axes | None" = None) -> "Axes":
     return ax
 
 
-def wright_map(model: Measuring, *, ax: "Axes | None" = None) -> "Axes":
+def wright_map(model: Measuring, *, names: bool | None = None, ax: "Axes | None" = None) -> "Axes":
     """The users' abilities beside the items' difficulties, as two histograms on one scale.
 
     An item that barely discriminates can have any difficulty, so those far past every user are
-    counted in the outermost bars.
+    counted in the outermost bars. `names` writes the items on their bars, with each threshold's
+    number after a dot. By default that is done for up to 80 of them.
     """
     low, high = _ability_grid(model)[[0, -1]]
     ability, margin = model.users_["ability"], (high - low) / 4
@@ -92,17 +118,37 @@ def wright_map(model: Measuring, *, ax: "Axes | None" = None) -> "Axes":
     steps = table.filter(regex="^(difficulty|threshold_)").to_numpy()
     difficulty = steps[~np.isnan(steps)].clip(low - margin, high + margin)
     edges = np.histogram_bin_edges(np.concatenate([ability, difficulty]), 30)
+    names = len(difficulty) <= _MOST_NAMES if names is None else names
     ax = axes(ax, xlabel="Share of users | Share of items", ylabel="Ability or difficulty")
     noun = "Thresholds" if isinstance(model, OrdinalIRT) else "Items"
     for name, values, side in ("Users", ability, -1), (noun, difficulty, 1):
         shares = side * np.histogram(values, edges)[0] / max(len(values), 1)
         text = f"{name} ({len(values):,})"
-        ax.barh(edges[:-1], shares, 0.9 * np.diff(edges), align="edge", label=text)
+        alpha = 0.3 if names and side > 0 else 1
+        ax.barh(edges[:-1], shares, 0.9 * np.diff(edges), align="edge", label=text, alpha=alpha)
     reach = np.abs(ax.get_xlim()).max()
     ax.set_xlim(-reach, reach)
+    if names:
+        ax.set_xlim(-reach, 2.5 * reach)
+        _write_names(ax, table.index, ~np.isnan(steps), np.digitize(difficulty, edges[1:-1]), edges)
     ax.xaxis.set_major_formatter(lambda share, _: f"{abs(100 * share):.3g}%")
     ax.legend()
     return ax
+
+
+def _write_names(ax: "Axes", ids: pd.Index, has_step: Array, bars: Array, edges: Floats) -> None:
+    """`has_step` is [item, step], and `bars` has the bar of each step that there is."""
+    items, steps = np.nonzero(has_step)
+    has_several = has_step.sum(axis=1) > 1
+    texts = [
+        f"{ids[i]}.{k + 1}" if has_several[i] else str(ids[i])
+        for i, k in zip(items, steps, strict=True)
+    ]
+    for bar, own in pd.Series(texts).groupby(bars):
+        shown = own[(own.str.len() + 2).cumsum() <= _LONGEST_LINE]
+        line = label(*shown, f"+{len(own) - len(shown)}" if len(shown) < len(own) else None)
+        middle = edges[bar] + 0.45 * (edges[bar + 1] - edges[bar])
+        ax.annotate(line, (0, middle), (3, 0), textcoords="offset points", va="center", fontsize=7)
 
 
 def _curves(model: Measuring, items: Array, abilities: Floats) -> Floats:

@@ -269,15 +269,15 @@ def test_a_closed_client_is_reported(client, train, held_out):
 def test_a_fit_survives_a_killed_worker(client, train, monkeypatch):
     with dask.config.set(scheduler="synchronous"):
         calm = IRT().fit(spread(train))
-    cycles, make_cycle, pids = [], em._Cycle, client.run(os.getpid)
+    steps, total, pids = [], shards.ClusterSample.total, client.run(os.getpid)
 
-    def cycle(sample, *arguments):
-        cycles.append(None)
-        if len(cycles) == 2:
+    def total_or_kill(sample, function, *arguments):
+        steps.append(function is em.statistics)
+        if steps[-1] and sum(steps) == 2:
             holder = next(places[0] for places in sample._places() if len(places) == 1)
             os.kill(pids.pop(holder), signal.SIGKILL)
-        return make_cycle(sample, *arguments)
+        return total(sample, function, *arguments)
 
-    monkeypatch.setattr(em, "_Cycle", cycle)
+    monkeypatch.setattr(shards.ClusterSample, "total", total_or_kill)
     assert_frame_equal(IRT().fit(spread(train)).items_, calm.items_, check_exact=True)
     assert len(pids) == 1

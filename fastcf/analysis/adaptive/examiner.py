@@ -10,6 +10,7 @@ from fastcf.analysis.adaptive.plan import Plan, Tables
 from fastcf.analysis.adaptive.rules import Rules
 from fastcf.data.ids import Vocabulary
 from fastcf.irt.calibration import Calibration
+from fastcf.irt.families.mixed import Mixed
 from fastcf.irt.population import Background
 from fastcf.kernels.irt import adaptive
 from fastcf.kernels.runtime.jit import unchecked
@@ -42,6 +43,7 @@ class Examiner:
             calibration.given,
             calibration.categories.scores,
             np.array(calibration.population.grid),
+            *[calibration.families] * isinstance(calibration.family, Mixed),
         )
         return Catalogue(calibration.items.ids, fingerprint(self._kind, identity))
 

@@ -55,7 +55,7 @@ class AdaptiveTracker(Tracker):
         if earlier:
             family = self._calibration.family
             items = family.item_of_outcome[earlier]
-            weights = worth(np.bincount(items)[items], family.repeat_correlation)
+            weights = worth([np.bincount(items)[items]], [family.repeat_correlation])
             by_node[LOGS] += weights @ plan.pool.log_table[earlier]
             self._met.update(items.tolist())
             by_item[PENALTIES, list(self._met)] = CLOSED

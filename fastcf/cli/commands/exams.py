@@ -1,5 +1,6 @@
 """An exam's items, scores and fairness, as tables."""
 
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +8,8 @@ import click
 
 import fastcf
 from fastcf.cli import inputs
-from fastcf.cli.inputs import FILE, response_flags, user_flags
+from fastcf.cli.inputs import FILE, response_flags, seed_flag, user_flags
+from fastcf.cli.models import load_irt
 from fastcf.cli.outputs import check_output, table_output, write_table
 
 _checks_flag = click.option("--checks", is_flag=True, help="Add the test of fit, and its verdict.")
@@ -23,7 +25,7 @@ def items(model: Path, checks: bool, output: Path | None) -> None:
     MODEL is an irt, an ordinal-irt or a multi-irt from `fastcf fit`.
     """
     check_output(output, is_table=True)
-    fitted = _load(model, needs_one_trait=checks)
+    fitted = load_irt(model, may_have_several=not checks)
     table = fitted.items_.join(fitted.item_fit().add_prefix("fit_")) if checks else fitted.items_
     if isinstance(fitted, fastcf.MultiIRT):
         table = _with_errors("loading", fitted.loadings_, fitted.loadings_se_).join(table)
@@ -36,15 +38,21 @@ def items(model: Path, checks: bool, output: Path | None) -> None:
     "--method", type=click.Choice(["eap", "wle"]), default="eap",
     help="The posterior mean, or the weighted likelihood estimate, which is not shrunk.",
 )  # fmt: skip
+@click.option(
+    "--plausible", type=click.IntRange(1, 1000), metavar="N", help="Add this many plausible values."
+)
 @_checks_flag
+@seed_flag
 @table_output
-def scores(model: Path, method: str, checks: bool, output: Path | None) -> None:
+def scores(
+    model: Path, method: str, plausible: int | None, checks: bool, seed: int, output: Path | None
+) -> None:
     """Write the abilities of the users that MODEL was fitted to.
 
     MODEL is an irt, an ordinal-irt or a multi-irt from `fastcf fit`.
     """
     check_output(output, is_table=True)
-    fitted = _load(model, needs_one_trait=checks or method != "eap")
+    fitted = load_irt(model, may_have_several=not (checks or plausible) and method == "eap")
     if isinstance(fitted, fastcf.MultiIRT):
         table = _with_errors("ability", fitted.abilities(), fitted.abilities_se())
     else:
@@ -54,7 +62,62 @@ def scores(model: Path, method: str, checks: bool, output: Path | None) -> None:
     if table.empty:
         raise ValueError(f"{model} holds no users, only items.")
     table = table.join(fitted.person_fit().add_prefix("fit_")) if checks else table
+    if plausible:
+        table = table.join(fitted.plausible_values(plausible, random_state=seed))
     write_table(table.reset_index(), output)
+
+
+@click.command()
+@click.argument("model", type=FILE)
+@table_output
+def raters(model: Path, output: Path | None) -> None:
+    """Write each rater's severity, fit and agreement.
+
+    MODEL is an ordinal-irt that `fastcf fit` made from a file with a column of raters.
+    """
+    check_output(output, is_table=True)
+    if (table := getattr(load_irt(model), "raters_", None)) is None:
+        raise ValueError(f"{model} was not fitted to marks with a column of two or more raters.")
+    write_table(table.reset_index(), output)
+
+
+@click.command()
+@click.argument("model", type=FILE)
+@click.option("--by", metavar="COLUMN", help="Of --users: report on each of its groups.")
+@click.option(
+    "--cut", "cuts", type=float, metavar="ABILITY", multiple=True,
+    help="Give the share at or above it; repeatable.",
+)  # fmt: skip
+@inputs.list_flag("--replicates", "COLUMNS", "Of --users: zone,half or weights, such as 'rw*'.")
+@user_flags
+@inputs.encoding_flag
+@table_output
+def population(
+    model: Path,
+    by: str | None,
+    cuts: tuple[float, ...],
+    replicates: list[str],
+    output: Path | None,
+    **flags: Any,
+) -> None:
+    """Write the mean, spread and percentiles of the population that MODEL's users stand for."""
+    check_output(output, is_table=True)
+    if bool(by or replicates) != (flags["users"] is not None):
+        raise click.UsageError("--users goes with --by or --replicates, which name its columns.")
+    given, users = {}, inputs.read_users(flags)
+    for name, patterns in {"by": [by] if by else [], "replicates": replicates}.items():
+        if users is not None and patterns:
+            given[name] = users[_matching(patterns, list(users), flags["users"])]
+    write_table(load_irt(model).population_summary(cuts=cuts, **given).reset_index(), output)
+
+
+def _matching(patterns: list[str], columns: list[Any], path: Path) -> list[Any]:
+    found = []
+    for pattern in patterns:
+        if not (own := [c for c in columns if str(c) == pattern or fnmatchcase(str(c), pattern)]):
+            raise ValueError(f"{path} has no column {pattern!r}. It has {columns[:20]}.")
+        found += own
+    return list(dict.fromkeys(found))
 
 
 @click.command()
@@ -85,15 +148,3 @@ def dif(
 
 def _with_errors(name: str, values: Any, errors: Any) -> Any:
     return values.add_prefix(f"{name}_").join(errors.add_prefix("se_"))
-
-
-def _load(path: Path, needs_one_trait: bool) -> Any:
-    model = fastcf.load(path)
-    if isinstance(model, fastcf.MultiIRT):
-        if needs_one_trait:
-            raise click.UsageError("--checks and --method are not for a multi-irt.")
-        return model
-    if not isinstance(model, fastcf.IRT | fastcf.OrdinalIRT):
-        kind = type(model).__name__
-        raise ValueError(f"{path} holds a {kind}. Fit it with --model irt or --model ordinal-irt.")
-    return model

@@ -18,7 +18,8 @@ from fastcf.extras import import_extra
 @click.option(
     "--model", "name", type=MODEL_NAME, metavar="NAME",
     help=f"One of: {', '.join(CLASSES)}.  "
-    "[default: factor-model; with --users, ordinal-irt; or else with --scheduler, irt]",
+    "[default: factor-model; with --users or --item-models, ordinal-irt; "
+    "or else with --scheduler, irt]",
 )  # fmt: skip
 @click.option(
     "--set", "settings", metavar="NAME=VALUE", multiple=True,
@@ -29,6 +30,13 @@ from fastcf.extras import import_extra
     "--covariate", "covariates", metavar="COLUMN", multiple=True,
     help="Of --users: regress ability on it; repeatable.",
 )  # fmt: skip
+@click.option("--weights", metavar="COLUMN", help="Of --users: each user's sampling weight.")
+@click.option(
+    "--clusters", metavar="COLUMN", help="Of --users: the units sampled, such as schools."
+)
+@click.option(
+    "--item-models", type=FILE, help="A table of item ids with a column model, such as 3pl."
+)
 @click.option(
     "--scheduler", metavar="ADDRESS",
     help="Fit an IRT model on this Dask cluster, whose workers read FILE as Parquet.",
@@ -42,8 +50,7 @@ def fit(
     file: Path,
     name: str | None,
     settings: tuple[str, ...],
-    group: str | None,
-    covariates: tuple[str, ...],
+    item_models: Path | None,
     scheduler: str | None,
     seed: int,
     output: Path,
@@ -51,13 +58,19 @@ def fit(
 ) -> None:
     """Fit a model to the answers in FILE, and save it."""
     check_output(output)
-    skills, traits = inputs.read_skills(flags), _read_traits(group, covariates, flags)
-    name = name or ("ordinal-irt" if traits else "irt" if scheduler else "factor-model")
+    skills, traits = inputs.read_skills(flags), _read_traits(flags)
+    name = name or (
+        "ordinal-irt" if traits or item_models else "irt" if scheduler else "factor-model"
+    )
     model = build(name, seed, skills, settings)
     if skills is not None and not takes_skills(model):
         raise click.UsageError(inputs.NO_USE_FOR_SKILLS)
     if traits.keys() - model.get_params().keys():
         raise click.UsageError("Only irt and ordinal-irt use --users.")
+    if item_models is not None:
+        if name != "ordinal-irt":
+            raise click.UsageError("Only ordinal-irt uses --item-models.")
+        traits["model"] = inputs.read_item_models(item_models, flags)
     model.set_params(**traits)
     if scheduler:
         return _fit_on_cluster(model, name, file, scheduler, flags).save(output)
@@ -91,13 +104,17 @@ def _fit_on_cluster(model: Any, name: str, file: Path, scheduler: str, flags: An
         return model.fit(table)
 
 
-def _read_traits(group: str | None, covariates: tuple[str, ...], flags: Any) -> dict[str, Any]:
-    """The `groups` and `covariates` parameters that the flags ask for."""
-    columns = [*[group] * (group is not None), *covariates]
-    if bool(columns) != (flags["users"] is not None):
-        raise click.UsageError("--users goes with --group or --covariate, which name its columns.")
-    users = inputs.read_users(flags, list(dict.fromkeys(map(str, columns))))
+def _read_traits(flags: Any) -> dict[str, Any]:
+    """The parameters that are tables by user, as the flags ask for them."""
+    named = {"groups": flags["group"], "weights": flags["weights"], "clusters": flags["clusters"]}
+    named = {name: column for name, column in named.items() if column is not None}
+    covariates = list(flags["covariates"])
+    if bool(named or covariates) != (flags["users"] is not None):
+        raise click.UsageError(
+            "--users goes with --group, --covariate, --weights or --clusters, to name its columns."
+        )
+    users = inputs.read_users(flags, list(dict.fromkeys([*named.values(), *covariates])))
     if users is None:
         return {}
-    traits = {"groups": users[group]} if group else {}
-    return traits | ({"covariates": users[list(covariates)]} if covariates else {})
+    traits = {name: users[column] for name, column in named.items()}
+    return traits | ({"covariates": users[covariates]} if covariates else {})

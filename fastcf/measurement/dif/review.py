@@ -12,7 +12,7 @@ from fastcf.analysis.items import TOO_FEW
 from fastcf.arrays import Array
 from fastcf.checks import TooLargeError, check_choice, warn
 from fastcf.data.responses import Responses
-from fastcf.irt.covariates import MISSING, group_labels, texts, trusted
+from fastcf.irt.covariates import MISSING, column_by_user, texts, trusted
 from fastcf.irt.expectation import Shard
 from fastcf.irt.families import GUESS
 from fastcf.irt.guessing import with_guessing
@@ -104,11 +104,15 @@ def _fit(marks: Any, groups: Any, model: Any, method: str) -> MarginalIRT:
         raise ValueError(f"model must be an IRT or an OrdinalIRT; got {model!r}.")
     if model is not None and model.fixed_items is not None:
         raise ValueError("dif estimates every item, so its model cannot have fixed_items.")
+    if model is not None and not (model.weights is None and model.clusters is None):
+        raise ValueError(
+            "dif's tests count each user once, so drop the model's weights and clusters."
+        )
     responses = (Responses.of_answers if isinstance(model, IRT) else Responses.of_marks)(marks)
     responses.refuse_codes()
     users = responses.users
     groups = trusted(groups, users, "groups")
-    labels = texts(group_labels(groups, users))
+    labels = texts(column_by_user(groups, users, "groups"))
     n_groups = labels[labels != MISSING].nunique()
     if n_groups > _MOST_GROUPS:
         raise TooLargeError(f"groups has {n_groups:,} groups, past dif's limit of {_MOST_GROUPS}.")

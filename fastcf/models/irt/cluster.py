@@ -66,7 +66,8 @@ class Resident:
         self._layout = _LeanShard(rows, offsets, background or Background.alike(len(self.ids)), 1)
         if len(self.ids):
             self._layout.outcome_counts = self._layout.outcomes.sizes
-            self._layout.repeats = self._layout.repeats  # once, and not in every task
+            if (repeats := self._layout.repeats) is not None:
+                repeats.layout = repeats.layout  # once, and not in every task
         del self._layout.answers, self._layout.table, self._layout.weights
 
     def shard(self, threads: int = 1) -> Shard:

@@ -49,6 +49,10 @@ class IRT(MarginalIRT, RightWrong):
         Each group gets its own mean and spread of ability. The first sets the scale.
     covariates : DataFrame by user id, optional
         Numbers or categories on which ability is regressed.
+    weights : Series by user id, optional
+        Sampling weights: how many of the population each user stands for.
+    clusters : Series by user id, optional
+        The units in which users were sampled, such as schools. Standard errors allow for them.
     tol : float
         Stop when an EM cycle moves no parameter by more than this.
     max_iter : int
@@ -87,6 +91,8 @@ class IRT(MarginalIRT, RightWrong):
         population: tuple[float, float] | None = None,
         groups: pd.Series | None = None,
         covariates: pd.DataFrame | None = None,
+        weights: pd.Series | None = None,
+        clusters: pd.Series | None = None,
         tol: float = 1e-4,
         max_iter: int = 500,
         n_jobs: int | None = None,
@@ -98,6 +104,8 @@ class IRT(MarginalIRT, RightWrong):
         self.population = population
         self.groups = groups
         self.covariates = covariates
+        self.weights = weights
+        self.clusters = clusters
         self.tol = tol
         self.max_iter = max_iter
         self.n_jobs = n_jobs

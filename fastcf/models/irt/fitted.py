@@ -14,25 +14,26 @@ from fastcf.analysis.posteriors import Posteriors
 from fastcf.analysis.summary import Summariser, Summary
 from fastcf.arrays import Array, Floats, Rows
 from fastcf.checks import check_choice, check_count, check_memory, check_number
-from fastcf.data.grouping import group
+from fastcf.data.columns import candidates
 from fastcf.data.ids import Vocabulary, factorize, refuse_row_numbers
 from fastcf.data.responses import Responses
-from fastcf.irt.anonymity import without_rare_labels
+from fastcf.irt.anonymity import without_peer_raters, without_rare_labels
 from fastcf.irt.bank import Bank, used_parameters
 from fastcf.irt.calibration import Blueprint, Calibration
 from fastcf.irt.categories import tally
 from fastcf.irt.covariates import Coding, indexed_by_user, used_by_user
 from fastcf.irt.expectation import Shard, outcome_counts
-from fastcf.irt.fitting import Settings, as_given, calibrate
+from fastcf.irt.fitting import Settings, as_given, calibrate, calibrate_with_raters, unweighted
 from fastcf.irt.population import Background, Normal
-from fastcf.irt.users import Users
+from fastcf.irt.sampling import Sampling, with_sampling
+from fastcf.irt.users import NO_RATERS, Users
 from fastcf.kernels.runtime.threads import thread_count
 from fastcf.models.base.partitions import Lazy, is_dask, refuse_dask
 from fastcf.models.base.right_wrong import Recommender
 from fastcf.models.irt import upgrades
 from fastcf.models.irt.cluster import ClusterSample, one_frame
 from fastcf.models.irt.store import UserStore
-from fastcf.models.parameters import used_guesses
+from fastcf.models.parameters import used_by_item
 from fastcf.storage.state import Saved
 
 
@@ -45,7 +46,10 @@ class FittedIRT(Recommender):
         "fixed_items": used_parameters,
         "groups": used_by_user,
         "covariates": used_by_user,
-        "guess": used_guesses,
+        "weights": used_by_user,
+        "clusters": used_by_user,
+        "model": used_by_item,
+        "guess": used_by_item,
     })  # fmt: skip
     _answer_column: ClassVar[str]
     _read: ClassVar[Callable[..., Responses]]
@@ -55,6 +59,8 @@ class FittedIRT(Recommender):
     population: tuple[float, float] | None
     groups: Any
     covariates: Any
+    weights: Any
+    clusters: Any
     tol: float
     max_iter: int
     n_jobs: int | None
@@ -88,7 +94,8 @@ class FittedIRT(Recommender):
         if (usable := self._usable(X, y)) is None:
             return copy.copy(self)
         backgrounds = partial(self._backgrounds, groups=groups, covariates=covariates)
-        return self._with_store(self._store.with_answers(usable, len(self._items), backgrounds))
+        given = len(self._items), backgrounds, self._raters_of(*usable[:2])
+        return self._with_store(self._store.with_answers(usable, *given))
 
     def without_users(self) -> Self:
         """A small copy with nothing about any user, to ship or to serve.
@@ -99,12 +106,13 @@ class FittedIRT(Recommender):
         model: Self = self._copy_to_ship()
         summary = self._summary or self._summariser.summary()
         sizes = None if summary.groups is None else summary.groups["n_users"].to_numpy()
-        model._calibration = calibration = without_rare_labels(self._calibration, sizes)
+        calibration = without_rare_labels(self._calibration, sizes)
+        model._calibration = calibration = without_peer_raters(calibration, self._users)
         model._store, model._summary = (
             UserStore.empty(len(calibration.coding.terms)),
-            summary.under(calibration.coding),
+            summary.under(calibration),
         )
-        model.groups = model.covariates = None
+        model.groups = model.covariates = model.weights = model.clusters = None
         return model
 
     # The parts, for the rest of the library.
@@ -132,8 +140,9 @@ class FittedIRT(Recommender):
         return self.calibration_.items
 
     def _training(self, purpose: str) -> Shard:
-        """For a check, which takes the answers as independent."""
-        return self.store_.training_shard(self._calibration, self._threads, purpose).independent()
+        """For a check, which takes the answers as independent and counts each user once."""
+        shard = self.store_.training_shard(self._calibration, self._threads, purpose)
+        return unweighted(self._calibration, shard.independent())
 
     @cached_property
     def _summariser(self) -> Summariser:
@@ -190,11 +199,14 @@ class FittedIRT(Recommender):
 
     def _learn(self, X: Any, y: Any) -> None:
         if is_dask(X) or is_dask(y):
+            _refuse_raters(is_dask(X) and X.ndim == 2 and candidates(X.columns, "rater"))
             return self._learn_on_cluster(one_frame(X, y, self._answer_column))
         responses = self._read(X, y)
         responses.warn_of_copies()
         test = self._blueprint(self._with_extra_items(responses.items), partial(tally, responses))
         categories = test.categories.encode(responses.item, responses.score, test.items.ids)
+        if responses.raters is not None and len(responses.raters[0]) > 1:
+            return self._calibrate_with_raters(test, responses, categories, *responses.raters)
         users, answers = responses.users, responses.by_user(categories, len(test.items))
         del responses, categories
         return self._calibrate(test, users, answers, self._settings)
@@ -203,26 +215,53 @@ class FittedIRT(Recommender):
         self, test: Blueprint, users: Vocabulary, answers: Rows, settings: Settings
     ) -> None:
         check_memory(1100 * (len(users) + 4 * len(test.items)), "This IRT fit")
-        coding = Coding.learn(self.groups, self.covariates, users, answers.lengths > 0)
-        background = coding.background(self.groups, self.covariates, users)
+        coding, background, sampling = self._describe(users, answers.lengths > 0)
         sample = Shard(answers, test.family.offsets, background, self._threads)
         given = sample, sample.outcomes.sizes, settings
-        self._calibration, sample = calibrate(test, coding, *given)
+        calibration, sample = calibrate(test, coding, *given)
+        self._calibration = replace(calibration, sampling=sampling)
         self._store, self._summary = (
             UserStore(Users(users, answers, sample.background), answers),
             None,
         )
+
+    def _calibrate_with_raters(
+        self,
+        test: Blueprint,
+        responses: Responses,
+        categories: Array,
+        ids: Vocabulary,
+        raters: Array,
+    ) -> None:
+        check_memory(1100 * (len(responses) + 4 * len(test.items)), "This IRT fit")
+        everyone = np.ones(len(responses.users), bool)
+        coding, background, sampling = self._describe(responses.users, everyone)
+        order = np.argsort(256 * raters.astype(np.int64) + categories)  # not that of the rows
+        rows = responses.user[order], responses.item[order], categories[order]
+        users = Users.nobody(len(coding.terms)).extended(responses.users, background)
+        users = users.with_answers(*rows, len(test.items), raters[order])
+        calibration = calibrate_with_raters(test, coding, users, ids, self._settings, self._threads)
+        self._calibration, self._summary = replace(calibration, sampling=sampling), None
+        self._store = UserStore(users, users.answers, training_raters=users.raters)
+
+    def _describe(self, users: Vocabulary, active: Array) -> tuple[Coding, Background, Sampling]:
+        """What the tables by user say of the training users."""
+        coding = Coding.learn(self.groups, self.covariates, users, active)
+        background = coding.background(self.groups, self.covariates, users)
+        return coding, *with_sampling(background, self.weights, self.clusters, users, active)
 
     def _learn_on_cluster(self, frame: Any) -> None:
         cluster = ClusterSample(self.n_jobs)
         survey = cluster.survey(frame, self._read)
         test = self._blueprint(self._with_extra_items(Vocabulary(survey.items)), survey.tally.copy)
         cluster.split(frame, self._read, survey, test.items, test.categories)
-        users = cluster.user_ids() if self._has_backgrounds else Vocabulary.empty()
-        coding = Coding.learn(self.groups, self.covariates, users, np.ones(len(users), bool))
-        cluster.settle(test.family.offsets, coding.background(self.groups, self.covariates, users))
+        needs_ids = self._has_backgrounds or not (self.weights is None and self.clusters is None)
+        users = cluster.user_ids() if needs_ids else Vocabulary.empty()
+        coding, background, sampling = self._describe(users, np.ones(len(users), bool))
+        cluster.settle(test.family.offsets, background)
         counts = cluster.total(outcome_counts, None)
-        self._calibration, cluster = calibrate(test, coding, cluster, counts, self._settings)
+        calibration, cluster = calibrate(test, coding, cluster, counts, self._settings)
+        self._calibration = replace(calibration, sampling=sampling)
         self._store = UserStore.empty(len(self._calibration.coding.terms), cluster)
         # Now, and not on first use, since the model may outlive the cluster.
         self._summary = Summariser(self._calibration, lambda: cluster).summary()
@@ -296,6 +335,10 @@ class FittedIRT(Recommender):
         responses, items = known
         return responses, items, categories.encode_later(items, responses.score, ids)
 
+    def _raters_of(self, responses: Responses, items: Array) -> Array:
+        panel = self._calibration.panel
+        return NO_RATERS if panel is None else panel.codes(responses, items)
+
     def _scorable(self, X: Any, y: Any) -> tuple[Responses, Array, Array]:
         if (usable := self._usable(X, y)) is None:
             raise ValueError("The model knows none of these items.")
@@ -306,13 +349,15 @@ class FittedIRT(Recommender):
     ) -> Shard:
         """The posteriors of some users from these answers alone."""
         calibration, users = self._calibration, responses.users
-        answers = group(responses.user, items, categories, len(users), len(calibration.items))
         if calibration.population.is_one_normal:
             background = self._backgrounds(users, groups, covariates)
         else:  # a user whom it holds keeps their own
             found = self._look_up(pd.Series(users.ids), groups, covariates)
             background = found.background.select(found.ids.find(users.ids))
-        return calibration.shard(answers, background, self._threads)
+        given = responses.user, items, categories, len(calibration.items)
+        held = Users.nobody(len(calibration.coding.terms)).extended(users, background)
+        held = held.with_answers(*given, self._raters_of(responses, items))
+        return calibration.shard(held.answers, background, self._threads, held.raters)
 
     def _fold_in_frame(self, frame: Any, groups: Any, covariates: Any) -> Self:
         if len(self._users) or self._store.n_on_cluster:
@@ -321,6 +366,7 @@ class FittedIRT(Recommender):
                 "without_users().fold_in(...), and give it all of their answers."
             )
         cluster, calibration = ClusterSample(self.n_jobs), self._calibration
+        _refuse_raters(calibration.panel is not None)
         survey = cluster.survey(frame, self._read)
         cluster.split(frame, self._read, survey, calibration.items, calibration.categories)
         users = Vocabulary.empty() if calibration.population.is_one_normal else cluster.user_ids()
@@ -360,12 +406,21 @@ class FittedIRT(Recommender):
     def _check_state(self) -> None:
         super()._check_state()
         self._calibration.check()
-        self._store.check(self._calibration.family.sizes, len(self._calibration.population.means))
+        family, _, population = self._calibration.point
+        self._store.check(family.sizes, len(population.means), self._calibration.panel is not None)
 
     @classmethod
     def _upgrade(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
         upgrade = {1: upgrades.from_version_1, 2: upgrades.from_version_2}.get(version, dict)
         return upgrade(super()._upgrade(state, version))
+
+
+def _refuse_raters(has_raters: Any) -> None:
+    if has_raters:
+        raise ValueError(
+            "Raters' severities need the marks in memory: pass the Dask frame's compute(). To "
+            "ignore the raters, fit without their column."
+        )
 
 
 def _table_for(

@@ -10,11 +10,15 @@ from fastcf.analysis import abilities, dependence, dimensions, overall_fit, scor
 from fastcf.analysis.adaptive.examiner import Examiner
 from fastcf.analysis.adaptive.rules import RuleArguments, Rules
 from fastcf.analysis.adaptive.tracker import AdaptiveTracker
+from fastcf.analysis.classification import classification_table
 from fastcf.analysis.full_scores import Curves, full_scores
 from fastcf.analysis.item_fit import item_fit
 from fastcf.analysis.person_fit import person_fit
+from fastcf.analysis.posteriors import Posteriors
+from fastcf.analysis.survey.tables import plausible_table, summary_table
 from fastcf.checks import check_choice, check_count
 from fastcf.data.ids import listed
+from fastcf.irt.errors import ItemCovariance
 from fastcf.irt.expectation import Shard
 from fastcf.irt.guessing import with_guessing
 from fastcf.models.base.session import Session
@@ -65,6 +69,19 @@ class MarginalIRT(FittedIRT):
             raise AttributeError("coefficients_ needs a model that was fitted with covariates=.")
         return table.copy()
 
+    @cached_property
+    def raters_(self) -> pd.DataFrame:
+        """By rater: `severity` on the scale of ability, with its error; counts, fit and a flag.
+
+        `agreement` is the share of other raters' marks for the same answers that are the same, and
+        `near_agreement` the share within one category.
+        """
+        if (table := self._summaries.raters) is None:
+            raise AttributeError(
+                "raters_ needs marks with a column 'rater' that names two or more."
+            )
+        return table.copy()
+
     @property
     def reliability_(self) -> float:
         """var(ability) / (var(ability) + mean(ability_se ** 2)) over the fitted users."""
@@ -104,11 +121,26 @@ class MarginalIRT(FittedIRT):
         The percentile is among the fitted users, unless a `population` was given.
         """
         calibration = self.calibration_
-        items = self.item_ids_[calibration.facts.is_on_test] if items is None else items
         cohort = (
             self._summaries.cohort if self.population is None else calibration.population.pooled
         )
         return totals.score_table(calibration, items, cohort)
+
+    def classification(self, cuts: Any, items: Any = None) -> pd.DataFrame:
+        """How well each cut on the total score sorts the users. A total at the cut passes.
+
+        Returns
+        -------
+        DataFrame, by cut
+            `ability` is where the expected total reaches the cut. `accuracy` is the share of users
+            who land on their true side of it, and `false_pass` and `false_fail` are the rest.
+            `consistency` is the share who would get the same result twice, and `kappa` is that
+            beyond chance.
+        """
+        summaries = self._summaries
+        return classification_table(
+            self._calibration, cuts, items, summaries.cohort, summaries.density
+        )
 
     def item_information(self, abilities: Any) -> pd.DataFrame:
         """Each item's Fisher information (columns) at each ability (rows)."""
@@ -118,6 +150,49 @@ class MarginalIRT(FittedIRT):
         """The information of the test's items together at each ability."""
         on_test = self.item_information(abilities).loc[:, self.calibration_.facts.is_on_test]
         return on_test.sum(axis=1).rename("information")
+
+    # The population.
+
+    def plausible_values(self, n: int = 10, *, random_state: Any = None) -> pd.DataFrame:
+        """By user id: `n` draws of ability from their posterior, for analyses of a population.
+
+        They allow for the model's groups, covariates and clusters, and understate any other
+        difference. They are no scores for individuals.
+        """
+        n, rng = check_count("n", n, high=1000), generator(random_state)
+        return plausible_table(*self._sample("plausible_values"), n, rng)
+
+    def population_summary(
+        self, by: Any = None, cuts: Any = (), replicates: Any = None
+    ) -> pd.DataFrame:
+        """The distribution of ability in the population that the fitted users stand for.
+
+        Parameters
+        ----------
+        by : Series by user id, optional
+            Groups to report on. The model need not have been fitted with them.
+        cuts : numbers
+            Abilities, for the share of the population at or above each.
+        replicates : DataFrame by user id, optional
+            A column for each set of replicate weights, of any scheme; or `zone` and `half`, of a
+            paired jackknife. Without it, errors follow the model's `clusters`.
+
+        Returns
+        -------
+        DataFrame, by group
+            `n_users`, `mean`, `sd`, `percentile_5` to `percentile_95`, `above_` each cut, and the
+            `gap` from the first group's mean. Each has its error, as in `mean_se`.
+        """
+        return summary_table(*self._sample("population_summary"), by, cuts, replicates)
+
+    def _sample(self, purpose: str) -> tuple[Posteriors, int]:
+        """The users whom it holds, and how many of them were fitted."""
+        if self.store_.n_on_cluster or not len(self._users):
+            raise ValueError(
+                f"{purpose} needs users' answers in memory, and this model has none there. Fit a "
+                "model with fixed_items=this.parameters_ to some, with their weights and clusters."
+            )
+        return self.posteriors_, self._store.training.n_rows
 
     # Checks. Flags control their error over the whole test, so sound data rarely gets any.
 
@@ -275,6 +350,11 @@ class MarginalIRT(FittedIRT):
         if state is None:
             ids = None if user_id is None else listed([user_id], "user_id")
             user = None if ids is None else self._look_up(ids, groups, covariates)
+            if user is not None and (user.raters >= 0).any():
+                raise ValueError(
+                    f"A session cannot start from {user_id!r}'s marks, since raters gave them. "
+                    "Start it with no user_id, and fold its answers in afterwards."
+                )
             tracker.begin(user, None if random_state is None else generator(random_state))
         session = Session(self, tracker, state)
         if state is not None and asked not in (Rules(), tracker.rules):
@@ -297,6 +377,10 @@ class MarginalIRT(FittedIRT):
         shard = self._shard_of(responses, items, categories, groups, covariates)
         learned = self._summaries.loadings, self._summaries.score_range
         return full_scores(self._curves, shard, responses, items, *learned)
+
+    @property
+    def covariance_(self) -> ItemCovariance | None:
+        return self._summaries.covariance
 
     @cached_property
     def examiner_(self) -> Examiner:

@@ -335,7 +335,8 @@ class MultiIRT(RightWrong):
 
     def _plan(self, items: Vocabulary, tally: pd.DataFrame) -> tuple[Structure, Categories]:
         refuse_codes(tally, items.ids)
-        categories = Categories.of(tally, items.ids, {}, "graded" if self.priors else None)
+        models = np.full(len(items), "graded") if self.priors else None
+        categories = Categories.of(tally, items.ids, {}, models)
         return Structure.of(items, self.skills, self.general, self.n_dimensions), categories
 
     def _calibrate(

@@ -1,6 +1,6 @@
 """The OrdinalIRT estimator."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -9,15 +9,12 @@ import pandas as pd
 from fastcf.analysis.adaptive.tracker import MarksTracker
 from fastcf.analysis.posteriors import Posteriors
 from fastcf.arrays import Array, Floats
-from fastcf.checks import check_choice
-from fastcf.data.codes import refuse_codes
 from fastcf.data.frames import split_pairs
 from fastcf.data.ids import Vocabulary
 from fastcf.data.responses import Responses
-from fastcf.irt.bank import Bank, ordinal_items
+from fastcf.irt import item_models
+from fastcf.irt.bank import Bank
 from fastcf.irt.calibration import Blueprint
-from fastcf.irt.categories import Categories, Scale
-from fastcf.irt.families import GRADED, PARTIAL_CREDIT
 from fastcf.models.base.model import warn_of_unscored_items
 from fastcf.models.base.partitions import by_partition
 from fastcf.models.irt.marginal import MarginalIRT
@@ -32,12 +29,14 @@ class OrdinalIRT(MarginalIRT):
 
     Parameters
     ----------
-    model : {"gpcm", "pcm", "graded"}
+    model : {"gpcm", "pcm", "graded", "3pl", "2pl", "rasch"}, or a dict or Series of them by item
         In the generalised partial credit model, the log odds of category k against the one below
         are discrimination * (ability - threshold_k). "pcm" fixes discrimination at 1 and estimates
         the variance of ability. In "graded", they are the log odds of k or more.
-    priors, fixed_items, population, groups, covariates, tol, max_iter, n_jobs
-        As for `IRT`. `fixed_items` is a table like `parameters_`.
+        "3pl" gives right/wrong items a guessing floor. As the model of a whole test it leaves
+        the other items "gpcm", and so does a dict those that it does not name.
+    priors, fixed_items, population, groups, covariates, weights, clusters, tol, max_iter, n_jobs
+        As for `IRT`. `fixed_items` is a table like `parameters_`, whose items keep their families.
 
     Attributes
     ----------
@@ -61,13 +60,15 @@ class OrdinalIRT(MarginalIRT):
 
     def __init__(
         self,
-        model: str = "gpcm",
+        model: str | Mapping[Any, str] | pd.Series = "gpcm",
         *,
         priors: bool = True,
         fixed_items: pd.DataFrame | None = None,
         population: tuple[float, float] | None = None,
         groups: pd.Series | None = None,
         covariates: pd.DataFrame | None = None,
+        weights: pd.Series | None = None,
+        clusters: pd.Series | None = None,
         tol: float = 1e-4,
         max_iter: int = 500,
         n_jobs: int | None = None,
@@ -78,6 +79,8 @@ class OrdinalIRT(MarginalIRT):
         self.population = population
         self.groups = groups
         self.covariates = covariates
+        self.weights = weights
+        self.clusters = clusters
         self.tol = tol
         self.max_iter = max_iter
         self.n_jobs = n_jobs
@@ -88,13 +91,11 @@ class OrdinalIRT(MarginalIRT):
     ) -> Self:
         """A model that knows these items, and no user.
 
-        `table` is like `parameters_`, and its thresholds mean what `model` says: by default
-        "graded" if it has that column, and otherwise "gpcm". `population` is as for `IRT`.
+        `table` is like `parameters_`. Its columns `guess` and `graded` give each item's family.
+        Without the second, its thresholds mean what `model` says, which is "gpcm" by default.
+        `population` is as for `IRT`.
         """
-        bank = Bank(table)
-        return cls._of_bank(
-            model or ("graded" if bank.is_graded else "gpcm"), bank.table, population
-        )
+        return cls._of_bank(model or "gpcm", Bank(table).table, population)
 
     @property
     def categories_(self) -> pd.DataFrame:
@@ -129,24 +130,12 @@ class OrdinalIRT(MarginalIRT):
         return model.posteriors_, model._codes("user", user_ids), items
 
     def check_parameters(self) -> None:
-        check_choice("model", self.model, ["gpcm", "pcm", "graded"])
+        item_models.check_models(self.model)
         super().check_parameters()
 
     @property
     def _learns_slopes(self) -> bool:
-        return self.model != "pcm"
+        return item_models.learns_slopes(self.model)
 
     def _blueprint(self, items: Vocabulary, scores: Callable[[], pd.DataFrame]) -> Blueprint:
-        is_graded, parameters = self.model == "graded", np.zeros((0, 0))
-        anchors: dict[int, Scale] = {}
-        if self.fixed_items is not None:
-            bank = Bank(self.fixed_items)
-            parameters, scales = ordinal_items(bank, is_graded, not self._learns_slopes)
-            anchors = dict(zip(bank.codes(items).tolist(), scales, strict=True))
-        tally = scores()
-        refuse_codes(tally[~tally["item"].isin(list(anchors))], items.ids)
-        categories = Categories.of(tally, items.ids, anchors, self.model if self.priors else None)
-        given = np.full((categories.sizes.max(), len(items)), np.nan)
-        given[: len(parameters), list(anchors)] = parameters
-        families = np.full(len(items), GRADED if is_graded else PARTIAL_CREDIT, np.uint8)
-        return Blueprint(items, categories, families, given)
+        return item_models.blueprint(self.model, self.fixed_items, self.priors, items, scores())

@@ -10,6 +10,8 @@ from fastcf.irt.covariates import Coding
 from fastcf.irt.families import BINARY, GRADED, PARTIAL_CREDIT
 from fastcf.irt.families.priors import Prior
 from fastcf.irt.population import Background
+from fastcf.irt.sampling import Sampling
+from fastcf.irt.users import NO_RATERS
 from fastcf.storage.state import state_of
 
 NAMES_IN_VERSION_1 = frozenset({
@@ -25,7 +27,7 @@ def from_version_1(state: dict[str, Any]) -> dict[str, Any]:
     state["moments"], state["landmarks"] = population[:, None], np.tile(population, (3, 1))
     state["prior"] = np.append(state.pop("priors"), 0.0)
     state["group_names"], state["terms"] = Coding.plain()
-    state["user_groups"], state["user_terms"] = Background.alike(len(state["users"]))
+    state["user_groups"], state["user_terms"] = Background.alike(len(state["users"]))[:2]
     return state | {"coefficients": np.zeros(0), "unit_is_held": False, "kept": {}}
 
 
@@ -60,13 +62,18 @@ def from_version_2(state: dict[str, Any]) -> dict[str, Any]:
             "has_unit_spread": scale == "both",
         },
         "repeat_correlation": 0.0,
+        "sampling": state_of(Sampling()),
+        "panel": None,
         "facts": state_of(LogFacts.none(n_items)),
         "convergence": unchanged("log_likelihood aic bic converged n_iter"),
     }  # fmt: skip
-    background = {"group": state["user_groups"], "covariates": state["user_terms"]}
+    background = state_of(Background.alike(len(state["users"])))
+    background |= {"group": state["user_groups"], "covariates": state["user_terms"]}
+    held = {"ids": state["users"], "answers": state["answers"], "background": background}
     store = {
-        "held": {"ids": state["users"], "answers": state["answers"], "background": background},
+        "held": held | {"raters": NO_RATERS},
         "training": state["training"],
+        "training_raters": NO_RATERS,
         "n_on_cluster": kept.get("n_users_on_cluster", 0),
     }
     summary = {
@@ -76,6 +83,9 @@ def from_version_2(state: dict[str, Any]) -> dict[str, Any]:
         "reliability": kept.get("reliability_"),
         "alpha": kept.get("alpha_"),
         "cohort": named("mean sd", pooled),
+        "raters": None,
+        "covariance": None,
+        "density": None,
         "loadings": kept.get("_loadings", np.zeros((n_items, 0))),
         "score_range": kept.get("_score_range", np.arange(2.0)),
     }

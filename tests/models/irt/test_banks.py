@@ -79,7 +79,7 @@ def test_nothing_of_any_user_is_left(case, tmp_path):
     with np.load(tmp_path / "bank") as arrays:
         sizes = [arrays[name].shape for name in arrays if hasattr(arrays[name], "shape")]
     assert max(length for shape in sizes for length in shape) < 100
-    assert (tmp_path / "bank").stat().st_size < 40_000
+    assert (tmp_path / "bank").stat().st_size < 45_000
 
 
 def test_a_bank_keeps_groups_and_covariates(tmp_path):

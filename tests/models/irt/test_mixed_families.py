@@ -4,75 +4,109 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from pandas.testing import assert_frame_equal
 
-from fastcf.analysis.posteriors import Posteriors
-from fastcf.analysis.summary import Summariser
-from fastcf.data.grouping import group
-from fastcf.data.ids import Vocabulary
-from fastcf.irt.calibration import Blueprint, Calibration
-from fastcf.irt.categories import Categories
-from fastcf.irt.covariates import Coding
-from fastcf.irt.expectation import Shard
-from fastcf.irt.families import BINARY, GRADED, PARTIAL_CREDIT, family_of
-from fastcf.irt.fitting import Settings, as_given, calibrate
-from fastcf.irt.population import Background
-from fastcf.irt.users import Users
-from fastcf.kernels.irt.quadrature import NODES
-from fastcf.storage.state import attributes_from, check_fields, state_of, to_plain
+from bench.programmes import mixed_items, sit
+from fastcf import IRT, OrdinalIRT, load, read_marks
 
-N_USERS, NAN = 4000, np.nan
-FAMILIES = np.array([BINARY, PARTIAL_CREDIT, GRADED, BINARY] * 4, np.uint8)
-SIZES = np.array([2, 4, 3, 2] * 4, np.uint8)
-TRUTH = np.tile(  # as reported: the discrimination, three thresholds and the guess
-    [
-        [1.5, 0.8, 1.2, 1.0],
-        [0.3, -1, -0.7, -0.5],
-        [NAN, 0, 0.6, NAN],
-        [NAN, 1, NAN, NAN],
-        [0.2, NAN, NAN, 0],
-    ],
-    4,
-)
-SETTINGS = Settings(learns_slopes=True, priors=False, population=None, tol=1e-5, max_iter=300)
-
-
-def blueprint(given):
-    scores = np.concatenate([np.arange(float(size)) for size in SIZES])
-    categories = Categories(SIZES, scores, scores, SIZES - 1.0, SIZES > 0)
-    return Blueprint(Vocabulary(pd.RangeIndex(16)), categories, FAMILIES, given)
+RNG = np.random.default_rng(0)
+ITEMS = mixed_items(16, RNG)
+MARKS = sit(ITEMS, RNG.normal(size=4000), RNG)
+PARAMETERS = ["discrimination", "threshold_1", "threshold_2", "threshold_3", "guess"]
 
 
 @pytest.fixture(scope="module")
-def fitted():
-    rng, background = np.random.default_rng(0), Background.alike(N_USERS)
-    nobody = Users.nobody(0).extended(Vocabulary(pd.RangeIndex(N_USERS)), background)
-    bank = Posteriors(as_given(blueprint(TRUTH), SETTINGS), nobody, 1)
-    marks = bank.drawn_scores(np.arange(N_USERS), rng).astype(np.uint8)
-    answers = group(*np.indices(marks.shape).reshape(2, -1), marks.ravel(), *marks.shape)
-    test = blueprint(np.vstack([np.full((4, 16), NAN), TRUTH[-1]]))
-    shard = Shard(answers, test.family.offsets, background, 1)
-    return calibrate(test, Coding.plain(), shard, shard.outcome_counts, SETTINGS)
+def exam():
+    return OrdinalIRT(ITEMS["model"]).fit(MARKS)
 
 
-def test_the_truth_is_recovered_within_its_errors(fitted):
-    calibration, shard = fitted
-    items, names = Summariser(calibration, lambda: shard).items, calibration.family.names[:-1]
-    z = (items[names].to_numpy().T - TRUTH[:-1]) / items[[f"{n}_se" for n in names]].to_numpy().T
-    assert calibration.convergence.converged and (np.isnan(z) == np.isnan(TRUTH[:-1])).all()
-    assert np.nanmax(np.abs(z)) < 3.5 and 0.6 < np.nanstd(z) < 1.4
+def test_the_truth_is_recovered_within_its_errors(exam):
+    items = exam.items_
+    z = (items[PARAMETERS] - ITEMS[PARAMETERS]) / items[[f"{n}_se" for n in PARAMETERS]].to_numpy()
+    assert exam.converged_ and (items["graded"] == ITEMS["graded"]).all()
+    assert z.notna().sum().tolist() == [16, 16, 4, 4, 10]
+    assert np.nanmax(np.abs(z)) < 3.5 and 0.5 < np.nanstd(z) < 1.3
 
 
-def test_each_item_is_as_its_own_family_has_it(fitted):
-    family, items = fitted[0].family, fitted[0].parameters
-    for item, rows in enumerate([[0, 1, 4], [0, 1, 2, 3], [0, 1, 2]]):
-        own, alone = np.array([item]), family_of(FAMILIES[[item]], SIZES[[item]], TRUTH[-1, [item]])
-        expected = alone.log_table(items[np.ix_(rows, own)], NODES)
-        assert_allclose(family.log_table(items, NODES)[family.outcomes_of(own)], expected)
-        assert_allclose(family.select(own).log_table(items[:, own], NODES), expected)
+def test_it_agrees_with_mirt(data_dir):
+    marks = read_marks(data_dir / "exams" / "timss.csv")
+    models = "3pl 2pl gpcm graded 3pl 2pl gpcm graded 3pl 2pl 3pl"
+    ids = marks["item_id"].unique()
+    exam = OrdinalIRT(dict(zip(ids, models.split(), strict=True)), priors=False).fit(marks)
+    assert exam.log_likelihood_ == pytest.approx(-10411.448, abs=0.005)
+    expected = [
+        [1.2532, -0.6203, np.nan, 0.1430],
+        [0.6123, -0.0702, np.nan, 0],
+        [1.2518, 0.8188, -2.2024, 0],
+        [5.1881, -0.0983, -0.0049, 0],
+    ]
+    assert_allclose(exam.parameters_.loc[ids[:4]].iloc[:, :4], expected, atol=1e-3)
 
 
-def test_its_state_can_be_saved(fitted):
-    restored = Calibration(**attributes_from(to_plain(state_of(fitted[0])), Calibration))
-    check_fields(restored, {})
-    restored.check()
-    pd.testing.assert_frame_equal(restored.parameter_table(), fitted[0].parameter_table())
+def test_banks_anchors_files_and_sessions_carry_each_family(exam, tmp_path):
+    exam.items_.to_csv(tmp_path / "bank.csv")
+    exam.save(tmp_path / "exam")
+    table, some = pd.read_csv(tmp_path / "bank.csv"), MARKS[MARKS["user_id"] < 5]
+    for model in (
+        OrdinalIRT.from_parameters(table).fold_in(some),
+        OrdinalIRT("graded", fixed_items=table).fit(some),
+        load(tmp_path / "exam"),
+    ):
+        assert_allclose(model.abilities()[:5], exam.abilities()[:5], atol=1e-9)
+        assert_frame_equal(model.parameters_, exam.parameters_)
+    anchored = OrdinalIRT(ITEMS["model"][8:], fixed_items=table[:8]).fit(MARKS)
+    assert_allclose(anchored.parameters_, exam.parameters_, atol=0.12)
+
+    session = exam.without_users().session()
+    for item, score in some[some["user_id"] == 0][["item_id", "score"]].to_numpy():
+        session = exam.session(state=session.state())
+        session.update(item, score)
+    assert session.ability == pytest.approx(exam.users_["ability"][0])
+
+
+def test_a_table_may_give_right_or_wrong_items_a_difficulty(exam):
+    table, is_binary = exam.parameters_, ITEMS["threshold_2"].isna()
+    first = table["threshold_1"]
+    table = table.assign(difficulty=first.where(is_binary), threshold_1=first.mask(is_binary))
+    assert_frame_equal(OrdinalIRT.from_parameters(table).parameters_, exam.parameters_)
+
+
+def test_3pl_for_a_whole_test_gives_only_right_or_wrong_items_a_floor():
+    is_binary = ITEMS["threshold_2"].isna()
+    assert ((OrdinalIRT("3pl").fit(MARKS).parameters_["guess"] > 0) == is_binary).all()
+    log = MARKS[is_binary[MARKS["item_id"]].to_numpy()]
+    doubled = OrdinalIRT("3pl").fit(log.assign(score=2 * log["score"]))
+    plain = IRT("3pl").fit(log, log["score"])
+    assert_allclose(doubled.users_, plain.users_)
+
+
+def test_a_held_slope_sets_the_unit_and_costs_no_fit():
+    free = OrdinalIRT(priors=False).fit(MARKS)
+    held = OrdinalIRT({6: "rasch"}, priors=False).fit(MARKS)
+    assert held.log_likelihood_ == pytest.approx(free.log_likelihood_, abs=0.01)
+    assert held.population_[1] == pytest.approx(free.parameters_["discrimination"][6], abs=0.01)
+
+
+def test_alpha_without_an_item_is_alpha_of_the_others(exam):
+    for marks in MARKS, MARKS.sample(frac=0.7, random_state=0):
+        rest = OrdinalIRT().fit(marks[marks["item_id"] != 3]).alpha_
+        assert OrdinalIRT().fit(marks).items_["alpha_without"][3] == pytest.approx(rest)
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        ({3: "3pl"}, "Item 3 has 4 possible scores"),
+        ({0: "4pl"}, "The model of item 0 must be one of"),
+        ({"Q1": "3pl"}, "names none of the items"),
+        (["3pl"] * 16, "model must be one of"),
+    ],
+)
+def test_models_that_cannot_be_are_refused(model, message):
+    with pytest.raises(ValueError, match=message):
+        OrdinalIRT(model).fit(MARKS)
+
+
+def test_a_misspelt_item_is_noticed():
+    with pytest.warns(UserWarning, match="'Essay', which is not an item"):
+        OrdinalIRT({0: "3pl", "Essay": "graded"}).fit(MARKS)

@@ -53,8 +53,7 @@ def test_a_graded_table_says_so(tmp_path):
     model.parameters_.to_csv(tmp_path / "bank.csv")
     bank = pd.read_csv(tmp_path / "bank.csv")
     assert_allclose(OrdinalIRT.from_parameters(bank).fold_in(MARKS).users_, model.users_)
-    with pytest.raises(ValueError, match="from a graded model"):
-        OrdinalIRT(fixed_items=bank).fit(MARKS)
+    assert_allclose(OrdinalIRT(fixed_items=bank).fit(MARKS).users_, model.users_)
 
 
 def test_a_ceiling_is_refused():

@@ -1,0 +1,59 @@
+"""A form's curves, and how they move with its parameters. Errors follow by the delta method."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastcf.arrays import Array, Floats
+from fastcf.irt.calibration import Calibration
+from fastcf.irt.errors import ItemCovariance
+
+
+class CalibratedForm(NamedTuple):
+    calibration: Calibration
+    covariance: ItemCovariance | None  # a table's parameters are taken as exact
+
+    def variances(self, gradients: Floats, items: Array) -> Floats:
+        """Of functions of these items. `gradients` is [function, parameter, item]."""
+        if self.covariance is None:
+            return np.zeros(len(gradients))
+        return ItemCovariance(*(part[..., items] for part in self.covariance)).variances(gradients)
+
+
+class FormCurves:
+    """Of some of a form's items, at some abilities. Arrays are [outcome, ability] unless said."""
+
+    def __init__(self, form: CalibratedForm, items: Array, abilities: Floats) -> None:
+        calibration = form.calibration
+        self.family, self._abilities = calibration.family.select(items), abilities
+        self._parameters = calibration.parameters[:, items]
+        self.worth = calibration.categories.scores[calibration.family.outcomes_of(items), None]
+        self.chances = np.exp(self.family.log_table(self._parameters, abilities))
+
+    @property
+    def expected(self) -> Floats:
+        """Scores: [item, ability]."""
+        return self.family.by_item(self.chances * self.worth)
+
+    @property
+    def rises(self) -> Floats:
+        """The derivative of each chance in the ability."""
+        return self.chances * self.family.ability_scores(self._parameters, self._abilities)
+
+    @property
+    def expected_rises(self) -> Floats:
+        return self.family.by_item(self.rises * self.worth)
+
+    def gradients(self, weights: Floats) -> Floats:
+        """Of sums of weights * chances, from [sum, outcome, ability] to [sum, parameter, item]."""
+        by_outcome = np.einsum("soq,poq->osp", weights, self._moves)
+        return self.family.by_item(by_outcome).transpose(1, 2, 0)
+
+    def expected_gradients(self, weights: Floats) -> Floats:
+        """The same for sums of each item's expected score, from weights that are [sum, ability]."""
+        by_item = self.family.by_item((self._moves * self.worth).transpose(1, 0, 2))
+        return (by_item @ weights.T).transpose(2, 1, 0)
+
+    @property
+    def _moves(self) -> Floats:
+        return self.chances * self.family.scores(self._parameters, self._abilities)

@@ -1,0 +1,1 @@
+"""What a sample of users says of its population."""

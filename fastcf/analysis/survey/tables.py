@@ -1,0 +1,85 @@
+"""The tables of `plausible_values` and `population_summary`."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fastcf.analysis.posteriors import Posteriors
+from fastcf.analysis.survey.estimates import N_DRAWS, population_table
+from fastcf.analysis.survey.plausible import plausible_values
+from fastcf.analysis.survey.replicates import Replicates
+from fastcf.checks import TooLargeError, warn
+from fastcf.data.ids import Vocabulary
+from fastcf.irt.covariates import MOST_GROUPS, column_by_user, levels_of, texts
+from fastcf.numerics import check_numbers, one_blas_thread
+
+_CLUSTERED = 2.0  # a design effect that weights alone would not explain
+
+
+def plausible_table(
+    posteriors: Posteriors, n_fitted: int, n: int, rng: np.random.Generator
+) -> pd.DataFrame:
+    """The fitted users are one sample, and any who were folded in another."""
+    everyone, is_clustered = np.arange(len(posteriors.users.ids)), _is_clustered(posteriors)
+    with one_blas_thread():
+        draws = [
+            plausible_values(posteriors.shard, users, n, rng, is_clustered=clustered)
+            for users, clustered in [
+                (everyone[:n_fitted], is_clustered),
+                (everyone[n_fitted:], False),
+            ]
+            if len(users)
+        ]
+    names = [f"plausible_{k + 1}" for k in range(n)]
+    return pd.DataFrame(np.hstack(draws).T, posteriors.users.labels, names)
+
+
+def summary_table(
+    posteriors: Posteriors, n_fitted: int, by: Any, cuts: Any, replicates: Any
+) -> pd.DataFrame:
+    """Of the fitted users or, if there are none, of those who were folded in."""
+    cuts, users = (
+        check_numbers("cuts", cuts).tolist(),
+        np.arange(n_fitted or len(posteriors.users.ids)),
+    )
+    ids, background = (
+        Vocabulary(posteriors.users.ids.ids[users]),
+        posteriors.users.background.select(users),
+    )
+    names, group = pd.Index(["all"], name="group"), np.zeros(len(users), np.intp)
+    if by is not None:
+        labels = column_by_user(by, ids, "by")
+        names = pd.Index(levels_of(labels), name="group")
+        group = names.get_indexer(texts(labels))
+    if len(np.unique(group * (background.group.max() + 2) + background.group)) > MOST_GROUPS:
+        raise TooLargeError(f"by, within the model's groups, makes over {MOST_GROUPS:,} groups.")
+
+    is_clustered = _is_clustered(posteriors) and n_fitted > 0
+    if replicates is None:
+        design = Replicates.dropping_each(background.cluster if is_clustered else users)
+    else:
+        design = Replicates.read(replicates, ids, background.weight)
+    with one_blas_thread():
+        rng = np.random.default_rng(0)
+        draws = plausible_values(
+            posteriors.shard, users, N_DRAWS, rng, is_clustered=is_clustered, by=group
+        )
+        table = population_table(draws, background.weight, design, group, names, cuts)
+    if replicates is not None and not is_clustered:
+        _warn_of_hidden_clusters(table, background.weight)
+    return table
+
+
+def _is_clustered(posteriors: Posteriors) -> bool:
+    return posteriors.calibration.sampling.n_clusters > 0
+
+
+def _warn_of_hidden_clusters(table: pd.DataFrame, weight: Any) -> None:
+    design_effects = (table["mean_se"] / table["sd"]) ** 2 * table["n_users"]
+    if design_effects.median() > _CLUSTERED * np.mean(weight**2) / np.mean(weight) ** 2:
+        warn(
+            "The replicates show that users were sampled in clusters, such as schools, of which "
+            "the model knows nothing. Its plausible values understate how those differ, and so do "
+            "these errors. Fit it with clusters= too."
+        )
