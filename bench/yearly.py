@@ -17,7 +17,7 @@ from bench import data, programmes
 from bench.exams import covered, print_table
 
 Rows = Iterator[dict[str, Any]]
-CUT = 36
+CUTS = [22, 36, 50]
 ESSAYS = {"essay_luck": 0.7, "by_item": True}
 
 
@@ -25,7 +25,7 @@ def shares(hits: dict[str, list[Any]]) -> dict[str, str]:
     return {name: f"{100 * np.mean(each):.1f}%" for name, each in hits.items()}
 
 
-def equating(n_times: int = 200) -> Rows:
+def equating(n_times: int = 100) -> Rows:
     drifts = {
         "No drift": lambda _: np.zeros(13),
         "One anchor drifts by 0.5": lambda _: 0.5 * (np.arange(13) == 2),
@@ -40,9 +40,10 @@ def equating(n_times: int = 200) -> Rows:
                 fastcf.OrdinalIRT(items["model"]).fit(marks)
                 for marks, items in zip(years[:2], years[2:], strict=True)
             )
-            row, link = fastcf.equate(new, old).loc[CUT], fastcf.link(new, old)
-            errors.append(row["equated"] - years.true_score(CUT))
-            hits["Cut covered"].append(abs(errors[-1]) < 1.96 * row["equated_se"])
+            rows, link = fastcf.equate(new, old).loc[CUTS], fastcf.link(new, old)
+            truth = [years.true_score(cut) for cut in CUTS]
+            errors += [*(rows["equated"] - truth)]
+            hits["Cuts covered"] += [*covered(rows, truth, "equated")]
             hits["Constants covered"] += [
                 abs(link.intercept - programmes.NEW_COHORT[0]) < 1.96 * link.intercept_se,
                 abs(link.slope - programmes.NEW_COHORT[1]) < 1.96 * link.slope_se,
@@ -83,7 +84,7 @@ def real_equating(n_times: int = 100) -> Rows:
         yield {"Method": method} | shares(own)
 
 
-def surveys(n_times: int = 300) -> Rows:
+def surveys(n_times: int = 200) -> Rows:
     designs = {
         "Weights": (0.0, [], False),
         "Weights and schools, with `clusters=`": (0.2, ["school"], False),

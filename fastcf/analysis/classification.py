@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fastcf.analysis.totals import Totals, items_on_test, spanning
+from fastcf.analysis.totals import Totals, items_on_test, spanning, warn_of_choice
 from fastcf.arrays import Floats
 from fastcf.irt.calibration import Calibration
 from fastcf.irt.families import SLOPE
@@ -19,12 +19,14 @@ def classification_table(
 ) -> pd.DataFrame:
     """A user deserves to pass if their expected total reaches the cut."""
     cuts, items = check_numbers("cuts", cuts), items_on_test(calibration, item_ids)
+    if item_ids is None:
+        warn_of_choice(calibration)
     totals = Totals(calibration, items)
     lowest, highest = totals.values[[0, -1]]
     if not len(cuts) or (cuts <= lowest).any() or (cuts > highest).any():
         raise ValueError(
             f"cuts are total scores, each above {lowest:g} and up to {highest:g}; "
-            f"got {cuts.tolist()}."
+            f"got {cuts.tolist()}. If the marks can go further than anybody's did, state max_score."
         )
     grid = Normal(*calibration.population.grid)
     abilities, shares = spanning(cohort) if density is None else spanning(grid, density)

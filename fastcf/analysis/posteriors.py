@@ -23,7 +23,7 @@ class Posteriors:
         stranger = stranger._replace(group=np.array([STRANGER], np.int32))
         answers = users.answers.padded(len(users.ids) + 1)
         self.shard = calibration.shard(
-            answers, Background.join([users.background, stranger]), threads, users.raters
+            answers, Background.join([users.background, stranger]), threads, users.marking
         )
 
     def mean(self, table: Floats, users: Array, rows: Array) -> Floats:

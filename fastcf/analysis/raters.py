@@ -5,9 +5,8 @@ import pandas as pd
 from scipy.special import chdtrc
 
 from fastcf.arrays import Array, Floats
-from fastcf.data.responses import NO_RATER
 from fastcf.irt.calibration import Calibration
-from fastcf.irt.raters.panel import RatedAnswers
+from fastcf.irt.raters.panel import RatedAnswers, by_rater
 from fastcf.irt.raters.scoring import RatedShard
 from fastcf.numerics import benjamini_hochberg
 
@@ -17,23 +16,22 @@ _NOISY, _FALSE_DISCOVERIES = 1.5, 0.025  # Linacre's limit for a mean square tha
 
 def rater_table(shard: RatedShard) -> pd.DataFrame:
     panel, ratings = shard.panel, shard.all_ratings
-    n_raters = len(panel.ids)
     squares, variance = _squared_residuals(shard)
 
-    def by_rater(raters: Array, values: Array | None = None) -> Array:
-        return np.bincount(raters - NO_RATER, values, n_raters + 1)[1:]
+    def sums(raters: Array, values: Array | None = None) -> Array:
+        return by_rater(raters, len(panel.ids), values)
 
-    n_marks, used = by_rater(ratings.rater), shard.ratings.rater
-    n_others, n_same, n_near = (by_rater(ratings.rater, each) for each in _agreements(ratings))
+    n_marks, used = sums(ratings.rater), shard.ratings.rater
+    n_others, n_same, n_near = (sums(ratings.rater, each) for each in _agreements(ratings))
     with np.errstate(invalid="ignore", divide="ignore"):
-        infit = by_rater(used, squares) / by_rater(used, variance)
+        infit = sums(used, squares) / sums(used, variance)
         columns = {
             "severity": np.where(panel.is_ignored, np.nan, panel.severity),
             "severity_se": np.where(panel.is_ignored, np.nan, np.sqrt(panel.variance)),
-            "n_users": by_rater(ratings.rater_of_script),
+            "n_users": sums(ratings.rater_of_script),
             "n_marks": n_marks,
             "infit": infit,
-            "outfit": by_rater(used, squares / variance) / by_rater(used),
+            "outfit": sums(used, squares / variance) / sums(used),
             "agreement": n_same / n_others,
             "near_agreement": n_near / n_others,
         }
@@ -53,12 +51,13 @@ def fair_scores(calibration: Calibration, shard: RatedShard) -> dict[str, Array]
     )
     worths = categories.scores[first + np.minimum(np.arange(own.shape[1]), size - 1)]
     given, correction = (
-        categories.scores[shard.by_user.column],
+        shard.ratings.marking.score,
         ((average - own) * worths).sum(axis=1),
     )
+    limits = categories.minima[answers.column], categories.maxima[answers.column]
     raw, change, lowest, highest = (
         np.bincount(shard.ratings.user, each / shard.ratings.n_alike[0], answers.n_rows)
-        for each in (given, correction, worths[:, 0], worths[:, -1])
+        for each in (given, correction, *limits)
     )
     unmarked = np.where(answers.lengths > 0, 0, np.nan)
     return {
@@ -86,5 +85,7 @@ def _agreements(ratings: RatedAnswers) -> tuple[Array, Array, Array]:
     pair, width = np.cumsum(~answers.repeats[:-1]) - 1, int(answers.value.max()) + 3
     cell = pair * width + answers.value + 1
     counts = np.bincount(cell, minlength=(pair[-1] + 1) * width)
-    same = counts[cell] - 1
-    return ratings.n_alike[0] - 1, same, same + counts[cell - 1] + counts[cell + 1]
+    mark, marks = pd.factorize(ratings.marking.score)
+    alike = pd.factorize(pair * len(marks) + mark)[0]
+    near = counts[cell - 1] + counts[cell] + counts[cell + 1]
+    return ratings.n_alike[0] - 1, np.bincount(alike)[alike] - 1, near - 1

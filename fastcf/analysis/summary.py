@@ -21,6 +21,8 @@ from fastcf.irt.expectation import Sample, Shard
 from fastcf.irt.identification import warn_of_streaming
 from fastcf.irt.population import Normal
 from fastcf.irt.raters.scoring import RatedShard
+from fastcf.irt.raters.shared_error import SharedError
+from fastcf.irt.specification import Specification
 from fastcf.kernels.irt.quadrature import N_NODES
 from fastcf.storage.state import Saved
 
@@ -156,6 +158,13 @@ class Summariser:
         return (self._known_errors or self._errors(self._training())).covariance
 
     @cached_property
+    def exact_covariance(self) -> ItemCovariance:
+        errors = self._known_errors or self._errors(self._training())
+        if errors.whole is None:
+            return errors.covariance
+        return ItemCovariance.of_whole(errors.whole, self._calibration.constraints.free)
+
+    @cached_property
     def density(self) -> Floats | None:
         if self._calibration.constraints.population_is_given:
             return None
@@ -164,18 +173,35 @@ class Summariser:
 
     def _errors(self, sample: Sample) -> Errors:
         if self._known_errors is None:
-            calibration, sample = self._calibration, _unrated(sample)
+            calibration, plain = self._calibration, _unrated(sample)
             given = (
                 calibration.estimate,
                 calibration.facts.thinness.unit_error,
                 calibration.sampling,
             )
-            self._known_errors = standard_errors(sample, calibration.specification(sample), *given)
+            errors = standard_errors(plain, spec := calibration.specification(plain), *given)
+            if isinstance(sample, RatedShard) and not calibration.population.is_one_normal:
+                errors = errors._replace(
+                    population=np.hypot(errors.population, _of_raters(sample, spec))
+                )
+            self._known_errors = errors
         return self._known_errors
 
 
 def _unrated(sample: Sample) -> Sample:
     return sample.unrated() if isinstance(sample, RatedShard) else sample
+
+
+def _of_raters(shard: RatedShard, spec: Specification) -> Floats:
+    """The errors that the severities add to the population's."""
+    shared = SharedError(shard, np.arange(shard.answers.n_rows), shard.background)
+    effects, n_groups = (
+        shared.effects(shared.shifts(200, np.random.default_rng(0))),
+        len(spec.census.n),
+    )
+    if not spec.is_anchored:
+        effects[:, :n_groups] -= effects[:, [spec.census.reference]]
+    return np.insert(effects.std(axis=0), n_groups, np.zeros(n_groups))
 
 
 def _posterior_mass(shard: Shard) -> Floats:

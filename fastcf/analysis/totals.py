@@ -17,6 +17,7 @@ from fastcf.kernels.irt.quadrature import NODES
 _FINE = np.linspace(-EDGE, EDGE, 512)
 _FINEST_FRACTION, _ROUNDED_TO = 100, 10  # parts of a mark
 _MOST_TOTALS = 5000
+_NEARLY_ALL = 0.95
 
 
 class _Scores(NamedTuple):
@@ -69,6 +70,17 @@ def items_on_test(calibration: Calibration, item_ids: Any) -> Array:
     if not len(items := calibration.items.encode(ids)) or UNSEEN in items:
         raise ValueError(f"items must be known to the model; got {ids[items < 0].tolist()[:3]}.")
     return items
+
+
+def warn_of_choice(calibration: Calibration) -> None:
+    """For what takes everybody to have sat the whole test."""
+    answered, n_items = calibration.facts.answers_each, calibration.facts.is_on_test.sum()
+    if 0 < answered < _NEARLY_ALL * n_items:
+        warn(
+            f"The totals are over all {n_items:,} items, but the average user answered only "
+            f"{answered:.3g}. If there were several papers or a choice of questions, name one "
+            "paper's items with items=. If blanks are wrong, read the file with blank='wrong'."
+        )
 
 
 def spanning(population: Normal, density: Floats | None = None) -> tuple[Floats, Floats]:

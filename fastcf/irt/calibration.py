@@ -25,7 +25,8 @@ from fastcf.irt.raters.scoring import RatedShard
 from fastcf.irt.sampling import Sampling
 from fastcf.irt.specification import Constraints, Estimate, Specification
 from fastcf.irt.thin import Thinness
-from fastcf.storage.state import Saved, SavedBool
+from fastcf.irt.users import Marking
+from fastcf.storage.state import Saved, SavedBool, SavedFloat
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +80,7 @@ class LogFacts(NamedTuple):
     thinness: Annotated[Thinness, Saved()]
     # The items of a fit that measured a second trait, and was set aside.
     second_trait: Annotated[Floats | None, Saved("parameters", "items")]
+    answers_each: SavedFloat = 0.0  # of the average user, where that is known
 
     @classmethod
     def none(cls, n_items: int) -> Self:
@@ -109,12 +111,12 @@ class Calibration(Blueprint):
         users = training.total(census, None, len(self.population.means))
         return Specification(**vars(self.constraints), family=self.family, census=users)
 
-    def shard(self, answers: Rows, background: Background, threads: int, raters: Array) -> Shard:
-        """These users' answers, with their posteriors. `raters` is by answer, or empty."""
+    def shard(self, answers: Rows, background: Background, threads: int, marking: Marking) -> Shard:
+        """These users' answers, with their posteriors."""
         given = answers, self.family.offsets, background, threads
-        if self.panel is None or not len(raters):
+        if self.panel is None or not len(marking.rater):
             return Shard(*given).at(self.point)
-        return RatedShard(*given, self.panel, raters).at(self.point)
+        return RatedShard(*given, self.panel, marking).at(self.point)
 
     # Curves.
 

@@ -8,7 +8,7 @@ either is the bread of a sandwich: see `sandwich.py`.
 """
 
 from contextlib import suppress
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 from scipy import linalg, sparse
@@ -41,11 +41,19 @@ _NEGLIGIBLE = 0.02  # a term of (posterior variance * slope ** 2) ** degree; err
 class ItemCovariance(NamedTuple):
     """Of the items' parameters, as `Family` has them: each item's own block, plus modes modes'.
 
-    The modes are how all the items move with the scale's origin, and with its unit.
+    The two modes that a saved summary keeps are how all the items move with the scale's origin
+    and with its unit. Errors of equated scores from those are about 3% short.
     """
 
     blocks: Annotated[Floats, Saved("parameters", "parameters", "items")]
     modes: Annotated[Floats, Saved(2, "parameters", "items")]
+
+    @classmethod
+    def of_whole(cls, whole: Floats, free: Array) -> Self:
+        """Exactly, with a mode for each `free` parameter."""
+        (values, vectors), modes = linalg.eigh(whole), np.zeros((len(whole), *free.shape))
+        modes[:, free] = (vectors * np.sqrt(values.clip(min=0))).T
+        return cls(np.zeros((len(free), *free.shape)), modes)
 
     def variances(self, gradients: Floats) -> Floats:
         """Of the functions that have these gradients: [function, parameter, item]."""
@@ -58,11 +66,13 @@ class Errors(NamedTuple):
     items: Floats  # of the reported parameters: [parameter, item]
     population: Floats  # of the means, the logs of the spreads, and the coefficients
     covariance: ItemCovariance
+    whole: Floats | None  # the same between all the free parameters, if it was worked out
 
 
 class _Covariances(NamedTuple):
     items: ItemCovariance
     population: Floats  # only the variances
+    whole: Floats | None = None
 
 
 def standard_errors(
@@ -81,7 +91,7 @@ def standard_errors(
         if 0 < n_free <= _MOST_PARAMETERS and n_users * n_free**2 <= most:
             with suppress(linalg.LinAlgError):  # not a strict maximum: something is not identified
                 covariances = information.from_whole_matrix()
-        (blocks, modes), of_population = covariances or information.from_blocks()
+        (blocks, modes), of_population, whole = covariances or information.from_blocks()
     of_population += spec.free_in_population * (unit_error * _by_unit(estimate.population)) ** 2
     for_items, for_population = information.few_clusters_factors()
     of_items = (blocks + np.einsum("mik,mjk->ijk", modes, modes)) * for_items**2
@@ -89,6 +99,7 @@ def standard_errors(
         spec.family.reported_errors(estimate.items, of_items),
         np.sqrt(of_population) * for_population,
         ItemCovariance(blocks * for_items**2, modes * for_items),
+        None if whole is None else whole * for_items**2,
     )
 
 
@@ -146,7 +157,7 @@ class _Information:
         sizes = ((shapes**2 @ ~same_item) * shapes**2).sum(axis=1)
         modes = self._scale_modes(*(in_common / sizes.clip(min=1e-300)).clip(min=0))
         blocks -= np.einsum("mik,mjk->ijk", modes, modes)
-        return _Covariances(ItemCovariance(blocks, modes), variances)
+        return _Covariances(ItemCovariance(blocks, modes), variances, inverse[:n, :n])
 
     def from_blocks(self) -> _Covariances:
         spec, free, precision = self.spec, self.spec.free, self.priors.precision()

@@ -91,16 +91,20 @@ class Shard:
 
     def at(self, point: Point) -> Self:
         if not point.is_same(vars(self).get("point")):
-            family, items, population = point
-            family.write_log_table(items, population.nodes, self.table, self.threads)
-            by_user, table, priors = self.by_user, self.table, self._priors(population)
-            if discount := self.discount(family):
-                by_user, table = discount.repeats.by_user, discount.weights @ table
-            self.summary = quadrature.posteriors(
-                by_user, self.user_spans, table, self.weights, self.threads, priors
-            )
-            self.point = point
+            self.update(point)
         return self
+
+    def update(self, point: Point) -> None:
+        """Find the posteriors."""
+        family, items, population = point
+        family.write_log_table(items, population.nodes, self.table, self.threads)
+        by_user, table, priors = self.by_user, self.table, self._priors(population)
+        if discount := self.discount(family):
+            by_user, table = discount.repeats.by_user, discount.weights @ table
+        self.summary = quadrature.posteriors(
+            by_user, self.user_spans, table, self.weights, self.threads, priors
+        )
+        self.point = point
 
     def _priors(self, population: Population) -> Floats:
         if population.is_one_normal:

@@ -90,7 +90,12 @@ def calibrate(
     identification.warn_of_weak_designs(sample, spec, outcome_counts, blueprint.items.ids)
     _warn_of_runaways(blueprint, sample, spec, fit.result.estimate)
     _warn_of_opposed_items(blueprint, spec, result.estimate)
-    facts = LogFacts(spec.family.by_item(outcome_counts) > 0, thinness, rival)
+    facts = LogFacts(
+        spec.family.by_item(outcome_counts) > 0,
+        thinness,
+        rival,
+        _answers_each(spec, outcome_counts),
+    )
     ending = _convergence(spec, result, settings)
     return _calibration(blueprint, coding, spec, result.estimate, ending, facts), sample
 
@@ -104,7 +109,7 @@ def calibrate_with_raters(
     threads: int,
 ) -> Calibration:
     """`ids` are the raters'."""
-    ratings = RatedAnswers(users.answers, users.raters)
+    ratings = RatedAnswers(users.answers, users.marking)
     is_ignored = ratings.give_one_mark(blueprint.family.offsets, len(ids))
     if is_ignored.all():
         raise ValueError("Each rater gives everybody the same mark, so the marks measure nothing.")
@@ -129,7 +134,7 @@ def calibrate_with_raters(
     )
     blueprint = replace(blueprint, repeat_correlation=manner.same_item)
     scored = RatedShard(
-        users.answers, sample.offsets, users.background, threads, panel, users.raters
+        users.answers, sample.offsets, users.background, threads, panel, users.marking
     )
     scored.at(Point(blueprint.family, estimate.items, estimate.population))
     result = result._replace(log_likelihood=scored.log_likelihood)
@@ -137,9 +142,14 @@ def calibrate_with_raters(
     panel.warn_of_weaknesses(linked_sets)
     _warn_of_runaways(blueprint, sample, spec, estimate)
     _warn_of_opposed_items(blueprint, spec, estimate)
-    facts = LogFacts.none(len(blueprint.items))._replace(is_on_test=spec.family.by_item(counts) > 0)
+    thinness = Thinness.none(len(blueprint.items))
+    facts = LogFacts(spec.family.by_item(counts) > 0, thinness, None, _answers_each(spec, counts))
     ending = _convergence(spec, result, settings, n_more_parameters=len(ids) - 1)
     return replace(_calibration(blueprint, coding, spec, estimate, ending, facts), panel=panel)
+
+
+def _answers_each(spec: Specification, outcome_counts: Array) -> float:
+    return float(outcome_counts.sum() / spec.census.heads.sum())
 
 
 def _set_out(

@@ -8,7 +8,7 @@ from scipy.stats import norm, t
 
 from fastcf.arrays import Array, Floats
 from fastcf.data.ids import Vocabulary
-from fastcf.irt.covariates import MISSING, column_by_user, texts
+from fastcf.irt.covariates import MISSING, Coding, column_by_user, texts
 from fastcf.irt.population import Background
 from fastcf.storage.state import Saved, SavedBool
 
@@ -48,6 +48,17 @@ def with_sampling(
         background = background._replace(cluster=codes.astype(np.int32))
         sampling = sampling._replace(n_clusters=len(names))
     return background, sampling
+
+
+def refuse_weightless(coding: Coding, background: Background) -> None:
+    counted = background.select(background.weight > 0)
+    is_empty = np.bincount(counted.group, minlength=len(coding.groups))[: len(coding.groups)] == 0
+    is_constant = np.ptp(counted.covariates, axis=0) == 0
+    if names := [*coding.groups[is_empty], *np.array(coding.names)[is_constant].tolist()]:
+        raise ValueError(
+            f"The weights leave no users to estimate {names[0]!r} from. Leave those users out of "
+            "the fit, and score them with fold_in."
+        )
 
 
 def checked_weights(values: pd.Series, users: Vocabulary, name: str) -> Floats:

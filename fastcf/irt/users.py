@@ -1,29 +1,43 @@
 """What an IRT model knows of its users: their ids, answers and backgrounds."""
 
+from collections.abc import Sequence
 from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fastcf.arrays import Array, Rows
-from fastcf.data.grouping import merged
+from fastcf.arrays import Array, Floats, Rows
+from fastcf.data.grouping import merged, numbered
 from fastcf.data.ids import UNSEEN, Vocabulary, index_of
 from fastcf.irt.population import Background
-from fastcf.storage.state import Saved
+from fastcf.storage.state import ANY, Saved
 
 NO_ANSWERS = Rows(np.zeros(1, np.uint32), np.zeros(0, np.uint32), np.zeros(0, np.uint8))
-NO_RATERS = np.zeros(0, np.int32)
+
+
+class Marking(NamedTuple):
+    """By answer, in a model that has raters: who gave it, as `Panel` codes them, and the mark."""
+
+    rater: Annotated[NDArray[np.int32], Saved(ANY, within=(-1, 2**31), empty=True)]
+    score: Annotated[Floats, Saved(ANY, empty=True)]
+
+    def take(self, answers: Array) -> Self:
+        return type(self)(self.rater[answers], self.score[answers])
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+NO_MARKING = Marking(np.zeros(0, np.int32), np.zeros(0))
 
 
 class Users(NamedTuple):
     ids: Annotated[Vocabulary, Saved("users", empty=True)]
     answers: Annotated[Rows, Saved("users", "items", within=(0, 255), empty=True)]  # categories
     background: Annotated[Background, Saved()]
-    # By answer, as `Panel` codes them; or empty, in a model that has no raters.
-    raters: Annotated[NDArray[np.int32], Saved("ratings", within=(-1, 2**31), empty=True)] = (
-        NO_RATERS
-    )
+    marking: Annotated[Marking, Saved()] = NO_MARKING
 
     @classmethod
     def nobody(cls, n_terms: int) -> Self:
@@ -31,14 +45,14 @@ class Users(NamedTuple):
 
     @classmethod
     def join(cls, parts: list[Self]) -> Self:
-        ids, answers, backgrounds, raters = zip(*parts, strict=True)
+        ids, answers, backgrounds, markings = zip(*parts, strict=True)
         start = np.concatenate([[0], *(rows.lengths for rows in answers)]).cumsum()
         _, column, value = map(np.concatenate, zip(*answers, strict=True))
         return cls(
             Vocabulary(index_of([id_ for each in ids for id_ in each.ids.tolist()])),
             Rows(start.astype(np.uint32), column, value),
             Background.join(backgrounds),
-            np.concatenate(raters),
+            Marking.join(markings),
         )
 
     @property
@@ -48,10 +62,10 @@ class Users(NamedTuple):
 
     def select(self, users: Array) -> Self:
         ids = Vocabulary(self.ids.ids[users])
-        raters = self.raters
-        if len(raters):
-            raters = self.answers._replace(value=raters).select(users).value
-        return type(self)(ids, self.answers.select(users), self.background.select(users), raters)
+        marking = self.marking
+        if len(marking.rater):
+            marking = marking.take(numbered(self.answers).select(users).value)
+        return type(self)(ids, self.answers.select(users), self.background.select(users), marking)
 
     def among(self, ids: pd.Index) -> Self:
         codes = self.ids.find(ids)
@@ -63,14 +77,19 @@ class Users(NamedTuple):
     def extended(self, ids: Vocabulary, newcomers: Background) -> Self:
         """`ids` has these users, and then the newcomers, who have no answers."""
         background = Background.join([self.background, newcomers])
-        return type(self)(ids, self.answers.padded(len(ids)), background, self.raters)
+        return type(self)(ids, self.answers.padded(len(ids)), background, self.marking)
 
     def with_answers(
-        self, users: Array, items: Array, categories: Array, n_items: int, raters: Array = NO_RATERS
+        self,
+        users: Array,
+        items: Array,
+        categories: Array,
+        n_items: int,
+        marking: Marking = NO_MARKING,
     ) -> Self:
-        def joined(old: Array, new: Array) -> Rows:
-            table = self.answers._replace(value=old)
-            return merged(table, (users, items, new), len(self.ids), n_items)[0]
-
-        raters = joined(self.raters, raters).value if len(raters) else self.raters
-        return self._replace(answers=joined(self.answers.value, categories), raters=raters)
+        places = len(self.answers.value) + np.arange(len(users))
+        sources = merged(numbered(self.answers), (users, items, places), len(self.ids), n_items)[0]
+        values = np.append(self.answers.value, categories.astype(np.uint8))[sources.value]
+        marking = Marking.join([self.marking, marking])
+        marking = marking.take(sources.value) if len(marking.rater) else marking
+        return self._replace(answers=sources._replace(value=values), marking=marking)

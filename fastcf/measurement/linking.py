@@ -8,6 +8,7 @@ import pandas as pd
 from fastcf.analysis.linking import constants, equating
 from fastcf.analysis.linking.drift import Drift, purified
 from fastcf.analysis.linking.forms import CalibratedForm
+from fastcf.analysis.totals import warn_of_choice
 from fastcf.arrays import Array
 from fastcf.checks import check_choice, warn
 from fastcf.data.frames import as_pandas
@@ -118,6 +119,8 @@ def _counted_items(
 ) -> tuple[Array, Array]:
     new, old = (form.calibration for form in forms)
     if item_ids is None:
+        warn_of_choice(new)
+        warn_of_choice(old)
         return np.flatnonzero(new.facts.is_on_test), np.flatnonzero(old.facts.is_on_test)
     ids = listed(item_ids, "items").drop_duplicates()
     ours, theirs = new.items.encode(ids), old.items.encode(ids)

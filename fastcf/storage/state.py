@@ -18,6 +18,7 @@ from fastcf.data.skills import Skills
 
 LARGEST = 1e12  # far past any estimate, and small enough that products stay finite
 BELOW_ONE = float(np.nextafter(1, 0))
+ANY = ""  # an axis whose length its owner checks
 
 
 class Saved:
@@ -117,7 +118,7 @@ def check_fields(holder: Any, lengths: dict[str, int]) -> None:
     for label, value, saved in state:
         for axis, length in zip(saved.axes, _shape(value), strict=False):
             expected = lengths.setdefault(axis, length) if isinstance(axis, str) else axis
-            require(length == expected, f"{label} has the wrong shape")
+            require(length == expected or axis == ANY, f"{label} has the wrong shape")
             require(length > 0 or saved.empty, f"{label} is empty")
     for label, value, saved in state:
         if isinstance(value, Rows):

@@ -51,8 +51,8 @@ class Anchors(NamedTuple):
             if not is_alike.any():
                 raise ValueError(f"{problem}, and so is every other common item.")
             warn(f"{problem}, so it is no anchor. If it is the same item, state its max_score.")
-        if is_alike.sum() < FEWEST_ANCHORS:
-            warn("With under three anchors, a link cannot show whether any of them has drifted.")
+        if is_alike.sum() <= FEWEST_ANCHORS:
+            warn("With under four anchors, a link cannot show whether any of them has drifted.")
         check_memory(200 * is_alike.sum() ** 2, "A link through this many anchors")
         return cls(common[is_alike], places[common[is_alike]])
 
@@ -67,21 +67,13 @@ class Line:
         mean, spread = new.calibration.population.pooled
         self.abilities = abilities = mean + spread * POSITIONS
         self.new = FormCurves(new, anchors.new, abilities)
-        self.old = FormCurves(old, anchors.old, abilities)
-        from_new, from_old = _compared_curves(self.new, self.old, kept, method)
-        target, root = from_new @ self.new.chances, np.sqrt(SHARES)
+        from_new, from_old = _compared_curves(self.new, self._old_curves(1, 0), kept, method)
+        target = from_new @ self.new.chances
         # Two Rasch models have one unit already.
         slopes = (each.calibration.parameters[SLOPE] for each in (new, old))
         free = slice(int(all((each == 1).all() for each in slopes)), 2)
-        constants = self._first_guess(free)
-
-        def gaps(trial: Floats) -> Floats:
-            constants[free] = trial
-            self.old = FormCurves(old, anchors.old, constants[0] * abilities + constants[1])
-            return ((from_old @ self.old.chances - target) * root).ravel()
-
-        gaps(least_squares(gaps, constants[free].copy(), xtol=1e-12, ftol=1e-12, gtol=1e-12).x)
-        self.slope, self.intercept = constants.tolist()
+        self.slope, self.intercept = self._constants(from_old, target, free)
+        self.old = self._old_curves(self.slope, self.intercept)
         # By Gauss and Newton, how the constants answer to a gap in each curve at each ability.
         moves = (from_old @ self.old.rises) * self.by_constant(abilities)[free, None]
         inverse = np.linalg.pinv(np.einsum("arq,brq,q->ab", moves, moves, SHARES))
@@ -101,11 +93,21 @@ class Line:
         """The derivatives of the old ability in the slope and the intercept."""
         return np.stack([abilities, np.ones_like(abilities)])
 
-    def _first_guess(self, free: slice) -> Floats:
-        """As if the two populations were equally able."""
+    def _old_curves(self, slope: float, intercept: float) -> FormCurves:
+        return FormCurves(self.forms[1], self.anchors.old, slope * self.abilities + intercept)
+
+    def _constants(self, from_old: sparse.csr_array, target: Floats, free: slice) -> list[float]:
+        """By least squares, from those of two equally able populations. A held slope is 1."""
         ours, theirs = (each.calibration.population.pooled for each in self.forms)
-        slope = 1.0 if free.start else theirs.sd / ours.sd
-        return np.array([slope, theirs.mean - slope * ours.mean])
+        held = [1.0] * free.start
+        slope = 1.0 if held else theirs.sd / ours.sd
+
+        def gaps(trial: Floats) -> Floats:
+            curves = from_old @ self._old_curves(*held, *trial).chances
+            return ((curves - target) * np.sqrt(SHARES)).ravel()
+
+        start = [slope, theirs.mean - slope * ours.mean][free]
+        return held + least_squares(gaps, start, xtol=1e-12, ftol=1e-12, gtol=1e-12).x.tolist()
 
     def sampling_variances(self, of_new: Floats, of_old: Floats) -> Floats:
         (new, old), anchors = self.forms, self.anchors

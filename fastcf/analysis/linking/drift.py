@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.optimize import brentq
-from scipy.stats import chi2, norm, rankdata
+from scipy.stats import chi2, rankdata, t
 
 from fastcf.analysis.linking.constants import FEWEST_ANCHORS, POSITIONS, SHARES, Anchors, Line
 from fastcf.analysis.linking.forms import CalibratedForm
 from fastcf.arrays import Array, Floats
-from fastcf.irt.families import SLOPE
 from fastcf.irt.sampling import few_clusters_factor
 from fastcf.numerics import falling_root
 
@@ -61,7 +60,10 @@ class Drift:
         typical = [self._variance_between(sort, np.median, chi2.median(1)) for sort in range(2)]
         variances = self.sampling + np.array(typical)[:, None] * self.between
         z = np.abs(self.gaps) / np.sqrt(variances.clip(min=1e-18))
-        return (4 * norm.sf(z.max(axis=0))).clip(max=1)  # two sides of two tests
+        # A median is worth about half of the anchors. Only its part of the variance is in doubt.
+        in_doubt = 1 - self.sampling / variances.clip(min=1e-18)
+        df = len(self.rmsd) / 2 / in_doubt.clip(min=1e-3) ** 2
+        return (4 * t.sf(z, df).min(axis=0)).clip(max=1)  # two sides of two tests
 
     def line_covariance(self) -> Floats:
         """What the variances between anchors add to the constants', where they are clear."""
@@ -90,7 +92,7 @@ class Drift:
         rise = line.old.expected_rises @ SHARES
 
         def easier_by(shifts: Floats) -> Floats:
-            moved = items - family.is_intercept * family.used * items[SLOPE] * shifts
+            moved = family.made_harder(items, shifts)
             expected = family.by_item(np.exp(family.log_table(moved, abilities)) * line.old.worth)
             return np.sign(rise) * ((expected - line.new.expected) @ SHARES)
 

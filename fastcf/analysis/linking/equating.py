@@ -44,8 +44,14 @@ def conversion_table(drift: Drift, new_items: Array, old_items: Array, method: s
 
     through_line = (weights * old_curves.expected_rises.sum(axis=0)) @ line.by_constant(abilities).T
     variance = np.einsum("ta,ab,tb->t", through_line, drift.line_covariance(), through_line)
+    rise = np.gradient(equated, totals)
+    for curves, scale in (new_curves, rise), (old_curves, 1):
+        beyond = (1 - weights.sum(axis=1)) * curves.band_error[
+            np.where(totals < totals.mean(), 0, -1)
+        ]
+        variance += (scale * (weights @ curves.band_error + beyond)) ** 2
     direct = (
-        -np.gradient(equated, totals)[:, None, None] * new_curves.expected_gradients(weights),
+        -rise[:, None, None] * new_curves.expected_gradients(weights),
         old_curves.expected_gradients(weights),
     )
     by_form = line.forms, (new_items, old_items), direct, line.anchors, line.gradients

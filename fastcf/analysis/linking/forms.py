@@ -28,6 +28,16 @@ class FormCurves:
         self.family, self._abilities = calibration.family.select(items), abilities
         self._parameters = calibration.parameters[:, items]
         self.worth = calibration.categories.scores[calibration.family.outcomes_of(items), None]
+        categories, last = calibration.categories, self.family.offsets[1:] - 1
+        first = self.family.offsets[:-1]
+        has_bands = np.logical_or.reduceat(
+            categories.scores != categories.floors, categories.first
+        )[items]
+        self._ends = np.append(first, last)
+        self._past_ends = np.tile(has_bands, 2) * np.abs(
+            np.append(categories.minima[items], categories.maxima[items])
+            - self.worth[self._ends, 0]
+        )
         self.chances = np.exp(self.family.log_table(self._parameters, abilities))
 
     @property
@@ -43,6 +53,12 @@ class FormCurves:
     @property
     def expected_rises(self) -> Floats:
         return self.family.by_item(self.rises * self.worth)
+
+    @property
+    def band_error(self) -> Floats:
+        """Of the expected total. A user who is nearly sure of an item's lowest or highest band is
+        past that band's mean by an unknown part of what is left, taken here as half."""
+        return self._past_ends / 2 @ self.chances[self._ends] ** 2
 
     def gradients(self, weights: Floats) -> Floats:
         """Of sums of weights * chances, from [sum, outcome, ability] to [sum, parameter, item]."""

@@ -22,6 +22,7 @@ from fastcf.arrays import Array, Floats
 from fastcf.irt.sampling import few_clusters_factor
 
 N_DRAWS = 40  # their own chance adds at most a sixth of an error, and usually a twentieth
+_FEWEST_BEYOND = 2  # users past a percentile, for it to be given
 _PERCENTILES = np.array([5, 25, 50, 75, 95])
 
 
@@ -65,7 +66,9 @@ class _Domain:
             self.widening = float(few_clusters_factor((moved**2).sum()))
         else:
             scale, self.widening = replicates.scale[self.replicates], 1.0
-        if not n or (moved < 1e-9 - 1).any():  # nothing shows how its clusters differ
+        keeps_some = moved > 1e-9 - 1  # the others stand in for a replicate that drops them all
+        scale = scale * keeps_some * n / max(keeps_some.sum(), 1)
+        if keeps_some.sum() < 2:
             self.widening = np.inf
         self._factor = np.sqrt(scale) / (1 + moved).clip(min=1e-9)
 
@@ -130,16 +133,20 @@ def _figures(
     spread = np.sqrt(share @ squares)
     yield "sd", spread, (squares - spread**2) / (2 * spread.clip(min=1e-12))
 
-    levels = _PERCENTILES / 100
+    levels, n = _PERCENTILES / 100, 1 / (share @ share)
     reach = np.minimum(levels, 1 - levels) * min(3 * len(share) ** (-1 / 3), 0.8)
     low, middle, high = _quantiles(values, share, levels + np.outer([-1, 0, 1], reach))
     run = (high - low).mean(axis=1) / (2 * reach)  # the inverse of the density
     for percentile, quantile, own_run in zip(_PERCENTILES, middle, run, strict=True):
-        is_above = values > quantile
-        yield f"percentile_{percentile}", quantile, own_run * (is_above - share @ is_above)
+        is_above, n_beyond = values > quantile, n * min(percentile, 100 - percentile) / 100
+        estimates = quantile if n_beyond >= _FEWEST_BEYOND else quantile * np.nan
+        yield f"percentile_{percentile}", estimates, own_run * (is_above - share @ is_above)
     for cut in cuts:
         above = share @ (is_above := values >= cut)
-        yield f"above_{cut:g}", above, is_above - above
+        # A rare share's own variance is too small just when it is. So add a user on each side.
+        seen, padded = above.mean(), (n * above.mean() + 1) / (n + 2)
+        widening = np.sqrt(padded * (1 - padded) / max(seen * (1 - seen), 1e-12))
+        yield f"above_{cut:g}", above, widening * (is_above - above)
 
 
 def _quantiles(values: Floats, share: Floats, levels: Floats) -> Floats:

@@ -6,8 +6,6 @@ that its population has, and understates any other.
 """
 
 import math
-from collections.abc import Iterator
-from itertools import islice
 
 import numpy as np
 
@@ -17,12 +15,14 @@ from fastcf.irt import population as populations
 from fastcf.irt.expectation import Shard
 from fastcf.irt.population import AbilitySums, Background, Census, Population
 from fastcf.irt.raters.scoring import RatedShard
+from fastcf.irt.raters.shared_error import SharedError, shifts_of_newcomers
 from fastcf.kernels.irt.draws import posterior_quantiles
 from fastcf.kernels.irt.quadrature import N_NODES, NODES, STEP, node_array
 from fastcf.kernels.runtime.threads import even_spans
 
 _REACH = 7.0  # posterior standard deviations
 _BURN_IN, _MOST_THINNING = 8, 25
+_FOLLOWING_RATERS = 3  # steps for the population to follow each draw of the severities
 _FIRST_CLUSTER_SHARE = 0.1  # of the variance; it also counts as one cluster in the prior
 
 
@@ -32,6 +32,7 @@ def plausible_values(
     n: int,
     rng: np.random.Generator,
     *,
+    are_fitted: bool,
     is_clustered: bool,
     by: Array | None = None,
 ) -> Floats:
@@ -43,21 +44,28 @@ def plausible_values(
     reliability = 1 - np.mean(shard.abilities[1][users]) / shard.point.population.pooled.sd**2
     thinning = min(math.ceil(0.6 / max(reliability, 0.1) ** 2), _MOST_THINNING)
 
-    def chain() -> Iterator[Floats]:
-        while True:
-            for _ in range(thinning):
-                abilities = likelihoods.draw(*population.priors, rng)
-                population.draw(abilities)
-            yield abilities
+    shifts = np.zeros((_BURN_IN + n, 1))
+    if isinstance(shard, RatedShard):
+        thinning = max(thinning, _FOLLOWING_RATERS)
+        if are_fitted:
+            shifts = SharedError(shard, users, population.users).shifts(len(shifts), rng)
+        else:
+            shifts = shifts_of_newcomers(shard, len(shifts), rng)[:, users]
 
-    return np.array([*islice(chain(), _BURN_IN, _BURN_IN + n)]) + likelihoods.rater_error(n, rng)
+    draws = []
+    for shift in shifts:
+        for _ in range(thinning):
+            means, spreads = population.priors
+            population.draw(abilities := likelihoods.draw(means - shift, spreads, rng) + shift)
+        draws.append(abilities)
+    return np.array(draws[_BURN_IN:])
 
 
 class _Likelihoods:
     """Each user's, in steps that span their own posterior, however narrow that is."""
 
     def __init__(self, shard: Shard, users: Array) -> None:
-        self._shard, self._users, grid = shard, users, shard.point.population.grid
+        self._threads, grid = shard.threads, shard.point.population.grid
         _, mean, variance = shard.summary[:, users]
         low, high = (mean + np.outer([-_REACH, _REACH], np.sqrt(variance))).clip(
             NODES[0], NODES[-1]
@@ -71,17 +79,8 @@ class _Likelihoods:
 
     def draw(self, means: Floats, spreads: Floats, rng: np.random.Generator) -> Floats:
         priors = (means - self._low) / self._width, spreads / self._width
-        places = posterior_quantiles(
-            self._logs, *priors, rng.random(len(means)), self._shard.threads
-        )
+        places = posterior_quantiles(self._logs, *priors, rng.random(len(means)), self._threads)
         return self._low + self._width * places
-
-    def rater_error(self, n: int, rng: np.random.Generator) -> Floats | float:
-        """What the likelihoods leave out by taking the severities as known."""
-        if not isinstance(shard := self._shard, RatedShard):
-            return 0.0
-        variance = (shard.abilities[1] - shard.versions.abilities[1])[self._users]
-        return np.sqrt(variance.clip(min=0)) * rng.normal(size=(n, len(variance)))
 
 
 def _interpolated(at_nodes: Floats, positions: Floats) -> Floats:
@@ -109,15 +108,15 @@ class _DrawnPopulation:
         self.priors, self._rng = fitted.priors(users), rng
         labels = users.group if by is None else users.group.astype(np.int64) * (by.max() + 1) + by
         _, first, cell = np.unique(labels, return_index=True, return_inverse=True)
-        self._users = users._replace(group=cell.astype(np.int32))
-        self._census = Census.of(self._users, len(first))
+        self.users = users._replace(group=cell.astype(np.int32))
+        self._census = Census.of(self.users, len(first))
         without_terms = users.select(first)._replace(covariates=0 * users.covariates[first])
         self._latest = Population.of(
             *fitted.priors(without_terms), fitted.coefficients, self._census
         )
         # Unequal weights leave a group with Kish's effective number of users.
         sums, squares = (np.bincount(cell, users.weight**power) for power in (1, 2))
-        effective = self._users._replace(
+        effective = self.users._replace(
             weight=users.weight * (sums / squares.clip(min=1e-300))[cell]
         )
         information = populations.information(self._latest, Census.of(effective, len(first)), True)
@@ -125,7 +124,7 @@ class _DrawnPopulation:
         self._clusters = _Clusters(users, fitted.ungrouped.sd) if is_clustered else None
 
     def draw(self, abilities: Floats) -> None:
-        users, census, old, effects = self._users, self._census, self._latest, np.zeros(1)
+        users, census, old, effects = self.users, self._census, self._latest, np.zeros(1)
         if self._clusters is not None:
             means, spreads = old.priors(users)
             effects = self._clusters.draw(abilities - means, spreads, self._rng)

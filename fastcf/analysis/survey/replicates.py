@@ -71,10 +71,11 @@ def _ratios(table: pd.DataFrame, users: Vocabulary, weight: Floats) -> Floats:
         ratios /= max(_unit_of(ratios), 1e-300)
         candidates.append((float(np.abs(ratios.mean(axis=1) - 1).mean()), ratios))
     stray, ratios = min(candidates, key=lambda pair: pair[0])
-    if stray > _USUAL_STRAY:
+    by_chance, totals = ratios.std(axis=1).mean() / np.sqrt(ratios.shape[1]), ratios.sum(axis=0)
+    if stray > _USUAL_STRAY + by_chance or totals.min() < totals.max() / 4:
         raise ValueError(
-            "replicates do not average out to the users' weights. Fit the model with the full "
-            "sample's weights=, and give only the columns of replicate weights here."
+            "replicates do not average out to the model's weights. Give only the columns of "
+            "replicate weights, or zone and half, and fit the model with the full sample's weights."
         )
     everyone = np.ones_like(values)
     everyone[weight > 0] = np.where(np.isclose(ratios, 1, rtol=0, atol=1e-4), 1, ratios)

@@ -9,6 +9,7 @@ from fastcf.analysis.posteriors import Posteriors
 from fastcf.analysis.survey.estimates import N_DRAWS, population_table
 from fastcf.analysis.survey.plausible import plausible_values
 from fastcf.analysis.survey.replicates import Replicates
+from fastcf.arrays import Array, Floats
 from fastcf.checks import TooLargeError, warn
 from fastcf.data.ids import Vocabulary
 from fastcf.irt.covariates import MOST_GROUPS, column_by_user, levels_of, texts
@@ -21,16 +22,8 @@ def plausible_table(
     posteriors: Posteriors, n_fitted: int, n: int, rng: np.random.Generator
 ) -> pd.DataFrame:
     """The fitted users are one sample, and any who were folded in another."""
-    everyone, is_clustered = np.arange(len(posteriors.users.ids)), _is_clustered(posteriors)
-    with one_blas_thread():
-        draws = [
-            plausible_values(posteriors.shard, users, n, rng, is_clustered=clustered)
-            for users, clustered in [
-                (everyone[:n_fitted], is_clustered),
-                (everyone[n_fitted:], False),
-            ]
-            if len(users)
-        ]
+    samples = np.split(np.arange(len(posteriors.users.ids)), [n_fitted])
+    draws = [_draws(posteriors, users, n_fitted, n, rng) for users in samples if len(users)]
     names = [f"plausible_{k + 1}" for k in range(n)]
     return pd.DataFrame(np.hstack(draws).T, posteriors.users.labels, names)
 
@@ -60,22 +53,38 @@ def summary_table(
         design = Replicates.dropping_each(background.cluster if is_clustered else users)
     else:
         design = Replicates.read(replicates, ids, background.weight)
+    draws = _draws(posteriors, users, n_fitted, N_DRAWS, np.random.default_rng(0), group)
     with one_blas_thread():
-        rng = np.random.default_rng(0)
-        draws = plausible_values(
-            posteriors.shard, users, N_DRAWS, rng, is_clustered=is_clustered, by=group
-        )
         table = population_table(draws, background.weight, design, group, names, cuts)
+    if is_clustered:
+        is_alone = pd.Series(background.cluster).groupby(names[group]).nunique()[table.index] == 1
+        table.loc[is_alone, table.filter(like="_se").columns] = np.inf
     if replicates is not None and not is_clustered:
         _warn_of_hidden_clusters(table, background.weight)
     return table
+
+
+def _draws(
+    posteriors: Posteriors,
+    users: Array,
+    n_fitted: int,
+    n: int,
+    rng: np.random.Generator,
+    by: Array | None = None,
+) -> Floats:
+    are_fitted = bool(users[0] < n_fitted)
+    is_clustered = are_fitted and _is_clustered(posteriors)
+    with one_blas_thread():
+        return plausible_values(
+            posteriors.shard, users, n, rng, are_fitted=are_fitted, is_clustered=is_clustered, by=by
+        )
 
 
 def _is_clustered(posteriors: Posteriors) -> bool:
     return posteriors.calibration.sampling.n_clusters > 0
 
 
-def _warn_of_hidden_clusters(table: pd.DataFrame, weight: Any) -> None:
+def _warn_of_hidden_clusters(table: pd.DataFrame, weight: Floats) -> None:
     design_effects = (table["mean_se"] / table["sd"]) ** 2 * table["n_users"]
     if design_effects.median() > _CLUSTERED * np.mean(weight**2) / np.mean(weight) ** 2:
         warn(

@@ -86,6 +86,10 @@ class Family:
         items[SLOPE] *= unit
         return items
 
+    def made_harder(self, items: Floats, shifts: Floats) -> Floats:
+        """Each item's curves, moved along the scale of ability."""
+        return items - (self.is_intercept & self.used) * (items[SLOPE] * shifts)
+
     # What follows.
 
     @cached_property

@@ -31,6 +31,7 @@ _USUAL_SPREAD, _PRIOR_RATERS = 0.5, 1.0  # of severities in logits, and what tha
 _FIRST_CORRELATION = 0.3
 _FEWEST_UNRELATED_PAIRS = 20
 _LEAST_PRECISION = 1e-6
+_PATIENCE = 40  # cycles
 
 
 class Manner(NamedTuple):
@@ -60,10 +61,12 @@ def fit(
     tol: float,
     max_iter: int,
 ) -> RatedResult:
+    """The cycle that moved least. Where raters all but agree, slopes soar and later ones swing."""
     scripts = _Scripts(sample, ratings, RaterNetwork(ratings, n_raters, spec.family.n_items))
     manner = Manner(_USUAL_SPREAD, *(_FIRST_CORRELATION * scripts.can_tell).tolist())
     estimate, severity = start, np.zeros(n_raters)
-    accelerator = Accelerator(objective_is_fixed=False)
+    accelerator, linked_sets = Accelerator(objective_is_fixed=False), scripts.network.linked_sets()
+    best: RatedResult | None = None
     for iteration in track(range(1, max_iter + 1), "IRT", total=0):
         estimate = estimate._replace(population=_widened(estimate.population, manner.spread))
         expected = scripts.statistics(spec.point(estimate), manner)
@@ -72,16 +75,19 @@ def fit(
         update = np.append(cycle.update().flat(), scripts.learn(manner))
         before, severity = severity, scripts.beliefs.severity.mean
         change = float(np.abs(np.append(update - point, severity - before)).max())
-        result = em.Result(spec.nearest(estimate.flat(), start), np.nan, iteration, change)
-        if change <= tol:
+        if best is None or change < best.result.change:
+            result = em.Result(spec.nearest(estimate.flat(), start), np.nan, iteration, change)
+            best = RatedResult(result, manner, scripts.beliefs.severity, linked_sets)
+        if change <= tol or iteration > best.result.n_iter + _PATIENCE:
             break
         precision = np.append(cycle.precision(), [n_raters, spec.n_users, spec.n_users])
         point = accelerator.next(point, update, np.sqrt(precision), 0.0)
         estimate = spec.nearest(point[: -len(manner)], start)
         manner = Manner(*point[-len(manner) :].tolist()).bounded()
-    network, variance = scripts.network, scripts.network.exact_variances()
-    variance = scripts.beliefs.severity.variance if variance is None else variance
-    return RatedResult(result, manner, Normals(severity, variance), network.linked_sets())
+    assert best is not None
+    if best.result.n_iter < iteration or (variance := scripts.network.exact_variances()) is None:
+        return best
+    return best._replace(severity=Normals(severity, variance))
 
 
 def _widened(population: Population, spread: float) -> Population:
@@ -97,8 +103,8 @@ class _ScriptShard(DiscountedShard):
         """Find the posteriors, and return the normals that would have given their moments."""
         grid = point.population.grid
         self._given = grid.priors(priors.mean, np.sqrt(priors.variance))
-        vars(self).pop("point", None)
-        (mean, variance), prior_mean = self.at(point).abilities, grid.abilities(self._given[0])
+        self.update(point)
+        (mean, variance), prior_mean = self.abilities, grid.abilities(self._given[0])
         precision = (1 / variance - 1 / priors.variance).clip(min=_LEAST_PRECISION)
         return Sites(precision, mean * precision + (mean - prior_mean) / priors.variance)
 
@@ -110,6 +116,7 @@ class _Scripts:
     """The E-step. It keeps its beliefs, and goes on from them in the next cycle."""
 
     beliefs: Marginals
+    _cavity: Normals | None = None
 
     def __init__(self, sample: Shard, ratings: RatedAnswers, network: RaterNetwork) -> None:
         self.sample, self.ratings, self.network = sample, ratings, network
@@ -143,13 +150,11 @@ class _Scripts:
         sample, network = self.sample, self.network
         means, spreads = point.population.priors(sample.background)
         self.shard.correlate(manner[1:])
-        if "beliefs" in vars(self):
-            cavity = self.beliefs.cavity
-        else:
-            cavity = Normals(means[network.user], spreads[network.user] ** 2 + manner.spread**2)
-        sites = self.shard.under(point, cavity)
+        at_first = Normals(means[network.user], spreads[network.user] ** 2 + manner.spread**2)
+        sites = self.shard.under(point, self._cavity or at_first)
         self.beliefs = network.beliefs(sites, Normals(means, spreads**2), manner.spread)
-        self.shard.under(point, self.beliefs.cavity)
+        self._cavity = self.beliefs.cavity
+        self.shard.under(point, self._cavity)
         mean, variance = (each[sample.active] for each in self.beliefs.ability)
         background, n_groups = sample.background.select(sample.active), len(point.population.means)
         sums = AbilitySums.of(background, mean, variance, n_groups)

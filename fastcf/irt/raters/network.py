@@ -110,11 +110,11 @@ class RaterNetwork:
         turned = coupling.T
 
         def times_precision(x: Floats) -> Floats:
-            return self._centred(self._of_raters * x - turned @ (coupling @ x / self._of_users))
+            return self.centred(self._of_raters * x - turned @ (coupling @ x / self._of_users))
 
         matrix = LinearOperator(square, times_precision, dtype=float)
-        rough = LinearOperator(square, lambda x: self._centred(x / rough_precision), dtype=float)
-        return cg(matrix, self._centred(pull), self._severity, rtol=1e-6, atol=1e-12, M=rough)[0]
+        rough = LinearOperator(square, lambda x: self.centred(x / rough_precision), dtype=float)
+        return cg(matrix, self.centred(pull), self._severity, rtol=1e-6, atol=1e-12, M=rough)[0]
 
     def _centred_inverse(self, shared: Floats, right: Floats) -> Floats:
         """Solve within the severities that average 0, given what the abilities take away."""
@@ -123,7 +123,7 @@ class RaterNetwork:
         matrix = centring @ (np.diag(self._of_raters) - shared) @ centring + means
         return linalg.solve(matrix, centring @ right, assume_a="gen", check_finite=False)
 
-    def _centred(self, x: Floats) -> Floats:
+    def centred(self, x: Floats) -> Floats:
         return x - (np.bincount(self.team, x) / self._team_sizes)[self.team]
 
     def _by_user(self, values: Floats) -> Array:

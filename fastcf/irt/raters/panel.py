@@ -16,6 +16,7 @@ from fastcf.irt.expectation import Discount, Shard
 from fastcf.irt.families import Family
 from fastcf.irt.population import Background
 from fastcf.irt.repeats import Repeats, n_repeats
+from fastcf.irt.users import Marking
 from fastcf.storage.state import Saved
 
 _BY_CHANCE = 1e-4  # that any sound rater of the panel gives one mark throughout
@@ -57,8 +58,8 @@ class Panel(NamedTuple):
         """`linked_sets` numbers the raters by the sets that common users join."""
         if self.is_ignored.any():
             warn(
-                f"{self.is_ignored.sum():,} raters, such as "
-                f"{self.ids.ids[self.is_ignored].tolist()[0]!r}, give everybody the same mark. "
+                "Some raters give everybody the same mark: "
+                f"{self.ids.ids[self.is_ignored].tolist()[:5]}. "
                 "That says nothing of any user, so their marks are left out."
             )
         sets, ids = linked_sets[~self.is_ignored], self.ids.ids[~self.is_ignored]
@@ -86,8 +87,9 @@ class RatedAnswers:
     A user's answers that nobody rated make one script too.
     """
 
-    def __init__(self, answers: Rows, rater: Array) -> None:
-        self.answers, self.rater, self.user = answers, rater, answers.row
+    def __init__(self, answers: Rows, marking: Marking) -> None:
+        self.answers, self.marking, self.user = answers, marking, answers.row
+        self.rater = rater = marking.rater
         width = int(rater.max(initial=0)) + 2
         keys = self.user.astype(np.int64) * width + rater + 1
         scripts, self.script = np.unique(keys, return_inverse=True)
@@ -95,7 +97,9 @@ class RatedAnswers:
 
     def where(self, kept: Array) -> Self:
         return (
-            self if kept.all() else type(self)(keep_entries(self.answers, kept), self.rater[kept])
+            self
+            if kept.all()
+            else type(self)(keep_entries(self.answers, kept), self.marking.take(kept))
         )
 
     @cached_property
@@ -109,12 +113,17 @@ class RatedAnswers:
         outcome = offsets[self.answers.column] + self.answers.value
         item_counts = np.bincount(self.answers.column)[self.answers.column]
         log_shares = np.log(np.bincount(outcome)[outcome] / item_counts) / self.n_alike[1]
-        rater, category = self.rater - NO_RATER, self.answers.value.astype(float)
+        category = self.answers.value.astype(float)
         n, sums, squares, log_chance = (
-            np.bincount(rater, each, n_raters + 1)[1:]
+            by_rater(self.rater, n_raters, each)
             for each in (None, category, category**2, log_shares)
         )
         return (n * squares == sums**2) & (log_chance < np.log(_BY_CHANCE / n_raters))
+
+
+def by_rater(raters: Array, n_raters: int, values: Array | None = None) -> Array:
+    """Sums or counts, without those of NO_RATER."""
+    return np.bincount(raters - NO_RATER, values, n_raters + 1)[1:]
 
 
 class DiscountedShard(Shard):

@@ -1,17 +1,14 @@
 """Users' posteriors, given who marked them."""
 
-from functools import cached_property
-from typing import Self
-
 import numpy as np
 
 from fastcf.arrays import Array, Codes, Floats, Rows
 from fastcf.checks import check_memory
 from fastcf.irt.expectation import Point, Shard
-from fastcf.irt.families import SLOPE
 from fastcf.irt.population import Background
 from fastcf.irt.raters.panel import DiscountedShard, Panel, RatedAnswers
 from fastcf.irt.repeats import one_of_each, worth
+from fastcf.irt.users import Marking
 from fastcf.kernels.irt.quadrature import N_NODES, NODES, STEP
 
 
@@ -29,10 +26,10 @@ class RatedShard(Shard):
         background: Background,
         threads: int,
         panel: Panel,
-        raters: Array,
+        marking: Marking,
     ) -> None:
-        self.panel, self.all_ratings = panel, RatedAnswers(answers, raters)
-        self.ratings = ratings = self.all_ratings.where(~panel.look_up(raters)[2])
+        self.panel, self.all_ratings = panel, RatedAnswers(answers, marking)
+        self.ratings = ratings = self.all_ratings.where(~panel.look_up(marking.rater)[2])
         super().__init__(ratings.answers, offsets, background, threads)
         n_items = len(offsets) - 1
         keys = (ratings.rater.astype(np.int64) + 1) * n_items + self.answers.column
@@ -40,32 +37,31 @@ class RatedShard(Shard):
         self._item = versions % n_items
         self._severity = panel.look_up(versions // n_items - 1)[0]
 
-    def at(self, point: Point) -> Self:
-        if point.is_same(vars(self).get("point")):
-            return self
+    def update(self, point: Point) -> None:
         family, items, population = self.point = point
         family.write_log_table(items, population.nodes, self.table, self.threads)
         marked = family.select(self._item)
         check_memory(2 * self.table[:1].nbytes * marked.n_outcomes, "Scoring these ratings")
-        shifted = items[:, self._item]
-        shifted -= marked.is_intercept * marked.used * shifted[SLOPE] * self._severity
+        shifted = marked.made_harder(items[:, self._item], self._severity)
         answers = self.answers._replace(column=self._version.astype(np.uint32))
         self.versions = self._discounted(answers, marked.offsets)
         self.versions.at(Point(marked, shifted, population))
         self.weights, self.summary = self.versions.weights, self.versions.summary.copy()
-        self.doubt = self._severity_doubt()
+        self.information, ratings = self._script_information(), self.ratings
+        doubts = self.information**2 * self.panel.look_up(ratings.rater_of_script)[1]
+        self.doubt = np.bincount(ratings.user_of_script, doubts, self.answers.n_rows)
         self.summary[2] += (population.grid.unit * self.summary[2]) ** 2 * self.doubt
-        vars(self).pop("_fair", None)
-        return self
+        self._fair: Shard | None = None
 
     def log_likelihoods(self, users: Array) -> Floats:
         return self.versions.log_likelihoods(users)
 
     def unrated(self) -> Shard:
+        self._fair = self._fair or self._as_an_average_rater_would()
         return self._fair
 
     def independent(self) -> Shard:
-        answers = one_of_each(self._fair.answers)
+        answers = one_of_each(self.unrated().answers)
         return Shard(answers, self.offsets, self.background, self.threads).at(self.point)
 
     def category_chances(self, positions: Floats, as_rated: bool) -> Floats:
@@ -87,20 +83,16 @@ class RatedShard(Shard):
         given = self.background, self.threads, self.ratings.n_alike, self._correlations
         return DiscountedShard(answers, offsets, *given)
 
-    def _severity_doubt(self) -> Array:
-        """By user, the sum over their scripts of information ** 2 * the severity's variance."""
+    def _script_information(self) -> Floats:
+        """The curvature of each script's log-likelihood, at its user's ability."""
         ratings, table, outcome = self.ratings, self.versions.table, self.versions.by_user.column
         node = np.rint(_place(self.summary[1])).astype(np.intp).clip(1, N_NODES - 2)[ratings.user]
         bend = 2 * table[outcome, node] - table[outcome, node - 1] - table[outcome, node + 1]
         bend *= worth(ratings.n_alike, self._correlations)
-        information = (
-            np.bincount(ratings.script, bend) / (STEP * self.point.population.grid.unit) ** 2
-        )
-        variance = self.panel.look_up(ratings.rater_of_script)[1]
-        return np.bincount(ratings.user_of_script, information**2 * variance, self.answers.n_rows)
+        step = STEP * self.point.population.grid.unit
+        return (np.bincount(ratings.script, bend) / step**2).clip(min=1e-9)
 
-    @cached_property
-    def _fair(self) -> Shard:
+    def _as_an_average_rater_would(self) -> Shard:
         """Each mark moves to the same quantile of an average rater's, at a plausible ability.
 
         Under the model these are that rater's marks, and any misfit of an item or a user remains.

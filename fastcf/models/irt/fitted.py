@@ -25,8 +25,8 @@ from fastcf.irt.covariates import Coding, indexed_by_user, used_by_user
 from fastcf.irt.expectation import Shard, outcome_counts
 from fastcf.irt.fitting import Settings, as_given, calibrate, calibrate_with_raters, unweighted
 from fastcf.irt.population import Background, Normal
-from fastcf.irt.sampling import Sampling, with_sampling
-from fastcf.irt.users import NO_RATERS, Users
+from fastcf.irt.sampling import Sampling, refuse_weightless, with_sampling
+from fastcf.irt.users import NO_MARKING, Marking, Users
 from fastcf.kernels.runtime.threads import thread_count
 from fastcf.models.base.partitions import Lazy, is_dask, refuse_dask
 from fastcf.models.base.right_wrong import Recommender
@@ -94,7 +94,7 @@ class FittedIRT(Recommender):
         if (usable := self._usable(X, y)) is None:
             return copy.copy(self)
         backgrounds = partial(self._backgrounds, groups=groups, covariates=covariates)
-        given = len(self._items), backgrounds, self._raters_of(*usable[:2])
+        given = len(self._items), backgrounds, self._marking_of(*usable[:2])
         return self._with_store(self._store.with_answers(usable, *given))
 
     def without_users(self) -> Self:
@@ -236,19 +236,24 @@ class FittedIRT(Recommender):
         check_memory(1100 * (len(responses) + 4 * len(test.items)), "This IRT fit")
         everyone = np.ones(len(responses.users), bool)
         coding, background, sampling = self._describe(responses.users, everyone)
-        order = np.argsort(256 * raters.astype(np.int64) + categories)  # not that of the rows
+        order = np.lexsort((responses.score, raters))  # not that of the rows
         rows = responses.user[order], responses.item[order], categories[order]
         users = Users.nobody(len(coding.terms)).extended(responses.users, background)
-        users = users.with_answers(*rows, len(test.items), raters[order])
+        users = users.with_answers(
+            *rows, len(test.items), Marking(raters, 1.0 * responses.score).take(order)
+        )
         calibration = calibrate_with_raters(test, coding, users, ids, self._settings, self._threads)
         self._calibration, self._summary = replace(calibration, sampling=sampling), None
-        self._store = UserStore(users, users.answers, training_raters=users.raters)
+        self._store = UserStore(users, users.answers, training_marking=users.marking)
 
     def _describe(self, users: Vocabulary, active: Array) -> tuple[Coding, Background, Sampling]:
         """What the tables by user say of the training users."""
         coding = Coding.learn(self.groups, self.covariates, users, active)
         background = coding.background(self.groups, self.covariates, users)
-        return coding, *with_sampling(background, self.weights, self.clusters, users, active)
+        background, sampling = with_sampling(background, self.weights, self.clusters, users, active)
+        if sampling.is_weighted:
+            refuse_weightless(coding, background.select(active))
+        return coding, background, sampling
 
     def _learn_on_cluster(self, frame: Any) -> None:
         cluster = ClusterSample(self.n_jobs)
@@ -335,9 +340,13 @@ class FittedIRT(Recommender):
         responses, items = known
         return responses, items, categories.encode_later(items, responses.score, ids)
 
-    def _raters_of(self, responses: Responses, items: Array) -> Array:
+    def _marking_of(self, responses: Responses, items: Array) -> Marking:
         panel = self._calibration.panel
-        return NO_RATERS if panel is None else panel.codes(responses, items)
+        return (
+            NO_MARKING
+            if panel is None
+            else Marking(panel.codes(responses, items), 1.0 * responses.score)
+        )
 
     def _scorable(self, X: Any, y: Any) -> tuple[Responses, Array, Array]:
         if (usable := self._usable(X, y)) is None:
@@ -356,8 +365,8 @@ class FittedIRT(Recommender):
             background = found.background.select(found.ids.find(users.ids))
         given = responses.user, items, categories, len(calibration.items)
         held = Users.nobody(len(calibration.coding.terms)).extended(users, background)
-        held = held.with_answers(*given, self._raters_of(responses, items))
-        return calibration.shard(held.answers, background, self._threads, held.raters)
+        held = held.with_answers(*given, self._marking_of(responses, items))
+        return calibration.shard(held.answers, background, self._threads, held.marking)
 
     def _fold_in_frame(self, frame: Any, groups: Any, covariates: Any) -> Self:
         if len(self._users) or self._store.n_on_cluster:

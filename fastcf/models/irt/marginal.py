@@ -350,7 +350,7 @@ class MarginalIRT(FittedIRT):
         if state is None:
             ids = None if user_id is None else listed([user_id], "user_id")
             user = None if ids is None else self._look_up(ids, groups, covariates)
-            if user is not None and (user.raters >= 0).any():
+            if user is not None and (user.marking.rater >= 0).any():
                 raise ValueError(
                     f"A session cannot start from {user_id!r}'s marks, since raters gave them. "
                     "Start it with no user_id, and fold its answers in afterwards."
@@ -380,7 +380,7 @@ class MarginalIRT(FittedIRT):
 
     @property
     def covariance_(self) -> ItemCovariance | None:
-        return self._summaries.covariance
+        return self._summary.covariance if self._summary else self._summariser.exact_covariance
 
     @cached_property
     def examiner_(self) -> Examiner:

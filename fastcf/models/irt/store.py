@@ -1,13 +1,11 @@
 """Where an IRT model's users are: in memory, and perhaps also on a Dask cluster."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, Any, Self
 
-import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from fastcf.arrays import Array, Rows
 from fastcf.checks import require, warn
@@ -16,7 +14,7 @@ from fastcf.data.responses import Responses
 from fastcf.irt.calibration import Calibration
 from fastcf.irt.expectation import Shard
 from fastcf.irt.population import Background
-from fastcf.irt.users import NO_ANSWERS, NO_RATERS, Users
+from fastcf.irt.users import NO_ANSWERS, NO_MARKING, Marking, Users
 from fastcf.models.base import UnseenIdsWarning
 from fastcf.models.base.partitions import Lazy, each
 from fastcf.models.irt.cluster import ClusterSample, Predict
@@ -32,9 +30,7 @@ class UserStore:
     training: Annotated[Rows, Saved("trained", "items", within=(0, 255), empty=True)] = NO_ANSWERS
     n_on_cluster: Annotated[int, Saved()] = 0  # so that a saved model knows what it lacks
     cluster: ClusterSample | None = None  # neither saved nor pickled
-    training_raters: Annotated[
-        NDArray[np.int32], Saved("trained ratings", within=(-1, 2**31), empty=True)
-    ] = field(default_factory=NO_RATERS.copy)
+    training_marking: Annotated[Marking, Saved()] = NO_MARKING
 
     @classmethod
     def empty(cls, n_terms: int, cluster: ClusterSample | None = None) -> Self:
@@ -51,7 +47,7 @@ class UserStore:
     def training_shard(self, calibration: Calibration, threads: int, purpose: str) -> Shard:
         background = self.held.background.select(slice(self.training.n_rows))
         return calibration.shard(
-            self.training_answers(purpose), background, threads, self.training_raters
+            self.training_answers(purpose), background, threads, self.training_marking
         )
 
     def fetching(self, user_ids: pd.Series) -> Self:
@@ -69,7 +65,7 @@ class UserStore:
         usable: tuple[Responses, Array, Array],
         n_items: int,
         backgrounds: Callable[[Vocabulary], Background],
-        raters: Array = NO_RATERS,
+        marking: Marking = NO_MARKING,
     ) -> Self:
         """`usable` is some answers with their items' codes and categories. `backgrounds` gives
         those of any users who are new."""
@@ -79,7 +75,7 @@ class UserStore:
         newcomers = Vocabulary(everyone.ids[len(store.held.ids) :])
         held = store.held.extended(everyone, backgrounds(newcomers))
         users = everyone.find(responses.users.ids)[responses.user]
-        return replace(store, held=held.with_answers(users, items, categories, n_items, raters))
+        return replace(store, held=held.with_answers(users, items, categories, n_items, marking))
 
     def table(self, table_of: Callable[[Users], pd.DataFrame]) -> Any:
         """A table of every user, which is a Dask frame if some are on the cluster."""
@@ -97,9 +93,10 @@ class UserStore:
         require(
             self.training.n_rows <= len(self.held.ids), "the training answers have unknown users"
         )
-        by_answer = (self.held.answers, self.held.raters), (self.training, self.training_raters)
-        for answers, raters in by_answer:
-            require(len(raters) == has_raters * len(answers.value), "the raters do not match")
+        by_answer = (self.held.answers, self.held.marking), (self.training, self.training_marking)
+        for answers, marking in by_answer:
+            n_rated = has_raters * len(answers.value)
+            require(len(marking.rater) == len(marking.score) == n_rated, "the raters do not match")
             in_range = (answers.value < n_categories[answers.column]).all()
             require(in_range, "an answer is not in an ordered table of categories")
         groups = self.held.background.group

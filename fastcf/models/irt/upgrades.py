@@ -11,7 +11,7 @@ from fastcf.irt.families import BINARY, GRADED, PARTIAL_CREDIT
 from fastcf.irt.families.priors import Prior
 from fastcf.irt.population import Background
 from fastcf.irt.sampling import Sampling
-from fastcf.irt.users import NO_RATERS
+from fastcf.irt.users import NO_MARKING
 from fastcf.storage.state import state_of
 
 NAMES_IN_VERSION_1 = frozenset({
@@ -71,9 +71,9 @@ def from_version_2(state: dict[str, Any]) -> dict[str, Any]:
     background |= {"group": state["user_groups"], "covariates": state["user_terms"]}
     held = {"ids": state["users"], "answers": state["answers"], "background": background}
     store = {
-        "held": held | {"raters": NO_RATERS},
+        "held": held | {"marking": state_of(NO_MARKING)},
         "training": state["training"],
-        "training_raters": NO_RATERS,
+        "training_marking": state_of(NO_MARKING),
         "n_on_cluster": kept.get("n_users_on_cluster", 0),
     }
     summary = {

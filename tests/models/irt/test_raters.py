@@ -145,7 +145,7 @@ def test_checks_do_not_blame_items_for_their_raters():
 
 def test_a_rater_who_always_gives_one_mark_is_left_out(model):
     lazy = MARKS[MARKS["user_id"] < 30].drop_duplicates(["user_id", "item_id"])
-    with pytest.warns(UserWarning, match="'lazy', give everybody the same mark"):
+    with pytest.warns(UserWarning, match=r"give everybody the same mark: \['lazy'\]"):
         with_lazy = OrdinalIRT().fit(pd.concat([MARKS, lazy.assign(rater="lazy", score=2)]))
     assert with_lazy.raters_["flag"]["lazy"] == "always gives one mark"
     assert_allclose(with_lazy.abilities(), model.abilities(), atol=0.03)
@@ -186,3 +186,47 @@ def test_what_cannot_allow_for_raters_says_so(model):
         OrdinalIRT().fit(dd.from_pandas(MARKS, npartitions=2))
     with pytest.raises(ValueError, match="since raters gave them"):
         model.session(0)
+
+
+def by_site(seed, gap):
+    """Two sites have two raters each, and all four mark one student in a hundred."""
+    rng = np.random.default_rng(seed)
+    user, item, rater = np.indices((600, 3, 4)).reshape(3, -1)
+    level = rng.normal(size=600)[user] + gap * (user // 300) - rng.normal(0, 0.5, 4)[rater]
+    score = np.digitize(level + rng.normal(0, 0.7, len(user)), [-1, 0, 1])
+    marks = pd.DataFrame({"user_id": user, "item_id": item, "rater": rater, "score": score})
+    site = pd.Series(np.arange(600) // 300).rename_axis("user_id")
+    return marks[(rater // 2 == user // 300) | (user % 100 == 0)], site
+
+
+def test_a_gap_between_sites_is_only_as_sure_as_the_link_between_their_raters():
+    z = []
+    for seed in range(20):
+        marks, site = by_site(seed, 0.6)
+        groups = OrdinalIRT(groups=site).fit(marks).groups_.iloc[1]
+        summary = OrdinalIRT().fit(marks).population_summary(site).iloc[1]
+        z.append(
+            [
+                (groups["mean"] - 0.6) / groups["mean_se"],
+                (summary["gap"] / summary["sd"] - 0.6) / summary["gap_se"],
+            ]
+        )
+    assert (np.abs(np.mean(z, axis=0)) < 0.9).all() and (np.std(z, axis=0) < 1.35).all(), z
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("noise", [0.1, 0.01])
+def test_raters_who_all_but_agree(noise):
+    rng, (user, item, turn) = np.random.default_rng(0), np.indices((300, 3, 2)).reshape(3, -1)
+    ability, rater = rng.normal(size=300), (user + turn) % 6
+    level = ability[user] - rng.normal(0, 0.5, 6)[rater] + rng.normal(0, noise, len(user))
+    marks = pd.DataFrame({"user_id": user, "item_id": item, "rater": rater})
+    model = OrdinalIRT().fit(marks, (5 + 2 * level).round().clip(0, 10))
+    assert np.corrcoef(model.users_["ability"], ability)[0, 1] > 0.99
+
+
+def test_raw_scores_are_the_marks_themselves_where_those_are_banded():
+    marks = MARKS.assign(score=25 * MARKS["score"] + np.arange(len(MARKS)) % 26)
+    with pytest.warns(UserWarning, match="merged into bands"):
+        users = OrdinalIRT().fit(marks).users_
+    assert_allclose(users["raw_score"], marks.groupby("user_id")["score"].sum() / 2)

@@ -226,3 +226,26 @@ def test_bad_replicates_are_refused(model, replicates, message):
 def test_dif_takes_no_weights():
     with pytest.raises(ValueError, match="count each user once"):
         dif(MARKS, USERS["side"], OrdinalIRT(**DESIGN))
+
+
+def test_small_groups_get_no_figure_that_they_cannot_give():
+    log, users, _, _ = simulate(2000, 20, 40_000, random_state=0)
+    table = IRT().fit(log).population_summary(users.index.to_series() // 10, 1.645)
+    assert table["percentile_95"].isna().all() and table["percentile_50"].notna().all()
+    assert covered(table, 0.05, "above_1.645").mean() > 0.9
+
+
+def test_a_group_with_no_weight_is_refused():
+    weights = USERS["weight"] * (USERS["side"] == "a")
+    for name in "groups", "covariates":
+        with pytest.raises(ValueError, match="leave no users to estimate '(side=)?b'"):
+            OrdinalIRT(weights=weights, **{name: USERS["side"]}).fit(MARKS)
+
+
+def test_a_bootstrap_may_be_short_or_miss_a_small_group(model):
+    counts = np.random.default_rng(0).multinomial(32, np.full(32, 1 / 32), 200).T[USERS["school"]]
+    replicates = pd.DataFrame(counts * USERS[["weight"]].to_numpy(), USERS.index)
+    for table in replicates, replicates.iloc[:, :10]:
+        assert np.isfinite(
+            model.population_summary(USERS["school"] < 3, replicates=table)["mean_se"]
+        ).all()
