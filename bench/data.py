@@ -78,3 +78,14 @@ def gaussian(n_rows: int, n_columns: int, missing: float) -> Floats:
     matrix = rng.normal(size=(n_rows, n_columns))
     matrix[rng.random(matrix.shape) < missing] = np.nan
     return matrix
+
+
+def factors(n_rows: int, n_columns: int = 50, missing: float = 0.2) -> Floats:
+    """Five factors make nine tenths of each column's variance."""
+    rng = np.random.default_rng(0)
+    loadings = rng.normal(size=(5, n_columns))
+    loadings *= np.sqrt(0.9) / np.linalg.norm(loadings, axis=0)
+    matrix = rng.normal(size=(n_rows, 5)) @ loadings
+    matrix += np.sqrt(0.1) * rng.normal(size=matrix.shape)
+    matrix[rng.random(matrix.shape) < missing] = np.nan
+    return matrix

@@ -1,9 +1,10 @@
-"""`KNNImputer.fit_transform` beside scikit-learn's."""
+"""`KNNImputer.fit_transform` beside scikit-learn's and faiss-imputer's."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 from sklearn import impute
 
@@ -69,3 +70,40 @@ for *shape, missing, target in [
         False,
         slow=shape[0] > 10,
     )
+
+
+@race("imputer", "Gaussian 10,000 x 50, against the fastest peer", "faiss-imputer", 25, slow=True)
+def against_faiss() -> Race:
+    peer, matrix = pytest.importorskip("faiss_imputer").FaissImputer, data.gaussian(10_000, 50, 0.2)
+
+    def rival(rows: Floats) -> Any:
+        return peer(n_neighbors=5, donor_policy="available").fit_transform(rows)
+
+    def check(ours: Floats, theirs: Floats) -> str:
+        is_equal = np.isclose(ours, theirs, atol=1e-5)[np.isnan(matrix)]
+        assert is_equal.mean() > 0.999
+        return f"equal on {is_equal.mean():.2%} of gaps; it works in single precision"
+
+    return Race(
+        lambda threads: fastcf.KNNImputer(n_jobs=threads).fit_transform(matrix),
+        lambda: rival(matrix),
+        check,
+        warm_up=lambda: rival(matrix[:_ROWS_TO_WARM_UP]),
+    )
+
+
+@race(
+    "imputer", "Five factors, 10,000 x 50 over 100,000 x 50", "ten times the rows", None, slow=True
+)
+def growth() -> Race:
+    small, large = data.factors(10_000), data.factors(100_000)
+
+    def check(ours: Floats, theirs: Floats) -> str:
+        for matrix, filled in (small, ours), (large, theirs):
+            assert_allclose(filled[:50], impute.KNNImputer().fit(matrix).transform(matrix[:50]))
+        return "50 rows of each equal scikit-learn's. The target is a ratio under 35"
+
+    def fill(matrix: Floats, threads: int | None = None) -> Floats:
+        return fastcf.KNNImputer(n_jobs=threads).fit_transform(matrix)
+
+    return Race(lambda threads: fill(small, threads), lambda: fill(large), check, lambda: None)

@@ -1,11 +1,14 @@
-"""The screen in single precision must never change a result, however hard the data is on it."""
+"""The sieve and the screen must never change a result, however hard the data is on them."""
+
+from collections import Counter
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from sklearn import impute
 
 from fastcf import KNNImputer
-from fastcf.kernels.neighbours import imputation
+from fastcf.kernels.neighbours import imputation, sieving
 from fastcf.reference.neighbours import knn as reference
 
 KINDS = {
@@ -18,6 +21,8 @@ KINDS = {
     "mixed scales": lambda x: x * np.geomspace(1e-6, 1e6, x.shape[1]),
     "heavy tails": lambda x: x**9,
     "tiny": lambda x: x * 1e-22,
+    "factors": lambda x: x[:, :2] @ x[:2] + x / 5,
+    "outliers": lambda x: np.where(x > 3.3, 50 * x, x),
     "copies": lambda x: x[np.arange(len(x)) % 7],
 }
 
@@ -30,12 +35,20 @@ def matrix(kind, n_columns, missing):
 
 @pytest.fixture
 def screened(monkeypatch):
-    calls, kernel = [], imputation.screened_donors
-    monkeypatch.setattr(imputation, "screened_donors", lambda *a: calls.append(kernel(*a)))
+    """The kernels that ran, each with how many rows it got."""
+    calls = Counter()
+    for module, name in (imputation, "screened_donors"), (sieving, "sieved_donors"):
+
+        def counted(*arguments, name=name, kernel=getattr(module, name)):  # noqa: B008
+            calls[name] += len(arguments[1])
+            return kernel(*arguments)
+
+        monkeypatch.setattr(module, name, counted)
+    monkeypatch.setattr(sieving, "_FEWEST_TO_SORT", 100)
     return calls
 
 
-@pytest.mark.parametrize(("n_columns", "missing"), [(3, 0.3), (12, 0.6), (70, 0.1)])
+@pytest.mark.parametrize(("n_columns", "missing"), [(3, 0.3), (12, 0.6), (70, 0.1), (130, 0.2)])
 @pytest.mark.parametrize("kind", KINDS)
 def test_it_gives_what_exact_distances_give(kind, n_columns, missing, screened, monkeypatch):
     X, imputer = matrix(kind, n_columns, missing), KNNImputer(n_neighbors=3, weights="distance")
@@ -56,3 +69,11 @@ def test_values_past_single_precision_are_not_screened(screened):
     filled = KNNImputer().fit_transform(X * 2.0**150)
     assert not screened
     assert_allclose(filled, KNNImputer().fit_transform(X) * 2.0**150)
+
+
+@pytest.mark.parametrize("kind", ["normal", "factors"])
+def test_the_sieve_settles_ordinary_rows_of_another_matrix(kind, screened):
+    X = matrix(kind, 30, 0.2)
+    filled = KNNImputer().fit(X[:700]).transform(X[700:])
+    assert_allclose(filled, impute.KNNImputer().fit(X[:700]).transform(X[700:]))
+    assert screened["screened_donors"] <= 10 < screened["sieved_donors"]

@@ -1,7 +1,7 @@
 """Imputes a dense matrix a few rows at a time, so that all n x n distances never exist at once."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -9,11 +9,12 @@ from fastcf.arrays import Array, Floats, Singles, Words
 from fastcf.kernels.neighbours.bitsets import Bits, by_word, half_words, padded, unpack
 from fastcf.kernels.neighbours.distances import bit_distances, float_distances, tile
 from fastcf.kernels.neighbours.donors import Nearest, nearest_donors
-from fastcf.kernels.neighbours.matrix import Matrix, doubles
+from fastcf.kernels.neighbours.matrix import Matrix, doubles, magnitudes
 from fastcf.kernels.neighbours.ranking import FARTHEST
 from fastcf.kernels.neighbours.screening import LARGEST_VALUE, Donors, Receivers, screened_donors
+from fastcf.kernels.neighbours.sieve import MOST_COLUMNS
+from fastcf.kernels.neighbours.sieving import Sieve
 from fastcf.kernels.neighbours.votes import fill_from_bits
-from fastcf.kernels.runtime.simd import DOUBLES
 from fastcf.kernels.runtime.threads import Span, even_spans, run
 
 Weights = str | Callable[[Floats], Floats | None]
@@ -105,11 +106,14 @@ def knn_impute(
         fill = partial(_fill_from_bits, receivers, donors, k, measurer())
         spans = _spans(len(needy), donors, 8 * n_donors)
     elif not metric and _screening_pays(receivers, donors, gaps, k):
-        fill = partial(
-            _fill_from_nearest, receivers, donors, k, weights, _screener(receivers, donors)
-        )
+        if n_columns <= MOST_COLUMNS:
+            sieve = Sieve(receivers, donors, needy)
+            needy, find = sieve.order, _siever(sieve, receivers, donors)
+        else:
+            find = _screener(receivers, donors)
+        fill = partial(_fill_from_nearest, receivers, donors, k, weights, find)
         spans = _spans(
-            len(needy), donors, bytes_of_nearest + 20 * n_columns, min(len(needy) // 16, 128)
+            len(needy), donors, 9 * bytes_of_nearest + 20 * n_columns, min(len(needy) // 16, 256)
         )
     else:
         find = _ranker(receivers, donors, measurer(), bool(metric))
@@ -160,9 +164,9 @@ def _ranker(
     values = doubles(donors.values)
 
     def find(rows: Array, gaps: Words, out: Nearest) -> None:
-        magnitudes = _magnitudes(receivers.with_gaps(0, rows)) * (not is_custom)
+        sizes = magnitudes(receivers.with_gaps(0, rows)) * (not is_custom)
         nearest_donors(
-            measure(rows), magnitudes, gaps, values, donors.bits.seen, donors.column_counts, out
+            measure(rows), sizes, gaps, values, donors.bits.seen, donors.column_counts, out
         )
         out.distance[out.distance == FARTHEST] = np.inf
         if not is_custom:
@@ -176,8 +180,25 @@ def _screening_pays(receivers: Matrix, donors: Matrix, gaps: Words, k: int) -> b
     fewest = donors.column_counts[unpack(np.bitwise_or.reduce(gaps), donors.values.shape[1])].min()
     if (donors.is_binary and receivers.is_binary) or fewest < _DONORS_FOR_EACH_RANKED * (2 * k + 8):
         return False
-    largest = max(_magnitudes(matrix.with_gaps(0)).max() for matrix in {receivers, donors})
+    ends = (f.reduce(m.values, axis=None) for m in {receivers, donors} for f in (np.fmin, np.fmax))
+    largest = max(abs(float(end)) for end in ends)
     return bool(largest < LARGEST_VALUE / 2)
+
+
+def _siever(sieve: Sieve, receivers: Matrix, donors: Matrix) -> Finder:
+    """Finds the nearest donors by a sieve in 16 bits, or else by the screen."""
+    n_columns, screener = donors.values.shape[1], cache(partial(_screener, receivers, donors))
+
+    def find(rows: Array, gaps: Words, out: Nearest) -> None:
+        is_unsettled = sieve.find(rows, gaps, out)
+        _to_euclidean(out.distance, n_columns)
+        if is_unsettled.any():
+            own = is_unsettled.repeat(np.bitwise_count(gaps).sum(axis=1, dtype=np.intp))
+            rest = Nearest(np.full_like(out.distance[own], np.nan), np.zeros_like(out.value[own]))
+            screener()(rows[is_unsettled], gaps[is_unsettled], rest)
+            out.distance[own], out.value[own] = rest
+
+    return find
 
 
 def _screener(receivers: Matrix, donors: Matrix) -> Finder:
@@ -185,10 +206,8 @@ def _screener(receivers: Matrix, donors: Matrix) -> Finder:
     n_columns = donors.values.shape[1]
 
     def exact_and_rough(matrix: Matrix, rows: Array | slice) -> tuple[Floats, Singles]:
-        values = matrix.with_gaps(np.nan, rows)
-        exact = np.full((len(values), n_columns + -n_columns % DOUBLES), np.nan)
-        exact[:, :n_columns] = values
-        return exact, (values - donors.column_means).astype(np.float32)
+        exact = matrix.padded(rows)
+        return exact, (exact[:, :n_columns] - donors.column_means).astype(np.float32)
 
     (exact, rough), seen = exact_and_rough(donors, slice(None)), donors.bits.seen
     laid_out = Donors(
@@ -198,16 +217,11 @@ def _screener(receivers: Matrix, donors: Matrix) -> Finder:
     def find(rows: Array, gaps: Words, out: Nearest) -> None:
         exact, rough = exact_and_rough(receivers, rows)
         seen = half_words(receivers.bits.seen[rows])
-        some = Receivers(exact, rough, seen, _magnitudes(exact), _magnitudes(rough))
+        some = Receivers(exact, rough, seen, magnitudes(exact), magnitudes(rough))
         screened_donors(some, gaps, laid_out, out)
         _to_euclidean(out.distance, n_columns)
 
     return find
-
-
-def _magnitudes(values: Array) -> Floats:
-    """Each row's largest absolute value, apart from NaN."""
-    return np.fmax.reduce(np.abs(values), axis=1, initial=0).astype(np.float64)
 
 
 def _to_euclidean(mean_squares: Floats, n_columns: int) -> None:

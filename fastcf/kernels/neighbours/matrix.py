@@ -8,6 +8,7 @@ import numpy as np
 from fastcf.arrays import Array, Floats, Words
 from fastcf.kernels.neighbours.bitsets import WORD, Bits, empty_sets, unpack
 from fastcf.kernels.runtime.jit import kernel
+from fastcf.kernels.runtime.simd import DOUBLES
 from fastcf.kernels.runtime.threads import even_spans
 
 _CELLS_AT_ONCE = 2**17
@@ -54,6 +55,18 @@ class Matrix:
         values = np.array(self.values[rows], np.float64, order="C")
         np.putmask(values, unpack(~self.bits.seen[rows], values.shape[1]), marker)
         return values
+
+    def padded(self, rows: Array | slice) -> Floats:
+        """The same with NaN in the gaps, and more of it up to whole vectors."""
+        values = self.with_gaps(np.nan, rows)
+        padded = np.full((len(values), values.shape[1] + -values.shape[1] % DOUBLES), np.nan)
+        padded[:, : values.shape[1]] = values
+        return padded
+
+
+def magnitudes(values: Array) -> Floats:
+    """Each row's largest absolute value, apart from NaN."""
+    return np.fmax.reduce(np.abs(values), axis=1, initial=0).astype(np.float64)
 
 
 def doubles(values: Array) -> Floats:

@@ -84,7 +84,8 @@ def screened_donors(receivers: Receivers, gaps: Words, donors: Donors, out: Near
         while True:
             bound = _bound_for(distances, to_rank, scratch, ranking)
             cut, complete = _widened(bound, receivers.rough_magnitude[row], n_columns)
-            count = _rank_exactly(distances, cut, receivers.exact[row], donors.exact, ranking)
+            count = _within(distances, cut, ranking)
+            rank_exactly(count, receivers.exact[row], donors.exact, ranking)
             n_gaps = start_search(search, gaps, row, first_gap)
             merge_ties(ranking, count, receivers.magnitude[row], n_columns)
             farthest = take_donors(ranking, count, donors.exact, donors.seen, n_gaps, search, out)
@@ -120,11 +121,9 @@ def _widened(bound: float, magnitude: float, n_columns: int) -> tuple[float, flo
     return min((complete * relative + absolute) ** 2, _FARTHEST), complete**2
 
 
-@subroutine
-def _rank_exactly(
-    rough: Singles, cut: float, receiver: Floats, donors: Floats, ranking: Ranking
-) -> int:
-    """Rank by exact distance the donors that are roughly within `cut`, and return their number."""
+@inline
+def _within(rough: Singles, cut: float, ranking: Ranking) -> int:
+    """List the donors that are roughly within `cut`, and return their number."""
     count = 0
     for first in range(0, len(rough), SINGLES):
         within = to_bits(load(rough, first) <= cut)
@@ -132,6 +131,12 @@ def _rank_exactly(
             ranking.donor[count] = first + lowest_bit(within)
             within &= within - np.uint64(1)
             count += 1
+    return count
+
+
+@subroutine
+def rank_exactly(count: int, receiver: Floats, donors: Floats, ranking: Ranking) -> None:
+    """Sort the first `count` donors of `ranking` by their exact distance."""
     for position in range(count):
         squares = shared = splat(0.0)
         for column in range(0, len(receiver), DOUBLES):
@@ -140,4 +145,3 @@ def _rank_exactly(
             shared += where(difference == difference, splat(1.0), 0.0)
         ranking.distance[position] = total(squares) / total(shared)
     sort(ranking, count)
-    return count
