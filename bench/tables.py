@@ -20,6 +20,7 @@ DOCS = Path(__file__).parents[1] / "docs"
 HEADLINES = {
     "Eedi, 542 x 1,774, k = 11": "KNNImputer, 0/1 data",
     "Gaussian 10,000 x 50, 20% missing": "KNNImputer, floats",
+    "Gaussian 10,000 x 50, against the fastest peer": "KNNImputer, floats",
     "`IRT`, 20,000 x 2,000, 50 answers each": "IRT, sparse",
     "`IRT`, dense 20,000 x 60": "IRT, dense",
     "`FactorModel`, eedi-csc311": "FactorModel",

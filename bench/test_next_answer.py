@@ -41,6 +41,17 @@ def contest(train, test, skills):
     return scores
 
 
+def quickest_dkt(train, test, skills, best):
+    """The seconds of its first hurried setting that is within 0.003 of its AUC."""
+    for setting in peers.HURRIED:
+        started = time.perf_counter()
+        chances = peers.dkt(train, test, skills, *setting)
+        seconds = time.perf_counter() - started
+        if metrics(chances, test["correct"].to_numpy())["auc"] > best["auc"] - 0.003:
+            return min(seconds, best["seconds"])
+    return best["seconds"]
+
+
 @pytest.mark.filterwarnings("ignore::UserWarning")  # IRT's, of items and users that it lacks
 @pytest.mark.parametrize("size", ["whole", "small"])
 @pytest.mark.parametrize("name", data.TUTOR_LOGS)
@@ -53,7 +64,10 @@ def test_next_answer(benchmark, name, size):
     cell = "{auc:.3f} / {log_loss:.3f} / {calibration_error:.3f}"
     cells = {model: cell.format(**score) for model, score in scores.items()}
     if size == "whole":
-        ours, theirs = scores["`Tracer`"]["seconds"], scores["DKT"]["seconds"]
-        cells["`Tracer` and DKT take"] = f"{ours:.1f} s, {theirs:.0f} s: **{theirs / ours:.0f}x**"
+        ours, theirs = (
+            scores["`Tracer`"]["seconds"],
+            quickest_dkt(train, test, skills, scores["DKT"]),
+        )
+        cells["`Tracer` and DKT take"] = f"{ours:.1f} s, {theirs:.1f} s: **{theirs / ours:.1f}x**"
     table = "next answer" if size == "whole" else "next answer, small"
     benchmark.extra_info.update(table=table, row=name, cells=cells)

@@ -14,6 +14,7 @@ from fastcf.arrays import Floats
 
 # The best of four settings, by log loss on users held out of statics' training log.
 N_UNITS, WINDOW, BATCH, RATE, DROPOUT, PATIENCE = 64, 200, 8, 3e-3, 0.5, 3
+HURRIED = [(32, 1e-2, 1), (16, 6e-3, 1), (8, 3e-3, 1)]  # batch, rate and patience, quickest first
 FEWEST_USERS = 30  # for DKT to know an item by more than its skills
 
 
@@ -68,7 +69,13 @@ class Network(nn.Module):
 
 
 def dkt(
-    train: pd.DataFrame, test: pd.DataFrame, skills: pd.DataFrame, most_epochs: int = 100
+    train: pd.DataFrame,
+    test: pd.DataFrame,
+    skills: pd.DataFrame,
+    size: int = BATCH,
+    rate: float = RATE,
+    patience: int = PATIENCE,
+    most_epochs: int = 100,
 ) -> Floats:
     """Deep knowledge tracing, of Piech and others (2015), stopped early on a tenth of the users.
 
@@ -88,7 +95,7 @@ def dkt(
         return [torch.tensor(table[rows]) for rows in log.groupby("user_id").indices.values()]
 
     network = Network(set_codes.max() + 1)
-    optimiser = torch.optim.Adam(network.parameters(), RATE, fused=True)
+    optimiser = torch.optim.Adam(network.parameters(), rate, fused=True)
     everyone = sequences(train)
     users = [everyone[user] for user in rng.permutation(len(everyone))]
     held_out, users = users[: len(users) // 10 + 1], users[len(users) // 10 + 1 :]
@@ -99,14 +106,14 @@ def dkt(
         ]
         windows = sorted((windows[each] for each in rng.permutation(len(windows))), key=len)
         network.train()
-        for first in rng.permutation(range(0, len(windows), BATCH)):
+        for first in rng.permutation(range(0, len(windows), size)):
             optimiser.zero_grad()
-            batch = windows[first : first + BATCH]
-            (_summed_loss(network(batch), batch) / (BATCH * WINDOW)).backward()
+            batch = windows[first : first + size]
+            (_summed_loss(network(batch), batch) / (size * WINDOW)).backward()
             optimiser.step()
         if (loss := _summed_loss(_log_odds(network, held_out), held_out)) < best_loss:
             best_loss, best_epoch, best = loss, epoch, copy.deepcopy(network)
-        elif epoch - best_epoch >= PATIENCE:
+        elif epoch - best_epoch >= patience:
             break
     chances = np.empty(len(test))
     rows = np.concatenate(list(test.groupby("user_id").indices.values()))

@@ -1,9 +1,10 @@
 """Small numerical steps that several analyses share."""
 
 import operator
-from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache, reduce
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,9 @@ from scipy.stats import false_discovery_control
 from threadpoolctl import ThreadpoolController
 
 from fastcf.arrays import Array, Floats
+
+_LIMIT_LOCK = Lock()
+_limits: list[Any] = []  # one entry for each caller within `one_blas_thread`
 
 
 def check_numbers(name: str, values: Any) -> Floats:
@@ -76,9 +80,21 @@ def add(parts: list[Any]) -> Any:
     return reduce(operator.iadd, others[1:], first + others[0]) if others else first
 
 
-def one_blas_thread() -> AbstractContextManager[Any]:
-    """Within it, BLAS sums in one order, and never waits for threads on a busy machine."""
-    return _thread_pools().limit(limits=1, user_api="blas")
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Within it, BLAS sums in one order, and never waits for its threads on a busy machine.
+
+    The limit is the process's, so it lasts until the last of several threads has left.
+    """
+    with _LIMIT_LOCK:
+        _limits.append(_limits[0] if _limits else _thread_pools().limit(limits=1, user_api="blas"))
+    try:
+        yield
+    finally:
+        with _LIMIT_LOCK:
+            limit = _limits.pop()
+            if not _limits:
+                limit.restore_original_limits()
 
 
 @cache

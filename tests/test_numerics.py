@@ -1,7 +1,8 @@
 import numpy as np
 from numpy.testing import assert_allclose
+from threadpoolctl import threadpool_info, threadpool_limits
 
-from fastcf.numerics import benjamini_hochberg, falling_root, rank_bins
+from fastcf.numerics import benjamini_hochberg, falling_root, one_blas_thread, rank_bins
 
 
 def test_a_missing_p_value_is_no_test():
@@ -19,3 +20,16 @@ def test_bins_are_by_rank_within_each_group():
 def test_a_root_out_of_reach_gives_the_nearer_bound():
     roots, ones = np.array([[-3, 0.25], [0.5, 3]]), np.ones((2, 2))
     assert_allclose(falling_root(lambda x: np.tanh(roots - x), -ones, ones), roots.clip(-1, 1))
+
+
+def test_blas_gets_its_threads_back_when_the_last_caller_leaves():
+    def counts():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    first, second = one_blas_thread(), one_blas_thread()
+    with threadpool_limits(2, "blas"):
+        before = counts()
+        first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
+        assert counts() == {1}
+        second.__exit__(None, None, None)
+        assert counts() == before

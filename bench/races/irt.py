@@ -1,9 +1,8 @@
-"""IRT by plain maximum likelihood, from a table to parameters that can be read."""
+"""IRT at its default settings, from a table to parameters that can be read."""
 
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +17,6 @@ from bench.exams import exam
 from bench.races import Race, race
 from fastcf.reference.irt import binary, quadrature
 
-TOLERANCES = 0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 1e-4, 1e-5
-
-
-def matching(log_likelihood: Callable[[float], float], theirs: float) -> float:
-    """Our loosest tolerance that ends at least as high as the peer does."""
-    return next(tol for tol in TOLERANCES if log_likelihood(tol) > theirs - 1e-3)
-
 
 @race("irt", "`IRT` with `items_`, dense 20,000 x 60", "theta-irt", None, 60, True, slow=True)
 @race("irt", "`IRT`, dense 20,000 x 60", "theta-irt", 10, 60, False)
@@ -38,21 +30,24 @@ def two_parameters(n_items: int, with_errors: bool) -> Race:
         table = binary.log_table(np.array([slope, -slope * difficulty, 0 * slope]), nodes)
         return float(quadrature.posteriors(answers, table, nodes)[1][0].sum())
 
-    def ours(threads: int | None, tol: float) -> pd.DataFrame:
-        model = fastcf.IRT(priors=False, tol=tol, n_jobs=threads).fit(log)
+    def ours(threads: int) -> pd.DataFrame:
+        model = fastcf.IRT(n_jobs=threads).fit(log)
         return model.items_ if with_errors else model.parameters_
 
     def height(table: pd.DataFrame) -> float:
         return log_likelihood(table["discrimination"], table["difficulty"])
 
     def check(result: pd.DataFrame, theirs: Any) -> str:
-        gain = height(result) - log_likelihood(*theirs)
-        assert gain > -1e-3
-        return f"`tol={tol:g}`, log-likelihood {gain:+.2f}"
+        """Priors give up some likelihood on purpose, so the error against the truth is the test."""
+        ours_error, their_error = (
+            np.sqrt(np.mean((np.asarray(slopes) - truth.items["discrimination"]) ** 2))
+            for slopes in (result["discrimination"], theirs[0])
+        )
+        plain = fastcf.IRT(priors=False).fit(log).parameters_
+        assert height(plain) > log_likelihood(*theirs) - 1e-3 and ours_error < 1.02 * their_error
+        return f"slopes' error {ours_error:.3f} against {their_error:.3f}"
 
-    # This call also warms the rival.
-    tol = matching(lambda tol: height(ours(None, tol)), log_likelihood(*rival()))
-    return Race(lambda threads: ours(threads, tol), rival, check, warm_up=lambda: None)
+    return Race(ours, rival, check)
 
 
 @race("irt", "`IRT` with `items_`, over the fit: sparse", "the fit alone", 0.5, 2000)

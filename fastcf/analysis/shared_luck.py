@@ -10,12 +10,14 @@ from scipy.linalg import eigh
 from fastcf.arrays import Array, Floats
 from fastcf.data.grouping import pair_means
 from fastcf.irt.expectation import Shard
+from fastcf.numerics import one_blas_thread
 
 # On gsm8k's training models, factors past the eighth changed coverage by under half a point.
 _MOST_FACTORS = 12
 _MOST_ITEMS, _MOST_USERS = 1500, 5000
 
 
+@one_blas_thread()
 def residual_loadings(shard: Shard, scores: Floats, means: Floats, spreads: Floats) -> Floats:
     """[item, factor], whose products are the correlations between items at a given ability.
 
@@ -30,22 +32,25 @@ def residual_loadings(shard: Shard, scores: Floats, means: Floats, spreads: Floa
         return np.zeros((len(means), 0))
     place = np.full(len(means), len(items))  # the others go to a column that is dropped
     place[items] = np.arange(len(items))
-    marks = np.full((len(users), len(items) + 1), np.nan)
+    marks = np.full((len(users), len(items) + 1), np.nan, np.float32)
     marks[answers.row, place[answers.column]] = answers.value
-    marks, weights = marks[:, :-1], shard.weights[users]
-    residuals = np.nan_to_num(marks - weights @ means[items].T)
-    expected = ~np.isnan(marks) * (weights @ spreads[items].T)
+    marks, weights = marks[:, :-1], shard.weights[users].astype(np.float32)
+    is_answered = ~np.isnan(marks)
+    residuals = np.where(is_answered, marks - weights @ means[items].T.astype(np.float32), 0)
+    expected = is_answered * (weights @ spreads[items].T.astype(np.float32))
     # Four answers are added, which draw a pair that few users share towards no correlation.
     typical = spreads[items].max(axis=1).clip(min=1e-9)
     scale = expected.T @ expected + 4 * np.outer(typical, typical)
 
-    def strongest(residuals: Floats, n: int) -> tuple[Floats, Floats]:
-        correlations = residuals.T @ residuals / scale
+    def strongest(residuals: Array, n: int) -> tuple[Floats, Floats]:
+        correlations = (residuals.T @ residuals / scale).astype(np.float32)
         np.fill_diagonal(correlations, 0)
         return eigh(correlations, subset_by_index=[max(len(items) - n, 0), len(items) - 1])
 
     # Parallel analysis: a factor counts if it beats the strongest in residuals of random sign.
-    by_chance = strongest(residuals * rng.choice([-1, 1], residuals.shape), 1)[0][0]
+    by_chance = strongest(residuals * rng.choice(np.array([-1, 1], np.int8), residuals.shape), 1)[
+        0
+    ][0]
     values, vectors = strongest(residuals, _MOST_FACTORS)
     is_real = values > 1.1 * by_chance + 1e-9
     loadings = np.zeros((len(means), is_real.sum()))

@@ -211,6 +211,10 @@ class _Information:
         if is_held and self.filling is None:
             return np.zeros((2, 2))
         missing = self.sample.total(_missing_from_population, self.point)
+        with suppress(linalg.LinAlgError):  # which is far quicker where there are many groups
+            return linalg.cho_solve(
+                linalg.cho_factor(self.of_population - missing), np.eye(len(missing))
+            )
         return linalg.pinvh(self.of_population - missing)
 
     def _on_convention(self, covariance: Floats, origin: float, unit: float) -> Floats:
@@ -224,7 +228,9 @@ class _Information:
         jacobian = np.eye(len(free))
         jacobian[:, reference] -= by_origin
         jacobian[:, n_groups + reference] -= by_unit * spec.has_unit_spread
-        return free * np.einsum("ij,ij->i", jacobian @ covariance, jacobian).clip(0)
+        return free * np.einsum("ij,ij->i", sparse.csr_array(jacobian) @ covariance, jacobian).clip(
+            0
+        )
 
 
 def _by_unit(population: Population) -> Floats:
@@ -297,7 +303,14 @@ def _missing_from_all(shard: Shard, free: Array, free_in_population: Array, exac
 
 def _missing_from_population(shard: Shard) -> Floats:
     terms = _population_coefficients(shard, np.flatnonzero(shard.answers.lengths))
-    return np.sum([(of_degree.T @ of_degree).toarray() for of_degree in terms], axis=0)
+    n_sparse, total = 2 * len(shard.point.population.means), 0
+    for of_degree in terms:  # the groups' columns are sparse, and the covariates' are not
+        groups, covariates = of_degree[:, :n_sparse], of_degree[:, n_sparse:].toarray()
+        across = groups.T @ covariates
+        total += np.block(
+            [[(groups.T @ groups).toarray(), across], [across.T, covariates.T @ covariates]]
+        )
+    return np.asarray(total)
 
 
 def _population_coefficients(shard: Shard, users: Array) -> list[sparse.csr_array]:

@@ -15,6 +15,7 @@ from fastcf.irt.population import AbilitySums, Background, Census, Population
 from fastcf.irt.repeats import Repeats, n_repeats, one_of_each
 from fastcf.kernels.irt import quadrature
 from fastcf.kernels.runtime.threads import Span, balanced_spans
+from fastcf.numerics import one_blas_thread
 
 T = TypeVar("T")
 
@@ -209,6 +210,7 @@ def weighted_outcome_counts(shard: Shard) -> Array:
     return to_csr(shard.by_user, shard.n_outcomes).T @ shard.background.weight
 
 
+@one_blas_thread()
 def census(shard: Shard, n_groups: int) -> Census:
     return Census.of(shard.background.select(shard.active), n_groups)
 

@@ -25,7 +25,6 @@ from fastcf.irt.repetition import repeat_correlation
 from fastcf.irt.specification import Estimate, Specification
 from fastcf.irt.thin import Thinness
 from fastcf.irt.users import Users
-from fastcf.numerics import one_blas_thread
 
 S = TypeVar("S", bound=Sample)
 
@@ -117,10 +116,9 @@ def calibrate_with_raters(
     sample = Shard(ratings.answers, blueprint.family.offsets, users.background, threads)
     counts = sample.outcome_counts
     blueprint, spec, start = _set_out(blueprint, coding, sample, counts, settings)
-    with one_blas_thread():
-        result, manner, severity, linked_sets = estimation.fit(
-            sample, ratings, len(ids), spec, start, settings.tol, settings.max_iter
-        )
+    result, manner, severity, linked_sets = estimation.fit(
+        sample, ratings, len(ids), spec, start, settings.tol, settings.max_iter
+    )
     estimate = spec.oriented(result.estimate, spec.family.by_item(counts))
     rated = ratings.answers.column[ratings.rater != NO_RATER]
     panel = Panel(

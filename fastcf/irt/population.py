@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 from scipy.linalg import block_diag
@@ -59,8 +60,8 @@ class Census(NamedTuple):
         group, x, weight, _ = background
         weighted = x * weight[:, None]
         xx = np.zeros((n_groups, x.shape[1], x.shape[1]))
-        for term, column in enumerate(x.T):
-            xx[:, term] = _sums_by_group(group, weighted * column[:, None], n_groups)
+        for code, own in pd.Series(group).groupby(group).indices.items() if x.size else ():
+            xx[code] = weighted[own].T @ x[own]
         n, heads = _sums_by_group(group, np.column_stack([weight, weight > 0]), n_groups).T
         return cls(n, _sums_by_group(group, weighted, n_groups), xx, heads)
 
@@ -249,5 +250,7 @@ def _mixture(weights: Floats, means: Floats, variances: Floats) -> Normal:
 
 
 def _sums_by_group(group: Array, values: Floats, n_groups: int) -> Floats:
-    sums = [np.bincount(group, column, n_groups) for column in values.T]
-    return np.array(sums, np.float64).reshape(-1, n_groups).T
+    if not values.size:
+        return np.zeros((n_groups, values.shape[1]))
+    members = np.ones(len(group)), group, np.arange(len(group) + 1)
+    return sparse.csc_array(members, (n_groups, len(group))) @ values

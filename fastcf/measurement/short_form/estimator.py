@@ -24,6 +24,7 @@ from fastcf.measurement.short_form.search import Quotas
 from fastcf.measurement.short_form.sheet import Sheet, complete
 from fastcf.models.base import Model, UnseenIdsWarning
 from fastcf.models.parameters import generator
+from fastcf.numerics import one_blas_thread
 from fastcf.registry import public
 from fastcf.storage.state import Saved
 
@@ -179,6 +180,7 @@ class ShortForm(Model):
         check_choice("extrapolate", self.extrapolate, [True, False, np.True_, np.False_])
         generator(self.random_state)
 
+    @one_blas_thread()
     def _learn(self, X: Any, y: Any) -> None:
         marks = Responses.of_marks(X, y)
         if len(marks.items) < self.n_items:

@@ -34,6 +34,7 @@ from fastcf.models.irt import upgrades
 from fastcf.models.irt.cluster import ClusterSample, one_frame
 from fastcf.models.irt.store import UserStore
 from fastcf.models.parameters import used_by_item
+from fastcf.numerics import one_blas_thread
 from fastcf.storage.state import Saved
 
 
@@ -197,6 +198,7 @@ class FittedIRT(Recommender):
             Bank(self.fixed_items).check_ids(items)
         return super()._with_extra_items(items)
 
+    @one_blas_thread()
     def _learn(self, X: Any, y: Any) -> None:
         if is_dask(X) or is_dask(y):
             _refuse_raters(is_dask(X) and X.ndim == 2 and candidates(X.columns, "rater"))

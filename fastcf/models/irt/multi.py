@@ -33,6 +33,7 @@ from fastcf.models.base.partitions import Lazy, by_partition, is_dask, refuse_da
 from fastcf.models.base.right_wrong import RightWrong
 from fastcf.models.irt.cluster import ClusterSample, one_frame
 from fastcf.models.irt.store import UserStore
+from fastcf.numerics import one_blas_thread
 from fastcf.registry import public
 from fastcf.storage.state import Saved
 
@@ -305,6 +306,7 @@ class MultiIRT(RightWrong):
         if self.general and self.skills is None:
             raise ValueError("general=True needs skills, which say each item's passage.")
 
+    @one_blas_thread()
     def _learn(self, X: Any, y: Any) -> None:
         if is_dask(X) or is_dask(y):
             return self._learn_on_cluster(one_frame(X, y, "score"))
