@@ -16,6 +16,7 @@ _QUOTA_FILES = [
     Path("/sys/fs/cgroup/memory.max"),
     Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"),
 ]
+_PASSED_THROUGH = "fastcf", "functools", "contextlib"  # the last two wrap our own methods
 
 
 class TooLargeError(ValueError, MemoryError):
@@ -25,7 +26,7 @@ class TooLargeError(ValueError, MemoryError):
 def warn(message: str | Warning, category: type[Warning] = UserWarning) -> None:
     """Warn at the line of the user's own code that led here."""
     level, frame = 1, inspect.currentframe()
-    while frame and frame.f_globals.get("__name__", "").split(".")[0] in ("fastcf", "functools"):
+    while frame and frame.f_globals.get("__name__", "").split(".")[0] in _PASSED_THROUGH:
         level, frame = level + 1, frame.f_back
     warnings.warn(message, category, stacklevel=level)
 

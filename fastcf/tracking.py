@@ -60,7 +60,7 @@ class Tracker:
 
     def due(self, target: float) -> pd.Series:
         raise ValueError(
-            "due needs a Tracer that was fitted with times, by a release with memories."
+            "due needs a Tracer that was fitted with times. Fit an older saved model again."
         )
 
     def save(self) -> dict[str, Any]:

@@ -61,7 +61,9 @@ class Summary(NamedTuple):
         groups, coefficients, raters = self.groups, self.coefficients, self.raters
         coding, panel = calibration.coding, calibration.panel
         return self._replace(
-            raters=None if raters is None or panel is None else raters.loc[panel.ids.ids],
+            raters=None
+            if raters is None or panel is None
+            else raters[raters.index.isin(panel.ids.ids)],
             groups=None if groups is None else groups[groups.index.isin(coding.groups)],
             coefficients=None if coefficients is None else coefficients.loc[coding.names],
         )

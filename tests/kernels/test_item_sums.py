@@ -93,7 +93,7 @@ def case(request):
     population = Population.normal(0, 1)._replace(
         coefficients=np.array([0.5]), spreads=np.array([0.8])
     )
-    background = Background(np.zeros(n_users, np.int32), rng.normal(size=(n_users, 1)))
+    background = Background.alike(n_users)._replace(covariates=rng.normal(size=(n_users, 1)))
     shard = Shard(answers, family.offsets, background, 2).at(Point(family, parameters, population))
     codes = {
         "users": answers.row.astype(int),
