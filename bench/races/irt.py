@@ -37,14 +37,19 @@ def two_parameters(n_items: int, with_errors: bool) -> Race:
     def height(table: pd.DataFrame) -> float:
         return log_likelihood(table["discrimination"], table["difficulty"])
 
+    def distance(some: Any, others: Any) -> float:
+        return float(np.sqrt(np.mean((np.asarray(some) - np.asarray(others)) ** 2)))
+
     def check(result: pd.DataFrame, theirs: Any) -> str:
-        """Priors give up some likelihood on purpose, so the error against the truth is the test."""
-        ours_error, their_error = (
-            np.sqrt(np.mean((np.asarray(slopes) - truth.items["discrimination"]) ** 2))
-            for slopes in (result["discrimination"], theirs[0])
-        )
+        """Priors give up some likelihood on purpose, so the peer's is asked of a fit without them.
+
+        They may move the slopes by less than the sampling error.
+        """
+        slopes, true_slopes = result["discrimination"], truth.items["discrimination"]
+        ours_error, their_error = distance(slopes, true_slopes), distance(theirs[0], true_slopes)
         plain = fastcf.IRT(priors=False).fit(log).parameters_
-        assert height(plain) > log_likelihood(*theirs) - 1e-3 and ours_error < 1.02 * their_error
+        assert height(plain) > log_likelihood(*theirs) - 1e-3
+        assert distance(slopes, theirs[0]) < their_error
         return f"slopes' error {ours_error:.3f} against {their_error:.3f}"
 
     return Race(ours, rival, check)

@@ -58,7 +58,9 @@ def _attempts(table: Table) -> Array | None:
     numbers = table.map(columns, lambda value: score(_LABEL.sub("", text(value))), float)
     numbers = numbers[:, ~(numbers == NOT_A_SCORE).any(axis=0) & ~np.isnan(numbers).all(axis=0)]
     if numbers.shape[1] != 1:
-        return np.unique(numbers, axis=0, return_inverse=True)[1] + 1 if numbers.size else None
+        return (
+            np.unique(numbers, axis=0, return_inverse=True)[1].ravel() + 1 if numbers.size else None
+        )
     is_whole = not np.isnan(numbers).any() and not (numbers % 1).any()
     return numbers[:, 0].astype(np.int64 if is_whole else float)
 
