@@ -18,6 +18,7 @@ from fastcf.data.frames import as_pandas
 from fastcf.kernels.neighbours import imputation
 from fastcf.kernels.neighbours.matrix import Matrix
 from fastcf.kernels.runtime.threads import thread_count
+from fastcf.numerics import FLAGS, check_flag
 from fastcf.registry import public
 
 _FLOAT_TYPES = (np.float64, np.float32, np.float16)
@@ -44,8 +45,8 @@ def nan_euclidean_distances(
     array([[0., 2.],
            [2., 0.]])
     """
-    check_choice("squared", squared, _FLAGS)
-    check_choice("copy", copy, _FLAGS)
+    check_flag("squared", squared)
+    check_flag("copy", copy)
     X, Y = check_pairwise_arrays(
         _without_na(X), _without_na(Y), accept_sparse=False, ensure_all_finite=False
     )
@@ -165,8 +166,8 @@ class KNNImputer(TransformerMixin, BaseEstimator):
         if not callable(self.metric):
             check_choice("metric", self.metric, ["nan_euclidean"])
         for name in "copy", "add_indicator", "keep_empty_features":
-            check_choice(name, getattr(self, name), _FLAGS)
-        check_choice("progress", self.progress, [*_FLAGS, None])
+            check_flag(name, getattr(self, name))
+        check_choice("progress", self.progress, [*FLAGS, None])
         thread_count(self.n_jobs)
 
     @property
@@ -213,9 +214,6 @@ class KNNImputer(TransformerMixin, BaseEstimator):
             missing_values=self.missing_values,
             ensure_all_finite=_finiteness(self.missing_values),
         )
-
-
-_FLAGS = True, False, np.True_, np.False_
 
 
 def _without_na(table: Any) -> Any:

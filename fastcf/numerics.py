@@ -14,9 +14,16 @@ from scipy.stats import false_discovery_control
 from threadpoolctl import ThreadpoolController
 
 from fastcf.arrays import Array, Floats
+from fastcf.checks import check_choice
+
+FLAGS = True, False, np.True_, np.False_
 
 _LIMIT_LOCK = Lock()
 _limits: list[Any] = []  # one entry for each caller within `one_blas_thread`
+
+
+def check_flag(name: str, value: Any) -> None:
+    check_choice(name, value, FLAGS)
 
 
 def check_numbers(name: str, values: Any) -> Floats:

@@ -82,7 +82,7 @@ def _squared_residuals(shard: RatedShard) -> tuple[Floats, Floats]:
 def _agreements(ratings: RatedAnswers) -> tuple[Array, Array, Array]:
     """By mark: how many others its answer got, and how many are the same or within a category."""
     answers = ratings.answers
-    pair, width = np.cumsum(~answers.repeats[:-1]) - 1, int(answers.value.max()) + 3
+    pair, width = ratings.pair, int(answers.value.max()) + 3
     cell = pair * width + answers.value + 1
     counts = np.bincount(cell, minlength=(pair[-1] + 1) * width)
     mark, marks = pd.factorize(ratings.marking.score)

@@ -110,7 +110,7 @@ class Summariser:
         coding, coefficients = self._calibration.coding, self._calibration.population.coefficients
         if not len(coefficients):
             return None
-        errors = self._errors(self._training()).population[-len(coefficients) :]
+        errors = self._errors().population[-len(coefficients) :]
         columns = {"coefficient": coefficients, "coefficient_se": errors}
         table = pd.DataFrame(columns, pd.Index(coding.names, name="term"))
         return table.div(coding.terms["unit"].to_numpy(float), axis=0)
@@ -157,11 +157,11 @@ class Summariser:
 
     @cached_property
     def covariance(self) -> ItemCovariance:
-        return (self._known_errors or self._errors(self._training())).covariance
+        return self._errors().covariance
 
     @cached_property
     def exact_covariance(self) -> ItemCovariance:
-        errors = self._known_errors or self._errors(self._training())
+        errors = self._errors()
         if errors.whole is None:
             return errors.covariance
         return ItemCovariance.of_whole(errors.whole, self._calibration.constraints.free)
@@ -173,8 +173,10 @@ class Summariser:
         mass = self._training().total(_posterior_mass, self._calibration.point).clip(min=0)
         return mass / mass.sum()
 
-    def _errors(self, sample: Sample) -> Errors:
+    def _errors(self, sample: Sample | None = None) -> Errors:
+        """A caller that has the training sample passes it, which saves its posteriors."""
         if self._known_errors is None:
+            sample = self._training() if sample is None else sample
             calibration, plain = self._calibration, _unrated(sample)
             given = (
                 calibration.estimate,

@@ -132,6 +132,11 @@ class Categories(NamedTuple):
         return np.append(self.first, len(self.scores)).astype(np.uint32)
 
     @property
+    def has_bands(self) -> Array:
+        """By item: whether a category stands for several scores."""
+        return np.logical_or.reduceat(self.scores != self.floors, self.first)
+
+    @property
     def minima(self) -> Floats:
         """Where each item's scale starts."""
         return self.scores[self.first].clip(max=0)
@@ -163,7 +168,7 @@ class Categories(NamedTuple):
         """With a warning of scores that lie between two categories of an item that has no bands."""
         category = self.encode(items, scores, ids)
         sizes, first = self.sizes.astype(np.intp), self.first
-        has_bands = np.logical_or.reduceat(self.scores != self.floors, first)
+        has_bands = self.has_bands
         worth, is_top = self.scores[first[items] + category], category == sizes[items] - 1
         if (between := (scores > _nudged(worth)) & ~is_top & ~has_bands[items]).any():
             row = int(between.argmax())

@@ -8,13 +8,14 @@ import pandas as pd
 from fastcf.analysis.linking import constants, equating
 from fastcf.analysis.linking.drift import Drift, purified
 from fastcf.analysis.linking.forms import CalibratedForm
-from fastcf.analysis.totals import warn_of_choice
+from fastcf.analysis.totals import items_on_test, warn_of_choice
 from fastcf.arrays import Array
 from fastcf.checks import check_choice, warn
 from fastcf.data.frames import as_pandas
 from fastcf.data.ids import UNSEEN, listed
 from fastcf.models.irt import OrdinalIRT
 from fastcf.models.irt.marginal import MarginalIRT
+from fastcf.numerics import check_flag
 
 
 class Link(NamedTuple):
@@ -99,7 +100,7 @@ def equate(
 
 
 def _linked(new: Any, old: Any, method: str, purify: bool) -> tuple[Drift, Array]:
-    check_choice("purify", purify, [True, False, np.True_, np.False_])
+    check_flag("purify", purify)
     return purified(_form(new, "new"), _form(old, "old"), method, purify)
 
 
@@ -121,7 +122,7 @@ def _counted_items(
     if item_ids is None:
         warn_of_choice(new)
         warn_of_choice(old)
-        return np.flatnonzero(new.facts.is_on_test), np.flatnonzero(old.facts.is_on_test)
+        return items_on_test(new, None), items_on_test(old, None)
     ids = listed(item_ids, "items").drop_duplicates()
     ours, theirs = new.items.encode(ids), old.items.encode(ids)
     if (is_unknown := (ours == UNSEEN) & (theirs == UNSEEN)).any():

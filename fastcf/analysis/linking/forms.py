@@ -1,5 +1,6 @@
 """A form's curves, and how they move with its parameters. Errors follow by the delta method."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -30,11 +31,8 @@ class FormCurves:
         self.worth = calibration.categories.scores[calibration.family.outcomes_of(items), None]
         categories, last = calibration.categories, self.family.offsets[1:] - 1
         first = self.family.offsets[:-1]
-        has_bands = np.logical_or.reduceat(
-            categories.scores != categories.floors, categories.first
-        )[items]
         self._ends = np.append(first, last)
-        self._past_ends = np.tile(has_bands, 2) * np.abs(
+        self._past_ends = np.tile(categories.has_bands[items], 2) * np.abs(
             np.append(categories.minima[items], categories.maxima[items])
             - self.worth[self._ends, 0]
         )
@@ -45,7 +43,7 @@ class FormCurves:
         """Scores: [item, ability]."""
         return self.family.by_item(self.chances * self.worth)
 
-    @property
+    @cached_property
     def rises(self) -> Floats:
         """The derivative of each chance in the ability."""
         return self.chances * self.family.ability_scores(self._parameters, self._abilities)
@@ -70,6 +68,6 @@ class FormCurves:
         by_item = self.family.by_item((self._moves * self.worth).transpose(1, 0, 2))
         return (by_item @ weights.T).transpose(2, 1, 0)
 
-    @property
+    @cached_property
     def _moves(self) -> Floats:
         return self.chances * self.family.scores(self._parameters, self._abilities)

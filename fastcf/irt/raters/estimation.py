@@ -132,7 +132,6 @@ class _Scripts:
             [0.0, 0.0],
         )
         self._outcome = sample.offsets[answers.column] + answers.value
-        self._pair = np.cumsum(~answers.repeats[:-1]) - 1
         self._is_rated = ratings.rater != NO_RATER
         self.can_tell = self._measurable_correlations()
 
@@ -199,7 +198,7 @@ class _Scripts:
             return (means + doubts) / scale
 
         return [
-            within(self._pair, of_ability, 1.0) if self.can_tell[0] else 0.0,
+            within(self.ratings.pair, of_ability, 1.0) if self.can_tell[0] else 0.0,
             within(script, np.sqrt(shard.abilities[1]), self._is_rated)
             if self.can_tell[1]
             else 0.0,

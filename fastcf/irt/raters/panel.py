@@ -108,6 +108,11 @@ class RatedAnswers:
         in_script = np.where(self.rater == NO_RATER, 1, np.bincount(self.script)[self.script])
         return n_repeats(self.answers), in_script
 
+    @cached_property
+    def pair(self) -> Array:
+        """By mark: a number that it shares with the other marks of that user and item."""
+        return np.cumsum(~self.answers.repeats[:-1]) - 1
+
     def give_one_mark(self, offsets: Codes, n_raters: int) -> Array:
         """Which raters never vary, on more scripts than chance can explain."""
         outcome = offsets[self.answers.column] + self.answers.value

@@ -22,7 +22,7 @@ from fastcf.measurement.dif.mantel_haenszel import mantel_haenszel
 from fastcf.measurement.dif.study import Findings, Study
 from fastcf.models.irt import IRT, OrdinalIRT
 from fastcf.models.irt.marginal import MarginalIRT
-from fastcf.numerics import benjamini_hochberg
+from fastcf.numerics import benjamini_hochberg, check_flag
 
 _FALSE_DISCOVERIES = 0.05
 _MOST_GROUPS, _MOST_ROUNDS = 100, 5
@@ -71,7 +71,7 @@ def dif(
     {3: 'much harder for odd'}
     """
     check_choice("method", method, ["lr", "mh"])
-    check_choice("purify", purify, [True, False, np.True_, np.False_])
+    check_flag("purify", purify)
     fitted = _fit(marks, groups, model, method)
     calibration = fitted.calibration_
     study = Study(calibration, _training(fitted))

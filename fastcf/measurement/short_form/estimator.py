@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from fastcf.analysis.full_scores import interval_table, outer_percents
 from fastcf.analysis.outsiders import allowing_for_outsiders, readiness
 from fastcf.arrays import Array, Floats, Singles
-from fastcf.checks import check_choice, check_count, require, warn
+from fastcf.checks import check_count, require, warn
 from fastcf.data.grouping import group, pair_means
 from fastcf.data.ids import UNSEEN, Vocabulary
 from fastcf.data.responses import Responses
@@ -24,7 +24,7 @@ from fastcf.measurement.short_form.search import Quotas
 from fastcf.measurement.short_form.sheet import Sheet, complete
 from fastcf.models.base import Model, UnseenIdsWarning
 from fastcf.models.parameters import generator
-from fastcf.numerics import one_blas_thread
+from fastcf.numerics import check_flag, one_blas_thread
 from fastcf.registry import public
 from fastcf.storage.state import Saved
 
@@ -177,7 +177,7 @@ class ShortForm(Model):
 
     def check_parameters(self) -> None:
         check_count("n_items", self.n_items, high=_MOST_ITEMS)
-        check_choice("extrapolate", self.extrapolate, [True, False, np.True_, np.False_])
+        check_flag("extrapolate", self.extrapolate)
         generator(self.random_state)
 
     @one_blas_thread()

@@ -13,7 +13,7 @@ import pandas as pd
 from fastcf.analysis.posteriors import Posteriors
 from fastcf.analysis.summary import Summariser, Summary
 from fastcf.arrays import Array, Floats, Rows
-from fastcf.checks import check_choice, check_count, check_memory, check_number
+from fastcf.checks import check_count, check_memory, check_number
 from fastcf.data.columns import candidates
 from fastcf.data.ids import Vocabulary, factorize, refuse_row_numbers
 from fastcf.data.responses import Responses
@@ -34,7 +34,7 @@ from fastcf.models.irt import upgrades
 from fastcf.models.irt.cluster import ClusterSample, one_frame
 from fastcf.models.irt.store import UserStore
 from fastcf.models.parameters import used_by_item
-from fastcf.numerics import one_blas_thread
+from fastcf.numerics import check_flag, one_blas_thread
 from fastcf.storage.state import Saved
 
 
@@ -168,7 +168,7 @@ class FittedIRT(Recommender):
     # Fitting.
 
     def check_parameters(self) -> None:
-        check_choice("priors", self.priors, [True, False, np.True_, np.False_])
+        check_flag("priors", self.priors)
         check_number("tol", self.tol, exclusive=True)
         check_count("max_iter", self.max_iter)
         if self.population is not None:

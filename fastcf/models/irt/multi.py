@@ -14,7 +14,7 @@ from fastcf.analysis.multi import tables
 from fastcf.analysis.multi.summary import MultiSummariser, MultiSummary
 from fastcf.analysis.multi.users import ability_table, category_chances, shares
 from fastcf.arrays import Array, Floats
-from fastcf.checks import check_choice, check_count, check_number, require
+from fastcf.checks import check_count, check_number, require
 from fastcf.data.codes import refuse_codes
 from fastcf.data.frames import split_pairs
 from fastcf.data.ids import Vocabulary
@@ -33,7 +33,7 @@ from fastcf.models.base.partitions import Lazy, by_partition, is_dask, refuse_da
 from fastcf.models.base.right_wrong import RightWrong
 from fastcf.models.irt.cluster import ClusterSample, one_frame
 from fastcf.models.irt.store import UserStore
-from fastcf.numerics import one_blas_thread
+from fastcf.numerics import check_flag, one_blas_thread
 from fastcf.registry import public
 from fastcf.storage.state import Saved
 
@@ -294,7 +294,7 @@ class MultiIRT(RightWrong):
 
     def check_parameters(self) -> None:
         for name in "general", "priors":
-            check_choice(name, getattr(self, name), [True, False, np.True_, np.False_])
+            check_flag(name, getattr(self, name))
         check_number("tol", self.tol, exclusive=True)
         check_count("max_iter", self.max_iter)
         if self.n_dimensions is not None:
