@@ -10,9 +10,8 @@ from bench.races import Race
 from bench.races.kernels import close, kernel
 from fastcf import OrdinalIRT
 from fastcf.data.grouping import transpose
-from fastcf.kernels.irt import blocks, draws, pairs, residuals, scores
+from fastcf.kernels.irt import draws, pairs, residuals, scores
 from fastcf.kernels.irt.quadrature import NODES
-from fastcf.reference.irt import blocks as plain_blocks
 from fastcf.reference.irt import draws as plain_draws
 from fastcf.reference.irt import ordinal as plain_ordinal
 from fastcf.reference.irt import pairs as plain_pairs
@@ -25,7 +24,6 @@ N_USERS, N_ITEMS, SIZE = 5000, 1000, 4
 @kernel("IRT pairs of items, 200,000 answers", "pairs")
 @kernel("IRT score products, 200,000 answers", "scores")
 @kernel("IRT rest scores, 200,000 answers", "rest")
-@kernel("IRT block inverses", "blocks")
 @kernel("IRT partial credit derivatives", "derivatives")
 def sums(part: str) -> Race:
     marks = exam(N_USERS, N_ITEMS, sizes=(SIZE,), share=0.04).marks
@@ -35,7 +33,6 @@ def sums(part: str) -> Race:
     users, outcomes, counts = shard.answers.row, shard.by_user.column, np.exp(shard.table)
     given = shard.answers, shard.user_spans, shard.offsets, shard.table
     table = np.ascontiguousarray(family.scores(items, NODES).transpose(1, 0, 2))
-    matrices = family.derivatives(items, NODES, counts, 1).observed
     by_user = shard.answers._replace(value=residuals.fit_sums(*given, shard.summary[1], 1)[2])
     by_item, wide = transpose(by_user, N_ITEMS), np.full((N_USERS, N_ITEMS), np.nan)
     wide[users, by_user.column] = by_user.value
@@ -46,11 +43,6 @@ def sums(part: str) -> Race:
             lambda: plain_ordinal.item_derivatives(
                 items, False, NODES, counts.reshape(N_ITEMS, SIZE, -1)
             )[1],
-            close(1e-8),
-        ),
-        "blocks": Race(
-            lambda _: blocks.invert(matrices, family.used)[0],
-            lambda: plain_blocks.invert(matrices, family.used)[0],
             close(1e-8),
         ),
         "rest": Race(

@@ -20,7 +20,7 @@ from fastcf.irt.population import Background, Population
 from fastcf.kernels.bootstrap.counts import bootstrap_counts
 from fastcf.kernels.bootstrap.scores import bootstrap_scores
 from fastcf.kernels.factors import draws, priors, updates
-from fastcf.kernels.irt import binary, gradient, quadrature
+from fastcf.kernels.irt import binary, gradient, quadrature, rough
 from fastcf.kernels.irt.quadrature import NODES, node_array
 from fastcf.kernels.neighbours import imputation, knn
 from fastcf.kernels.neighbours.matrix import Matrix
@@ -151,6 +151,7 @@ def scores() -> Race:
 @kernel("IRT item curves", "curves")
 @kernel("IRT predictions, 100,000 pairs", "expectations")
 @kernel("IRT expected counts", "counts")
+@kernel("IRT rough E-step", "rough")
 @kernel("IRT posteriors", "posteriors")
 def marginal(part: str) -> Race:
     rng = np.random.default_rng(0)
@@ -161,7 +162,20 @@ def marginal(part: str) -> Race:
     cells, table, weights, out = step.outcomes, step.table, step.weights, node_array(2 * N_ITEMS)
     matrix = plain_quadrature.answer_matrix(*triples(million()), N_USERS, N_ITEMS)
     pairs = rng.integers([[N_USERS], [2 * N_ITEMS]], size=(2, 100_000))
+    coarse = family.log_table(curves, rough.NODES).copy()
+
+    def plain_rough() -> np.ndarray:
+        posteriors = plain_quadrature.posteriors(matrix, coarse, rough.NODES)[0]
+        return plain_quadrature.expected_counts(matrix, posteriors)
+
     return {
+        "rough": Race(
+            lambda n: rough.expectation(
+                cells.by_user, coarse, quadrature.STANDARD, np.ones(N_USERS), n
+            )[0],
+            plain_rough,
+            lambda ours, theirs: assert_allclose(ours, theirs, rtol=1e-3, atol=1e-4),
+        ),
         "posteriors": Race(
             lambda n: quadrature.posteriors(cells.by_user, cells.user_spans, table, weights, n)[1],
             lambda: plain_quadrature.posteriors(matrix, table, NODES)[1][1],

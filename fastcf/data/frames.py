@@ -1,6 +1,7 @@
 """Checks the tables and arrays that models are given, and finds their columns."""
 
 from collections.abc import Hashable, Iterable
+from numbers import Real
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -19,7 +20,7 @@ _LARGEST_SCORE = 1e9
 
 def as_pandas(table: Any) -> Any:
     """Any library's data frame or series as pandas, with its names. Anything else is unchanged."""
-    if isinstance(table, pd.DataFrame | pd.Series):
+    if isinstance(table, pd.DataFrame | pd.Series | str | Real | None):  # the last are for speed
         return table
     wrapped = nw.from_native(table, pass_through=True, allow_series=True)
     if isinstance(wrapped, nw.LazyFrame):

@@ -10,13 +10,15 @@ A cycle has five steps:
    Wu 1998), which removes EM's slowest mode on long records.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from fastcf.arrays import Array, Floats
 from fastcf.irt import population as populations
+from fastcf.irt import rough
 from fastcf.irt.acceleration import Accelerator
+from fastcf.irt.blocks import invert
 from fastcf.irt.expectation import Point, Sample, Statistics, statistics
 from fastcf.irt.families import priors
 from fastcf.irt.families.blurred import Blurred
@@ -24,10 +26,11 @@ from fastcf.irt.families.priors import NUDGE, ItemPriors
 from fastcf.irt.population import Population
 from fastcf.irt.specification import Estimate, Specification
 from fastcf.kernels.irt.binary import Derivatives
-from fastcf.kernels.irt.blocks import invert
 from fastcf.progress import track
 
 _SAFE_STEP = 0.3  # a shorter Newton step is taken on trust
+_NEAR = 1e-3  # after a cycle that moves less, the next is likely to be the last
+_MOST_ROUGH_CYCLES = 30
 
 
 class Result(NamedTuple):
@@ -47,15 +50,17 @@ def fit(
 ) -> Result:
     """Iterate until a plain cycle moves no parameter by more than `tol`."""
     accelerator, estimate = Accelerator(objective_is_fixed=not spec.priors), start
+    n_rough = min(_MOST_ROUGH_CYCLES, max_iter - 1) if rough.pays(sample, spec.family) else 0
     for iteration in track(range(1, max_iter + 1), "IRT", total=0, show=False if quiet else None):
-        cycle = Cycle(
-            spec, estimate, sample.total(statistics, spec.point(estimate)), sample.threads
-        )
+        is_rough = iteration <= n_rough
+        cycle = (Cycle.roughly if is_rough else Cycle.exactly)(sample, spec, estimate)
         point, update = estimate.flat(), cycle.update().flat()
         change = float(np.abs(update - point).max())
         result = Result(estimate, cycle.log_likelihood, iteration, change)
-        if change <= tol:
+        if change <= tol and not is_rough:
             break
+        if change <= max(tol, _NEAR):
+            n_rough = 0
         weights = np.sqrt(cycle.precision())
         estimate = spec.nearest(
             accelerator.next(point, update, weights, cycle.log_likelihood), start
@@ -111,6 +116,15 @@ class Cycle:
         if spec.priors:  # of each item's posterior, by Laplace's approximation
             information = self.derivatives.fisher + self.priors.precision()
             self.covariance = invert(information, spec.free).blocks
+
+    @classmethod
+    def exactly(cls, sample: Sample, spec: Specification, old: Estimate) -> Self:
+        return cls(spec, old, sample.total(statistics, spec.point(old)), sample.threads)
+
+    @classmethod
+    def roughly(cls, sample: Sample, spec: Specification, old: Estimate) -> Self:
+        old = old._replace(population=rough.on_fewer_nodes(old.population))
+        return cls(spec, old, sample.total(rough.statistics, None, spec.point(old)), sample.threads)
 
     def update(self) -> Estimate:
         spec, prior = self.spec, self.old.prior

@@ -15,6 +15,7 @@ from scipy import linalg, sparse
 
 from fastcf.arrays import Array, Floats
 from fastcf.irt import population as populations
+from fastcf.irt.blocks import invert
 from fastcf.irt.expectation import Point, Sample, Shard, statistics
 from fastcf.irt.families import INTERCEPT, SLOPE
 from fastcf.irt.families.priors import ItemPriors
@@ -22,7 +23,6 @@ from fastcf.irt.population import Population
 from fastcf.irt.sampling import Sampling, few_clusters_factor
 from fastcf.irt.sandwich import Filling
 from fastcf.irt.specification import Estimate, Specification
-from fastcf.kernels.irt.blocks import invert
 from fastcf.kernels.irt.quadrature import NARROW, NODES
 from fastcf.kernels.irt.scores import HIGHEST_DEGREE, score_coefficients, score_products
 from fastcf.kernels.runtime.sums import summed

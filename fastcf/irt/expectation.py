@@ -99,7 +99,7 @@ class Shard:
         """Find the posteriors."""
         family, items, population = point
         family.write_log_table(items, population.nodes, self.table, self.threads)
-        by_user, table, priors = self.by_user, self.table, self._priors(population)
+        by_user, table, priors = self.by_user, self.table, self.priors(population)
         if discount := self.discount(family):
             by_user, table = discount.repeats.by_user, discount.weights @ table
         self.summary = quadrature.posteriors(
@@ -107,7 +107,7 @@ class Shard:
         )
         self.point = point
 
-    def _priors(self, population: Population) -> Floats:
+    def priors(self, population: Population) -> Floats:
         if population.is_one_normal:
             return quadrature.STANDARD
         return population.priors_on_grid(self.background)
@@ -234,8 +234,20 @@ def statistics(shard: Shard) -> Statistics:
     if isinstance(family, Blurred):
         lost = shard.evidence() @ family.softening[family.item_of_outcome]
         variances = variances / (1 - variances * lost).clip(min=0.5)
-    means, variances = means[shard.active], variances[shard.active]
-    n_groups = len(shard.point.population.means)
-    background = shard.background.select(shard.active)
-    ability_sums = AbilitySums.of(background, means, variances, n_groups)
-    return Statistics(counts, shard.log_likelihood, ability_sums)
+    population = shard.point.population
+    return statistics_of(shard, population, counts, shard.summary[0], means, variances)
+
+
+def statistics_of(
+    shard: Shard,
+    population: Population,
+    counts: Floats,
+    log_likelihoods: Floats,
+    means: Floats,
+    variances: Floats,
+) -> Statistics:
+    """From each user's log-likelihood and posterior moments."""
+    active = shard.active
+    users = shard.background.select(active)
+    ability_sums = AbilitySums.of(users, means[active], variances[active], len(population.means))
+    return Statistics(counts, float((users.weight * log_likelihoods[active]).sum()), ability_sums)

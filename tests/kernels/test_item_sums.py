@@ -7,12 +7,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastcf.data.grouping import group, to_csr, transpose
+from fastcf.irt import blocks
 from fastcf.irt.expectation import Point, Shard
 from fastcf.irt.families import Binary, Graded, PartialCredit
 from fastcf.irt.population import Background, Population
-from fastcf.kernels.irt import blocks, links, pairs, quadrature, residuals, scores
+from fastcf.kernels.irt import links, pairs, quadrature, residuals, scores
 from fastcf.kernels.irt.quadrature import NODES
-from fastcf.reference.irt import blocks as plain_blocks
 from fastcf.reference.irt import links as plain_links
 from fastcf.reference.irt import ordinal as plain_ordinal
 from fastcf.reference.irt import pairs as plain_pairs
@@ -72,10 +72,12 @@ def test_blocks():
     rng = np.random.default_rng(0)
     roots, free = rng.normal(size=(5, 8, 200)), rng.random((5, 200)) < 0.7
     matrices = np.einsum("iak,jak->ijk", roots, roots)
-    for ours, theirs in zip(
-        blocks.invert(matrices, free), plain_blocks.invert(matrices, free), strict=True
-    ):
-        assert_allclose(ours, theirs, atol=1e-9)
+    inverses, log_determinants = blocks.invert(matrices, free)
+    for item in range(200):
+        within, expected = np.ix_(free[:, item], free[:, item]), np.zeros((5, 5))
+        expected[within] = np.linalg.inv(matrices[..., item][within])
+        assert_allclose(inverses[..., item], expected, atol=1e-9)
+        assert_allclose(log_determinants[item], np.linalg.slogdet(matrices[..., item][within])[1])
     inverses, log_determinants = blocks.invert(-matrices, free)
     assert not inverses.any() and np.isnan(log_determinants[free.any(axis=0)]).all()
 

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit, logit
 
 from fastcf.data.grouping import group, transpose
-from fastcf.kernels.irt import quadrature
+from fastcf.kernels.irt import quadrature, rough
 from fastcf.kernels.irt.binary import item_derivatives, log_table
 from fastcf.kernels.irt.quadrature import NODES, node_array
 from fastcf.reference.irt import binary as plain_binary
@@ -113,3 +113,17 @@ def test_long_records_match_a_grid_200_times_as_fine(length):
     assert_allclose(summary[1], exact[1], atol=1e-4)
     assert_allclose(summary[2], exact[2], rtol=1e-3)
     assert_allclose(weights @ expit(2 * NODES), fine_weights @ expit(2 * FINE), atol=1e-4)
+
+
+@pytest.mark.parametrize(("n_users", "has_own_priors"), [(1, False), (70, True), (9000, True)])
+def test_the_rough_e_step(n_users, has_own_priors):
+    rng = np.random.default_rng(n_users)
+    parameters = random_items(rng, 40)
+    by_user, matrix = records(rng, parameters, rng.integers(n_users == 1, 100, n_users))
+    table, counted = plain_binary.log_table(parameters, rough.NODES), 2 * rng.random(n_users)
+    priors = rng.uniform([[-2], [0.5]], 1.5, (2, n_users if has_own_priors else 1))
+    counts, summary = rough.expectation(by_user, table, priors, counted, 2)
+    weights, expected = reference.posteriors(matrix, table, rough.NODES, *priors[:, :, None])
+    assert_allclose(summary, expected, atol=2e-4)
+    assert_allclose(counts, matrix.T @ (weights * counted[:, None]), rtol=1e-3, atol=1e-5)
+    assert (counts == rough.expectation(by_user, table, priors, counted, 1)[0]).all()

@@ -78,7 +78,7 @@ class Graded(_Ordinal):
         return items
 
     def level_scores(self, items: Floats, abilities: Floats) -> Floats:
-        """A outcome depends on the intercept that starts its category and the one that ends it."""
+        """An outcome depends on the intercept that starts its category and the one that ends it."""
         item, category = self.item_of_outcome, self.category_of_outcome
         has_start, has_end = category > 0, category < self.sizes[item] - 1
         start, end = items[category, item], items[category + has_end, item]

@@ -103,7 +103,7 @@ class ItemPriors:
             return
         self.weight = np.exp(-2 * prior.log_sds)[self.kinds, None] * free
         self.centre = prior.means[self.kinds, None]
-        n = family.by_item(counts.sum(axis=1))
+        n = family.by_item(np.einsum("cq->c", counts))
         leads = np.einsum("cq,q", counts, population.nodes - population.pooled.mean)
         self.lead = family.is_intercept * (family.by_item(leads) / n.clip(1e-9))
         self.shear = prior.targeting * self.lead

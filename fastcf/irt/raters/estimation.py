@@ -108,7 +108,7 @@ class _ScriptShard(DiscountedShard):
         precision = (1 / variance - 1 / priors.variance).clip(min=_LEAST_PRECISION)
         return Sites(precision, mean * precision + (mean - prior_mean) / priors.variance)
 
-    def _priors(self, population: Population) -> Floats:
+    def priors(self, population: Population) -> Floats:
         return self._given
 
 

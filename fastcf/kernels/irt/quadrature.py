@@ -99,7 +99,13 @@ def posteriors(
     """
     summary = np.empty((3, by_user.n_rows))
     arguments = by_user.start, by_user.column, table, priors, weights, summary
-    run(lambda first, last: _posteriors(*arguments, first, last), spans, threads)
+
+    def task(first: int, last: int) -> None:
+        _posteriors(*arguments, first, last)
+        if (summary[2, first:last] < NARROW**2).any():  # so that short tests never compile this
+            _narrow_posteriors(weights, summary, first, last)
+
+    run(task, spans, threads)
     return summary
 
 
@@ -247,8 +253,8 @@ def write_prior(logs: Floats, row: int, mean: float, spread: float) -> None:
 
 
 @inline
-def weigh(logs: Floats, basis: Floats, weights: Floats, user: int) -> tuple[float, float, float]:
-    """Write the weights of the log posterior `logs[0]`; return its log mass, mean and variance."""
+def _weigh_plainly(logs: Floats, weights: Floats, user: int) -> tuple[float, float, float]:
+    """Like `weigh`, for a posterior that is not narrow."""
     highest = load(logs, (0, 0))
     for node in range(DOUBLES, N_NODES, DOUBLES):
         highest = maximum(load(logs, (0, node)), highest)
@@ -256,10 +262,18 @@ def weigh(logs: Floats, basis: Floats, weights: Floats, user: int) -> tuple[floa
     for node in range(0, N_NODES, DOUBLES):
         store(weights, (user, node), exp(load(logs, (0, node)) - unit))
     mass, mean, variance = _normalise(weights, user)
+    return unit + math.log(mass), mean, variance
+
+
+@inline
+def weigh(logs: Floats, basis: Floats, weights: Floats, user: int) -> tuple[float, float, float]:
+    """Write the weights of the log posterior `logs[0]`; return its log mass, mean and variance."""
+    log_mass, mean, variance = _weigh_plainly(logs, weights, user)
     if variance < NARROW**2:
         unit = _refine(logs[0], basis, weights[user])
         mass, mean, variance = _normalise(weights, user)
-    return unit + math.log(mass), mean, max(variance, 1e-12)
+        log_mass = unit + math.log(mass)
+    return log_mass, mean, max(variance, 1e-12)
 
 
 @inline
@@ -283,14 +297,27 @@ def _posteriors(
     first: int,
     last: int,
 ) -> None:
-    logs, basis = np.empty((2, N_NODES)), np.empty((STENCIL, DOUBLES))
+    """A narrow posterior is left in `weights` as its logarithm, for `_narrow_posteriors`."""
+    logs = np.empty((2, N_NODES))
     for user in range(first, last):
         if user == first or priors.shape[1] > 1:
-            own = min(user, priors.shape[1] - 1)
+            own = user if priors.shape[1] > 1 else 0
             write_prior(logs, 1, priors[0, own], priors[1, own])
         for node in range(0, N_NODES, _HALF):
             _add_rows(table, outcome, start[user], start[user + 1], node, logs, 1, 0)
-        summary[0, user], summary[1, user], summary[2, user] = weigh(logs, basis, weights, user)
+        summary[0, user], summary[1, user], summary[2, user] = _weigh_plainly(logs, weights, user)
+        if summary[2, user] < NARROW**2:
+            for node in range(0, N_NODES, DOUBLES):
+                store(weights, (user, node), load(logs, (0, node)))
+
+
+@kernel
+def _narrow_posteriors(weights: Floats, summary: Floats, first: int, last: int) -> None:
+    logs, basis = np.empty((1, N_NODES)), np.empty((STENCIL, DOUBLES))
+    for user in range(first, last):
+        if summary[2, user] < NARROW**2:
+            write_nodes(logs, 0, read_nodes(weights, user))
+            summary[0, user], summary[1, user], summary[2, user] = weigh(logs, basis, weights, user)
 
 
 @kernel

@@ -6,6 +6,7 @@ from typing import Any
 import numba
 
 from fastcf.kernels.runtime.cache import KernelCache
+from fastcf.kernels.runtime.compiler import LeanCompiler
 
 # Fused multiply-add is the only liberty: the others break NaN tests, or ties between distances.
 _OPTIONS: dict[str, Any] = {
@@ -13,6 +14,7 @@ _OPTIONS: dict[str, Any] = {
     "fastmath": {"contract"},
     "error_model": "numpy",
     "no_cfunc_wrapper": True,
+    "pipeline_class": LeanCompiler,
 }
 
 
