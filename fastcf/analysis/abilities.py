@@ -6,11 +6,11 @@ import pandas as pd
 from fastcf.analysis.items import fit_sums, mean_squares, share_name
 from fastcf.analysis.posteriors import Posteriors
 from fastcf.analysis.raters import fair_scores
-from fastcf.analysis.scoring import weighted_likelihood
+from fastcf.analysis.weighted_likelihood import weighted_likelihood
 from fastcf.checks import warn
 from fastcf.data.grouping import row_sums
+from fastcf.irt.cautions import warn_of_streaming
 from fastcf.irt.grid import honest_error
-from fastcf.irt.identification import warn_of_streaming
 from fastcf.irt.raters.scoring import RatedShard
 
 # On simulated classes of 3 to 100 users by 5 to 2,000 items, intervals covered under 90% on the

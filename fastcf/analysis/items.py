@@ -8,15 +8,17 @@ from scipy.special import ndtr
 
 from fastcf.analysis.alpha import consistency
 from fastcf.arrays import Array, Floats, Singles
+from fastcf.checks import check_memory
 from fastcf.irt.calibration import Calibration
+from fastcf.irt.cautions import are_opposed
 from fastcf.irt.expectation import Point, Sample, Shard, weighted_outcome_counts
 from fastcf.irt.families import INTERCEPT, SLOPE, Family
-from fastcf.irt.fitting import are_opposed, flattest_slopes
+from fastcf.irt.fitting import flattest_slopes
 from fastcf.irt.population import Background, Population
 from fastcf.kernels.irt import residuals
 from fastcf.kernels.irt.quadrature import NODES
 from fastcf.kernels.irt.residuals import SQUARE, STANDARDISED, VARIANCE
-from fastcf.numerics import benjamini_hochberg
+from fastcf.numerics import benjamini_hochberg, check_numbers
 
 MISKEYED = "probably mis-keyed"
 FLAT = "does not discriminate"
@@ -211,3 +213,11 @@ def _flags(counts: Array, lowest: Array, highest: Array, slopes: Slopes) -> Arra
         ((slope < _NEARLY_FLAT) & below(_SOUND_SHARE * typical, _FEWEST_TO_TRUST), FLAT),
     ]
     return np.select([test for test, _ in rules], [flag for _, flag in rules], "")
+
+
+def information_table(calibration: Calibration, abilities: Any) -> pd.DataFrame:
+    abilities, family = check_numbers("abilities", abilities), calibration.family
+    size = len(abilities) * family.n_outcomes * len(family.kinds)
+    check_memory(24 * size, "This table of information")
+    values = family.information(calibration.parameters, abilities).T
+    return pd.DataFrame(values, pd.Index(abilities, name="ability"), calibration.labels)

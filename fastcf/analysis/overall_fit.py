@@ -39,7 +39,7 @@ class Implied(NamedTuple):
 
 
 def of_one_trait(calibration: Calibration, shard: Shard) -> dict[str, Any]:
-    family, parameters, population = calibration.point
+    family, parameters, population = shard.point
     nodes, every = np.linspace(-6, 6, 97), np.arange(family.n_items)
     priors, n_users = np.array([[0.0], [1.0]]), np.ones(1, np.intp)
     if not population.is_one_normal:

@@ -16,9 +16,9 @@ from fastcf.analysis.shared_luck import residual_loadings
 from fastcf.arrays import Floats
 from fastcf.irt import em
 from fastcf.irt.calibration import Calibration
+from fastcf.irt.cautions import warn_of_streaming
 from fastcf.irt.errors import Errors, ItemCovariance, standard_errors
 from fastcf.irt.expectation import Sample, Shard
-from fastcf.irt.identification import warn_of_streaming
 from fastcf.irt.population import Normal
 from fastcf.irt.raters.scoring import RatedShard
 from fastcf.irt.raters.shared_error import SharedError

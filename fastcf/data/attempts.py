@@ -1,12 +1,34 @@
 """The order of a user's answers: by attempt, then by time, and then as the rows stand."""
 
+import re
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 from fastcf.arrays import Array, Floats
+from fastcf.data.cells import NOT_A_SCORE, score, text
+from fastcf.data.times import EARLIEST_EPOCH
 
-_EARLIEST_EPOCH = 1e8  # seconds since 1970, in 1973: no answer takes this long
+_LABEL = re.compile(r"^[^\W\d]+[ #_]*(?=\d+$)")  # as in "Attempt 2"
 _FEWEST_FALLS = 6  # in a row, which durations give once in 5,000 times
+
+
+def attempt_number(cell: Any) -> float:
+    return score(_LABEL.sub("", text(cell)))
+
+
+def joint_attempts(numbers: Floats, names: Sequence[str]) -> Array | None:
+    """From a column of `attempt_number`s for each name. A wave and an attempt in it are ranked."""
+    numbers = numbers[:, sorted(range(len(names)), key=lambda column: names[column] != "wave")]
+    numbers = numbers[:, ~(numbers == NOT_A_SCORE).any(axis=0) & ~np.isnan(numbers).all(axis=0)]
+    if not numbers.size:
+        return None
+    if numbers.shape[1] > 1:
+        return np.unique(numbers, axis=0, return_inverse=True)[1].ravel() + 1
+    is_whole = not np.isnan(numbers).any() and not (numbers % 1).any()
+    return numbers[:, 0].astype(np.int64 if is_whole else float)
 
 
 def attempt_order(user: Array, *keys: Array | None) -> Array:
@@ -38,7 +60,7 @@ def rounds(user: Array, item: Array, attempt: Floats | None, time: Array | None)
 
 def are_moments(user: Array, times: Array) -> bool:
     """Whether numbers under a vague name, such as "time", say when and not for how long."""
-    if times.min() >= _EARLIEST_EPOCH:
+    if times.min() >= EARLIEST_EPOCH:
         return True
     steps = pd.Series(times).groupby(user).diff()
     return bool((steps < 0).sum() >= _FEWEST_FALLS and not (steps > 0).any() and np.ptp(times) > 1)

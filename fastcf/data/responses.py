@@ -23,7 +23,7 @@ import pandas as pd
 from fastcf.arrays import Array, Codes, Floats, Rows, UInt8s
 from fastcf.checks import warn
 from fastcf.data import cells, codes, copies
-from fastcf.data.attempts import are_moments, attempt_order, rounds
+from fastcf.data.attempts import are_moments, attempt_number, attempt_order, joint_attempts, rounds
 from fastcf.data.columns import USUAL_NAMES, VAGUE_TIME_NAMES, candidates, simplified, time_column
 from fastcf.data.frames import as_frame, given_marks, numbers, right_or_wrong, split_pairs
 from fastcf.data.grouping import group_sorted
@@ -181,25 +181,35 @@ class Responses:
             return self.time
         column = self.details[[name]].iloc[:, 0]
         if simplified(name) not in VAGUE_TIME_NAMES or column.dtype.kind == "M":
-            return moments(column)
+            return moments(column, self.user)
         with suppress(ValueError):  # such a name is no promise of times
-            times, are_numbers = moments(column), column.dtype.kind in "iufb"
+            times, are_numbers = moments(column, self.user), column.dtype.kind in "iufb"
             return None if are_numbers and not are_moments(self.user, times) else times
         return None
 
     def order_columns(self) -> pd.DataFrame:
         """Those that `order` reads, for another table of the same rows."""
         attempts = self.details[candidates(self.details.columns, "attempt")].reset_index(drop=True)
-        name = "timestamp" if self.time is None else "time"
-        return attempts if self.moment is None else attempts.assign(**{name: self.moment})
+        if self.time is not None:
+            return attempts.assign(time=self.details["time"].array)
+        return attempts if self.moment is None else attempts.assign(timestamp=self.moment)
+
+    @cached_property
+    def attempt(self) -> Floats | None:
+        """The number of each answer's attempt, where the table gives them."""
+        columns = self.details.loc[
+            :, self.details.columns.isin(candidates(self.details, "attempt"))
+        ]
+        numbers = np.empty(columns.shape)
+        for place, (_, column) in enumerate(columns.items()):
+            positions, distinct = pd.factorize(column)
+            numbers[:, place] = np.array([*map(attempt_number, distinct), np.nan])[positions]
+        joint = joint_attempts(numbers, [simplified(name) for name in columns])
+        return None if joint is None else joint.astype(float)
 
     def order(self) -> Array:
         """The rows user by user, and each user's from the earliest."""
-        attempt = None
-        if names := candidates(self.details.columns, "attempt"):
-            numbered = pd.to_numeric(self.details[names].iloc[:, 0].astype(object), errors="coerce")
-            attempt = numbered.to_numpy(float, na_value=np.nan)
-        by_attempt = rounds(self.user, self.item, attempt, self.moment)
+        by_attempt = rounds(self.user, self.item, self.attempt, self.moment)
         return attempt_order(self.user, by_attempt, self.moment)
 
     @cached_property

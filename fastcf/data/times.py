@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_float_dtype, is_integer_dtype
 
-from fastcf.arrays import Floats
+from fastcf.arrays import Array, Floats
 from fastcf.data.frames import as_pandas
 from fastcf.data.ids import locate
 
@@ -17,6 +17,7 @@ NUMBERS, DATES, ZONED_DATES = CLOCKS = (
     "dates with no time zone",
     "dates with a time zone",
 )
+EARLIEST_EPOCH = 1e8  # seconds, in 1973: numbers from here on count from some distant start
 LATEST = 1e19  # past any count of nanoseconds
 
 _EPOCH = datetime(1970, 1, 1)
@@ -46,7 +47,7 @@ def times_of(X: Any) -> tuple[Floats, str] | tuple[None, None]:
     return _one_by_one(column)
 
 
-def moments(column: pd.Series) -> Floats:
+def moments(column: pd.Series, user: Array) -> Floats:
     """A column that nobody named as the time, as numbers that sort. A gap stays where it stands."""
     times = column
     if (
@@ -64,6 +65,8 @@ def moments(column: pd.Series) -> Floats:
                 "with fastcf.read_responses, or drop the column to take the rows in their order."
             ) from None
         times = (dates - dates.min()).dt.total_seconds()
+    if times.isna().any():
+        times = times.groupby(user).ffill().groupby(user).bfill()
     return times.ffill().bfill().to_numpy(float, na_value=0)
 
 

@@ -184,7 +184,7 @@ def _trusting_tables(model: Any, users: Vocabulary) -> Any:
     return model.set_params(**{
         name: trusted(table, users, kind)
         for name, table in model.get_params().items()
-        if (kind := name.rpartition("__")[2]) in ("groups", "covariates")
+        if (kind := name.rpartition("__")[2]) in ("groups", "covariates", "weights", "clusters")
         if isinstance(table, pd.Series | pd.DataFrame)
     })  # fmt: skip
 

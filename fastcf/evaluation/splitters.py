@@ -81,12 +81,13 @@ class UserKFold(_UserSplitter):
         return self._deal(rng.permutation(len(np.bincount(users))), "users")[users]
 
 
+@public
 class TimeSplit(BaseCrossValidator):
     """Folds that each train on the past, and test on the stretch of time that follows.
 
     The log is cut into `n_splits + 1` stretches with about as many answers each, by its column
-    `time`. Answers with the same time stay together. Without that column, the rows must be in the
-    order of time, across users too.
+    `time`, or one such as `timestamp`. Answers with the same time stay together. With no such
+    column, the rows must be in the order of time, across users too.
 
     Examples
     --------

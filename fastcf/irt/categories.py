@@ -94,7 +94,8 @@ class Categories(NamedTuple):
     ) -> Self:
         """`tally` is as the function of that name gives it.
 
-        Priors can place a score that nobody got. `models` names each item's, or is None without.
+        Priors can place a score that nobody got. `models` names each item's model, and is None
+        for a fit without priors.
         """
         _warn_of_changing_maxima(tally, ids)
         item, score, count, stated = _without_rounding_errors(tally)

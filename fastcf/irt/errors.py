@@ -39,8 +39,9 @@ _NEGLIGIBLE = 0.02  # a term of (posterior variance * slope ** 2) ** degree; err
 
 
 class ItemCovariance(NamedTuple):
-    """Of the items' parameters, as `Family` has them: each item's own block, plus modes modes'.
+    """Of the items' parameters, as `Family` has them: a block for each item, and shared modes.
 
+    The whole matrix is the blocks plus the outer product of each mode with itself.
     The two modes that a saved summary keeps are how all the items move with the scale's origin
     and with its unit. Errors of equated scores from those are about 3% short.
     """

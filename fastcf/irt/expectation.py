@@ -8,11 +8,11 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from fastcf.arrays import Array, Codes, Floats, Rows
-from fastcf.data.grouping import to_csr, transpose
+from fastcf.data.grouping import to_csr
 from fastcf.irt.families import Family
 from fastcf.irt.families.blurred import Blurred
 from fastcf.irt.population import AbilitySums, Background, Census, Population
-from fastcf.irt.repeats import Repeats, n_repeats, one_of_each
+from fastcf.irt.repeats import Repeats, layout_of, n_repeats, one_for_each_pair
 from fastcf.kernels.irt import quadrature
 from fastcf.kernels.runtime.threads import Span, balanced_spans
 from fastcf.numerics import one_blas_thread
@@ -64,12 +64,8 @@ class Shard:
     summary: Floats  # each user's log-likelihood, then their mean and variance in the grid's units
 
     def __init__(self, answers: Rows, offsets: Codes, background: Background, threads: int) -> None:
-        self.answers, self.offsets, self.background, self.threads = (
-            answers,
-            offsets,
-            background,
-            threads,
-        )
+        self.answers, self.offsets = answers, offsets
+        self.background, self.threads = background, threads
         self.n_outcomes = int(offsets[-1])
         is_binary = self.n_outcomes == 2 * (len(offsets) - 1)
         outcomes = 2 * answers.column if is_binary else offsets.take(answers.column)
@@ -143,9 +139,9 @@ class Shard:
         """With one answer to each pair if repeats are alike, for checks that assume otherwise."""
         if self.discount(self.point.family) is None:
             return self
-        return Shard(one_of_each(self.answers), self.offsets, self.background, self.threads).at(
-            self.point
-        )
+        return Shard(
+            one_for_each_pair(self.answers), self.offsets, self.background, self.threads
+        ).at(self.point)
 
     def evidence(self, users: Array | None = None) -> csr_array:
         """[user, outcome]: how many answers each counts as."""
@@ -158,8 +154,7 @@ class Shard:
 
     @cached_property
     def outcomes(self) -> quadrature.Outcomes:
-        by_tile = transpose(*quadrature.tiled(self.by_user, self.n_outcomes))
-        return quadrature.plan_outcomes(self.by_user, by_tile, self.n_outcomes)
+        return layout_of(self.by_user, self.n_outcomes)
 
     @cached_property
     def outcome_counts(self) -> Array:
@@ -202,6 +197,11 @@ class Shard:
 
 def outcome_counts(shard: Shard) -> Array:
     return shard.outcome_counts
+
+
+def repeat_count(shard: Shard) -> int:
+    """The answers to pairs that already have one."""
+    return int(shard.answers.repeats.sum())
 
 
 def weighted_outcome_counts(shard: Shard) -> Array:

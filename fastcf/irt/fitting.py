@@ -11,7 +11,7 @@ from fastcf.arrays import Array, Floats
 from fastcf.checks import warn
 from fastcf.data.ids import Vocabulary
 from fastcf.data.responses import NO_RATER
-from fastcf.irt import booklets, em, expectation, identification, second_trait, thin
+from fastcf.irt import booklets, cautions, em, expectation, identification, second_trait, thin
 from fastcf.irt.calibration import Blueprint, Calibration, Convergence, LogFacts
 from fastcf.irt.covariates import Coding
 from fastcf.irt.expectation import Point, Sample, Shard, census, statistics
@@ -21,7 +21,7 @@ from fastcf.irt.population import Background, Census, Normal, Population
 from fastcf.irt.raters import estimation
 from fastcf.irt.raters.panel import Panel, RatedAnswers
 from fastcf.irt.raters.scoring import RatedShard
-from fastcf.irt.repetition import repeat_correlation
+from fastcf.irt.repeat_correlation import repeat_correlation
 from fastcf.irt.specification import Estimate, Specification
 from fastcf.irt.thin import Thinness
 from fastcf.irt.users import Users
@@ -31,7 +31,6 @@ S = TypeVar("S", bound=Sample)
 _STANDARD = Normal(0.0, 1.0)
 _FAR = 4.0  # a bank that is centred further off has next to nothing to ask a standard population
 _ENOUGH_TO_SHOW_A_SCALE = 10  # fewer items may merely be very easy, or very hard
-_CLEARLY_FALLING, _NEARLY_AS_MANY = -0.5, 0.6
 
 
 class Settings(NamedTuple):
@@ -86,14 +85,14 @@ def calibrate(
     sample, (_, coding, spec, result) = cast(S, fit.sample), fit
     if spec.priors:
         result = _within_the_scale(sample, spec, result)
-    identification.warn_of_weak_designs(sample, spec, outcome_counts, blueprint.items.ids)
-    _warn_of_runaways(blueprint, sample, spec, fit.result.estimate)
-    _warn_of_opposed_items(blueprint, spec, result.estimate)
+    cautions.warn_of_weak_designs(sample, spec, outcome_counts, blueprint.items.ids)
+    cautions.warn_of_runaways(blueprint, sample, spec, fit.result.estimate)
+    cautions.warn_of_opposed_items(blueprint, spec, result.estimate)
     facts = LogFacts(
         spec.family.by_item(outcome_counts) > 0,
         thinness,
         rival,
-        _answers_each(spec, outcome_counts),
+        _items_each(sample, spec, outcome_counts),
     )
     ending = _convergence(spec, result, settings)
     return _calibration(blueprint, coding, spec, result.estimate, ending, facts), sample
@@ -138,16 +137,19 @@ def calibrate_with_raters(
     result = result._replace(log_likelihood=scored.log_likelihood)
 
     panel.warn_of_weaknesses(linked_sets)
-    _warn_of_runaways(blueprint, sample, spec, estimate)
-    _warn_of_opposed_items(blueprint, spec, estimate)
+    cautions.warn_of_runaways(blueprint, sample, spec, estimate)
+    cautions.warn_of_opposed_items(blueprint, spec, estimate)
     thinness = Thinness.none(len(blueprint.items))
-    facts = LogFacts(spec.family.by_item(counts) > 0, thinness, None, _answers_each(spec, counts))
+    facts = LogFacts(
+        spec.family.by_item(counts) > 0, thinness, None, _items_each(sample, spec, counts)
+    )
     ending = _convergence(spec, result, settings, n_more_parameters=len(ids) - 1)
     return replace(_calibration(blueprint, coding, spec, estimate, ending, facts), panel=panel)
 
 
-def _answers_each(spec: Specification, outcome_counts: Array) -> float:
-    return float(outcome_counts.sum() / spec.census.heads.sum())
+def _items_each(sample: Sample, spec: Specification, outcome_counts: Array) -> float:
+    n_pairs = outcome_counts.sum() - sample.total(expectation.repeat_count, None)
+    return float(n_pairs / spec.census.heads.sum())
 
 
 def _set_out(
@@ -254,7 +256,13 @@ def _on_the_usual_scale(fit: _Fit, asked: Specification, is_pooled: bool) -> _Fi
 def _convergence(
     spec: Specification, result: em.Result, settings: Settings, n_more_parameters: int = 0
 ) -> Convergence:
-    if result.change > settings.tol:
+    if result.change > settings.tol and result.n_iter < settings.max_iter:
+        warn(
+            f"IRT did not converge: parameters still moved by {result.change:.2g} in cycle "
+            f"{result.n_iter}, and later cycles did no better. Raters who all but agree do this.",
+            ConvergenceWarning,
+        )
+    elif result.change > settings.tol:
         advice = "use a simpler model" if spec.priors else "use priors or a simpler model"
         warn(
             f"IRT did not converge in max_iter={settings.max_iter} cycles: parameters still moved "
@@ -327,39 +335,6 @@ def _without_idle_guesses(blueprint: Blueprint, outcome_counts: Array) -> Bluepr
     return replace(
         blueprint, given=np.where(is_idle & np.isnan(blueprint.given), 0, blueprint.given)
     )
-
-
-def _warn_of_runaways(
-    blueprint: Blueprint, sample: Sample, spec: Specification, estimate: Estimate
-) -> None:
-    item_ids = blueprint.items.ids
-    copies = identification.warn_of_copied_items(sample, spec, estimate, item_ids)
-    is_unbounded = ~spec.free[INTERCEPT] | spec.family.runs_away(estimate.items)
-    if (runaway := is_unbounded & np.isnan(blueprint.given[INTERCEPT]) & ~copies).any():
-        warn(
-            f"{runaway.sum():,} items have no finite estimate, such as "
-            f"{item_ids[runaway].tolist()[0]!r}: their answers are all alike, or split "
-            "the users perfectly. They are held at a large value; see items_['flag']."
-            + ("" if spec.priors else " priors=True gives them finite estimates."),
-            ConvergenceWarning,
-        )
-
-
-def _warn_of_opposed_items(blueprint: Blueprint, spec: Specification, estimate: Estimate) -> None:
-    slopes, ids = estimate.items[SLOPE] * estimate.population.pooled.sd, blueprint.items.ids
-    rising, falling = -slopes < _CLEARLY_FALLING, slopes < _CLEARLY_FALLING
-    if not spec.is_anchored and are_opposed(rising, falling):
-        warn(
-            f"{rising.sum():,} items, such as {ids[rising].tolist()[:5]}, run against "
-            f"{falling.sum():,} others, such as {ids[falling].tolist()[:5]}. The answers cannot "
-            "show which way the scale should run, and ability follows the first. If either are "
-            "worded the other way round, turn them with read_marks(..., reverse=[...])."
-        )
-
-
-def are_opposed(rising: Array, falling: Array) -> bool:
-    """Whether too many items run against the rest for them to be taken as the faulty ones."""
-    return bool(falling.sum() >= max(_NEARLY_AS_MANY * rising.sum(), 2))
 
 
 def flattest_slopes(family: Family, estimate: Estimate) -> Floats:

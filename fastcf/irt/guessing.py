@@ -35,9 +35,9 @@ def with_guessing(calibration: Calibration, shard: Shard) -> Point | None:
         result = em.fit(shard, trial, start, tol, _MOST_CYCLES, quiet=True)
         return result, trial.point(result.estimate)
 
-    items = np.vstack([calibration.parameters[:GUESS], np.full(family.n_items, USUAL_GUESS)])
-    result = fit(_TRIAL_FLOOR, calibration.estimate._replace(items=items), _ROUGH)[0]
-    plain = shard.at(calibration.point).summary[0, shard.active].sum()
+    plain, (_, items, population) = shard.log_likelihood, shard.point
+    items = np.vstack([items[:GUESS], np.full(family.n_items, USUAL_GUESS)])
+    result = fit(_TRIAL_FLOOR, Estimate(items, population, calibration.prior), _ROUGH)[0]
     if result.log_likelihood - plain < _CLEAR_GAIN:
         return None
     return fit(np.nan, result.estimate, _CLOSE)[1]

@@ -78,7 +78,7 @@ class Census(NamedTuple):
     def is_rare(self) -> Array:
         """Which covariates are indicators of only a few users, or of all but a few."""
         n, sums = self.n.sum(), self.x.sum(axis=0)
-        is_indicator = np.einsum("gii->i", self.xx) == sums
+        is_indicator = np.isclose(np.einsum("gii->i", self.xx), sums, rtol=1e-12, atol=0)
         return is_indicator & (np.minimum(sums, n - sums) < FEW_USERS)
 
 

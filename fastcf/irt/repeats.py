@@ -10,6 +10,7 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from pandas.util import hash_array
 from scipy.sparse import csr_array
 
 from fastcf.arrays import Array, Floats, Rows
@@ -22,12 +23,38 @@ def worth(n_alike: Sequence[Array], correlations: Sequence[float]) -> Floats:
     return 1 / (1 + np.asarray(correlations) @ (np.asarray(n_alike) - 1))
 
 
-def one_of_each(answers: Rows) -> Rows:
-    """One answer to each pair. Not the first, since repeats are sorted by their category."""
+def in_turn(
+    outcomes: Array, n_before: Array, table: Floats, correlation: float
+) -> tuple[Array, Floats]:
+    """New outcomes and their table, in which each repeat counts for what it adds to its pair."""
+    rows, kinds = pd.factorize(n_before * len(table) + outcomes)
+    n_earlier, outcome = np.divmod(kinds, len(table))
+    before, after = (n * worth([n.clip(min=1)], [correlation]) for n in (n_earlier, n_earlier + 1))
+    return rows, table[outcome] * (after - before)[:, None]
+
+
+def one_for_each_pair(answers: Rows) -> Rows:
+    """Repeats are far from independent, so one stands for them.
+
+    They are sorted by category, so it must be a random one. The luck is a hash of the user's own
+    answers, so that it depends on nobody else.
+    """
+    if not answers.repeats.any():
+        return answers
     bounds = np.flatnonzero(~answers.repeats)
+    first, sizes = bounds[:-1], np.diff(bounds).astype(np.uint64)
+    of_answers = hash_array(answers.column.astype(np.uint64) << 8 | answers.value)
+    of_users = np.zeros(answers.n_rows, np.uint64)
+    np.add.at(of_users, answers.row, of_answers)
+    luck = hash_array(of_users[answers.row[first]] + answers.column[first])
     kept = np.zeros(len(answers.column), bool)
-    kept[np.random.default_rng(0).integers(bounds[:-1], bounds[1:])] = True
+    kept[first + (luck % sizes).astype(np.intp)] = True
     return keep_entries(answers, kept)
+
+
+def layout_of(by_user: Rows, n_outcomes: int) -> quadrature.Outcomes:
+    by_tile = transpose(*quadrature.tiled(by_user, n_outcomes))
+    return quadrature.plan_outcomes(by_user, by_tile, n_outcomes)
 
 
 def n_repeats(answers: Rows) -> Array:
@@ -53,8 +80,7 @@ class Repeats:
 
     @cached_property
     def layout(self) -> quadrature.Outcomes:
-        by_tile = transpose(*quadrature.tiled(self.by_user, len(self.outcome)))
-        return quadrature.plan_outcomes(self.by_user, by_tile, len(self.outcome))
+        return layout_of(self.by_user, len(self.outcome))
 
     def weights(self, correlations: Sequence[float]) -> csr_array:
         """[kind, outcome]. Its transpose pools sums by kind into weighted sums by outcome."""

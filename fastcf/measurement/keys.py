@@ -21,7 +21,7 @@ from fastcf.arrays import Array, Floats
 ABILITIES = np.linspace(-3, 3, 25)
 FALSE_ALARMS = 0.05  # for each sound test
 
-# Weak priors, set by hand to span usual classroom tests.
+# Weak priors, chosen to span usual classroom tests.
 _SLOPES = np.array([0.4, 0.7, 1.1, 1.7, 2.5])
 _SLOPE_PRIOR = np.array([0.07, 0.25, 0.4, 0.22, 0.06])
 _EASINESS = np.linspace(-6, 6, 41)

@@ -7,13 +7,14 @@ import pandas as pd
 from scipy.optimize import minimize
 from scipy.special import expit, logsumexp
 
+from fastcf.analysis.items import TOO_FEW
 from fastcf.arrays import Array, Floats
 from fastcf.checks import check_count
 from fastcf.data.ids import Vocabulary
 from fastcf.data.responses import Responses
 from fastcf.data.skills import skill_columns
 
-NO_LEARNING, ALREADY_KNOWN, TOO_FEW = "no learning", "already known", "too few answers"
+NO_LEARNING, ALREADY_KNOWN = "no learning", "already known"
 
 _NODES = np.linspace(-4.5, 4.5, 31)
 _WEIGHTS = np.exp(-(_NODES**2) / 2) / np.exp(-(_NODES**2) / 2).sum()

@@ -112,7 +112,12 @@ def _form(given: Any, name: str) -> CalibratedForm:
             f"{name} must be a fitted IRT or OrdinalIRT, or a table of its parameters; "
             f"got {type(given).__name__}."
         )
-    return CalibratedForm(given.calibration_, given.covariance_)
+    if (covariance := given.covariance_) is None and given.n_iter_:
+        warn(
+            f"The {name} form was saved by an earlier release, without its parameters' covariance. "
+            "They are taken as exact, so the errors are too small. Fit it again to mend that."
+        )
+    return CalibratedForm(given.calibration_, covariance)
 
 
 def _counted_items(

@@ -10,6 +10,7 @@ from fastcf.analysis.adaptive.rules import RuleArguments, Rules
 from fastcf.arrays import Floats
 from fastcf.checks import check_memory, warn
 from fastcf.data.frames import MAX_ANSWERS, as_pandas
+from fastcf.irt.grid import honest_error
 from fastcf.kernels.runtime.threads import thread_count
 from fastcf.models.irt import IRT, OrdinalIRT
 from fastcf.models.parameters import generator
@@ -78,7 +79,7 @@ def simulate_tests(
 
     rng = generator(random_state)
     answers, means, variances = plan.simulate(grid.positions(truth), rng, threads)
-    estimates, errors = grid.abilities(means), grid.unit * np.sqrt(variances)
+    estimates, errors = grid.abilities(means), grid.unit * honest_error(means, np.sqrt(variances))
     columns = {"true_ability": truth, "ability": estimates, "ability_se": errors}
     users = pd.DataFrame(columns | {"n_items": answers.lengths}, ids)
     item_ids = calibration.labels

@@ -16,6 +16,7 @@ from fastcf.data.responses import Responses
 # nobody does where students get different forms. Practice has more repeats than a resit.
 _FILLED, _NEARLY_EVERYTHING, _MOST_ATTEMPTS = 0.6, 0.9, 3
 _MOST_TO_ORDER, _USERS_TO_AGREE = 200, 30
+_MISSED_AT_FIRST = "missed_at_first"
 
 
 class Sitting(NamedTuple):
@@ -33,7 +34,8 @@ def sitting_of(table: Any, blank: str | None) -> Sitting:
     check_choice("blank", blank, [None, "skip", "wrong"])
     given = Responses.of_marks(table, blanks=True)
     given.refuse_codes()
-    responses = given.in_order()
+    missed = {_MISSED_AT_FIRST: _missed_at_first(given)}
+    responses = replace(given, details=given.details.assign(**missed)).in_order()
     responses = replace(responses, stated_maximum=responses.maximum)  # whichever attempts count
     responses = responses.with_raters_averaged()
     took_part = responses.sum_by_user(~responses.is_blank) > 0
@@ -47,6 +49,7 @@ def sitting_of(table: Any, blank: str | None) -> Sitting:
         and n_met.max() >= _NEARLY_EVERYTHING * n_items
         and n_rows <= _MOST_ATTEMPTS * is_first.sum()
     )
+    is_first = is_first & ~responses.is_true(_MISSED_AT_FIRST)
     users = _about_users(responses, has_resits=is_one_test and not is_first.all())
     if is_one_test:
         responses = responses.where(is_first)
@@ -84,6 +87,19 @@ def _is_scored_blank(responses: Responses) -> Array:
     return responses.is_true("blank") | ~has_choice & (responses.score == 0) & has_options
 
 
+def _missed_at_first(responses: Responses) -> Array:
+    """The answers of those who sat again, to questions that they left out the first time."""
+    if responses.attempt is None:
+        return np.zeros(len(responses), bool)
+    attempt, user = pd.Series(responses.attempt), responses.user
+    by_pair = attempt.groupby([user, responses.item])
+    # With one row for each pair, the number may be only how many tries that question took.
+    sat_again = (by_pair.transform("max") > by_pair.transform("min")).groupby(user).transform("any")
+    return (
+        sat_again & (by_pair.transform("min") > attempt.groupby(user).transform("min"))
+    ).to_numpy()
+
+
 def _about_users(responses: Responses, has_resits: bool) -> pd.DataFrame:
     details = responses.details.reindex(columns=["user_name", "n_unmarked"])
     firsts = details.groupby(responses.user).first()
@@ -96,6 +112,7 @@ def _about_users(responses: Responses, has_resits: bool) -> pd.DataFrame:
     if has_resits:
         marks = pd.DataFrame({"later_score": responses.score, "later_max_score": responses.maximum})
         attempt = marks.groupby([responses.user, responses.item]).cumcount().to_numpy()
+        attempt = attempt + responses.is_true(_MISSED_AT_FIRST)
         is_later = attempt > 0
         sittings = marks[is_later].groupby([responses.user[is_later], attempt[is_later]]).sum()
         users.update(sittings.sort_values("later_score").groupby(level=0).last())

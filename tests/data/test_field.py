@@ -270,6 +270,30 @@ def test_inspects_logs(tmp_path):
         read_marks(tmp_path / "run.eval")
 
 
+def inspect_log(folder, day, model, task, grades, **task_args):
+    about = {"created": f"2026-03-0{day}", "task": task, "model": model, "task_args": task_args}
+    scores = {scorer: {"value": grade} for scorer, grade in grades.items()}
+    log = {"status": "success", "eval": about, "samples": [{"id": 0, "epoch": 1, "scores": scores}]}
+    (folder / f"{day}.json").write_text(json.dumps(log))
+
+
+def test_running_one_task_again_does_not_split_a_model(tmp_path):
+    inspect_log(tmp_path, 1, "m", "birds", {"match": "I"}, shots=5)
+    inspect_log(tmp_path, 2, "m", "birds", {"match": "C"}, shots=5)
+    inspect_log(tmp_path, 3, "m", "trees", {"match": "C"}, language="cy")
+    with pytest.warns(UserWarning, match="run twice"):
+        assert rows(read_marks(tmp_path)) == [["m", "birds/0", 1], ["m", "trees/0", 1]]
+
+
+def test_the_runs_of_one_task_are_read_by_one_scorer(tmp_path):
+    inspect_log(tmp_path, 1, "big", "birds", {"judge": "C", "match": "I"})
+    inspect_log(tmp_path, 2, "small", "birds", {"match": "I"})
+    with pytest.raises(ValueError, match="lacks the scorer 'judge'"):
+        read_marks(tmp_path, score="judge")
+    with pytest.warns(UserWarning, match="scorer 'match'"):
+        assert read_marks(tmp_path)["score"].tolist() == [0, 0]
+
+
 def test_parquet_folders():
     parts = [FIELD / "parquet_part_order" / f"part.{n}.parquet" for n in range(12)]
     assert rows(read_marks(parts[0].parent)) == rows(pd.concat(map(read_marks, parts)))

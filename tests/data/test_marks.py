@@ -204,3 +204,38 @@ def test_real_exams(data_dir):
     fims = read_marks(exams / "fims-choices.csv", key=exams / "fims-key.csv", blank="wrong")
     assert len(fims) == 6371 * 14
     np.testing.assert_array_equal(fims["score"], fims["choice"] == fims["key"])
+
+
+@pytest.mark.parametrize("layout", ["wide", "long"])
+@pytest.mark.parametrize(
+    ("cells", "options", "scores"),
+    [
+        ("1,9,9,2", {"key": {"Q1": 1, "Q2": 2}, "missing": {"Q2": 9}}, [1, 0, 1]),
+        ("A,skip,B,B", {"key": {"Q1": "A", "Q2": "B"}, "missing": {"Q2": "skip"}}, [1, 0, 1]),
+        ("3,3,5,4", {"scale": [1, 2, 3, 4, 5], "missing": {"Q2": 3}}, [2, 4, 3]),
+        ("3,9,5,4", {"scale": [1, 2, 3, 4, 5], "missing": {"Q2": 9}}, [2, 4, 3]),
+    ],
+)
+def test_an_items_own_code_is_a_cell_and_not_a_score(write, layout, cells, options, scores):
+    form = {
+        "wide": "student,Q1,Q2\nann,{},{}\nbob,{},{}",
+        "long": "student,item,resp\nann,Q1,{}\nann,Q2,{}\nbob,Q1,{}\nbob,Q2,{}",
+    }
+    marks = read_marks(write(form[layout].format(*cells.split(","))), **options)
+    assert marks["score"].tolist() == scores
+
+
+def test_an_items_own_word_does_not_hide_a_typo(write):
+    path = write("student,item,score\nann,Q1,skipped\nbob,Q1,1\ncy,Q1,l\ndi,Q1,0")
+    with pytest.raises(ValueError, match="'l'"):
+        read_marks(path, missing={"Q1": "skipped"})
+
+
+def test_raters_who_are_taken_as_the_items_are_not_raters_too(write):
+    marks = read_marks(write("student,rater,score\nann,x,1\nann,y,2\nbob,x,3"), item="rater")
+    assert "rater" not in marks and marks["item_id"].tolist() == ["x", "y", "x"]
+
+
+def test_the_count_of_unmarked_answers_survives_saving(write):
+    path = write("user_id,item_id,score,n_unmarked\nann,Q1,1,0\nbob,Q1,0,2")
+    assert read_marks(path)["n_unmarked"].tolist() == [0, 2]

@@ -126,3 +126,18 @@ def test_a_blank_needs_no_time():
     )
     responses = Responses.of_marks(table, blanks=True)
     assert responses.is_first_attempt.tolist() == [False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("columns", "order"),
+    [
+        ({"attempt": ["Attempt 3", "Attempt 1", "Attempt 2"]}, [1, 2, 0]),
+        ({"attempt": [1, 2, 1], "wave": [2, 1, 1]}, [2, 1, 0]),
+        ({"user_id": ["a", "b", "b"], "timestamp": [9, None, 5]}, [0, 1, 2]),
+    ],
+)
+def test_a_table_and_its_file_are_in_one_order(columns, order, tmp_path):
+    table = pd.DataFrame({"user_id": "a", "item_id": "q", "score": [0, 1, 2]} | columns)
+    table.to_csv(tmp_path / "marks.csv", index=False)
+    assert Responses.of_marks(table).order().tolist() == order
+    assert read_marks(tmp_path / "marks.csv")["score"].tolist() == order

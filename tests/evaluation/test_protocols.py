@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from fastcf import (
+    IRT,
     KNN,
     ItemMean,
     TimeSplit,
@@ -109,3 +110,18 @@ def test_by_default_next_ranks_tracer_irt_and_the_baseline():
     with warnings.catch_warnings(action="error"):
         board = compare(log, protocol="next", skills=skills, cv=2)
     assert board["verdict"].to_dict() == {"Tracer": "best", "IRT": "worse", "ItemMean": "worse"}
+
+
+def test_weights_are_checked_against_the_whole_log(log):
+    models = {"weighted": IRT(weights=pd.Series(np.ones(120))), "plain": IRT()}
+    losses = compare(log, models=models, protocol="next", random_state=0)["log_loss"]
+    assert losses["weighted"] == pytest.approx(losses["plain"])
+
+
+def test_dates_reach_a_compared_tracer_as_dates(log):
+    gaps = np.where(log["user_id"] < 80, 10, 86_400)
+    seconds = log.groupby("user_id").cumcount() * gaps
+    dated = log.assign(time=pd.Timestamp("2026-01-01") + pd.to_timedelta(seconds, "s"))
+    folds = [(np.flatnonzero(gaps == 10), np.flatnonzero(gaps > 10))]
+    table = compare(dated, models=[Tracer()], cv=folds, protocol="next", random_state=0)
+    assert table["auc"].iloc[0] > 0.6

@@ -10,6 +10,7 @@ import pytest
 import fastcf
 from bench.quizzes import quiz, rates, real
 from fastcf.report import suspects, tables
+from fastcf.report.sitting import sitting_of
 
 LOG, USERS, ITEMS, SKILLS = fastcf.simulate(150, 24, 3600, n_skills=3, random_state=0)
 
@@ -318,3 +319,11 @@ def test_copies_are_among_the_questions_to_check(report):
     log = fastcf.simulate(600, 12, 7200, random_state=0).responses
     page = report(pd.concat([log, log.query("item_id == 5").assign(item_id=12)]))
     assert "may be copies" in section(page, "check") and "No question stands out" not in page
+
+
+def test_a_question_left_blank_at_first_is_not_filled_in_from_a_resit(tmp_path):
+    sheet = "student,attempt,Q1,Q2\nann,1,1,\nann,2,1,1\nbob,1,1,1\ncy,1,0,1"
+    (tmp_path / "quiz.csv").write_text(sheet)
+    sitting = sitting_of(fastcf.read_marks(tmp_path / "quiz.csv"), None)
+    assert sitting.responses.sum_by_user(sitting.responses.score).tolist() == [1, 2, 1]
+    assert sitting.users.loc["ann", "later_score"] == 2

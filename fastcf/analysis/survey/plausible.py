@@ -24,6 +24,7 @@ _REACH = 7.0  # posterior standard deviations
 _BURN_IN, _MOST_THINNING = 8, 25
 _FOLLOWING_RATERS = 3  # steps for the population to follow each draw of the severities
 _FIRST_CLUSTER_SHARE = 0.1  # of the variance; it also counts as one cluster in the prior
+_FEWEST_FOR_A_POPULATION = 20  # users. With a handful, its spread drifts to zero
 
 
 def plausible_values(
@@ -36,7 +37,10 @@ def plausible_values(
     is_clustered: bool,
     by: Array | None = None,
 ) -> Floats:
-    """[draw, user]. Each label in `by` gets a population of its own within each group."""
+    """[draw, user]. Each label in `by` gets a population of its own within each group.
+
+    Without `by`, a few users keep the priors that the model gives them.
+    """
     check_memory((8 * n + 1100) * len(users), "These plausible values")
     likelihoods, background = _Likelihoods(shard, users), shard.background.select(users)
     population = _DrawnPopulation(shard.point.population, background, by, is_clustered, rng)
@@ -52,11 +56,13 @@ def plausible_values(
         else:
             shifts = shifts_of_newcomers(shard, len(shifts), rng)[:, users]
 
-    draws = []
+    draws, has_own_population = [], by is not None or len(users) >= _FEWEST_FOR_A_POPULATION
     for shift in shifts:
         for _ in range(thinning):
             means, spreads = population.priors
-            population.draw(abilities := likelihoods.draw(means - shift, spreads, rng) + shift)
+            abilities = likelihoods.draw(means - shift, spreads, rng) + shift
+            if has_own_population:
+                population.draw(abilities)
         draws.append(abilities)
     return np.array(draws[_BURN_IN:])
 

@@ -13,6 +13,7 @@ from fastcf.arrays import Array, Floats
 from fastcf.checks import TooLargeError, warn
 from fastcf.data.ids import Vocabulary
 from fastcf.irt.covariates import MOST_GROUPS, column_by_user, levels_of, texts
+from fastcf.irt.population import FEW_USERS
 from fastcf.numerics import check_numbers, one_blas_thread
 
 _CLUSTERED = 2.0  # a design effect that weights alone would not explain
@@ -32,14 +33,12 @@ def summary_table(
     posteriors: Posteriors, n_fitted: int, by: Any, cuts: Any, replicates: Any
 ) -> pd.DataFrame:
     """Of the fitted users or, if there are none, of those who were folded in."""
-    cuts, users = (
-        check_numbers("cuts", cuts).tolist(),
-        np.arange(n_fitted or len(posteriors.users.ids)),
-    )
-    ids, background = (
-        Vocabulary(posteriors.users.ids.ids[users]),
-        posteriors.users.background.select(users),
-    )
+    cuts = check_numbers("cuts", cuts).tolist()
+    users = np.arange(n_fitted or len(posteriors.users.ids))
+    if len(users) < FEW_USERS:
+        raise ValueError(f"A population needs {FEW_USERS} users or more; there are {len(users)}.")
+    ids = Vocabulary(posteriors.users.ids.ids[users])
+    background = posteriors.users.background.select(users)
     names, group = pd.Index(["all"], name="group"), np.zeros(len(users), np.intp)
     if by is not None:
         labels = column_by_user(by, ids, "by")

@@ -1,6 +1,5 @@
 """What a table says beside its marks: the order of attempts, the users' names, and raters."""
 
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -8,9 +7,9 @@ import pandas as pd
 
 from fastcf.arrays import Array
 from fastcf.checks import warn
-from fastcf.data.attempts import are_moments, attempt_order, rounds
-from fastcf.data.cells import NOT_A_SCORE, is_missing, score, text
-from fastcf.data.columns import TIME_NAMES, USUAL_NAMES, VAGUE_TIME_NAMES
+from fastcf.data.attempts import are_moments, attempt_number, attempt_order, joint_attempts, rounds
+from fastcf.data.cells import is_missing, text
+from fastcf.data.columns import TIME_NAMES, USUAL_NAMES, VAGUE_TIME_NAMES, simplified
 from fastcf.data.readers import values
 from fastcf.data.readers.errors import ReadError, ReadWarning
 from fastcf.data.readers.marks import Marks
@@ -19,7 +18,6 @@ from fastcf.data.readers.table import Table
 from fastcf.data.times import moments
 
 _ROLES = USUAL_NAMES["attempt"] | USUAL_NAMES["rater"]
-_LABEL = re.compile(r"^[^\W\d]+[ #_]*(?=\d+$)")  # as in "Attempt 2"
 
 
 def name_columns(table: Table) -> list[int]:
@@ -40,10 +38,12 @@ def with_details(marks: Marks, request: Request) -> Marks:
     if not marks.columns:  # pairs to predict stay as they are
         return marks
     table, details = marks.table.drop(*marks.columns), dict(marks.details)
-    if "attempt" not in details and (attempt := _attempts(table)) is not None:
+    roles = {simplified(name) for name in (request.user, request.item) if name is not None}
+    unclaimed = table.drop(*table.called(roles))
+    if "attempt" not in details and (attempt := _attempts(unclaimed)) is not None:
         details["attempt"] = attempt
     if request.score_option == "score":
-        if (rater := table.only("rater")) is not None:
+        if (rater := unclaimed.only("rater")) is not None:
             details["rater"] = table.map(rater, text, object)
         if (names := _names(marks, table)) is not None:
             details["user_name"] = names
@@ -51,18 +51,9 @@ def with_details(marks: Marks, request: Request) -> Marks:
 
 
 def _attempts(table: Table) -> Array | None:
-    """With both a wave and an attempt within it, their joint rank."""
-    columns = sorted(
-        table.called(USUAL_NAMES["attempt"]), key=lambda c: table.header.simple[c] != "wave"
-    )
-    numbers = table.map(columns, lambda value: score(_LABEL.sub("", text(value))), float)
-    numbers = numbers[:, ~(numbers == NOT_A_SCORE).any(axis=0) & ~np.isnan(numbers).all(axis=0)]
-    if numbers.shape[1] != 1:
-        return (
-            np.unique(numbers, axis=0, return_inverse=True)[1].ravel() + 1 if numbers.size else None
-        )
-    is_whole = not np.isnan(numbers).any() and not (numbers % 1).any()
-    return numbers[:, 0].astype(np.int64 if is_whole else float)
+    columns = table.called(USUAL_NAMES["attempt"])
+    names = [table.header.simple[column] for column in columns]
+    return joint_attempts(table.map(columns, attempt_number, float), names)
 
 
 def _names(marks: Marks, table: Table) -> Array | None:
@@ -92,7 +83,7 @@ def _order(marks: Marks, table: Table, details: dict[str, Array], request: Reque
     if request.time is not None:
         column = table.named(request.time)[0]
     if "time" in marks.evidence:
-        time: Array | None = moments(marks.evidence["time"])
+        time: Array | None = moments(marks.evidence["time"], user)
     elif column is None or (attempt is not None and not marks.is_long):  # numbered sittings
         time = None
     else:
@@ -112,7 +103,7 @@ def _times(table: Table, column: int, user: Array, request: Request) -> Array | 
         times = values.times(table, column)
     except ReadError:
         # Whether the day or the month comes first may make no difference to the order.
-        either = [moments(dates) for dates in values.readings(table, column)]
+        either = [moments(dates, user) for dates in values.readings(table, column)]
         if either and (attempt_order(user, either[0]) == attempt_order(user, either[-1])).all():
             return either[0]
         is_timed = ~table.map(column, is_missing, bool)
@@ -127,6 +118,6 @@ def _times(table: Table, column: int, user: Array, request: Request) -> Array | 
                 warn(ReadWarning(*error.parts, " ", advice, leave_out, "."))
             return None
         times = times.set_axis(np.flatnonzero(is_timed)).reindex(range(len(table)))
-    found = moments(times)
+    found = moments(times, user)
     is_duration = is_vague and times.dtype.kind != "M" and not are_moments(user, found)
     return None if is_duration else found

@@ -54,7 +54,7 @@ def key_of(pairs: Iterable[tuple[Any, Any]]) -> Key:
 
 
 def mark_by_key(
-    table: Table, columns: Sequence[int], items: Array, key: Key, request: Request
+    table: Table, columns: Sequence[int], items: Array, is_code: Array, key: Key, request: Request
 ) -> tuple[Array, ...]:
     """The score, choice and key of each cell. `items` broadcasts against the cells."""
     item_codes, names = pd.factorize(items.ravel())
@@ -66,6 +66,9 @@ def mark_by_key(
         )
     codes, values = table.distinct(columns)
     values = [None if comparable(value) in request.codes else value for value in values]
+    if is_code.any():
+        used, codes = np.unique(np.where(is_code, -1, codes.astype(np.intp)), return_inverse=True)
+        values = [None if code < 0 else values[code] for code in used]
     chosen = [comparable(value) for value in values]
     accepted = {item: _alternatives(right, set(chosen)) for item, right in key.items()}
     _refuse_other_kinds(table, columns, codes, chosen, accepted, request)

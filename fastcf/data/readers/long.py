@@ -16,7 +16,7 @@ from fastcf.data.readers.ids import ids_in_column
 from fastcf.data.readers.keys import mark_by_key
 from fastcf.data.readers.marks import Marks
 from fastcf.data.readers.request import Request
-from fastcf.data.readers.scores import checked, read_scores
+from fastcf.data.readers.scores import checked, own_codes, read_scores
 from fastcf.data.readers.table import Table
 from fastcf.data.readers.wide import refuse_closing_total
 
@@ -39,19 +39,19 @@ def read_long(table: Table, user: int, item: int, request: Request) -> Marks:
         return read_long(
             table.where(is_wanted), user, item, request._replace(items=(), user=table.header[user])
         )
+    is_code = own_codes(marks, request)
     if request.key is not None:
         ids = items.to_numpy()[:, None]
-        scores, choices, keys = mark_by_key(table, [column], ids, request.key, request)
+        scores, choices, keys = mark_by_key(table, [column], ids, is_code, request.key, request)
         marks = replace(marks, scores=scores, maxima=1.0, choices=choices, keys=keys)
     else:
-        marks = _with_scores(marks, others.drop(column), request)
-    if request.codes and request.blank == "skip":
-        is_code = table.map([column], lambda value: comparable(value) in request.codes, bool)
-        return marks.without(is_code)
-    return marks
+        marks = _with_scores(marks, is_code, others.drop(column), request)
+    if request.codes:
+        is_code |= table.map([column], lambda value: comparable(value) in request.codes, bool)
+    return marks.without(is_code) if request.blank == "skip" else marks
 
 
-def _with_scores(marks: Marks, others: Table, request: Request) -> Marks:
+def _with_scores(marks: Marks, is_code: Array, others: Table, request: Request) -> Marks:
     table, (column,) = marks.table, marks.columns
     scores = read_scores(table, [column], request)
     marks = replace(marks, scores=scores)
@@ -61,7 +61,7 @@ def _with_scores(marks: Marks, others: Table, request: Request) -> Marks:
         table.refuse([maximum], maxima < 0, "is not a maximum score. Correct or empty it.")
         marks = replace(marks, maxima=maxima, absent=(maxima == 0) & ~(scores > 0))
     advice = "Or choose another column with ", Option(request.score_option), "."
-    marks = checked(marks, request, *advice)
+    marks = checked(marks, is_code, request, *advice)
     if request.score_option == "score" and (chosen := others.only("choice")) is not None:
         marks = replace(marks, choices=table.map([chosen], choice, object))
         if (right := others.only("key")) is not None:
@@ -108,10 +108,10 @@ def _without_scores(marks: Marks, others: Table, request: Request) -> Marks:
     if answer is not None and key is not None and request.key is None:
         choices, keys = [answer], [key]
         chosen, right = (others.map(columns, comparable, object) for columns in (choices, keys))
-        chosen[np.isin(chosen, list(request.codes))] = ""
+        marks = replace(marks, columns=choices)
+        chosen[np.isin(chosen, list(request.codes)) | own_codes(marks, request)] = ""
         return replace(
             marks,
-            columns=choices,
             scores=np.where((chosen == "") | (right == ""), np.nan, chosen == right),
             maxima=1.0,
             choices=others.map(choices, choice, object),

@@ -167,7 +167,8 @@ class Marks:
     def _n_unmarked(self) -> Array | None:
         """By row, how many of its user's answers are still to be marked."""
         if (unmarked := _if_any(self.unmarked)) is None:
-            return None
+            saved = self.details.get("n_unmarked")
+            return None if saved is None else saved[:, None]
         by_user = pd.Series(unmarked.sum(axis=1)).groupby(pd.factorize(self.users)[0])
         return by_user.transform("sum").to_numpy()[:, None]
 

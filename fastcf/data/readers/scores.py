@@ -11,6 +11,7 @@ from fastcf.arrays import Array
 from fastcf.checks import warn
 from fastcf.data.cells import NOT_A_SCORE, NUMBER, comparable, is_letter, score, text
 from fastcf.data.codes import far_scores, tally
+from fastcf.data.ids import listed
 from fastcf.data.readers.errors import KEEPING_MARKS, Option, Part, ReadWarning
 from fastcf.data.readers.marks import PARTIAL_ADVICE, Marks
 from fastcf.data.readers.request import Request
@@ -35,14 +36,22 @@ def read_scores(table: Table, columns: Sequence[int], request: Request) -> Array
     return (scores.astype(np.int8) if np.isin(scores, (0, 1)).all() else scores)[codes]
 
 
-def checked(marks: Marks, request: Request, *advice: Part) -> Marks:
-    """Without each item's own codes. `advice` on the table's layout goes with any refusal."""
+def own_codes(marks: Marks, request: Request) -> Array:
+    """Which cells hold a code for no answer that is given for their item alone."""
+    is_code = np.zeros(marks.scores.shape, bool)
     for by_item in (entry for entry in request.missing if isinstance(entry, Mapping)):
+        cells, distinct = marks.table.distinct(marks.columns)
         for item, codes in by_item.items():
-            is_code = np.isin(marks.scores, [score(code) for code in np.ravel(codes)])
-            is_code &= marks.is_among([item], "missing")
-            blanked = replace(marks, scores=np.where(is_code, np.nan, marks.scores))
-            marks = marks.without(is_code) if request.blank == "skip" else blanked
+            words = set(map(comparable, listed(codes, "missing")))
+            is_among_them = np.array([comparable(value) in words for value in distinct])
+            is_code |= is_among_them[cells] & marks.is_among([item], "missing")
+    return is_code
+
+
+def checked(marks: Marks, is_code: Array, request: Request, *advice: Part) -> Marks:
+    """With blanks for its `own_codes`. `advice` on the table's layout goes with any refusal."""
+    if is_code.any():
+        marks = replace(marks, scores=np.where(is_code, np.nan, marks.scores))
     _check(marks, request, *advice)
     return marks
 

@@ -28,7 +28,7 @@ from fastcf.data.readers.item_columns import (
 from fastcf.data.readers.keys import Key, key_of, mark_by_key
 from fastcf.data.readers.marks import Marks
 from fastcf.data.readers.request import Request
-from fastcf.data.readers.scores import checked, read_scores
+from fastcf.data.readers.scores import checked, own_codes, read_scores
 from fastcf.data.readers.table import Table
 
 _KEY_ROW = {"key", "answerkey", "correctanswer", "correctanswers", "answers", "solutions"}
@@ -82,16 +82,16 @@ def read_wide(table: Table, user: int | None, request: Request) -> Marks:
         columns, marked = ([c for c in each if c not in unused] for each in (columns, marked))
         scores = read_scores(table, marked, request) if unused else scores
 
-    users, items = (
-        _users(table, user, labels),
-        ids_in_header(replace(table, columns=marked), "item"),
-    )
+    users = _users(table, user, labels)
+    items = ids_in_header(replace(table, columns=marked), "item")
     marks = Marks(table, marked, users, items, scores, maxima=_maxima(top, marked))
     if key:
         return _with_choices(marks, columns, key, request)
     if scores.dtype != np.int8 and (scores > 1).any() and (scores != NOT_A_SCORE).all():
         _refuse_summary_rows(scores, labels)
-    return checked(marks, request, *IF_LONG, Option(request.score_option), ".")
+    return checked(
+        marks, own_codes(marks, request), request, *IF_LONG, Option(request.score_option), "."
+    )
 
 
 def _with_choices(marked: Marks, columns: Sequence[int], key: Key, request: Request) -> Marks:
@@ -104,18 +104,18 @@ def _with_choices(marked: Marks, columns: Sequence[int], key: Key, request: Requ
     keyed = np.array(columns)[is_keyed].tolist()
     scores, maxima = np.empty((len(table), len(columns))), np.ones(len(columns))
     choices, keys = np.full((2, *scores.shape), None, object)
-    scores[:, is_keyed], choices[:, is_keyed], keys[:, is_keyed] = mark_by_key(
-        table, keyed, items.to_numpy()[None, is_keyed], key, request
-    )
-    if marked.columns:
-        scores[:, ~is_keyed] = checked(marked, request).scores
-        maxima[~is_keyed] = np.nan if marked.maxima is None else marked.maxima
     marks = Marks(
         table, columns, marked.users, items, scores, maxima=maxima, choices=choices, keys=keys
     )
-    if (
-        total := table.drop(*columns).first_called("numbercorrect")
-    ) is not None and not request.items:
+    is_code = own_codes(marks, request)
+    scores[:, is_keyed], choices[:, is_keyed], keys[:, is_keyed] = mark_by_key(
+        table, keyed, items.to_numpy()[None, is_keyed], is_code[:, is_keyed], key, request
+    )
+    if marked.columns:
+        scores[:, ~is_keyed] = checked(marked, is_code[:, ~is_keyed], request).scores
+        maxima[~is_keyed] = np.nan if marked.maxima is None else marked.maxima
+    total = table.drop(*columns).first_called("numbercorrect")
+    if total is not None and not request.items:
         marks.check_totals(table.map(total, score, float))
     return marks
 

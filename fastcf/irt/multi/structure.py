@@ -105,9 +105,9 @@ class Structure(NamedTuple):
         """The sums over items, where the slopes that an item lacks have 0."""
         return np.bincount(self.dimension.ravel(), by_slope.ravel(), self.size)
 
-    def spread_out(self, by_slope: Floats, elsewhere: float = 0.0) -> Floats:
+    def spread_out(self, by_slope: Floats) -> Floats:
         """From [item, slope] to [item, dimension]."""
-        out = np.full((len(by_slope), self.size), elsewhere)
+        out = np.zeros((len(by_slope), self.size))
         out[self.is_used.nonzero()[0], self.dimension[self.is_used]] = by_slope[self.is_used]
         return out
 

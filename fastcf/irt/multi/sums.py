@@ -8,10 +8,11 @@ from scipy.sparse import csr_array, hstack
 from scipy.special import logsumexp
 
 from fastcf.arrays import Array, Floats, Rows
-from fastcf.data.grouping import keep_entries, to_csr
+from fastcf.data.grouping import to_csr
 from fastcf.irt.expectation import Shard
 from fastcf.irt.multi.parameters import LARGEST, Parameters
 from fastcf.irt.multi.structure import BY_SKILLS, GENERAL
+from fastcf.irt.repeats import one_for_each_pair
 from fastcf.kernels.irt.propagation import Beliefs, beliefs, gradient_sums
 from fastcf.kernels.runtime.threads import balanced_spans, run
 from fastcf.numerics import add
@@ -25,18 +26,6 @@ class Sums(NamedTuple):
     log_likelihood: float  # without the terms that the prior and the categories' widths add
     gradient: Floats  # as `Parameters.table`
     products: Floats  # of abilities: their posterior second moments
-
-
-def one_for_each_pair(answers: Rows) -> Rows:
-    """Repeats are far from independent, so one stands for them. The user's items pick which."""
-    if not answers.repeats.any():
-        return answers
-    bounds = np.flatnonzero(~answers.repeats)
-    first, sizes = bounds[:-1], np.diff(bounds)
-    salt = np.bincount(answers.row, answers.column).astype(np.int64)[answers.row[first]]
-    kept = np.zeros(len(answers.column), bool)
-    kept[first + (salt * 40503 + answers.column[first]) % 65521 % sizes] = True
-    return keep_entries(answers, kept)
 
 
 def in_chunks(

@@ -7,7 +7,7 @@ from fastcf.checks import check_memory
 from fastcf.irt.expectation import Point, Shard
 from fastcf.irt.population import Background
 from fastcf.irt.raters.panel import DiscountedShard, Panel, RatedAnswers
-from fastcf.irt.repeats import one_of_each, worth
+from fastcf.irt.repeats import one_for_each_pair, worth
 from fastcf.irt.users import Marking
 from fastcf.kernels.irt.quadrature import N_NODES, NODES, STEP
 
@@ -61,7 +61,7 @@ class RatedShard(Shard):
         return self._fair
 
     def independent(self) -> Shard:
-        answers = one_of_each(self.unrated().answers)
+        answers = one_for_each_pair(self.unrated().answers)
         return Shard(answers, self.offsets, self.background, self.threads).at(self.point)
 
     def category_chances(self, positions: Floats, as_rated: bool) -> Floats:

@@ -25,7 +25,8 @@ class SharedError:
         ratings, self._spread, self._n_users = shard.ratings, shard.panel.spread, len(users)
         own = np.flatnonzero(ratings.user_of_script < len(users))
         self._user, self._precision = ratings.user_of_script[own], shard.information[own]
-        rater, n_raters = ratings.rater_of_script[own], len(shard.panel.ids)
+        rater = ratings.rater_of_script[own]
+        n_raters = max(len(shard.panel.ids), rater.max() + 1)  # a stranger may have marked again
         rated = np.flatnonzero(rater != NO_RATER)
         self._raters = sparse.csr_array(
             (np.ones(len(rated)), (rated, rater[rated])), (len(own), n_raters)

@@ -36,7 +36,7 @@ from fastcf.models.base.partitions import (
     with_column,
 )
 from fastcf.models.irt import sharding
-from fastcf.models.irt.sharding import Survey
+from fastcf.models.irt.sharding import Inventory
 from fastcf.numerics import add
 
 T = TypeVar("T")
@@ -97,24 +97,24 @@ class ClusterSample:
         self._client = getattr(self._scheduler, "__self__", None)  # if it is a distributed one
         self.shards: list[Lazy] = []
 
-    def survey(self, frame: Any, read: sharding.Reader) -> Survey:
-        surveys = each("survey", partial(Survey.of, read), frame.to_delayed())
-        survey = self._compute(tree_reduce(Survey.merge, surveys))
-        if survey.tally.empty:
+    def inventory(self, frame: Any, read: sharding.Reader) -> Inventory:
+        inventories = each("inventory", partial(Inventory.of, read), frame.to_delayed())
+        inventory = self._compute(tree_reduce(Inventory.merge, inventories))
+        if inventory.tally.empty:
             raise ValueError("The table is empty: there are no answers.")
-        return survey
+        return inventory
 
     def split(
         self,
         frame: Any,
         read: sharding.Reader,
-        survey: Survey,
+        inventory: Inventory,
         items: Vocabulary,
         categories: Categories,
     ) -> None:
         """Bring each user's answers together."""
-        _check_items(survey, items, categories)
-        n_shards = count_shards(int(survey.tally["count"].sum()))
+        _check_items(inventory, items, categories)
+        n_shards = count_shards(int(inventory.tally["count"].sum()))
         if frame.npartitions > (most := max(_PARTITIONS_FOR_A_SHARD * n_shards, 16)):
             frame = frame.repartition(npartitions=most)
         split = partial(sharding.split_answers, read, items, categories, n_shards)
@@ -229,14 +229,14 @@ def one_frame(X: Any, y: Any, answer_column: str) -> Any:
     return frame if y is None else with_column(frame, answer_column, y)
 
 
-def _check_items(survey: Survey, items: Vocabulary, categories: Categories) -> None:
+def _check_items(inventory: Inventory, items: Vocabulary, categories: Categories) -> None:
     """What the workers would warn of is found here first, where the user can see it."""
-    item, scores, counts, _ = (column.to_numpy() for _, column in survey.tally.items())
-    codes = items.find(survey.items)[item]
+    item, scores, counts, _ = (column.to_numpy() for _, column in inventory.tally.items())
+    codes = items.find(inventory.items)[item]
     if not (known := codes != UNSEEN).any():
         raise ValueError("The model knows none of these items.")
     if not known.all():
-        warn_of_unknown_items(counts[~known].sum(), counts.sum(), survey.items[item[~known]])
+        warn_of_unknown_items(counts[~known].sum(), counts.sum(), inventory.items[item[~known]])
     categories.encode(codes[known], scores[known], items.ids)
 
 

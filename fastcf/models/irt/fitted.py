@@ -259,9 +259,11 @@ class FittedIRT(Recommender):
 
     def _learn_on_cluster(self, frame: Any) -> None:
         cluster = ClusterSample(self.n_jobs)
-        survey = cluster.survey(frame, self._read)
-        test = self._blueprint(self._with_extra_items(Vocabulary(survey.items)), survey.tally.copy)
-        cluster.split(frame, self._read, survey, test.items, test.categories)
+        inventory = cluster.inventory(frame, self._read)
+        test = self._blueprint(
+            self._with_extra_items(Vocabulary(inventory.items)), inventory.tally.copy
+        )
+        cluster.split(frame, self._read, inventory, test.items, test.categories)
         needs_ids = self._has_backgrounds or not (self.weights is None and self.clusters is None)
         users = cluster.user_ids() if needs_ids else Vocabulary.empty()
         coding, background, sampling = self._describe(users, np.ones(len(users), bool))
@@ -378,8 +380,8 @@ class FittedIRT(Recommender):
             )
         cluster, calibration = ClusterSample(self.n_jobs), self._calibration
         _refuse_raters(calibration.panel is not None)
-        survey = cluster.survey(frame, self._read)
-        cluster.split(frame, self._read, survey, calibration.items, calibration.categories)
+        inventory = cluster.inventory(frame, self._read)
+        cluster.split(frame, self._read, inventory, calibration.items, calibration.categories)
         users = Vocabulary.empty() if calibration.population.is_one_normal else cluster.user_ids()
         cluster.settle(calibration.family.offsets, self._backgrounds(users, groups, covariates))
         return self._with_store(UserStore.empty(len(calibration.coding.terms), cluster))
@@ -422,7 +424,7 @@ class FittedIRT(Recommender):
 
     @classmethod
     def _upgrade(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
-        upgrade = {1: upgrades.from_version_1, 2: upgrades.from_version_2}.get(version, dict)
+        upgrade = {1: upgrades.from_version_1, 2: upgrades.from_version_2}[version]
         return upgrade(super()._upgrade(state, version))
 
 

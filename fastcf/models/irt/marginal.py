@@ -6,13 +6,14 @@ from typing import Any, ClassVar, Self, Unpack
 
 import pandas as pd
 
-from fastcf.analysis import abilities, dependence, dimensions, overall_fit, scoring, totals
+from fastcf.analysis import abilities, dependence, dimensions, overall_fit, totals
 from fastcf.analysis.adaptive.examiner import Examiner
 from fastcf.analysis.adaptive.rules import RuleArguments, Rules
 from fastcf.analysis.adaptive.tracker import AdaptiveTracker
 from fastcf.analysis.classification import classification_table
 from fastcf.analysis.full_scores import Curves, full_scores
 from fastcf.analysis.item_fit import item_fit
+from fastcf.analysis.items import information_table
 from fastcf.analysis.person_fit import person_fit
 from fastcf.analysis.posteriors import Posteriors
 from fastcf.analysis.survey.tables import plausible_table, summary_table
@@ -144,7 +145,7 @@ class MarginalIRT(FittedIRT):
 
     def item_information(self, abilities: Any) -> pd.DataFrame:
         """Each item's Fisher information (columns) at each ability (rows)."""
-        return scoring.information_table(self.calibration_, abilities)
+        return information_table(self.calibration_, abilities)
 
     def test_information(self, abilities: Any) -> pd.Series:
         """The information of the test's items together at each ability."""
@@ -160,7 +161,7 @@ class MarginalIRT(FittedIRT):
         difference. They are no scores for individuals.
         """
         n, rng = check_count("n", n, high=1000), generator(random_state)
-        return plausible_table(*self._sample("plausible_values"), n, rng)
+        return plausible_table(*self._held_posteriors("plausible_values"), n, rng)
 
     def population_summary(
         self, by: Any = None, cuts: Any = (), replicates: Any = None
@@ -183,9 +184,9 @@ class MarginalIRT(FittedIRT):
             `n_users`, `mean`, `sd`, `percentile_5` to `percentile_95`, `above_` each cut, and the
             `gap` from the first group's mean. Each has its error, as in `mean_se`.
         """
-        return summary_table(*self._sample("population_summary"), by, cuts, replicates)
+        return summary_table(*self._held_posteriors("population_summary"), by, cuts, replicates)
 
-    def _sample(self, purpose: str) -> tuple[Posteriors, int]:
+    def _held_posteriors(self, purpose: str) -> tuple[Posteriors, int]:
         """The users whom it holds, and how many of them were fitted."""
         if self.store_.n_on_cluster or not len(self._users):
             raise ValueError(

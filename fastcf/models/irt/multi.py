@@ -25,8 +25,8 @@ from fastcf.irt.expectation import Sample, Shard
 from fastcf.irt.multi import fitting
 from fastcf.irt.multi.calibration import MultiCalibration
 from fastcf.irt.multi.structure import GENERAL, MOST_CORRELATED, Structure
-from fastcf.irt.multi.sums import one_for_each_pair
 from fastcf.irt.population import Background
+from fastcf.irt.repeats import one_for_each_pair
 from fastcf.irt.users import Users
 from fastcf.models.base.model import warn_of_unscored_items
 from fastcf.models.base.partitions import Lazy, by_partition, is_dask, refuse_dask
@@ -327,9 +327,11 @@ class MultiIRT(RightWrong):
 
     def _learn_on_cluster(self, frame: Any) -> None:
         cluster = ClusterSample(self.n_jobs)
-        survey = cluster.survey(frame, Responses.of_marks)
-        structure, categories = self._plan(items := Vocabulary(survey.items), survey.tally.copy())
-        cluster.split(frame, Responses.of_marks, survey, items, categories)
+        inventory = cluster.inventory(frame, Responses.of_marks)
+        structure, categories = self._plan(
+            items := Vocabulary(inventory.items), inventory.tally.copy()
+        )
+        cluster.split(frame, Responses.of_marks, inventory, items, categories)
         cluster.settle(categories.offsets, Background.alike(0))
         self._calibrate(cluster, items, structure, categories)
         self._store = UserStore.empty(0, cluster)
@@ -351,6 +353,7 @@ class MultiIRT(RightWrong):
 
     @property
     def _users(self) -> Vocabulary:  # type: ignore[override]
+        self._check_fitted()
         return self._store.held.ids
 
     @property

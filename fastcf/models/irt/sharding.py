@@ -20,7 +20,7 @@ Reader = Callable[[pd.DataFrame], Responses]
 _DIGITS = 18  # that always fit an int64
 
 
-class Survey(NamedTuple):
+class Inventory(NamedTuple):
     """What must be known of a whole log before any of it can be coded."""
 
     items: pd.Index
@@ -34,11 +34,12 @@ class Survey(NamedTuple):
         return cls(responses.items.ids, categories.tally(responses))
 
     @classmethod
-    def merge(cls, surveys: list[Self]) -> Self:
-        ids = pd.Series([id_ for each in surveys for id_ in each.items.tolist()], dtype=object)
+    def merge(cls, inventories: list[Self]) -> Self:
+        ids = pd.Series([id_ for each in inventories for id_ in each.items.tolist()], dtype=object)
         items = Vocabulary.of(ids)[0]
         tallies = [
-            tally.assign(item=items.find(own)[tally["item"].to_numpy()]) for own, tally in surveys
+            tally.assign(item=items.find(own)[tally["item"].to_numpy()])
+            for own, tally in inventories
         ]
         scores = pd.concat(tallies).groupby(["item", "score"], as_index=False)
         return cls(items.ids, scores.agg({"count": "sum", "max_score": "max"}))

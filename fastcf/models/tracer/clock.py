@@ -10,7 +10,7 @@ from typing import Annotated, Self
 import numpy as np
 
 from fastcf.arrays import Floats
-from fastcf.data.times import LATEST, NUMBERS
+from fastcf.data.times import EARLIEST_EPOCH, LATEST, NUMBERS
 from fastcf.kernels.tracing.layout import Sequences
 from fastcf.storage.state import Saved
 
@@ -18,7 +18,6 @@ NO_CLOCK = ""
 NO_LIMIT = 4 * LATEST
 
 _USUAL_GAP, _DAY = 10.0, 86_400.0
-_EARLIEST_EPOCH = 1e8  # times from here on count from 1970, or some such distant start
 # A pause is implausible past so many times the log's span, and so many usual gaps: 16 years.
 _SPANS, _GAPS = 20, 5e7
 _OTHER_PACE, _FEWEST_GAPS = 20, 30  # from minutes to seconds is 60 times, and from days to hours 24
@@ -55,7 +54,7 @@ class Clock:
             return cls.unchecked(kind or NO_CLOCK, usual, scale)
         first, last = float(answers.time.min()), float(answers.time.max())
         pause = min(max(_SPANS * (last - first), _GAPS * _USUAL_GAP / scale), NO_LIMIT)
-        if first < max(_EARLIEST_EPOCH, last / 2):
+        if first < max(EARLIEST_EPOCH, last / 2):
             return cls(kind, usual, scale, moving, pause, -NO_LIMIT, NO_LIMIT)
         return cls(kind, usual, scale, moving, pause, first / 10, min(10 * last, NO_LIMIT))
 

@@ -56,8 +56,8 @@ class Tracer(RightWrong, FittedTracer):
 
     A Kalman filter rates the user in each skill, and small neural networks correct it from the
     user's recent answers and their memory of the item, which fades. A user's answers are taken in
-    the order of the column `time` if there is one, and otherwise in the order of the rows. Times
-    are dates, or numbers in any one unit.
+    the order of their times and attempts, and otherwise of the rows. Only a column called `time`
+    gives the pauses between them. Times are dates, or numbers in any one unit.
 
     Parameters
     ----------
@@ -205,12 +205,7 @@ class Tracer(RightWrong, FittedTracer):
 
         Without `skills`, the one column is "overall". `fastcf.plots.mastery` draws it.
         """
-        self._check_fitted()
-        if (user := self._user_code(user_id)) == UNSEEN:
-            raise ValueError(
-                f"The model does not know the user {user_id!r}: fold in their answers."
-            )
-        history = self._history.of(np.array([user]))
+        history = self._history_of(user_id)
         # The ability in a skill that is never practised is the overall one.
         names = self._skills.names.ids if len(self._skills.names) else pd.Index(["overall"])
         check_memory(60 * len(history.item) * len(names), "This trajectory")
@@ -221,11 +216,19 @@ class Tracer(RightWrong, FittedTracer):
 
     def practice(self, user_id: Any) -> Practice:
         """What lies behind each row of a known user's `trajectory`."""
-        answers = self._history.of(np.array([self._user_code(user_id)]))
+        answers = self._history_of(user_id)
         names, by_item = self._skills
         practised = to_csr(by_item.select(answers.item.astype(np.intp)), len(names)).toarray() > 0
         practised = practised if len(names) else np.ones((len(answers.item), 1), bool)
         return Practice(answers.correct, answers.time, practised)
+
+    def _history_of(self, user_id: Any) -> Sequences:
+        self._check_fitted()
+        if (user := self._user_code(user_id)) == UNSEEN:
+            raise ValueError(
+                f"The model does not know the user {user_id!r}: fold in their answers."
+            )
+        return self._history.of(np.array([user]))
 
     @property
     def clock_(self) -> str:

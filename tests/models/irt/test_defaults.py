@@ -13,6 +13,8 @@ from scipy.special import expit
 from bench.designs import Truth, by_year, thin
 from bench.exams import covered
 from fastcf import IRT, OrdinalIRT, dif, load, read_responses, simulate
+from fastcf.data.grouping import group_sorted
+from fastcf.irt.repeats import one_for_each_pair
 from fastcf.plots.observed import observed_proportions
 
 LOG = simulate(400, 12, 4800, random_state=0).responses
@@ -215,3 +217,21 @@ def test_a_session_can_be_pickled():
     session.update(session.next_item(), 1)
     twin = pickle.loads(pickle.dumps(session))
     assert (twin.next_item(), twin.ability) == (session.next_item(), session.ability)
+
+
+def test_copies_count_once_in_a_sequence_as_they_do_when_folded_in():
+    with pytest.warns(UserWarning, match="cop"):
+        model = IRT().fit(pd.concat([LOG, LOG]))
+    new = pd.DataFrame({"user_id": -1, "item_id": [0] * 10 + [1], "correct": 1})
+    with warnings.catch_warnings(action="ignore"):
+        expected = model.fold_in(new[:10]).predict_proba(new[10:])[0, 1]
+    assert_allclose(np.ravel(model.predict_sequence(new))[-1], expected)
+
+
+def test_the_repeat_that_stands_for_a_pair_is_a_random_one():
+    rng = np.random.default_rng(0)
+    users, items, _ = np.indices((400, 10, 5)).reshape(3, -1).astype(np.uint32)
+    answers = group_sorted(users, items, rng.integers(2, size=20_000, dtype=np.uint8), 400, 10)
+    kept = one_for_each_pair(answers)
+    assert_allclose(kept.value.reshape(400, 10).mean(axis=0), 0.5, atol=0.08)
+    assert (one_for_each_pair(answers.select(np.array([7]))).value == kept.value[70:80]).all()

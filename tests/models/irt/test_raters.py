@@ -12,7 +12,7 @@ from pandas.testing import assert_frame_equal
 from bench.exams import covered
 from bench.programmes import mixed_items, rated, sit
 from fastcf import OrdinalIRT, load, read_marks
-from fastcf.analysis import scoring
+from fastcf.analysis import weighted_likelihood
 from fastcf.irt.raters import network
 
 MARKS, ABILITY, SEVERITY = rated(400, 12, 4, 2)
@@ -126,7 +126,7 @@ def test_neither_the_rows_order_nor_a_file_changes_anything(model, tmp_path):
 def test_the_methods_for_many_raters_agree_with_those_for_few(model, monkeypatch):
     expected = model.abilities("wle")
     monkeypatch.setattr(network, "_FEW_CELLS", 0)
-    monkeypatch.setattr(scoring, "_MOST_OUTCOMES", 100)
+    monkeypatch.setattr(weighted_likelihood, "_MOST_OUTCOMES", 100)
     iterated = OrdinalIRT().fit(MARKS)
     assert_frame_equal(iterated.raters_, model.raters_, atol=1e-3)
     assert_frame_equal(iterated.abilities("wle"), expected, atol=1e-3)
@@ -230,3 +230,15 @@ def test_raw_scores_are_the_marks_themselves_where_those_are_banded():
     with pytest.warns(UserWarning, match="merged into bands"):
         users = OrdinalIRT().fit(marks).users_
     assert_allclose(users["raw_score"], marks.groupby("user_id")["score"].sum() / 2)
+
+
+def test_a_stranger_may_mark_a_fitted_user_again(model):
+    again = model.fold_in(MARKS[:4].assign(rater="newcomer"))
+    assert_allclose(again.population_summary()["sd"], model.population_summary()["sd"], atol=0.02)
+
+
+def test_two_marks_for_each_essay_do_not_hide_a_choice_of_essays():
+    item = pd.factorize(MARKS["item_id"])[0]
+    chosen = MARKS[(item + MARKS["user_id"]) % 4 < 2]
+    with pytest.warns(UserWarning, match="answered only 2"):
+        OrdinalIRT().fit(chosen).classification([4])

@@ -16,6 +16,7 @@ from bench import programmes
 from bench.exams import covered
 from fastcf import IRT, OrdinalIRT, dif, load, read_marks, simulate
 from fastcf.irt import errors
+from fastcf.irt.guessing import with_guessing
 from fastcf.models.irt import cluster
 
 MARKS, USERS, ITEMS = programmes.survey(0, n_schools=32, size=25)
@@ -249,3 +250,21 @@ def test_a_bootstrap_may_be_short_or_miss_a_small_group(model):
         assert np.isfinite(
             model.population_summary(USERS["school"] < 3, replicates=table)["mean_se"]
         ).all()
+
+
+def test_one_newcomers_plausible_values_are_their_posterior(model):
+    one = model.without_users().fold_in(MARKS[:16].assign(user_id=-1))
+    draws, user = one.plausible_values(1000, random_state=0).iloc[0], one.users_.iloc[0]
+    assert_allclose(
+        [draws.mean(), draws.std()], user[["ability", "ability_se"]].tolist(), atol=0.04
+    )
+    with pytest.raises(ValueError, match="needs 10 users"):
+        one.population_summary()
+
+
+def test_checks_of_a_weighted_model_are_those_of_the_plain_one():
+    log = simulate(3000, 15, 45_000, random_state=0).responses
+    marks = log.groupby("user_id")["correct"].mean()
+    weighted, plain = IRT(weights=np.exp(4 * marks)).fit(log), IRT().fit(log)
+    assert_allclose(weighted.overall_fit()["srmsr"], plain.overall_fit()["srmsr"], rtol=0.05)
+    assert with_guessing(weighted.calibration_, weighted._training("this test")) is None

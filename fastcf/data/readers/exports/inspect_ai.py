@@ -38,12 +38,18 @@ def read(source: Any, request: Request) -> Table | None:
         return None
     if not (scored := [run for run, samples in logs.items() if len(samples.columns)]):
         raise ReadError(f"{source} has no sample with a score.")
-    parts = []
-    for model, run in name_models(scored, path):
-        samples = logs[run]
-        scorer = request.score if request.score in samples else samples.columns[0]
-        parts.append(samples[scorer].rename("score").reset_index().assign(model=model))
     _check_scorer(str(source), [logs[run] for run in scored], request)
+    named = name_models(scored, path)
+    scorers = {
+        task: _scorer(
+            str(source), {run.file: logs[run] for _, run in named if run.task == task}, request
+        )
+        for task in dict.fromkeys(run.task for _, run in named)
+    }
+    parts = [
+        logs[run][scorers[run.task]].rename("score").reset_index().assign(model=model)
+        for model, run in named
+    ]
     cells = pd.concat(parts, ignore_index=True)
     if (is_unscored := cells["score"].isna()).any():
         warn(f"{source}: {is_unscored.sum():,} samples have no score, and are left out.")
@@ -65,9 +71,7 @@ def _log(file: Path) -> tuple[Run, pd.DataFrame]:
         log = json.loads(contents(file, str(file)))
         about, samples = log["eval"], log.get("samples") or []
         task = about["task"].rpartition("/")[2]
-        settings = [
-            about.get(name) for name in ("model_args", "model_generate_config", "task_args")
-        ]
+        settings = json.dumps([about.get("model_args"), about.get("model_generate_config")])
         index = [(f"{task}/{text(sample['id'])}", sample["epoch"]) for sample in samples]
         scores = pd.DataFrame(
             [dict(_values(sample.get("scores") or {})) for sample in samples],
@@ -78,7 +82,8 @@ def _log(file: Path) -> tuple[Run, pd.DataFrame]:
             about["created"] if log["status"] == "success" else f"(unfinished) {about['created']}"
         )
         _check_accuracy(file, log.get("results") or {}, scores)
-        return Run(about["model"], task, time, json.dumps(settings), file), scores
+        of_task = json.dumps(about.get("task_args"))
+        return Run(about["model"], task, time, settings, file, of_task), scores
 
 
 def _values(scores: dict[str, Any]) -> Iterator[tuple[str, float]]:
@@ -103,11 +108,23 @@ def _check_accuracy(file: Path, results: dict[str, Any], scores: pd.DataFrame) -
             warn(f"{file}: its samples average {ours:.3f}, but its own total is {stated:.3f}.")
 
 
+def _scorer(source: str, logs: dict[Path, pd.DataFrame], request: Request) -> Any:
+    """Of one task's logs: the one that was asked for, or else the first that they all have."""
+    known = list(dict.fromkeys(scorer for samples in logs.values() for scorer in samples))
+    shared = [scorer for scorer in known if all(scorer in samples for samples in logs.values())]
+    scorer = request.score if request.score in known else (shared or known)[0]
+    if lacking := [file for file, samples in logs.items() if scorer not in samples]:
+        raise ReadError(
+            f"{lacking[0]} lacks the scorer {scorer!r}, by which other runs of its task are read. "
+            "Score it again, or move it away."
+        )
+    if request.score is None and (others := [each for each in known if each != scorer]):
+        advice = "Choose another as in ", Option(request.score_option, others[0]), "."
+        warn(ReadWarning(f"{source} is read by the scorer {scorer!r}. ", *advice))
+    return scorer
+
+
 def _check_scorer(source: str, logs: list[pd.DataFrame], request: Request) -> None:
     known = sorted({scorer for samples in logs for scorer in samples})
     if request.score is not None and request.score not in known:
         raise ReadError(f"{source} has no scorer {request.score!r}. It has {known}.")
-    if request.score is None and (several := [s.columns for s in logs if len(s.columns) > 1]):
-        first, second = several[0][:2]
-        advice = "Choose another as in ", Option(request.score_option, second), "."
-        warn(ReadWarning(f"{source} is read by its first scorer, {first!r}. ", *advice))

@@ -13,6 +13,7 @@ class Run(NamedTuple):
     time: str
     settings: str | None  # None if the run did not record them
     file: Path
+    task_settings: str = ""
 
 
 def name_models(runs: list[Run], root: Path) -> list[tuple[str, Run]]:
@@ -53,7 +54,11 @@ def _checkpoints(model: str, runs: list[Run]) -> list[tuple[str, Run]]:
     """Runs are of one checkpoint only if they share their time or their recorded settings."""
     by_settings = defaultdict(list)
     for run in sorted(runs, key=lambda run: run.time):
-        by_settings[run.settings or run.time].append(run)
+        # Each task has settings of its own, so they tell apart only the runs of one task.
+        has_variants = any(
+            r.task == run.task and r.task_settings != run.task_settings for r in runs
+        )
+        by_settings[run.settings or run.time, run.task_settings * has_variants].append(run)
     if len(by_settings) > 1:
         warn(
             f"{model} has {len(by_settings)} runs that may be of different checkpoints, so each is "

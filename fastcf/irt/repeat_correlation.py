@@ -7,7 +7,7 @@ import numpy as np
 
 from fastcf.arrays import Floats
 from fastcf.irt import em
-from fastcf.irt.expectation import Sample, Shard
+from fastcf.irt.expectation import Sample, Shard, repeat_count
 from fastcf.irt.specification import Estimate, Specification
 from fastcf.kernels.irt import quadrature
 
@@ -23,7 +23,7 @@ def repeat_correlation(
     The model is fitted roughly on the way, and that estimate is returned too.
     """
     correlation, estimate = 0.0, start
-    for _ in range(_ROUNDS * bool(sample.total(_n_repeats, None))):
+    for _ in range(_ROUNDS * bool(sample.total(repeat_count, None))):
         family = copy.copy(spec.family)
         family.repeat_correlation = correlation
         trial = replace(spec, family=family)
@@ -33,10 +33,6 @@ def repeat_correlation(
             break
         correlation = float(1 - found / expected)
     return correlation, estimate
-
-
-def _n_repeats(shard: Shard) -> int:
-    return int(shard.answers.repeats.sum())
 
 
 def _within_pairs(shard: Shard) -> Floats:

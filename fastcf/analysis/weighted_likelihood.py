@@ -1,18 +1,14 @@
-"""Other ways from answers to abilities than the posterior mean, and how much items tell."""
+"""Warm's estimate of ability, which is not drawn towards the population's mean."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy.sparse import csr_array
 
 from fastcf.arrays import Floats
-from fastcf.checks import check_memory
-from fastcf.irt.calibration import Calibration
 from fastcf.irt.expectation import Point
 from fastcf.kernels.runtime.threads import balanced_spans, even_spans
-from fastcf.numerics import check_numbers, falling_root
+from fastcf.numerics import falling_root
 
 _SEARCHED = np.linspace(-9, 9, 184)  # in the grid's units
 _CUBIC = np.linalg.inv(np.vander([-1.0, 0, 1, 2]))  # from four values to the powers' coefficients
@@ -72,11 +68,3 @@ def _highest_root(slopes: Floats) -> tuple[Floats, Floats]:
     cubic = _CUBIC @ slopes[stencil].T
     t = falling_root(partial(np.polyval, cubic), np.zeros(len(rows)), np.ones(len(rows)))
     return left + t, -np.polyval(cubic[:3] * [[3], [2], [1]], t)
-
-
-def information_table(calibration: Calibration, abilities: Any) -> pd.DataFrame:
-    abilities, family = check_numbers("abilities", abilities), calibration.family
-    size = len(abilities) * family.n_outcomes * len(family.kinds)
-    check_memory(24 * size, "This table of information")
-    values = family.information(calibration.parameters, abilities).T
-    return pd.DataFrame(values, pd.Index(abilities, name="ability"), calibration.labels)
