@@ -54,8 +54,10 @@ def test_it_gives_what_exact_distances_give(kind, n_columns, missing, screened, 
     X, imputer = matrix(kind, n_columns, missing), KNNImputer(n_neighbors=3, weights="distance")
     filled = imputer.fit_transform(X)
     assert screened
+    one_way = imputer.transform(X)
     monkeypatch.setattr(imputation, "_screening_pays", lambda *_: False)
-    assert_allclose(filled, imputer.fit_transform(X), rtol=1e-9, atol=1e-12 * np.nanmedian(abs(X)))
+    for ours in filled, one_way:
+        assert_allclose(ours, imputer.transform(X), rtol=1e-9, atol=1e-12 * np.nanmedian(abs(X)))
 
 
 def test_it_matches_the_reference(screened):
@@ -77,3 +79,13 @@ def test_the_sieve_settles_ordinary_rows_of_another_matrix(kind, screened):
     filled = KNNImputer().fit(X[:700]).transform(X[700:])
     assert_allclose(filled, impute.KNNImputer().fit(X[:700]).transform(X[700:]))
     assert screened["screened_donors"] <= 10 < screened["sieved_donors"]
+
+
+@pytest.mark.parametrize("kind", ["normal", "factors", "few levels"])
+@pytest.mark.parametrize("n_complete", [200, 600])
+def test_pairs_that_are_sieved_once_give_one_result_on_any_threads(kind, n_complete, screened):
+    X = np.vstack([matrix(kind, 30, 0.2), 1.01 * matrix(kind, 30, 0)[:n_complete], [np.nan] * 30])
+    filled = KNNImputer(n_jobs=1).fit_transform(X)
+    assert screened["screened_donors"] <= 10 < screened["sieved_donors"]
+    assert_allclose(filled, reference.knn_impute(X, 5), atol=1e-12)
+    assert (filled == KNNImputer(n_jobs=5).fit_transform(X)).all()

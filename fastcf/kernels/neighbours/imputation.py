@@ -107,7 +107,8 @@ def knn_impute(
         spans = _spans(len(needy), donors, 8 * n_donors)
     elif not metric and _screening_pays(receivers, donors, gaps, k):
         if n_columns <= MOST_COLUMNS:
-            sieve = Sieve(receivers, donors, needy)
+            sieve = Sieve(receivers, donors, gaps, k)
+            sieve.sieve_pairs_once(threads, progress)
             needy, find = sieve.order, _siever(sieve, receivers, donors)
         else:
             find = _screener(receivers, donors)

@@ -141,11 +141,15 @@ def rank_nearest(distances: Floats, wanted: int, ranking: Ranking) -> tuple[int,
 
 @inline
 def donors_to_rank(k: int, n_donors: int, wanted: Words, column_counts: Array) -> int:
-    """How many donors are likely to hold k values of even the emptiest column in `wanted`."""
-    enough, fewest = 2.0 * k + 8, n_donors
+    """How many donors are likely to hold k values of even the emptiest column in `wanted`.
+
+    The margin grows with the binomial's spread, and about one gap in ten thousand falls short.
+    """
+    enough, fewest = k + 1.0, n_donors
     for word in range(len(wanted)):
         columns = wanted[word]
         while columns and fewest > enough:
             fewest = min(fewest, column_counts[word * WORD + lowest_bit(columns)])
             columns &= columns - np.uint64(1)
-    return int(enough * n_donors / max(fewest, enough))
+    enough += (k + 7) * np.sqrt(1 - fewest / n_donors)
+    return int(enough * n_donors / max(fewest, enough)) + 1

@@ -5,13 +5,28 @@ largest value. So a rough distance can exceed the true one only by the rounding 
 is one step in each difference. Part of a sum is a lower bound too, and a tile of donors is left as
 soon as all are past the row's cut. A row's result is kept only if no donor that was left could have
 been as near as those that it took.
+
+Where the rows are the donors themselves, each pair is measured once, and offered to both.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from fastcf.arrays import Array, Codes, Floats, Singles, Words
+from fastcf.arrays import Array, Codes, Floats, Words
+from fastcf.kernels.neighbours.candidates import (
+    GIVEN_UP,
+    MEAN,
+    NO_CUT,
+    SATURATED,
+    SUM,
+    TILE,
+    Candidates,
+    lower_cut,
+    offer,
+    set_cut,
+    tidy,
+)
 from fastcf.kernels.neighbours.donors import (
     WIDEST_TIE,
     Nearest,
@@ -36,16 +51,14 @@ from fastcf.kernels.runtime.simd import (
     store,
     to_bits,
     view,
+    where,
 )
-from fastcf.kernels.runtime.special import minimum
+from fastcf.kernels.runtime.special import maximum
 
-TILE = 2 * SHORTS
 LARGEST_STEP = 2**14 - 1  # so that a difference fits
 MOST_COLUMNS = 128  # or near donors' sums would overflow, and a tile would not stay in cache
 _UNIT = 2.0**16  # a rough square is the square of the steps, over this
-_COLUMNS_BETWEEN_LOOKS = 8
-_NO_CUT = 1e9
-_GIVEN_UP = -1
+_COLUMNS_BETWEEN_LOOKS = 12
 
 
 class SievedRows(NamedTuple):
@@ -53,7 +66,6 @@ class SievedRows(NamedTuple):
     magnitude: Floats  # the largest absolute value in `exact`
     columns: Codes  # [row, entry]: those that it has, the most unusual first, and then its gaps
     steps: Array  # its value in each of those
-    n_seen: Array
     home: Array  # a tile of donors who are likely to be near
 
 
@@ -67,64 +79,72 @@ class SievedDonors(NamedTuple):
     step: float
 
 
-class _Candidates(NamedTuple):
-    """By row, the donors that are roughly within its cut, which falls as nearer ones are found."""
-
-    donor: Codes
-    distance: Singles
-    size: Array  # or _GIVEN_UP
-    cut: Singles
-    wanted: Array
-    next_cut_at: Array  # a count
-    sums: Array  # room for one tile's, and for its counts of shared columns
+@kernel
+def count_wanted(k: int, gaps: Words, donors: SievedDonors, wanted: Array) -> None:
+    for row in range(len(gaps)):
+        wanted[row] = donors_to_rank(k, len(donors.exact), gaps[row], donors.column_counts)
 
 
 @kernel
-def sieved_donors(rows: SievedRows, gaps: Words, donors: SievedDonors, out: Nearest) -> Array:
-    """Find the k nearest donors of each gap. Return which rows 16 bits could not settle."""
-    n_rows, n_columns = rows.columns.shape
-    wanted = np.empty(n_rows, np.int64)
-    for row in range(n_rows):
-        wanted[row] = donors_to_rank(
-            out.value.shape[1], len(donors.exact), gaps[row], donors.column_counts
-        )
-    room = 8 * wanted.max() + 3 * TILE
-    found = _Candidates(
-        np.empty((n_rows, room), np.uint32),
-        np.empty((n_rows, room), np.float32),
-        np.zeros(n_rows, np.int64),
-        np.full(n_rows, _NO_CUT, np.float32),
-        wanted,
-        wanted.copy(),
-        np.empty((2, TILE), np.uint16),
-    )
-    _sieve(rows, donors, 0, n_rows, found)
+def sieve_mutually(
+    rows: SievedRows, donors: SievedDonors, found: Candidates, size: int, one: int, other: int
+) -> None:
+    """Sieve the pairs between two blocks of `size` tiles, which is a power of two.
+
+    The rows are the donors, in their order. Only these blocks' candidates are touched.
+    """
+    n_rows, scratch = len(rows.exact), np.empty((2, TILE), np.uint16)
+    for flipped in range(size):
+        for place in range(size):
+            own, tile = one * size + place, other * size + (place ^ flipped)
+            if own <= tile < len(donors.tiles):
+                last = min((own + 1) * TILE, n_rows)
+                _try_tile(rows, own * TILE, last, donors.tiles, tile, own < tile, found, scratch)
+
+
+@kernel
+def sieved_donors(
+    rows: SievedRows,
+    places: Array,
+    gaps: Words,
+    donors: SievedDonors,
+    found: Candidates,
+    is_sieved: bool,
+    out: Nearest,
+) -> Array:
+    """Find the k nearest donors of each gap of the rows at `places`.
+
+    Return which of them 16 bits could not settle.
+    """
+    (n_rows, n_columns), room = rows.columns.shape, found.donor.shape[1]
+    scratch, is_unsettled = np.empty((2, TILE), np.uint16), np.ones(len(places), np.bool_)
+    if not is_sieved:
+        _sieve(rows, np.int64(0), n_rows, donors.tiles, found, scratch)
 
     ranking, search, first_gap = new_ranking(room), new_search(gaps.shape[1], n_columns), 0
-    is_unsettled = np.ones(n_rows, np.bool_)
-    for row in range(n_rows):
-        n_gaps = start_search(search, gaps, row, first_gap)
+    for own, row in enumerate(places):
+        n_gaps = start_search(search, gaps, own, first_gap)
         for is_retry in False, True:
-            if found.size[row] == _GIVEN_UP:
+            if found.size[row] == GIVEN_UP:
                 break
             if not is_retry:
-                _lower_cut(found, row)
+                lower_cut(found, row)
             count = found.size[row]
             for position in range(count):
                 ranking.donor[position] = found.donor[row, position]
             rank_exactly(count, rows.exact[row], donors.exact, ranking)
             merge_ties(ranking, count, rows.magnitude[row], n_columns)
-            start_search(search, gaps, row, first_gap)
+            start_search(search, gaps, own, first_gap)
             farthest = take_donors(ranking, count, donors.exact, donors.seen, n_gaps, search, out)
             needed = _rough_bound(farthest * (1 + WIDEST_TIE), donors.step)
-            if needed <= found.cut[row] or found.cut[row] >= _NO_CUT:
+            if needed <= found.cut[row] or found.cut[row] >= NO_CUT:
                 share_ties(search, out)
-                is_unsettled[row] = False
+                is_unsettled[own] = False
                 break
             if not is_retry:  # a clipped value made donors seem nearer, or a gap is short of them
-                found.cut[row] = min(1.001 * needed, 4 * found.cut[row] + 4)
+                set_cut(found, row, min(1.001 * needed, 4 * found.cut[row] + 4))
                 found.size[row], found.next_cut_at[row] = 0, room
-                _sieve(rows, donors, row, row + 1, found)
+                _sieve(rows, row, row + 1, donors.tiles, found, scratch)
         first_gap += n_gaps
     return is_unsettled
 
@@ -135,20 +155,72 @@ def _rough_bound(distance: float, step: float) -> float:
     return 1.0001 * (np.sqrt(distance) / step + 1.01) ** 2 / _UNIT
 
 
-@subroutine
+@inline
 def _sieve(
-    rows: SievedRows, donors: SievedDonors, first: int, last: int, found: _Candidates
+    rows: SievedRows, first: int, last: int, tiles: Array, found: Candidates, scratch: Array
 ) -> None:
     """Like tiles have like numbers, so flipping ever higher bits works outwards from home."""
-    n_tiles, home, n_numbers = len(donors.tiles), rows.home[(first + last) // 2], 1
-    while n_numbers < n_tiles:
+    home, n_numbers = rows.home[(first + last) // 2], 1
+    while n_numbers < len(tiles):
         n_numbers *= 2
     for flipped in range(n_numbers):
         tile = home ^ flipped
-        if tile < n_tiles:
-            for row in range(first, last):
-                if found.size[row] != _GIVEN_UP:
-                    _try_tile(rows, donors, row, tile, found)
+        if tile < len(tiles):
+            _try_tile(rows, first, last, tiles, tile, np.bool_(False), found, scratch)
+
+
+@subroutine
+def _try_tile(
+    rows: SievedRows,
+    first: int,
+    last: int,
+    tiles: Array,
+    tile: int,
+    is_mutual: bool,
+    found: Candidates,
+    scratch: Array,
+) -> None:
+    """Offer the tile's near donors to some rows and, if it `is_mutual`, those rows to them."""
+    for row in range(np.uint64(first), np.uint64(last)):
+        n_seen = found.n_seen[row]
+        most_low = _limits(found, SUM, row, tile * TILE, is_mutual)
+        most_high = _limits(found, SUM, row, tile * TILE + SHORTS, is_mutual)
+        low = high = splat(np.uint16(0))
+        for begin in range(0, n_seen, _COLUMNS_BETWEEN_LOOKS):
+            end = min(begin + _COLUMNS_BETWEEN_LOOKS, n_seen)
+            for entry in range(np.uint64(begin), np.uint64(end)):
+                column, value = rows.columns[row, entry], rows.steps[row, entry]
+                low = _add_squares(low, tiles, (tile, column, 0), value)
+                high = _add_squares(high, tiles, (tile, column, SHORTS), value)
+            if not any_lane((low <= most_low) | (high <= most_high)):
+                break
+        else:
+            lanes = np.uint64(0)
+            for half, sums, most in (0, low, most_low), (SHORTS, high, most_high):
+                shared = _shared_columns(rows.columns[row], n_seen, tiles, tile, half)
+                means = _limits(found, MEAN, row, tile * TILE + half, is_mutual)
+                is_near = sums <= where(most == SATURATED, most, shared * means)
+                lanes |= to_bits(is_near & (shared > 0)) << np.uint64(half)
+                store(scratch, (0, half), sums)
+                store(scratch, (1, half), shared)
+            while lanes:
+                lane = lowest_bit(lanes)
+                lanes &= lanes - np.uint64(1)
+                distance = np.float32(scratch[0, lane]) / np.float32(scratch[1, lane])
+                offer(found, row, tile * TILE + lane, distance)
+                if is_mutual:
+                    offer(found, np.uint64(tile * TILE + lane), np.int64(row), distance)
+            tidy(found, row)
+    if is_mutual:
+        for donor in range(tile * TILE, min((tile + 1) * TILE, len(found.size))):
+            tidy(found, np.uint64(donor))
+
+
+@inline
+def _limits(found: Candidates, kind: int, row: int, first_donor: int, is_mutual: bool) -> Lanes:
+    """For half a tile. A pair that is offered to both must be past the limits of both."""
+    own = splat(found.limits[kind, row])
+    return maximum(load(found.limits, (kind, first_donor)), own) if is_mutual else own
 
 
 @inline
@@ -159,76 +231,10 @@ def _add_squares(sums: Lanes, tiles: Array, at: tuple[int, int, int], value: int
 
 
 @inline
-def _try_tile(
-    rows: SievedRows, donors: SievedDonors, row: int, tile: int, found: _Candidates
-) -> None:
-    n_seen, tiles = rows.n_seen[row], donors.tiles
-    whole_cut = np.int64(found.cut[row]) + 1
-    most = np.uint16(min(whole_cut * n_seen, 65535))  # if a donor shared every column
-    low = high = splat(np.uint16(0))
-    for first in range(0, n_seen, _COLUMNS_BETWEEN_LOOKS):
-        for entry in range(
-            np.uint64(first), np.uint64(min(first + _COLUMNS_BETWEEN_LOOKS, n_seen))
-        ):
-            column, value = rows.columns[row, entry], rows.steps[row, entry]
-            low = _add_squares(low, tiles, (tile, column, 0), value)
-            high = _add_squares(high, tiles, (tile, column, SHORTS), value)
-        if not any_lane(minimum(low, high) <= most):
-            return
-    lanes = np.uint64(0)
-    for half, sums in (0, low), (SHORTS, high):
-        shared = _shared_columns(rows, row, tiles, tile, half)
-        most_of_each = splat(most) if most == 65535 else shared * whole_cut
-        lanes |= to_bits((sums <= most_of_each) & (shared > 0)) << np.uint64(half)
-        store(found.sums, (0, half), sums)
-        store(found.sums, (1, half), shared)
-    if lanes:
-        _add_candidates(lanes, row, tile, found)
-
-
-@inline
-def _shared_columns(rows: SievedRows, row: int, tiles: Array, tile: int, half: int) -> Lanes:
+def _shared_columns(columns: Codes, n_seen: int, tiles: Array, tile: int, half: int) -> Lanes:
     """With each donor. It counts over the row's columns, or over its gaps if those are fewer."""
-    n_seen, n_columns = rows.n_seen[row], rows.columns.shape[1]
+    n_columns = len(columns)
     by_gaps, less = 2 * n_seen > n_columns, splat(np.int16(0))
     for entry in range(np.uint64(n_seen * by_gaps), np.uint64(n_columns if by_gaps else n_seen)):
-        less += load(tiles, (tile, rows.columns[row, entry], TILE + half))
+        less += load(tiles, (tile, columns[entry], TILE + half))
     return view(load(tiles, (tile, n_columns, half)) + less if by_gaps else 0 - less, np.uint16)
-
-
-@subroutine
-def _add_candidates(lanes: np.uint64, row: int, tile: int, found: _Candidates) -> None:
-    count, cut = np.uint64(found.size[row]), found.cut[row]
-    while lanes:
-        lane = np.uint64(lowest_bit(lanes))
-        lanes &= lanes - np.uint64(1)
-        distance = np.float32(found.sums[0, lane]) / np.float32(found.sums[1, lane])
-        found.donor[row, count], found.distance[row, count] = tile * TILE + np.int64(lane), distance
-        count += np.uint64(distance <= cut)
-    found.size[row] = count
-    if count >= found.next_cut_at[row]:
-        _lower_cut(found, row)
-    if found.size[row] + TILE > found.donor.shape[1]:
-        found.size[row] = _GIVEN_UP
-
-
-@subroutine
-def _lower_cut(found: _Candidates, row: int) -> None:
-    """Bisect for a distance that holds the wanted number, and drop those well past it."""
-    count, distance, donor = np.uint64(found.size[row]), found.distance[row], found.donor[row]
-    if count < found.wanted[row]:
-        return
-    low = high = np.float32(0)
-    for position in range(count):
-        high = max(high, distance[position])
-    for _ in range(7):
-        middle, n_within = (low + high) * np.float32(0.5), np.int32(0)
-        for position in range(count):
-            n_within = np.int32(n_within + (distance[position] <= middle))
-        low, high = (low, middle) if n_within >= found.wanted[row] else (middle, high)
-    cut = min(np.float32(1.01 * high + 1), found.cut[row])  # each square lost less than 1
-    kept = np.uint64(0)
-    for position in range(count):
-        donor[kept], distance[kept] = donor[position], distance[position]
-        kept += np.uint64(distance[position] <= cut)
-    found.cut[row], found.size[row], found.next_cut_at[row] = cut, kept, 2 * kept

@@ -1,33 +1,43 @@
 """Lays matrices out for `sieve.py`: in whole steps, and with like rows side by side."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from fastcf.arrays import Array, Floats, Words
+from fastcf.kernels.neighbours.candidates import TILE, Candidates, no_candidates, room_for
 from fastcf.kernels.neighbours.donors import Nearest
 from fastcf.kernels.neighbours.matrix import Matrix, magnitudes
 from fastcf.kernels.neighbours.sieve import (
     LARGEST_STEP,
-    TILE,
     SievedDonors,
     SievedRows,
+    count_wanted,
+    sieve_mutually,
     sieved_donors,
 )
 from fastcf.kernels.runtime.jit import inline, kernel
 from fastcf.kernels.runtime.memory import aligned
+from fastcf.kernels.runtime.threads import run_in_turn
 from fastcf.numerics import one_blas_thread
 
 _SAMPLED_ROWS = 500
 _USUAL_SHARE, _HEADROOM = 0.995, 1.5  # values are clipped at this multiple of that quantile
 _AXES, _WORTH_SORTING, _FEWEST_TO_SORT = 6, 0.4, 1000  # axes; their share of the variance; rows
+_MOSTLY_NEEDY = 0.7  # below about this share of rows with gaps, sieving just those is less work
+_MOST_CANDIDATES = 2**25  # of eight bytes, which a mutual sieve holds for all rows at once
+_MOST_BLOCKS, _TILES_IN_A_BLOCK = 32, (4, 32)  # enough meetings for all threads, and none tiny
 
 
 class Sieve:
-    """`order` has the `needy` receivers in the order that suits it."""
+    """`order` has the receivers that have `gaps`, in the order that suits it."""
 
-    def __init__(self, receivers: Matrix, donors: Matrix, needy: Array) -> None:
-        self._receivers, (n_donors, n_columns) = receivers, donors.values.shape
+    def __init__(self, receivers: Matrix, donors: Matrix, gaps: Words, k: int) -> None:
+        self._receivers, self._gaps, self._k = receivers, gaps, k
+        self._are_donors = receivers.bits is donors.bits  # as in fit_transform
+        self._sieved: tuple[SievedRows, Candidates] | None = None
+        n_donors, n_columns = donors.values.shape
         sample = donors.with_gaps(np.nan, slice(None, None, 1 + n_donors // _SAMPLED_ROWS))
         in_order, n_seen = np.sort(sample, axis=0), (~np.isnan(sample)).sum(axis=0)
         self._centre = np.nan_to_num(in_order[n_seen // 2, np.arange(n_columns)])
@@ -35,31 +45,72 @@ class Sieve:
         usual = np.quantile(np.abs(np.nan_to_num(sample)), _USUAL_SHARE)
         step = float(max(_HEADROOM * usual / LARGEST_STEP, 1e-100))
 
-        exact, seen = donors.padded(slice(None)), donors.bits.seen
-        self.order, self._home = needy, np.zeros(len(receivers.values), np.int64)
-        if len(needy) >= _FEWEST_TO_SORT and (place := _projection(sample, self._centre)):
-            # Receivers are sorted among the donors, to learn which tile is theirs.
-            points = np.vstack([place(exact), place(receivers.padded(needy))])
-            merged = _like_beside_like(points, n_donors)
-            is_donor = merged < n_donors
-            exact, seen = exact[merged[is_donor]], seen[merged[is_donor]]
-            self.order = needy[merged[~is_donor] - n_donors]
-            self._home[self.order] = (is_donor.cumsum()[~is_donor] - 1).clip(min=0) // TILE
+        exact, needy = donors.padded(slice(None)), np.flatnonzero(gaps.any(axis=1))
+        self._donor_order, self._place = self._arranged(exact, needy, sample)
+        self.order = needy[self._place[needy].argsort(kind="stable")]
+        exact, seen = exact[self._donor_order], donors.bits.seen[self._donor_order]
         tiles = aligned((-(-n_donors // TILE), n_columns + 1, 2 * TILE), np.int16)
         _tile(exact, self._centre, step, tiles)
         self._donors = SievedDonors(exact, seen, tiles, donors.column_counts, step)
 
+    def _arranged(self, donors: Floats, needy: Array, sample: Floats) -> tuple[Array, Array]:
+        """The donors' order, and each receiver's place in it."""
+        order, place = np.arange(len(donors)), np.zeros(len(self._gaps), np.int64)
+        if len(needy) >= _FEWEST_TO_SORT and (project := _projection(sample, self._centre)):
+            others = [] if self._are_donors else [project(self._receivers.padded(needy))]
+            merged = _like_beside_like(np.vstack([project(donors), *others]), len(donors))
+            is_donor = merged < len(donors)
+            order, n_before = merged[is_donor], is_donor.cumsum()[~is_donor]
+            place[needy[merged[~is_donor] - len(donors)]] = (n_before - 1).clip(min=0)
+        if self._are_donors:
+            place[order] = np.arange(len(donors))
+        return order, place
+
+    def sieve_pairs_once(self, threads: int, progress: bool | None) -> None:
+        """Where the receivers are the donors, and it pays, do the sieving for every `find` now."""
+        if not self._are_donors or len(self.order) < _MOSTLY_NEEDY * len(self._gaps):
+            return
+        wanted = self._wanted(self._gaps[self._donor_order])
+        if len(wanted) * room_for(wanted) <= _MOST_CANDIDATES:
+            self._sieved = rows, found = self._laid_out(
+                self._donor_order, self._donors.exact, wanted
+            )
+            size, meetings = _league(len(self._donors.tiles))
+            meet = partial(sieve_mutually, rows, self._donors, found, size)
+            run_in_turn(meet, meetings, threads, "Comparing rows", progress)
+
     def find(self, rows: Array, gaps: Words, out: Nearest) -> Array:
         """As `sieved_donors`, for these receivers."""
-        exact, n_columns = self._receivers.padded(rows), len(self._centre)
-        keys = np.empty((len(rows), n_columns), np.int32)
+        if self._sieved:
+            (laid_out, found), places = self._sieved, self._place[rows]
+        else:
+            laid_out, found = self._laid_out(rows, self._receivers.padded(rows), self._wanted(gaps))
+            places = np.arange(len(rows))
+        return sieved_donors(laid_out, places, gaps, self._donors, found, bool(self._sieved), out)
+
+    def _wanted(self, gaps: Words) -> Array:
+        count_wanted(self._k, gaps, self._donors, wanted := np.empty(len(gaps), np.int64))
+        return wanted * gaps.any(axis=1)
+
+    def _laid_out(self, rows: Array, exact: Floats, wanted: Array) -> tuple[SievedRows, Candidates]:
+        keys = np.empty((len(rows), len(self._centre)), np.int32)
         _sort_keys(exact, self._centre, self._donors.step, keys)
         keys.sort(axis=1)
         columns, signs = (keys & 0xFF).astype(np.uint32), 1 - (keys >> 7 & 2)
         steps = ((keys >> 9) * signs).astype(np.int16)
         n_seen = np.bitwise_count(self._receivers.bits.seen[rows]).sum(axis=1, dtype=np.int64)
-        some = SievedRows(exact, magnitudes(exact), columns, steps, n_seen, self._home[rows])
-        return sieved_donors(some, gaps, self._donors, out)
+        homes = self._place[rows] // TILE
+        return SievedRows(exact, magnitudes(exact), columns, steps, homes), no_candidates(
+            wanted, n_seen
+        )
+
+
+def _league(n_tiles: int) -> tuple[int, list[tuple[int, int]]]:
+    """The tiles in a block, and the pairs of blocks in rounds, with the nearest first."""
+    size = int(np.clip(1 << (n_tiles // _MOST_BLOCKS).bit_length(), *_TILES_IN_A_BLOCK))
+    blocks = range(-(-n_tiles // size))
+    pairs = ((one, one ^ flipped) for flipped in range(2 * len(blocks)) for one in blocks)
+    return size, [(one, other) for one, other in pairs if one <= other < len(blocks)]
 
 
 def _projection(sample: Floats, centre: Floats) -> Callable[[Floats], Array] | None:
