@@ -84,7 +84,7 @@ def test_the_sieve_settles_ordinary_rows_of_another_matrix(kind, screened):
 @pytest.mark.parametrize("kind", ["normal", "factors", "few levels"])
 @pytest.mark.parametrize("n_complete", [200, 600])
 def test_pairs_that_are_sieved_once_give_one_result_on_any_threads(kind, n_complete, screened):
-    X = np.vstack([matrix(kind, 30, 0.2), 1.01 * matrix(kind, 30, 0)[:n_complete], [np.nan] * 30])
+    X = np.vstack([matrix(kind, 30, 0.2), -matrix(kind, 30, 0)[:n_complete], [np.nan] * 30])
     filled = KNNImputer(n_jobs=1).fit_transform(X)
     assert screened["screened_donors"] <= 10 < screened["sieved_donors"]
     assert_allclose(filled, reference.knn_impute(X, 5), atol=1e-12)
