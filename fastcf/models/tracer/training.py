@@ -46,8 +46,9 @@ from fastcf.models.tracer.regression import fit_fading
 from fastcf.progress import track
 
 # All were chosen on users held out of five tutors' training logs.
-_RATE, _DECAY_EPOCHS = 2e-3, 4  # left alone, a weight would shrink by e in this many epochs
-_VECTOR_RATE, _COMMON = 0.05, 6000  # a token's rate falls as 1 / sqrt(1 + its answers / _COMMON)
+_RATE, _DECAY_EPOCHS = 1.5e-3, 8  # left alone, a weight would shrink by e in this many epochs
+_AVERAGED_EPOCHS = 0.3  # about how far back the running average of the weights reaches
+_VECTOR_RATE, _COMMON = 0.2, 6000  # a token's rate falls as 1 / sqrt(1 + its answers / _COMMON)
 _FEWEST_ANSWERS = 10  # for a token to have a vector
 _SMALL_LOG = 50_000  # below this many answers, four networks are averaged instead of two
 
@@ -55,6 +56,8 @@ _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.12, 40_000
 _FEWEST_USERS, _FEWEST_HELD_OUT = 10, 20  # to hold out whole users; answers, to train at all
 _MOST_TO_FIT_RECALL = 40_000
 _MOST_EPOCHS, _LEAST_GAIN = 30, 1e-4
+# Training stops after so many epochs that gain less than this. A small log's curve is noisy.
+_WHEN_SMALL, _WHEN_LARGE = (3, _LEAST_GAIN), (1, 1.5e-3)
 _TRUSTS = np.linspace(0, 1, 6, dtype=np.float32)
 _ANSWERS_IN_A_BLOCK = 1_000_000  # whose features are held at once
 
@@ -205,7 +208,7 @@ def _train(lessons: _Lessons, rng: np.random.Generator, threads: int) -> tuple[N
     n_answers, counts = len(lessons.answers.item), lessons.token_counts
     vector_rates = (_VECTOR_RATE / np.sqrt(1 + counts / _COMMON)).astype(np.float32)
     step = min(BATCH / n_answers, 1.0)  # as a share of an epoch
-    rates = Rates(_RATE, step / _DECAY_EPOCHS, step, vector_rates)
+    rates = Rates(_RATE, step / _DECAY_EPOCHS, min(step / _AVERAGED_EPOCHS, 1.0), vector_rates)
     seeds = rng.integers(2**63, size=4 if n_answers < _SMALL_LOG else 2)
     streams = [np.random.default_rng(seed) for seed in seeds]
     trainees = [new_trainee(len(counts), stream) for stream in streams]
@@ -221,7 +224,8 @@ def _train(lessons: _Lessons, rng: np.random.Generator, threads: int) -> tuple[N
     exam = lessons.exam()
     plain = _losses(exam, np.zeros(len(exam.correct)))[0]
     best_loss, untrained, gains = plain.mean(dtype=float), best, np.zeros(1)
-    patience = 3 if n_answers < _SMALL_LOG else 1  # a small log's curve is noisy
+    patience, worthwhile = _WHEN_SMALL if n_answers < _SMALL_LOG else _WHEN_LARGE
+    last_worthwhile = 0
     for epoch in track(range(1, _MOST_EPOCHS + 1), "Tracer"):
         for block in lessons.epoch():
             run(partial(learn, *block), even_spans(len(trainees), 1), threads)
@@ -229,10 +233,12 @@ def _train(lessons: _Lessons, rng: np.random.Generator, threads: int) -> tuple[N
         scout = _snapshot(trainees[:1], lessons.scaling, 1.0)
         by_row = _losses(exam, corrections(scout, exam.features, exam.tokens, threads))
         losses = by_row.mean(axis=1, dtype=float)
+        if losses.min() < best_loss - worthwhile:
+            last_worthwhile = epoch
         if losses.min() < best_loss - _LEAST_GAIN:
             best = _snapshot(trainees, lessons.scaling, _TRUSTS[losses.argmin()])
             best_loss, best_epoch, gains = losses.min(), epoch, plain - by_row[losses.argmin()]
-        elif epoch - best_epoch >= patience:
+        if epoch - last_worthwhile >= patience:
             break
     # The best of many tries gains a little by luck alone, so it must pass its standard error.
     is_real = gains.mean() > gains.std() / np.sqrt(len(gains))
