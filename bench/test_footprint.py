@@ -4,9 +4,11 @@ import json
 import os
 import subprocess
 import sys
+import time
 
 import pytest
 
+import fastcf
 from bench.data import EEDI_SHAPE, FULL_EEDI_SHAPE
 from bench.jobs import MODELS, PROCESS, SHORTENED
 
@@ -48,3 +50,28 @@ def test_growth(benchmark, name, size):
     cells = {size: "{seconds:.1f} s, {megabytes:,.0f} MB (+{added:,.0f})".format(**result)}
     table = "growth" if size in SIZES else "imputer growth"
     benchmark.extra_info.update(table=table, row=f"`{name}`", cells=cells)
+
+
+def test_first_report(benchmark, tmp_path):
+    """Of three pairs of runs, each on a cache of its own, the one with the middle ratio."""
+    fastcf.simulate(500, 30, 15_000, random_state=0).responses.to_csv(
+        tmp_path / "marks.csv", index=False
+    )
+
+    def seconds(cache):
+        command = [
+            sys.executable,
+            "-c",
+            "from fastcf.cli import main; main()",
+            "report",
+            "marks.csv",
+        ]
+        environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / cache)}
+        started = time.perf_counter()
+        subprocess.run(command, cwd=tmp_path, env=environment, check=True)
+        return time.perf_counter() - started
+
+    pairs = benchmark.pedantic(lambda: [(seconds(cache), seconds(cache)) for cache in "abc"])
+    first, later = sorted(pairs, key=lambda pair: pair[0] / pair[1])[1]
+    cells = {"First": f"{first:.1f} s", "Later": f"{later:.1f} s", "Ratio": f"{first / later:.1f}"}
+    benchmark.extra_info.update(table="first report", row="500 students, 30 questions", cells=cells)

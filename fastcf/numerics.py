@@ -1,25 +1,20 @@
 """Small numerical steps that several analyses share."""
 
 import operator
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from functools import cache, reduce
-from threading import Lock
+from collections.abc import Callable
+from contextlib import suppress
+from functools import reduce
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.optimize.elementwise import find_root
 from scipy.stats import false_discovery_control
-from threadpoolctl import ThreadpoolController
 
 from fastcf.arrays import Array, Floats
 from fastcf.checks import check_choice
 
 FLAGS = True, False, np.True_, np.False_
-
-_LIMIT_LOCK = Lock()
-_limits: list[Any] = []  # one entry for each caller within `one_blas_thread`
 
 
 def check_flag(name: str, value: Any) -> None:
@@ -85,25 +80,3 @@ def add(parts: list[Any]) -> Any:
         sums = [add(list(field)) for field in zip(*parts, strict=True)]
         return first._make(sums) if hasattr(first, "_make") else tuple(sums)
     return reduce(operator.iadd, others[1:], first + others[0]) if others else first
-
-
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """Within it, BLAS sums in one order, and never waits for its threads on a busy machine.
-
-    The limit is the process's, so it lasts until the last of several threads has left.
-    """
-    with _LIMIT_LOCK:
-        _limits.append(_limits[0] if _limits else _thread_pools().limit(limits=1, user_api="blas"))
-    try:
-        yield
-    finally:
-        with _LIMIT_LOCK:
-            limit = _limits.pop()
-            if not _limits:
-                limit.restore_original_limits()
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()  # finding them takes longer than a small fit

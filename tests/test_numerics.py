@@ -2,7 +2,8 @@ import numpy as np
 from numpy.testing import assert_allclose
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from fastcf.numerics import benjamini_hochberg, falling_root, one_blas_thread, rank_bins
+from fastcf.blas import one_blas_thread
+from fastcf.numerics import benjamini_hochberg, falling_root, rank_bins
 
 
 def test_a_missing_p_value_is_no_test():

@@ -8,9 +8,9 @@ import numpy as np
 from scipy.linalg import eigh
 
 from fastcf.arrays import Array, Floats
+from fastcf.blas import one_blas_thread
 from fastcf.data.grouping import pair_means
 from fastcf.irt.expectation import Shard
-from fastcf.numerics import one_blas_thread
 
 # On gsm8k's training models, factors past the eighth changed coverage by under half a point.
 _MOST_FACTORS = 12

@@ -14,6 +14,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from fastcf.arrays import Array, Floats
+from fastcf.blas import one_blas_thread
 from fastcf.irt import population as populations
 from fastcf.irt.blocks import invert
 from fastcf.irt.expectation import Point, Sample, Shard, statistics
@@ -27,7 +28,6 @@ from fastcf.kernels.irt.quadrature import NARROW, NODES
 from fastcf.kernels.irt.scores import HIGHEST_DEGREE, score_coefficients, score_products
 from fastcf.kernels.runtime.sums import summed
 from fastcf.kernels.runtime.threads import even_spans
-from fastcf.numerics import one_blas_thread
 from fastcf.storage.state import Saved
 
 _MOST_PARAMETERS = 1000

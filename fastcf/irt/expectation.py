@@ -8,6 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from fastcf.arrays import Array, Codes, Floats, Rows
+from fastcf.blas import one_blas_thread
 from fastcf.data.grouping import to_csr
 from fastcf.irt.families import Family
 from fastcf.irt.families.blurred import Blurred
@@ -15,7 +16,6 @@ from fastcf.irt.population import AbilitySums, Background, Census, Population
 from fastcf.irt.repeats import Repeats, layout_of, n_repeats, one_for_each_pair
 from fastcf.kernels.irt import quadrature
 from fastcf.kernels.runtime.threads import Span, balanced_spans
-from fastcf.numerics import one_blas_thread
 
 T = TypeVar("T")
 

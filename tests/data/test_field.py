@@ -312,3 +312,20 @@ def test_brightspaces_questions_with_the_same_words_stay_apart(tmp_path):
         tmp_path, FIELD / "d2l_attempt_details.csv", *same, ("Is ice cold?", "Is it so?")
     )
     assert read_marks(path).groupby("item_id").size().tolist() == [4, 4, 4]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("id,cid,ease,time\n1e19,7,3,900\n1760000000000,7,1,900", "not a time in milli"),
+        (
+            "Anon Student Id\tTime\tProblem Name\tStep Name\tOutcome\n"
+            "s\t2026-05-04 09:00:00\tp\tq\tSTUDY",
+            "no answers",
+        ),
+    ],
+)
+def test_an_export_with_impossible_times_or_no_answers_says_so(content, message, tmp_path):
+    (tmp_path / "export.txt").write_text(content)
+    with pytest.raises(ValueError, match=message):
+        read_marks(tmp_path / "export.txt")

@@ -10,11 +10,12 @@ from fastcf.analysis.survey.estimates import N_DRAWS, population_table
 from fastcf.analysis.survey.plausible import plausible_values
 from fastcf.analysis.survey.replicates import Replicates
 from fastcf.arrays import Array, Floats
+from fastcf.blas import one_blas_thread
 from fastcf.checks import TooLargeError, warn
 from fastcf.data.ids import Vocabulary
 from fastcf.irt.covariates import MOST_GROUPS, column_by_user, levels_of, texts
 from fastcf.irt.population import FEW_USERS
-from fastcf.numerics import check_numbers, one_blas_thread
+from fastcf.numerics import check_numbers
 
 _CLUSTERED = 2.0  # a design effect that weights alone would not explain
 

@@ -77,7 +77,7 @@ def _order(marks: Marks, table: Table, details: dict[str, Array], request: Reque
     if attempt is None and (request.time is not None or (column is None and not marks.evidence)):
         return None
     user = pd.factorize(marks.users)[0]
-    if user.max() + 1 == len(user):
+    if user.max(initial=-1) + 1 == len(user):
         return None
     item = pd.factorize(marks.items)[0] if marks.is_long else np.zeros(len(user), int)
     if request.time is not None:

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from fastcf.arrays import Array, Floats, Words
+from fastcf.blas import one_blas_thread
 from fastcf.kernels.neighbours.candidates import TILE, Candidates, no_candidates, room_for
 from fastcf.kernels.neighbours.donors import Nearest
 from fastcf.kernels.neighbours.matrix import Matrix, magnitudes
@@ -20,7 +21,6 @@ from fastcf.kernels.neighbours.sieve import (
 from fastcf.kernels.runtime.jit import inline, kernel
 from fastcf.kernels.runtime.memory import aligned
 from fastcf.kernels.runtime.threads import run_in_turn
-from fastcf.numerics import one_blas_thread
 
 _SAMPLED_ROWS = 500
 _USUAL_SHARE, _HEADROOM = 0.995, 1.5  # values are clipped at this multiple of that quantile

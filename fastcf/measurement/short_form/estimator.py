@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from fastcf.analysis.full_scores import interval_table, outer_percents
 from fastcf.analysis.outsiders import allowing_for_outsiders, readiness
 from fastcf.arrays import Array, Floats, Singles
+from fastcf.blas import one_blas_thread
 from fastcf.checks import check_count, require, warn
 from fastcf.data.grouping import group, pair_means
 from fastcf.data.ids import UNSEEN, Vocabulary
@@ -24,7 +25,7 @@ from fastcf.measurement.short_form.search import Quotas
 from fastcf.measurement.short_form.sheet import Sheet, complete
 from fastcf.models.base import Model, UnseenIdsWarning
 from fastcf.models.parameters import generator
-from fastcf.numerics import check_flag, one_blas_thread
+from fastcf.numerics import check_flag
 from fastcf.registry import public
 from fastcf.storage.state import Saved
 

@@ -13,6 +13,7 @@ import pandas as pd
 from fastcf.analysis.posteriors import Posteriors
 from fastcf.analysis.summary import Summariser, Summary
 from fastcf.arrays import Array, Floats, Rows
+from fastcf.blas import one_blas_thread
 from fastcf.checks import check_count, check_memory, check_number
 from fastcf.data.columns import candidates
 from fastcf.data.ids import Vocabulary, factorize, refuse_row_numbers
@@ -34,7 +35,7 @@ from fastcf.models.irt import upgrades
 from fastcf.models.irt.cluster import ClusterSample, one_frame
 from fastcf.models.irt.store import UserStore
 from fastcf.models.parameters import used_by_item
-from fastcf.numerics import check_flag, one_blas_thread
+from fastcf.numerics import check_flag
 from fastcf.storage.state import Saved
 
 

@@ -14,6 +14,7 @@ from fastcf.analysis.multi import tables
 from fastcf.analysis.multi.summary import MultiSummariser, MultiSummary
 from fastcf.analysis.multi.users import ability_table, category_chances, shares
 from fastcf.arrays import Array, Floats
+from fastcf.blas import one_blas_thread
 from fastcf.checks import check_count, check_number, require
 from fastcf.data.codes import refuse_codes
 from fastcf.data.frames import split_pairs
@@ -33,7 +34,7 @@ from fastcf.models.base.partitions import Lazy, by_partition, is_dask, refuse_da
 from fastcf.models.base.right_wrong import RightWrong
 from fastcf.models.irt.cluster import ClusterSample, one_frame
 from fastcf.models.irt.store import UserStore
-from fastcf.numerics import check_flag, one_blas_thread
+from fastcf.numerics import check_flag
 from fastcf.registry import public
 from fastcf.storage.state import Saved
 

@@ -17,6 +17,7 @@ _ANKI, _FSRS = (
     ("cardid", "reviewrating", "reviewtime", "reviewduration"),
 )
 _AGAIN, _EASY = 1, 4
+_LATEST = pd.Timestamp.max.value // 10**6  # in milliseconds
 
 
 def read(table: Table, request: Request) -> Marks | None:
@@ -36,8 +37,11 @@ def read(table: Table, request: Request) -> Marks | None:
     user = table.drop(when).find("user", request.user, "user")
     users = pd.Series([0] * len(table)) if user is None else ids_in_column(table, user, "user")
     time = values.times(table, when)
+    if time.dtype.kind != "M":
+        table.refuse(when, time.abs() > _LATEST, "is not a time in milliseconds since 1970.")
+        time = pd.to_datetime(time, unit="ms", utc=True)
     evidence = {
-        "time": time if time.dtype.kind == "M" else pd.to_datetime(time, unit="ms", utc=True),
+        "time": time,
         "rating": pd.Series(rating.astype(np.int64)),
     }
     if taken is not None:
