@@ -47,11 +47,11 @@ def response_curves(
     height = "Expected share of the marks" if has_marks else "P(correct)"
     ax = axes(ax, xlabel="Ability", ylabel=height, ylim=(-0.03, 1.03))
     for name, model in models.items():
-        seen = observed_proportions(model, positions[name])
+        seen = observed_proportions(model, positions[name]) if observed else None
         curves = _curves(model, positions[name], abilities)
         for row, item in enumerate(model.item_ids_[positions[name]]):
             (line,) = ax.plot(abilities, curves[row], label=label(name, item))
-            if observed:
+            if seen is not None:
                 filled = seen.n_answers[row] > 0
                 ability, proportion, count = (part[row, filled] for part in seen)
                 areas = 10 + 40 * count / seen.n_answers.max(initial=1)

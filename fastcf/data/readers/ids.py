@@ -1,5 +1,6 @@
 """Ids as files hold them: int64 if all are plain integers, and otherwise text as typed."""
 
+from collections.abc import Hashable
 from unicodedata import normalize
 
 import numpy as np
@@ -8,12 +9,15 @@ import pyarrow as pa
 
 from fastcf.checks import warn
 from fastcf.data.cells import text
+from fastcf.data.columns import simplified
 from fastcf.data.ids import refuse_rounded_ids
 from fastcf.data.readers.errors import Option
+from fastcf.data.readers.item_columns import SUMMARY
 from fastcf.data.readers.table import Table
 from fastcf.data.readers.text_columns import are_plain, as_integers
 
 SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NULL!", "#NUM!", "#NV"}
+A_TOTAL = "looks like a row of totals. Delete the row, or change the id if it is a real one."
 
 
 def ids_in_column(table: Table, column: int, role: str) -> pd.Series:
@@ -75,3 +79,13 @@ def _warn_of_look_alikes(words: list[str]) -> None:
                 "an accent is stored, so they count as two. Retype one if they are the same."
             )
             return
+
+
+def is_unnamed(name: Hashable) -> bool:
+    """Whether a name is one that R or pandas gives to a column of row labels."""
+    return text(name) in ("", "#", "Unnamed: 0", "index")
+
+
+def refuse_closing_total(table: Table, column: int) -> None:
+    if len(table) and SUMMARY.fullmatch(simplified(table.cell(len(table) - 1, column))):
+        raise table.fault(len(table) - 1, column, A_TOTAL)

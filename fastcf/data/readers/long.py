@@ -12,13 +12,12 @@ from fastcf.data.cells import NOT_A_SCORE, choice, comparable, score
 from fastcf.data.columns import USUAL_NAMES
 from fastcf.data.readers.details import detail_columns
 from fastcf.data.readers.errors import Option
-from fastcf.data.readers.ids import ids_in_column
+from fastcf.data.readers.ids import ids_in_column, refuse_closing_total
 from fastcf.data.readers.keys import mark_by_key
 from fastcf.data.readers.marks import Marks
 from fastcf.data.readers.request import Request
 from fastcf.data.readers.scores import checked, own_codes, read_scores
 from fastcf.data.readers.table import Table
-from fastcf.data.readers.wide import refuse_closing_total
 
 
 def read_long(table: Table, user: int, item: int, request: Request) -> Marks:

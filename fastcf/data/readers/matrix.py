@@ -11,11 +11,10 @@ import pandas as pd
 from fastcf.data.cells import MISSING, NUMBER, folded, text
 from fastcf.data.columns import candidates
 from fastcf.data.readers.errors import Option
-from fastcf.data.readers.ids import ids_in_header
+from fastcf.data.readers.ids import ids_in_header, is_unnamed, refuse_closing_total
 from fastcf.data.readers.sources import Format, open_table
 from fastcf.data.readers.table import Header, Table
 from fastcf.data.readers.values import numbers
-from fastcf.data.readers.wide import is_unnamed, refuse_closing_total
 
 
 def read_matrix(

@@ -14,10 +14,16 @@ from fastcf.data.columns import simplified
 from fastcf.data.frames import as_pandas
 from fastcf.data.readers.errors import Option, ReadError
 from fastcf.data.readers.exports import datashop
-from fastcf.data.readers.ids import ids_in_column, ids_in_header, typed_ids
+from fastcf.data.readers.ids import (
+    ids_in_column,
+    ids_in_header,
+    is_unnamed,
+    refuse_closing_total,
+    typed_ids,
+)
+from fastcf.data.readers.item_columns import SUMMARY
 from fastcf.data.readers.sources import Format, open_table
 from fastcf.data.readers.table import Header, Table
-from fastcf.data.readers.wide import SUMMARY, is_unnamed, refuse_closing_total
 
 LIST_ENTRY = r"""\s*(?:"([^"]*)"|'([^']*)'|([^,\[\]"'][^,\[\]]*))\s*(?:,|$)"""
 

@@ -6,10 +6,9 @@ from typing import Any
 import pandas as pd
 
 from fastcf.data.readers.errors import Option
-from fastcf.data.readers.ids import ids_in_column, ids_in_header
+from fastcf.data.readers.ids import ids_in_column, ids_in_header, is_unnamed, refuse_closing_total
 from fastcf.data.readers.sources import Format, open_table
 from fastcf.data.readers.values import facts
-from fastcf.data.readers.wide import is_unnamed, refuse_closing_total
 
 
 def read_users(

@@ -1,7 +1,7 @@
 """Tables with a row for each user and a column for each item."""
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from fastcf.data.cells import NOT_A_SCORE, NUMBER, folded, is_answer, is_letter,
 from fastcf.data.columns import USUAL_NAMES, VAGUE_TIME_NAMES, simplified
 from fastcf.data.readers.details import detail_columns
 from fastcf.data.readers.errors import NOT_A_TABLE, Option
-from fastcf.data.readers.ids import ids_in_column, ids_in_header
+from fastcf.data.readers.ids import A_TOTAL, ids_in_column, ids_in_header, is_unnamed
 from fastcf.data.readers.item_columns import (
     ABOUT_THE_USER,
     IF_LONG,
@@ -37,7 +37,6 @@ _MAXIMA_ROW = re.compile(
 )
 _MOST_MARKS = 1e5
 _COUNTS = {"freq", "frequency", "count", "counts", "n"}
-_A_TOTAL = "looks like a row of totals. Delete the row, or change the id if it is a real one."
 
 
 def read_wide(table: Table, user: int | None, request: Request) -> Marks:
@@ -155,16 +154,6 @@ def _read_patterns(table: Table, column: int, request: Request) -> Marks:
     return replace(read_wide(table, None, request), users=pd.Series(range(len(table))))
 
 
-def is_unnamed(name: Hashable) -> bool:
-    """Whether a name is one that R or pandas gives to a column of row labels."""
-    return text(name) in ("", "#", "Unnamed: 0", "index")
-
-
-def refuse_closing_total(table: Table, column: int) -> None:
-    if len(table) and SUMMARY.fullmatch(simplified(table.cell(len(table) - 1, column))):
-        raise table.fault(len(table) - 1, column, _A_TOTAL)
-
-
 def _first_column_as_ids(table: Table, key: Key | None, is_sure: bool) -> int | None:
     """The first column if it plainly holds ids, None if it is to be read as an item.
 
@@ -223,9 +212,7 @@ def _labels(table: Table, user: int | None) -> Table:
 
 
 def _users(table: Table, user: int | None, labels: Table) -> pd.Series:
-    labels.refuse(
-        0, labels.map(0, lambda v: bool(SUMMARY.fullmatch(simplified(v))), bool), _A_TOTAL
-    )
+    labels.refuse(0, labels.map(0, lambda v: bool(SUMMARY.fullmatch(simplified(v))), bool), A_TOTAL)
     users = ids_in_column(labels, 0, "user")
     has_repeats = table.called(USUAL_NAMES["attempt"] | USUAL_NAMES["rater"])
     if (
@@ -290,7 +277,7 @@ def _refuse_summary_rows(scores: Array, labels: Table) -> None:
     filled = np.nan_to_num(scores)
     if min(filled.shape) < 4:
         return
-    labels.refuse(0, np.isclose(2 * filled, filled.sum(axis=0)).all(axis=1), _A_TOTAL)
+    labels.refuse(0, np.isclose(2 * filled, filled.sum(axis=0)).all(axis=1), A_TOTAL)
     is_max = labels.map(0, lambda label: simplified(label) == "max", bool)
     labels.refuse(
         0,

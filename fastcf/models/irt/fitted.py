@@ -14,7 +14,7 @@ from fastcf.analysis.posteriors import Posteriors
 from fastcf.analysis.summary import Summariser, Summary
 from fastcf.arrays import Array, Floats, Rows
 from fastcf.blas import one_blas_thread
-from fastcf.checks import check_count, check_memory, check_number
+from fastcf.checks import check_count, check_number
 from fastcf.data.columns import candidates
 from fastcf.data.ids import Vocabulary, factorize, refuse_row_numbers
 from fastcf.data.responses import Responses
@@ -22,16 +22,15 @@ from fastcf.irt.anonymity import without_peer_raters, without_rare_labels
 from fastcf.irt.bank import Bank, used_parameters
 from fastcf.irt.calibration import Blueprint, Calibration
 from fastcf.irt.categories import tally
-from fastcf.irt.covariates import Coding, indexed_by_user, used_by_user
-from fastcf.irt.expectation import Shard, outcome_counts
-from fastcf.irt.fitting import Settings, as_given, calibrate, calibrate_with_raters, unweighted
+from fastcf.irt.covariates import indexed_by_user, used_by_user
+from fastcf.irt.expectation import Shard
+from fastcf.irt.fitting import Settings, as_given, unweighted
 from fastcf.irt.population import Background, Normal
-from fastcf.irt.sampling import Sampling, refuse_weightless, with_sampling
 from fastcf.irt.users import NO_MARKING, Marking, Users
 from fastcf.kernels.runtime.threads import thread_count
 from fastcf.models.base.partitions import Lazy, is_dask, refuse_dask
 from fastcf.models.base.right_wrong import Recommender
-from fastcf.models.irt import upgrades
+from fastcf.models.irt import training, upgrades
 from fastcf.models.irt.cluster import ClusterSample, one_frame
 from fastcf.models.irt.store import UserStore
 from fastcf.models.parameters import used_by_item
@@ -209,7 +208,8 @@ class FittedIRT(Recommender):
         test = self._blueprint(self._with_extra_items(responses.items), partial(tally, responses))
         categories = test.categories.encode(responses.item, responses.score, test.items.ids)
         if responses.raters is not None and len(responses.raters[0]) > 1:
-            return self._calibrate_with_raters(test, responses, categories, *responses.raters)
+            given = responses, categories, self._user_tables, self._settings, self._threads
+            return self._adopt(*training.with_raters(test, *given))
         users, answers = responses.users, responses.by_user(categories, len(test.items))
         del responses, categories
         return self._calibrate(test, users, answers, self._settings)
@@ -217,46 +217,15 @@ class FittedIRT(Recommender):
     def _calibrate(
         self, test: Blueprint, users: Vocabulary, answers: Rows, settings: Settings
     ) -> None:
-        check_memory(1100 * (len(users) + 4 * len(test.items)), "This IRT fit")
-        coding, background, sampling = self._describe(users, answers.lengths > 0)
-        sample = Shard(answers, test.family.offsets, background, self._threads)
-        given = sample, sample.outcomes.sizes, settings
-        calibration, sample = calibrate(test, coding, *given)
-        self._calibration = replace(calibration, sampling=sampling)
-        self._store, self._summary = (
-            UserStore(Users(users, answers, sample.background), answers),
-            None,
-        )
+        given = users, answers, self._user_tables, settings, self._threads
+        self._adopt(*training.in_memory(test, *given))
 
-    def _calibrate_with_raters(
-        self,
-        test: Blueprint,
-        responses: Responses,
-        categories: Array,
-        ids: Vocabulary,
-        raters: Array,
-    ) -> None:
-        check_memory(1100 * (len(responses) + 4 * len(test.items)), "This IRT fit")
-        everyone = np.ones(len(responses.users), bool)
-        coding, background, sampling = self._describe(responses.users, everyone)
-        order = np.lexsort((responses.score, raters))  # not that of the rows
-        rows = responses.user[order], responses.item[order], categories[order]
-        users = Users.nobody(len(coding.terms)).extended(responses.users, background)
-        users = users.with_answers(
-            *rows, len(test.items), Marking(raters, 1.0 * responses.score).take(order)
-        )
-        calibration = calibrate_with_raters(test, coding, users, ids, self._settings, self._threads)
-        self._calibration, self._summary = replace(calibration, sampling=sampling), None
-        self._store = UserStore(users, users.answers, training_marking=users.marking)
+    @property
+    def _user_tables(self) -> training.UserTables:
+        return training.UserTables(self.groups, self.covariates, self.weights, self.clusters)
 
-    def _describe(self, users: Vocabulary, active: Array) -> tuple[Coding, Background, Sampling]:
-        """What the tables by user say of the training users."""
-        coding = Coding.learn(self.groups, self.covariates, users, active)
-        background = coding.background(self.groups, self.covariates, users)
-        background, sampling = with_sampling(background, self.weights, self.clusters, users, active)
-        if sampling.is_weighted:
-            refuse_weightless(coding, background.select(active))
-        return coding, background, sampling
+    def _adopt(self, calibration: Calibration, store: UserStore) -> None:
+        self._calibration, self._store, self._summary = calibration, store, None
 
     def _learn_on_cluster(self, frame: Any) -> None:
         cluster = ClusterSample(self.n_jobs)
@@ -265,14 +234,7 @@ class FittedIRT(Recommender):
             self._with_extra_items(Vocabulary(inventory.items)), inventory.tally.copy
         )
         cluster.split(frame, self._read, inventory, test.items, test.categories)
-        needs_ids = self._has_backgrounds or not (self.weights is None and self.clusters is None)
-        users = cluster.user_ids() if needs_ids else Vocabulary.empty()
-        coding, background, sampling = self._describe(users, np.ones(len(users), bool))
-        cluster.settle(test.family.offsets, background)
-        counts = cluster.total(outcome_counts, None)
-        calibration, cluster = calibrate(test, coding, cluster, counts, self._settings)
-        self._calibration = replace(calibration, sampling=sampling)
-        self._store = UserStore.empty(len(self._calibration.coding.terms), cluster)
+        self._adopt(*training.on_cluster(test, cluster, self._user_tables, self._settings))
         # Now, and not on first use, since the model may outlive the cluster.
         self._summary = Summariser(self._calibration, lambda: cluster).summary()
 

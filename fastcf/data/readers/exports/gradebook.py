@@ -14,11 +14,15 @@ from fastcf.checks import warn
 from fastcf.data.cells import NOT_A_SCORE, choice, folded, is_missing, score, text
 from fastcf.data.columns import USUAL_NAMES
 from fastcf.data.readers.errors import Option
-from fastcf.data.readers.ids import SPREADSHEET_ERRORS, ids_in_column, typed_ids
+from fastcf.data.readers.ids import (
+    SPREADSHEET_ERRORS,
+    ids_in_column,
+    refuse_closing_total,
+    typed_ids,
+)
 from fastcf.data.readers.marks import Marks
 from fastcf.data.readers.request import Request
 from fastcf.data.readers.table import Table
-from fastcf.data.readers.wide import refuse_closing_total
 
 DECIMAL = r"\d+(?:[.,]\d+)?"
 

@@ -1,0 +1,91 @@
+"""A calibration and its users, from answers in memory, raters' marks, or a Dask cluster."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastcf.arrays import Array, Rows
+from fastcf.checks import check_memory
+from fastcf.data.ids import Vocabulary
+from fastcf.data.responses import Responses
+from fastcf.irt.calibration import Blueprint, Calibration
+from fastcf.irt.covariates import Coding
+from fastcf.irt.expectation import Shard, outcome_counts
+from fastcf.irt.fitting import Settings, calibrate, calibrate_with_raters
+from fastcf.irt.population import Background
+from fastcf.irt.sampling import Sampling, refuse_weightless, with_sampling
+from fastcf.irt.users import Marking, Users
+from fastcf.models.irt.cluster import ClusterSample
+from fastcf.models.irt.store import UserStore
+
+Trained = tuple[Calibration, UserStore]
+
+
+class UserTables(NamedTuple):
+    """The estimator's parameters of these names."""
+
+    groups: Any
+    covariates: Any
+    weights: Any
+    clusters: Any
+
+    def describe(self, users: Vocabulary, active: Array) -> tuple[Coding, Background, Sampling]:
+        coding = Coding.learn(self.groups, self.covariates, users, active)
+        background = coding.background(self.groups, self.covariates, users)
+        background, sampling = with_sampling(background, self.weights, self.clusters, users, active)
+        if sampling.is_weighted:
+            refuse_weightless(coding, background.select(active))
+        return coding, background, sampling
+
+
+def in_memory(
+    test: Blueprint,
+    users: Vocabulary,
+    answers: Rows,
+    tables: UserTables,
+    settings: Settings,
+    threads: int,
+) -> Trained:
+    check_memory(1100 * (len(users) + 4 * len(test.items)), "This IRT fit")
+    coding, background, sampling = tables.describe(users, answers.lengths > 0)
+    sample = Shard(answers, test.family.offsets, background, threads)
+    calibration, sample = calibrate(test, coding, sample, sample.outcomes.sizes, settings)
+    store = UserStore(Users(users, answers, sample.background), answers)
+    return replace(calibration, sampling=sampling), store
+
+
+def with_raters(
+    test: Blueprint,
+    responses: Responses,
+    categories: Array,
+    tables: UserTables,
+    settings: Settings,
+    threads: int,
+) -> Trained:
+    assert responses.raters is not None
+    check_memory(1100 * (len(responses) + 4 * len(test.items)), "This IRT fit")
+    (ids, raters), everyone = responses.raters, np.ones(len(responses.users), bool)
+    coding, background, sampling = tables.describe(responses.users, everyone)
+    order = np.lexsort((responses.score, raters))  # not that of the rows
+    rows = responses.user[order], responses.item[order], categories[order]
+    marking = Marking(raters, 1.0 * responses.score).take(order)
+    users = Users.nobody(len(coding.terms)).extended(responses.users, background)
+    users = users.with_answers(*rows, len(test.items), marking)
+    calibration = calibrate_with_raters(test, coding, users, ids, settings, threads)
+    store = UserStore(users, users.answers, training_marking=users.marking)
+    return replace(calibration, sampling=sampling), store
+
+
+def on_cluster(
+    test: Blueprint, cluster: ClusterSample, tables: UserTables, settings: Settings
+) -> Trained:
+    """The answers are already split into the cluster's shards."""
+    needs_ids = any(table is not None for table in tables)
+    users = cluster.user_ids() if needs_ids else Vocabulary.empty()
+    coding, background, sampling = tables.describe(users, np.ones(len(users), bool))
+    cluster.settle(test.family.offsets, background)
+    counts = cluster.total(outcome_counts, None)
+    calibration, cluster = calibrate(test, coding, cluster, counts, settings)
+    store = UserStore.empty(len(calibration.coding.terms), cluster)
+    return replace(calibration, sampling=sampling), store
