@@ -115,7 +115,7 @@ def kernel() -> Race:
     def by_numpy() -> Any:
         return plain.simulate(*given, NODES, np.exp(family.log_table(items, truth).T), seeds)
 
-    def check(ours: adaptive.Outcomes, theirs: Any) -> None:
+    def check(ours: Any, theirs: Any) -> None:
         """A near tie between two items can go either way."""
         assert np.isclose(ours.means, theirs[2], atol=1e-5).mean() > 0.95
 

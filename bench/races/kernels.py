@@ -171,13 +171,13 @@ def marginal(part: str) -> Race:
     return {
         "rough": Race(
             lambda n: rough.expectation(
-                cells.by_user, coarse, quadrature.STANDARD, np.ones(N_USERS), n
+                step.by_user, coarse, quadrature.STANDARD, np.ones(N_USERS), n
             )[0],
             plain_rough,
             lambda ours, theirs: assert_allclose(ours, theirs, rtol=1e-3, atol=1e-4),
         ),
         "posteriors": Race(
-            lambda n: quadrature.posteriors(cells.by_user, cells.user_spans, table, weights, n)[1],
+            lambda n: quadrature.posteriors(step.by_user, step.user_spans, table, weights, n)[1],
             lambda: plain_quadrature.posteriors(matrix, table, NODES)[1][1],
             close(0.05),  # the reference does not refine narrow posteriors
         ),

@@ -1,14 +1,12 @@
 """Users' posteriors under a calibration, and the predictions that integrate over them."""
 
 import numpy as np
-import pandas as pd
 
 from fastcf.arrays import Array, Floats, Rows, Singles
 from fastcf.data.ids import UNSEEN
 from fastcf.data.responses import Responses
 from fastcf.irt.calibration import Calibration
 from fastcf.irt.population import STRANGER, Background
-from fastcf.irt.repeats import in_turn
 from fastcf.irt.users import Users
 from fastcf.kernels.irt import quadrature
 
@@ -70,9 +68,6 @@ class Posteriors:
         # An unknown item is predicted as an average one, and its answer says nothing.
         table, shares = np.pad(self.shard.table, [(0, 1), (0, 0)]), calibration.shares
         outcomes = np.where(items == UNSEEN, len(table) - 1, 2 * items + responses.score[order])
-        if correlation := calibration.repeat_correlation:
-            pairs = pd.Series(outcomes).groupby([responses.user[order], items])
-            outcomes, table = in_turn(outcomes, pairs.cumcount().to_numpy(), table, correlation)
         start = np.append(0, responses.sum_by_user().cumsum())
         rows = Rows(*(part.astype(np.uint32) for part in (start, outcomes, items % len(shares))))
         before = self.shard.log_posteriors(self.users.ids.find(responses.users.ids))

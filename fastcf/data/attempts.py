@@ -20,12 +20,16 @@ def attempt_number(cell: Any) -> float:
 
 
 def joint_attempts(numbers: Floats, names: Sequence[str]) -> Array | None:
-    """From a column of `attempt_number`s for each name. A wave and an attempt in it are ranked."""
+    """From a column of `attempt_number`s for each name. A wave and an attempt in it are ranked.
+
+    There, a blank counts as the first.
+    """
     numbers = numbers[:, sorted(range(len(names)), key=lambda column: names[column] != "wave")]
     numbers = numbers[:, ~(numbers == NOT_A_SCORE).any(axis=0) & ~np.isnan(numbers).all(axis=0)]
     if not numbers.size:
         return None
     if numbers.shape[1] > 1:
+        numbers = np.where(np.isnan(numbers), np.nanmin(numbers, axis=0).clip(max=1), numbers)
         return np.unique(numbers, axis=0, return_inverse=True)[1].ravel() + 1
     is_whole = not np.isnan(numbers).any() and not (numbers % 1).any()
     return numbers[:, 0].astype(np.int64 if is_whole else float)

@@ -256,7 +256,7 @@ def _on_the_usual_scale(fit: _Fit, asked: Specification, is_pooled: bool) -> _Fi
 def _convergence(
     spec: Specification, result: em.Result, settings: Settings, n_more_parameters: int = 0
 ) -> Convergence:
-    if result.change > settings.tol and result.n_iter < settings.max_iter:
+    if result.change > settings.tol and result.n_iter + estimation.PATIENCE < settings.max_iter:
         warn(
             f"IRT did not converge: parameters still moved by {result.change:.2g} in cycle "
             f"{result.n_iter}, and later cycles did no better. Raters who all but agree do this.",

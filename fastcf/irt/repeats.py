@@ -23,21 +23,12 @@ def worth(n_alike: Sequence[Array], correlations: Sequence[float]) -> Floats:
     return 1 / (1 + np.asarray(correlations) @ (np.asarray(n_alike) - 1))
 
 
-def in_turn(
-    outcomes: Array, n_before: Array, table: Floats, correlation: float
-) -> tuple[Array, Floats]:
-    """New outcomes and their table, in which each repeat counts for what it adds to its pair."""
-    rows, kinds = pd.factorize(n_before * len(table) + outcomes)
-    n_earlier, outcome = np.divmod(kinds, len(table))
-    before, after = (n * worth([n.clip(min=1)], [correlation]) for n in (n_earlier, n_earlier + 1))
-    return rows, table[outcome] * (after - before)[:, None]
-
-
-def one_for_each_pair(answers: Rows) -> Rows:
+def one_for_each_pair(answers: Rows, *, for_sums: bool = True) -> Rows:
     """Repeats are far from independent, so one stands for them.
 
     They are sorted by category, so it must be a random one. The luck is a hash of the user's own
-    answers, so that it depends on nobody else.
+    answers, so that a score depends on nobody else. `for_sums` over users, those who answered alike
+    each get their own luck, or it would not average out on a short test.
     """
     if not answers.repeats.any():
         return answers
@@ -46,6 +37,8 @@ def one_for_each_pair(answers: Rows) -> Rows:
     of_answers = hash_array(answers.column.astype(np.uint64) << 8 | answers.value)
     of_users = np.zeros(answers.n_rows, np.uint64)
     np.add.at(of_users, answers.row, of_answers)
+    if for_sums:
+        of_users += hash_array(pd.Series(of_users).groupby(of_users).cumcount().to_numpy())
     luck = hash_array(of_users[answers.row[first]] + answers.column[first])
     kept = np.zeros(len(answers.column), bool)
     kept[first + (luck % sizes).astype(np.intp)] = True

@@ -16,7 +16,7 @@ from fastcf.data.responses import Responses
 # nobody does where students get different forms. Practice has more repeats than a resit.
 _FILLED, _NEARLY_EVERYTHING, _MOST_ATTEMPTS = 0.6, 0.9, 3
 _MOST_TO_ORDER, _USERS_TO_AGREE = 200, 30
-_MISSED_AT_FIRST = "missed_at_first"
+_N_EARLIER = "n_earlier_sittings"
 
 
 class Sitting(NamedTuple):
@@ -34,8 +34,8 @@ def sitting_of(table: Any, blank: str | None) -> Sitting:
     check_choice("blank", blank, [None, "skip", "wrong"])
     given = Responses.of_marks(table, blanks=True)
     given.refuse_codes()
-    missed = {_MISSED_AT_FIRST: _missed_at_first(given)}
-    responses = replace(given, details=given.details.assign(**missed)).in_order()
+    details = given.details.assign(**{_N_EARLIER: _earlier_sittings(given)})
+    responses = replace(given, details=details).in_order()
     responses = replace(responses, stated_maximum=responses.maximum)  # whichever attempts count
     responses = responses.with_raters_averaged()
     took_part = responses.sum_by_user(~responses.is_blank) > 0
@@ -49,7 +49,7 @@ def sitting_of(table: Any, blank: str | None) -> Sitting:
         and n_met.max() >= _NEARLY_EVERYTHING * n_items
         and n_rows <= _MOST_ATTEMPTS * is_first.sum()
     )
-    is_first = is_first & ~responses.is_true(_MISSED_AT_FIRST)
+    is_first = is_first & ~_was_missed_at_first(responses)
     users = _about_users(responses, has_resits=is_one_test and not is_first.all())
     if is_one_test:
         responses = responses.where(is_first)
@@ -87,17 +87,22 @@ def _is_scored_blank(responses: Responses) -> Array:
     return responses.is_true("blank") | ~has_choice & (responses.score == 0) & has_options
 
 
-def _missed_at_first(responses: Responses) -> Array:
-    """The answers of those who sat again, to questions that they left out the first time."""
+def _earlier_sittings(responses: Responses) -> Array:
+    """By answer: how often its user had sat the test before, if the table numbers the attempts."""
     if responses.attempt is None:
-        return np.zeros(len(responses), bool)
+        return np.zeros(len(responses), int)
     attempt, user = pd.Series(responses.attempt), responses.user
-    by_pair = attempt.groupby([user, responses.item])
     # With one row for each pair, the number may be only how many tries that question took.
-    sat_again = (by_pair.transform("max") > by_pair.transform("min")).groupby(user).transform("any")
-    return (
-        sat_again & (by_pair.transform("min") > attempt.groupby(user).transform("min"))
-    ).to_numpy()
+    is_repeated = attempt.groupby([user, responses.item]).transform("nunique") > 1
+    n_earlier = attempt.groupby(user).rank(method="dense").fillna(1) - 1
+    return (n_earlier * is_repeated.groupby(user).transform("any")).to_numpy(int)
+
+
+def _was_missed_at_first(responses: Responses) -> Array:
+    """A resit's answers to the questions that most users answered at their first sitting."""
+    is_resit = responses.details[_N_EARLIER].to_numpy() > 0
+    was_asked = 2 * responses.sum_by_item(~is_resit) >= len(responses.users)
+    return is_resit & was_asked[responses.item]
 
 
 def _about_users(responses: Responses, has_resits: bool) -> pd.DataFrame:
@@ -112,7 +117,7 @@ def _about_users(responses: Responses, has_resits: bool) -> pd.DataFrame:
     if has_resits:
         marks = pd.DataFrame({"later_score": responses.score, "later_max_score": responses.maximum})
         attempt = marks.groupby([responses.user, responses.item]).cumcount().to_numpy()
-        attempt = attempt + responses.is_true(_MISSED_AT_FIRST)
+        attempt = np.maximum(attempt, responses.details[_N_EARLIER].to_numpy())
         is_later = attempt > 0
         sittings = marks[is_later].groupby([responses.user[is_later], attempt[is_later]]).sum()
         users.update(sittings.sort_values("later_score").groupby(level=0).last())

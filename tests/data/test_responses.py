@@ -133,6 +133,7 @@ def test_a_blank_needs_no_time():
     [
         ({"attempt": ["Attempt 3", "Attempt 1", "Attempt 2"]}, [1, 2, 0]),
         ({"attempt": [1, 2, 1], "wave": [2, 1, 1]}, [2, 1, 0]),
+        ({"attempt": [2, None, None], "wave": [1, 1, 2]}, [1, 0, 2]),
         ({"user_id": ["a", "b", "b"], "timestamp": [9, None, 5]}, [0, 1, 2]),
     ],
 )

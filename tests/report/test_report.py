@@ -322,8 +322,15 @@ def test_copies_are_among_the_questions_to_check(report):
 
 
 def test_a_question_left_blank_at_first_is_not_filled_in_from_a_resit(tmp_path):
-    sheet = "student,attempt,Q1,Q2\nann,1,1,\nann,2,1,1\nbob,1,1,1\ncy,1,0,1"
+    sheet = "student,attempt,Q1,Q2\nann,1,1,\nann,2,1,\nann,3,0,1\nbob,1,1,1\ncy,1,0,1"
     (tmp_path / "quiz.csv").write_text(sheet)
     sitting = sitting_of(fastcf.read_marks(tmp_path / "quiz.csv"), None)
     assert sitting.responses.sum_by_user(sitting.responses.score).tolist() == [1, 2, 1]
-    assert sitting.users.loc["ann", "later_score"] == 2
+    assert sitting.users.loc["ann", "later_score"] == 1
+
+
+def test_questions_that_only_a_later_wave_asks_stay_in_the_report():
+    asked = [(1, "Q1"), (1, "Q2"), (2, "Q2"), (2, "Q3")]
+    rows = [(user, wave, item, 1) for user in "abc" for wave, item in asked]
+    marks = pd.DataFrame(rows, columns=["user_id", "wave", "item_id", "score"])
+    assert sitting_of(marks, None).responses.items.ids.tolist() == ["Q1", "Q2", "Q3"]

@@ -8,7 +8,8 @@ from fastcf.data.ids import UNSEEN
 from fastcf.irt.multi.calibration import MultiCalibration
 from fastcf.irt.multi.parameters import Parameters
 from fastcf.irt.multi.structure import GENERAL
-from fastcf.irt.multi.sums import in_chunks, one_for_each_pair, variances
+from fastcf.irt.multi.sums import in_chunks, variances
+from fastcf.irt.repeats import one_for_each_pair
 from fastcf.irt.users import Users
 from fastcf.kernels.irt.propagation import Beliefs
 from fastcf.kernels.runtime.threads import even_spans
@@ -27,7 +28,7 @@ def ability_table(
     def use(_: Rows, found: Beliefs) -> Floats:
         return np.sqrt(variances(found, at)) if errors else found.mean
 
-    parts = in_chunks(one_for_each_pair(users.answers), at, threads, use)
+    parts = in_chunks(one_for_each_pair(users.answers, for_sums=False), at, threads, use)
     table = np.vstack([np.zeros((0, at.structure.size)), *parts])
     return pd.DataFrame(table, users.labels, calibration.dimensions)
 
@@ -42,7 +43,7 @@ def category_chances(
     asked, user = np.unique(users[pairs] % answers.n_rows, return_inverse=True)
     per_user = size * (2 if at.structure.kind == GENERAL else size)
     for first, last in even_spans(len(asked), max(_NUMBERS_AT_ONCE // per_user, 1)):
-        own = one_for_each_pair(answers.select(asked[first:last]))
+        own = one_for_each_pair(answers.select(asked[first:last]), for_sums=False)
         parts = in_chunks(own, at, threads, lambda _, found: (found.mean, found.covariance))
         mean, covariance = map(np.concatenate, zip(*parts, strict=True))
         is_own = (user >= first) & (user < last)

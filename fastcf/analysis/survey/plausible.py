@@ -24,7 +24,7 @@ _REACH = 7.0  # posterior standard deviations
 _BURN_IN, _MOST_THINNING = 8, 25
 _FOLLOWING_RATERS = 3  # steps for the population to follow each draw of the severities
 _FIRST_CLUSTER_SHARE = 0.1  # of the variance; it also counts as one cluster in the prior
-_FEWEST_FOR_A_POPULATION = 20  # users. With a handful, its spread drifts to zero
+FEWEST_FOR_A_POPULATION = 20  # users. With a handful, its spread drifts to zero
 
 
 def plausible_values(
@@ -39,7 +39,7 @@ def plausible_values(
 ) -> Floats:
     """[draw, user]. Each label in `by` gets a population of its own within each group.
 
-    Without `by`, a few users keep the priors that the model gives them.
+    A few users keep the priors that the model gives them.
     """
     check_memory((8 * n + 1100) * len(users), "These plausible values")
     likelihoods, background = _Likelihoods(shard, users), shard.background.select(users)
@@ -56,7 +56,7 @@ def plausible_values(
         else:
             shifts = shifts_of_newcomers(shard, len(shifts), rng)[:, users]
 
-    draws, has_own_population = [], by is not None or len(users) >= _FEWEST_FOR_A_POPULATION
+    draws, has_own_population = [], len(users) >= FEWEST_FOR_A_POPULATION
     for shift in shifts:
         for _ in range(thinning):
             means, spreads = population.priors

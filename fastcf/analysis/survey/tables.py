@@ -7,14 +7,13 @@ import pandas as pd
 
 from fastcf.analysis.posteriors import Posteriors
 from fastcf.analysis.survey.estimates import N_DRAWS, population_table
-from fastcf.analysis.survey.plausible import plausible_values
+from fastcf.analysis.survey.plausible import FEWEST_FOR_A_POPULATION, plausible_values
 from fastcf.analysis.survey.replicates import Replicates
 from fastcf.arrays import Array, Floats
 from fastcf.blas import one_blas_thread
 from fastcf.checks import TooLargeError, warn
 from fastcf.data.ids import Vocabulary
 from fastcf.irt.covariates import MOST_GROUPS, column_by_user, levels_of, texts
-from fastcf.irt.population import FEW_USERS
 from fastcf.numerics import check_numbers
 
 _CLUSTERED = 2.0  # a design effect that weights alone would not explain
@@ -36,8 +35,10 @@ def summary_table(
     """Of the fitted users or, if there are none, of those who were folded in."""
     cuts = check_numbers("cuts", cuts).tolist()
     users = np.arange(n_fitted or len(posteriors.users.ids))
-    if len(users) < FEW_USERS:
-        raise ValueError(f"A population needs {FEW_USERS} users or more; there are {len(users)}.")
+    if len(users) < FEWEST_FOR_A_POPULATION:
+        raise ValueError(
+            f"A population needs {FEWEST_FOR_A_POPULATION} users or more; there are {len(users)}."
+        )
     ids = Vocabulary(posteriors.users.ids.ids[users])
     background = posteriors.users.background.select(users)
     names, group = pd.Index(["all"], name="group"), np.zeros(len(users), np.intp)

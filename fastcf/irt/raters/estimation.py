@@ -31,7 +31,7 @@ _USUAL_SPREAD, _PRIOR_RATERS = 0.5, 1.0  # of severities in logits, and what tha
 _FIRST_CORRELATION = 0.3
 _FEWEST_UNRELATED_PAIRS = 20
 _LEAST_PRECISION = 1e-6
-_PATIENCE = 40  # cycles
+PATIENCE = 40  # cycles
 
 
 class Manner(NamedTuple):
@@ -78,7 +78,7 @@ def fit(
         if best is None or change < best.result.change:
             result = em.Result(spec.nearest(estimate.flat(), start), np.nan, iteration, change)
             best = RatedResult(result, manner, scripts.beliefs.severity, linked_sets)
-        if change <= tol or iteration > best.result.n_iter + _PATIENCE:
+        if change <= tol or iteration > best.result.n_iter + PATIENCE:
             break
         precision = np.append(cycle.precision(), [n_raters, spec.n_users, spec.n_users])
         point = accelerator.next(point, update, np.sqrt(precision), 0.0)

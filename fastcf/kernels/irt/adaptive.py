@@ -12,15 +12,13 @@ import numpy as np
 
 from fastcf.arrays import Array, Codes, Floats, Rows, Singles, UInt8s, Words
 from fastcf.kernels.irt.quadrature import (
-    LAGRANGE,
     N_NODES,
-    NODES,
     STENCIL,
-    STEP,
     add_nodes,
     read_nodes,
     weigh,
     write_nodes,
+    write_stencil,
 )
 from fastcf.kernels.runtime.jit import inline, kernel, subroutine
 from fastcf.kernels.runtime.normal import uniform
@@ -227,18 +225,6 @@ def pick(pool: Pool, examinee: Examinee, n_asked: int, seed: int) -> int:
     return _pick(pool, examinee, n_asked, np.uint64(seed))
 
 
-@inline
-def _write_stencil(ability: float, stencil: Floats) -> int:
-    """Lagrange's weights for a function's value at `ability`, and the first node that they take."""
-    position = (ability - NODES[0]) / STEP
-    first = min(max(int(position) - STENCIL // 2 + 1, 0), N_NODES - STENCIL)
-    for k in range(STENCIL):
-        stencil[k] = LAGRANGE[k]
-        for j in range(STENCIL):
-            stencil[k] *= 1.0 if j == k else position - first - j
-    return first
-
-
 @kernel
 def _simulate(
     pool: Pool,
@@ -257,7 +243,7 @@ def _simulate(
 ) -> int:
     basis, stencil, used = np.empty((STENCIL, DOUBLES)), np.empty(STENCIL), 0
     for user in range(first, last):
-        seed, node = seeds[user], _write_stencil(abilities[user], stencil)
+        seed, node = seeds[user], write_stencil(abilities[user], stencil)
         for each in range(N_NODES):
             examinee.by_node[LOGS, each] = prior[each]
         examinee.counts.fill(0)

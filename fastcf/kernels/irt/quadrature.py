@@ -52,15 +52,13 @@ NodeValues = tuple[Lanes, ...]
 
 
 class Outcomes(NamedTuple):
-    """The answers as each user's outcomes, and as each outcome's users in each tile of users.
+    """The answers as each outcome's users in each tile of users.
 
     A tile's weights stay in cache while every outcome is visited.
     """
 
-    by_user: Rows
     by_tile: Rows  # its rows are numbered tile * n_outcomes + outcome
     sizes: Array  # the answers in each outcome
-    user_spans: list[Span]
     outcome_spans: list[Span]
 
 
@@ -82,7 +80,7 @@ def plan_outcomes(by_user: Rows, by_tile: Rows, n_outcomes: int) -> Outcomes:
     # Each span of outcomes reads every user's weights, so there are few of them.
     budget = max(_ANSWERS_IN_A_CHUNK, sizes.sum() / 4 if by_user.n_rows < 50_000 else 10**6)
     spans = balanced_spans(sizes, min(budget * 1.001, 4 * 10**6))
-    return Outcomes(by_user, by_tile, sizes, user_spans(by_user), spans)
+    return Outcomes(by_tile, sizes, spans)
 
 
 def posteriors(
@@ -242,6 +240,18 @@ def _refine(logs: Floats, basis: Floats, weights: Floats) -> float:
             for k in range(STENCIL):
                 weights[first + k] += total(fine * load(basis, (k, 0)))
     return top - math.log(n_points)
+
+
+@inline
+def write_stencil(ability: float, basis: Floats) -> int:
+    """Write the Lagrange weights of the nodes around `ability`; return the first of them."""
+    position = min(max((ability - NODES[0]) / STEP, 0.0), N_NODES - 1.0)
+    first = min(max(int(position) - STENCIL // 2 + 1, 0), N_NODES - STENCIL)
+    for k in range(STENCIL):
+        basis[k] = LAGRANGE[k]
+        for j in range(STENCIL):
+            basis[k] *= position - first - j if j != k else 1.0
+    return first
 
 
 @inline

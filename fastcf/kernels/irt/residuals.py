@@ -9,8 +9,16 @@ import math
 import numpy as np
 
 from fastcf.arrays import Codes, Floats, Rows, Singles, UInt8s
-from fastcf.kernels.irt.quadrature import LAGRANGE, N_NODES, NODES, STENCIL, STEP, dot, node_array
-from fastcf.kernels.runtime.jit import inline, kernel
+from fastcf.kernels.irt.quadrature import (
+    N_NODES,
+    NODES,
+    STENCIL,
+    STEP,
+    dot,
+    node_array,
+    write_stencil,
+)
+from fastcf.kernels.runtime.jit import kernel
 from fastcf.kernels.runtime.simd import DOUBLES, lane_numbers, load, store, total
 from fastcf.kernels.runtime.sums import summed
 from fastcf.kernels.runtime.threads import Span, run
@@ -79,18 +87,6 @@ def _removal(table: Floats) -> Floats:
     return np.exp(-table.clip(min=-100), out=node_array(len(table)))
 
 
-@inline
-def _interpolate_at(ability: float, basis: Floats) -> int:
-    """Write the Lagrange weights of the nodes around `ability`; return the first of them."""
-    position = min(max((ability - NODES[0]) / STEP, 0.0), N_NODES - 1.0)
-    first = min(max(int(position) - STENCIL // 2 + 1, 0), N_NODES - STENCIL)
-    for k in range(STENCIL):
-        basis[k] = LAGRANGE[k]
-        for j in range(STENCIL):
-            basis[k] *= position - first - j if j != k else 1.0
-    return first
-
-
 @kernel
 def _fit_sums(
     start: Codes,
@@ -107,7 +103,7 @@ def _fit_sums(
 ) -> None:
     basis = np.empty(STENCIL)
     for user in range(first, last):
-        node = _interpolate_at(abilities[user], basis)
+        node = write_stencil(abilities[user], basis)
         for entry in range(start[user], start[user + 1]):
             row, given = np.int64(offsets[item[entry]]), np.int64(category[entry])
             mass = step = square = log_mean = log_square = log_cube = log_given = 0.0

@@ -21,7 +21,8 @@ Weights = str | Callable[[Floats], Floats | None]
 Metric = Callable[[Array, Array], Floats]
 Finder = Callable[[Array, Words, Nearest], None]  # takes some rows and their gaps
 
-_DONORS_FOR_EACH_RANKED = 20  # about where screening starts to pay, on Gaussian matrices
+# About where screening starts to pay, on Gaussian matrices: so many donors, and more for each of k.
+_FEWEST_DONORS, _DONORS_FOR_A_NEIGHBOUR = 160, 40
 _BYTES_IN_A_CHUNK = 2**24
 _STEPS_IN_A_CHUNK = 2e6
 
@@ -179,7 +180,9 @@ def _ranker(
 def _screening_pays(receivers: Matrix, donors: Matrix, gaps: Words, k: int) -> bool:
     """It does if few donors will pass, even for the emptiest column that has a gap."""
     fewest = donors.column_counts[unpack(np.bitwise_or.reduce(gaps), donors.values.shape[1])].min()
-    if (donors.is_binary and receivers.is_binary) or fewest < _DONORS_FOR_EACH_RANKED * (2 * k + 8):
+    if (
+        donors.is_binary and receivers.is_binary
+    ) or fewest < _FEWEST_DONORS + _DONORS_FOR_A_NEIGHBOUR * k:
         return False
     ends = (f.reduce(m.values, axis=None) for m in {receivers, donors} for f in (np.fmin, np.fmax))
     largest = max(abs(float(end)) for end in ends)

@@ -38,7 +38,7 @@ LOG_PAUSE = N_BASIC  # the feature along which a memory fades
 # The features that follow from the time of asking, which only the fade may make use of.
 TIMELY = LOG_PAUSE, LOG_PAUSE + 1, LOG_PAUSE + 2
 
-# Set by hand, and checked on a validation stretch of the flashcards.
+# Not fitted, but checked on a validation stretch of the flashcards.
 _LONG_PAUSE = 3600.0  # half of a try after this pause counts as a review
 _KEPT_BY_A_LAPSE = 0.2
 _REVIEW_RATES, _EVIDENCE_RATES = (0.1, 0.01), (0.15, 0.4, 0.4)  # of the user, a skill, an item

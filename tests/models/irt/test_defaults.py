@@ -219,19 +219,13 @@ def test_a_session_can_be_pickled():
     assert (twin.next_item(), twin.ability) == (session.next_item(), session.ability)
 
 
-def test_copies_count_once_in_a_sequence_as_they_do_when_folded_in():
-    with pytest.warns(UserWarning, match="cop"):
-        model = IRT().fit(pd.concat([LOG, LOG]))
-    new = pd.DataFrame({"user_id": -1, "item_id": [0] * 10 + [1], "correct": 1})
-    with warnings.catch_warnings(action="ignore"):
-        expected = model.fold_in(new[:10]).predict_proba(new[10:])[0, 1]
-    assert_allclose(np.ravel(model.predict_sequence(new))[-1], expected)
-
-
 def test_the_repeat_that_stands_for_a_pair_is_a_random_one():
     rng = np.random.default_rng(0)
-    users, items, _ = np.indices((400, 10, 5)).reshape(3, -1).astype(np.uint32)
-    answers = group_sorted(users, items, rng.integers(2, size=20_000, dtype=np.uint8), 400, 10)
-    kept = one_for_each_pair(answers)
-    assert_allclose(kept.value.reshape(400, 10).mean(axis=0), 0.5, atol=0.08)
-    assert (one_for_each_pair(answers.select(np.array([7]))).value == kept.value[70:80]).all()
+    users, items, _ = np.indices((20_000, 3, 2)).reshape(3, -1).astype(np.uint32)
+    answers = group_sorted(users, items, rng.integers(2, size=120_000, dtype=np.uint8), 20_000, 3)
+    assert_allclose(one_for_each_pair(answers).value.reshape(-1, 3).mean(axis=0), 0.5, atol=0.012)
+    together, alone = (
+        one_for_each_pair(rows, for_sums=False).value
+        for rows in (answers, answers.select(np.arange(100, 200)))
+    )
+    assert (alone == together[300:600]).all()

@@ -258,7 +258,7 @@ def test_one_newcomers_plausible_values_are_their_posterior(model):
     assert_allclose(
         [draws.mean(), draws.std()], user[["ability", "ability_se"]].tolist(), atol=0.04
     )
-    with pytest.raises(ValueError, match="needs 10 users"):
+    with pytest.raises(ValueError, match="needs 20 users"):
         one.population_summary()
 
 

@@ -23,7 +23,7 @@ _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}  # correct, partial, incorrec
 
 
 def read(source: Any, request: Request) -> Table | None:
-    """A long table of the first scorer's values, unless the request names another scorer."""
+    """A long table of scores, with one scorer for each task."""
     if not isinstance(source, str | os.PathLike):
         return None
     path = Path(source).expanduser().absolute()

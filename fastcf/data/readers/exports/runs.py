@@ -53,12 +53,11 @@ def _repeats_a_task(runs: list[Run]) -> bool:
 def _checkpoints(model: str, runs: list[Run]) -> list[tuple[str, Run]]:
     """Runs are of one checkpoint only if they share their time or their recorded settings."""
     by_settings = defaultdict(list)
+    usual: dict[str, str] = {}
     for run in sorted(runs, key=lambda run: run.time):
-        # Each task has settings of its own, so they tell apart only the runs of one task.
-        has_variants = any(
-            r.task == run.task and r.task_settings != run.task_settings for r in runs
-        )
-        by_settings[run.settings or run.time, run.task_settings * has_variants].append(run)
+        # Each task has settings of its own, which set a run apart only if they are not its first.
+        is_variant = usual.setdefault(run.task, run.task_settings) != run.task_settings
+        by_settings[run.settings or run.time, run.task_settings * is_variant].append(run)
     if len(by_settings) > 1:
         warn(
             f"{model} has {len(by_settings)} runs that may be of different checkpoints, so each is "
