@@ -45,19 +45,29 @@ from fastcf.models.tracer.predictor import NO_RECALL
 from fastcf.models.tracer.regression import fit_fading
 from fastcf.progress import track
 
-# All were chosen on users held out of five tutors' training logs.
-_RATE, _DECAY_EPOCHS = 1.5e-3, 8  # left alone, a weight would shrink by e in this many epochs
-_AVERAGED_EPOCHS = 0.3  # about how far back the running average of the weights reaches
-_VECTOR_RATE, _COMMON = 0.2, 6000  # a token's rate falls as 1 / sqrt(1 + its answers / _COMMON)
+
+class _Schedule(NamedTuple):
+    n_networks: int
+    rate: float
+    vector_rate: float
+    decay_epochs: float  # left alone, a weight would shrink by e in this many
+    averaged_epochs: float  # about how far back the running average of the weights reaches
+    patience: int  # training stops after so many epochs that are not worthwhile
+    worthwhile_gain: float  # in log loss
+
+
+# All were chosen on users held out of five tutors' training logs. A small log's curve is noisy and
+# its epochs are cheap, so it learns more gently and for longer.
+_GENTLE = _Schedule(4, 2e-3, 0.05, 4, 1.0, 3, 1e-4)
+_BRISK = _Schedule(2, 1.5e-3, 0.2, 8, 0.3, 1, 1.5e-3)
+_COMMON = 6000  # a token's rate falls as 1 / sqrt(1 + its answers / _COMMON)
 _FEWEST_ANSWERS = 10  # for a token to have a vector
-_SMALL_LOG = 50_000  # below this many answers, four networks are averaged instead of two
+_SMALL_LOG = 50_000  # answers
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.12, 40_000
 _FEWEST_USERS, _FEWEST_HELD_OUT = 10, 20  # to hold out whole users; answers, to train at all
 _MOST_TO_FIT_RECALL = 40_000
 _MOST_EPOCHS, _LEAST_GAIN = 30, 1e-4
-# Training stops after so many epochs that gain less than this. A small log's curve is noisy.
-_WHEN_SMALL, _WHEN_LARGE = (3, _LEAST_GAIN), (1, 1.5e-3)
 _TRUSTS = np.linspace(0, 1, 6, dtype=np.float32)
 _ANSWERS_IN_A_BLOCK = 1_000_000  # whose features are held at once
 
@@ -206,10 +216,12 @@ def new_trainee(n_tokens: int, rng: np.random.Generator) -> Trainee:
 def _train(lessons: _Lessons, rng: np.random.Generator, threads: int) -> tuple[Networks, int]:
     """The networks of the best epoch, and its number. With 0, the ratings do best alone."""
     n_answers, counts = len(lessons.answers.item), lessons.token_counts
-    vector_rates = (_VECTOR_RATE / np.sqrt(1 + counts / _COMMON)).astype(np.float32)
+    schedule = _GENTLE if n_answers < _SMALL_LOG else _BRISK
+    vector_rates = (schedule.vector_rate / np.sqrt(1 + counts / _COMMON)).astype(np.float32)
     step = min(BATCH / n_answers, 1.0)  # as a share of an epoch
-    rates = Rates(_RATE, step / _DECAY_EPOCHS, min(step / _AVERAGED_EPOCHS, 1.0), vector_rates)
-    seeds = rng.integers(2**63, size=4 if n_answers < _SMALL_LOG else 2)
+    averaging = min(step / schedule.averaged_epochs, 1.0)
+    rates = Rates(schedule.rate, step / schedule.decay_epochs, averaging, vector_rates)
+    seeds = rng.integers(2**63, size=schedule.n_networks)
     streams = [np.random.default_rng(seed) for seed in seeds]
     trainees = [new_trainee(len(counts), stream) for stream in streams]
     best, best_epoch = _snapshot(trainees, lessons.scaling, 0.0), 0
@@ -224,7 +236,6 @@ def _train(lessons: _Lessons, rng: np.random.Generator, threads: int) -> tuple[N
     exam = lessons.exam()
     plain = _losses(exam, np.zeros(len(exam.correct)))[0]
     best_loss, untrained, gains = plain.mean(dtype=float), best, np.zeros(1)
-    patience, worthwhile = _WHEN_SMALL if n_answers < _SMALL_LOG else _WHEN_LARGE
     last_worthwhile = 0
     for epoch in track(range(1, _MOST_EPOCHS + 1), "Tracer"):
         for block in lessons.epoch():
@@ -233,12 +244,12 @@ def _train(lessons: _Lessons, rng: np.random.Generator, threads: int) -> tuple[N
         scout = _snapshot(trainees[:1], lessons.scaling, 1.0)
         by_row = _losses(exam, corrections(scout, exam.features, exam.tokens, threads))
         losses = by_row.mean(axis=1, dtype=float)
-        if losses.min() < best_loss - worthwhile:
+        if losses.min() < best_loss - schedule.worthwhile_gain:
             last_worthwhile = epoch
         if losses.min() < best_loss - _LEAST_GAIN:
             best = _snapshot(trainees, lessons.scaling, _TRUSTS[losses.argmin()])
             best_loss, best_epoch, gains = losses.min(), epoch, plain - by_row[losses.argmin()]
-        if epoch - last_worthwhile >= patience:
+        if epoch - last_worthwhile >= schedule.patience:
             break
     # The best of many tries gains a little by luck alone, so it must pass its standard error.
     is_real = gains.mean() > gains.std() / np.sqrt(len(gains))
