@@ -139,9 +139,8 @@ class Shard:
         """With one answer to each pair if repeats are alike, for checks that assume otherwise."""
         if self.discount(self.point.family) is None:
             return self
-        return Shard(
-            one_for_each_pair(self.answers), self.offsets, self.background, self.threads
-        ).at(self.point)
+        answers = one_for_each_pair(self.answers)
+        return Shard(answers, self.offsets, self.background, self.threads).at(self.point)
 
     def evidence(self, users: Array | None = None) -> csr_array:
         """[user, outcome]: how many answers each counts as."""

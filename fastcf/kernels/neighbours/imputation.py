@@ -180,9 +180,8 @@ def _ranker(
 def _screening_pays(receivers: Matrix, donors: Matrix, gaps: Words, k: int) -> bool:
     """It does if few donors will pass, even for the emptiest column that has a gap."""
     fewest = donors.column_counts[unpack(np.bitwise_or.reduce(gaps), donors.values.shape[1])].min()
-    if (
-        donors.is_binary and receivers.is_binary
-    ) or fewest < _FEWEST_DONORS + _DONORS_FOR_A_NEIGHBOUR * k:
+    needed = _FEWEST_DONORS + _DONORS_FOR_A_NEIGHBOUR * k
+    if (donors.is_binary and receivers.is_binary) or fewest < needed:
         return False
     ends = (f.reduce(m.values, axis=None) for m in {receivers, donors} for f in (np.fmin, np.fmax))
     largest = max(abs(float(end)) for end in ends)

@@ -99,10 +99,8 @@ class Sieve:
         columns, signs = (keys & 0xFF).astype(np.uint32), 1 - (keys >> 7 & 2)
         steps = ((keys >> 9) * signs).astype(np.int16)
         n_seen = np.bitwise_count(self._receivers.bits.seen[rows]).sum(axis=1, dtype=np.int64)
-        homes = self._place[rows] // TILE
-        return SievedRows(exact, magnitudes(exact), columns, steps, homes), no_candidates(
-            wanted, n_seen
-        )
+        laid_out = SievedRows(exact, magnitudes(exact), columns, steps, self._place[rows] // TILE)
+        return laid_out, no_candidates(wanted, n_seen)
 
 
 def _league(n_tiles: int) -> tuple[int, list[tuple[int, int]]]:

@@ -57,9 +57,26 @@ class _Schedule(NamedTuple):
 
 
 # All were chosen on users held out of five tutors' training logs. A small log's curve is noisy and
-# its epochs are cheap, so it learns more gently and for longer.
-_GENTLE = _Schedule(4, 2e-3, 0.05, 4, 1.0, 3, 1e-4)
-_BRISK = _Schedule(2, 1.5e-3, 0.2, 8, 0.3, 1, 1.5e-3)
+# its epochs are cheap, so it learns more gently and for longer. The flashcards' held-out reviews
+# also favoured that.
+_GENTLE = _Schedule(
+    n_networks=4,
+    rate=2e-3,
+    vector_rate=0.05,
+    decay_epochs=4,
+    averaged_epochs=1.0,
+    patience=3,
+    worthwhile_gain=1e-4,
+)
+_BRISK = _Schedule(
+    n_networks=2,
+    rate=1.5e-3,
+    vector_rate=0.2,
+    decay_epochs=8,
+    averaged_epochs=0.3,
+    patience=1,
+    worthwhile_gain=1.5e-3,
+)
 _COMMON = 6000  # a token's rate falls as 1 / sqrt(1 + its answers / _COMMON)
 _FEWEST_ANSWERS = 10  # for a token to have a vector
 _SMALL_LOG = 50_000  # answers
