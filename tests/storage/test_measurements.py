@@ -5,12 +5,14 @@ import pickle
 from pathlib import Path
 
 import pytest
+import save_tutoring
 from save_measurements import continuation, results
 
 import fastcf
 
 FOLDERS = sorted((Path(__file__).parents[1] / "fixtures").glob("measurements-*"))
 FILES = [path for folder in FOLDERS for path in sorted(folder.glob("*.npz"))]
+TUTORING = sorted((Path(__file__).parents[1] / "fixtures").glob("tutoring-*"))
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -68,3 +70,16 @@ def test_a_pickled_session_carries_on_the_same(folder):
     session = pickle.loads((folder / "session.pkl").read_bytes())
     expected = json.loads((folder / "expected.json").read_text())["tracer"]
     assert_same(continuation(session, True), expected["continuation"])
+
+
+@pytest.mark.parametrize("folder", TUTORING, ids=lambda folder: folder.name)
+def test_a_tracer_with_memory_and_evidence_carries_on_the_same(folder, tmp_path):
+    expected = json.loads((folder / "expected.json").read_text())
+    fastcf.load(folder / "tracer.npz").save(tmp_path / "model")
+    model = fastcf.load(tmp_path / "model")
+    assert_same(save_tutoring.results(model), expected["results"])
+    stored = model.session(state=expected["state"])
+    for session in model.session(state=stored.state()), stored, save_tutoring.begun_session(model):
+        found = save_tutoring.continuation(session)
+        assert_same(found[:-3], expected["continuation"][:-3])
+        assert found[-3:] == pytest.approx(expected["continuation"][-3:], abs=1e-3, nan_ok=True)
