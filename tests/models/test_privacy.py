@@ -74,6 +74,15 @@ def test_a_rare_label_is_not_shipped(kind, table, n_named, tmp_path):
     assert abilities.corr(kind().fit(LOG).users_["ability"]) > 0.95
 
 
+@pytest.mark.parametrize("table", ["groups", "covariates"])
+def test_a_team_that_is_named_after_a_user_is_not_shipped(table, tmp_path):
+    ids = [f"pupil{n}" for n in range(120)]
+    teams = pd.Series(["pupil0", "pupil1", "staff"] * 40, pd.Index(ids, name="user_id"))
+    model = IRT(**{table: teams}).fit(LOG.assign(user_id=np.take(ids, LOG["user_id"])))
+    assert not mentions(model.without_users(), "pupil", tmp_path / "model")
+    assert mentions(model.without_users(), "staff", tmp_path / "model")
+
+
 def test_a_short_form_ships_without_its_users_answers():
     rng = np.random.default_rng(0)
     parents = rng.random((60, 80)) < rng.uniform(0.2, 0.8, (60, 1))

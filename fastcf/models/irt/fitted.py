@@ -18,7 +18,7 @@ from fastcf.checks import check_count, check_number
 from fastcf.data.columns import candidates
 from fastcf.data.ids import Vocabulary, factorize, refuse_row_numbers
 from fastcf.data.responses import Responses
-from fastcf.irt.anonymity import without_peer_raters, without_rare_labels
+from fastcf.irt.anonymity import anonymous
 from fastcf.irt.bank import Bank, used_parameters
 from fastcf.irt.calibration import Blueprint, Calibration
 from fastcf.irt.categories import tally
@@ -102,13 +102,13 @@ class FittedIRT(Recommender):
         """A small copy with nothing about any user, to ship or to serve.
 
         It keeps `items_` and the other summaries, but for any group or level of a covariate that
-        has under 10 users. New users come through `fold_in` or `session`.
+        has under 10 users, and any rater who has a user's id. New users come through `fold_in` or
+        `session`.
         """
         model: Self = self._copy_to_ship()
         summary = self._summary or self._summariser.summary()
         sizes = None if summary.groups is None else summary.groups["n_users"].to_numpy()
-        calibration = without_rare_labels(self._calibration, sizes)
-        model._calibration = calibration = without_peer_raters(calibration, self._users)
+        model._calibration = calibration = anonymous(self._calibration, self._users, sizes)
         model._store, model._summary = (
             UserStore.empty(len(calibration.coding.terms)),
             summary.under(calibration),

@@ -1,6 +1,7 @@
 """Marks that raters gave."""
 
 import pickle
+import warnings
 
 import dask.dataframe as dd
 import numpy as np
@@ -172,13 +173,18 @@ def test_one_rater_or_none_is_the_plain_model():
         assert not hasattr(model, "raters_")
 
 
-def test_users_who_marked_each_other_are_not_shipped():
-    marks = rated(300, 100, 2, 3).marks
+@pytest.mark.parametrize(("n_users", "n_raters"), [(300, 100), (9, 9), (200, 3)])
+def test_users_who_marked_each_other_are_not_shipped(n_users, n_raters):
+    marks = rated(n_users, n_raters, 2, 3).marks
     marks = marks.assign(user_id="pupil-" + marks["user_id"].astype(str))
-    marks["rater"] = "pupil-" + marks["rater"].str[1:].astype(int).astype(str)
+    number = marks["rater"].str[1:].astype(int)
+    marks["rater"] = ("Pupil-" + number.astype(str)).mask(number == 0, "teacher")
+    with warnings.catch_warnings(action="ignore"):
+        model = OrdinalIRT().fit(marks)
     with pytest.warns(UserWarning, match="raters have a user's id"):
-        bank = OrdinalIRT().fit(marks).without_users()
-    assert b"pupil-" not in pickle.dumps(bank) and len(bank.fold_in(marks[:6]).users_) == 1
+        bank = model.without_users()
+    assert b"upil-" not in pickle.dumps(bank) and bank.raters_.index.tolist() == ["teacher"]
+    assert len(bank.fold_in(marks[:6]).users_) == 1
 
 
 def test_what_cannot_allow_for_raters_says_so(model):
