@@ -3,9 +3,7 @@
 `python -m bench.tutoring` prints the tables in docs/next-answer.md.
 """
 
-import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,17 +12,23 @@ import pandas as pd
 import fastcf
 from bench import data
 from bench.exams import print_table
-from fastcf.evaluation.metrics import metrics
 from fastcf.models.tracer.mastery import FEWEST_ANSWERS, MASTERED, RIGHT_IN_A_ROW
 
-DAY = 86_400
+DAY, BREAK = 86_400, 1800
 DELAYS = np.array([1, 7, 30, 365])
 
 
 def mastery_before(tracer: fastcf.Tracer, test: pd.DataFrame, skills: pd.DataFrame) -> pd.DataFrame:
-    """A row for each skill of each of new users' answers, with its mastery just before."""
+    """A row for each skill of each of new users' answers, with its mastery just before.
+
+    With times, only a sitting's first answer in each skill, with its mastery after the one before.
+    """
     model, start = tracer.without_users().fold_in(test), tracer.session().mastery
-    rows = test.assign(step=test.groupby("user_id").cumcount()).merge(skills)
+    step = test.groupby("user_id").cumcount()
+    if "time" in test:
+        is_in_sitting = test.groupby("user_id")["time"].diff() <= BREAK
+        step = step.mask(is_in_sitting).ffill().astype(int)
+    rows = test.assign(step=step).merge(skills)
     for user, own in rows.groupby("user_id"):
         path = np.vstack([start, model.trajectory(user)])
         rows.loc[own.index, "mastery"] = path[own["step"], start.index.get_indexer(own["skill"])]
@@ -35,7 +39,8 @@ def mastery_before(tracer: fastcf.Tracer, test: pd.DataFrame, skills: pd.DataFra
     is_mastered = (
         (rows["mastery"] >= MASTERED) & (answers.cumcount() >= FEWEST_ANSWERS) & is_on_a_run
     )
-    return rows.assign(is_new=answers.cumcount() == 0, mastered=is_mastered)
+    rows = rows.assign(is_new=answers.cumcount() == 0, mastered=is_mastered)
+    return rows.drop_duplicates(["user_id", "skill", "step"])
 
 
 def mean_gap(rows: pd.DataFrame) -> float:
@@ -95,26 +100,27 @@ def forgetting() -> Iterator[dict[str, Any]]:
         }
 
 
-def flashcards() -> Iterator[dict[str, Any]]:
-    from bench import fsrs_peer
-
-    log = fastcf.read_responses(Path(os.environ["FASTCF_DATA"]) / "flashcards" / "reviews.csv")
-    n_known = int(0.8 * len(log))
-    known, later = log[:n_known], log[n_known:]
-    chances = {"FSRS, optimised, with ratings": fsrs_peer.chances(log, n_known)[n_known:]}
-    for evidence in None, ["rating"], ["rating", "seconds"]:
-        tracer = fastcf.Tracer(evidence=evidence, random_state=0).fit(known)
-        chances[f"`Tracer(evidence={evidence})`"] = tracer.predict_sequence(later)
-    counted = fsrs_peer.days_since_last(log)[n_known:].to_numpy() > 0
-    for name, chance in chances.items():
-        scores = metrics(chance[counted], later["correct"].to_numpy()[counted])
-        yield {
-            "Model": name,
-            "Log loss": f"{scores['log_loss']:.4f}",
-            "AUC": f"{scores['auc']:.3f}",
-        }
+def badges() -> Iterator[dict[str, Any]]:
+    """How many of the skills that algebra05's test users end up mastering still are, later."""
+    train, test, skills = data.tutor_log("algebra05")
+    tracer = fastcf.Tracer(skills, random_state=0).fit(train).fold_in(test)
+    last = test.groupby("user_id")["time"].max()
+    waits = {
+        "At once": 0,
+        "An hour": 3600,
+        "A week": 7 * DAY,
+        "A month": 30 * DAY,
+        "A year": 365 * DAY,
+    }
+    yield {
+        label: sum(
+            tracer.session(user).mastery_at(time + wait)["mastered"].sum()
+            for user, time in last.items()
+        )
+        for label, wait in waits.items()
+    }
 
 
 if __name__ == "__main__":
-    for table in mastery, forgetting, flashcards:
+    for table in mastery, forgetting, badges:
         print_table(table())

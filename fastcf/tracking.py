@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import pandas as pd
@@ -37,6 +37,7 @@ class Tracker:
     """
 
     catalogue: Catalogue
+    state_version = 1  # of what `save` gives; `restore` takes the earlier ones too
 
     def predict(self, item: int, time: Any) -> Any:
         raise NotImplementedError
@@ -63,11 +64,11 @@ class Tracker:
             "due needs a Tracer that was fitted with times. Fit an older saved model again."
         )
 
-    def save(self) -> dict[str, Any]:
+    def save(self) -> dict[str, Any] | str:
         """All that `restore` needs, as JSON's types. Whole numbers must be below 2**53."""
         raise NotImplementedError
 
-    def restore(self, saved: Mapping[str, Any]) -> None:
+    def restore(self, saved: Any) -> None:
         """Undo `save`, on a new tracker. Any exception is reported as a damaged state.
 
         The checksum has passed, but anyone can make one: check whatever a kernel indexes with.
@@ -80,6 +81,13 @@ class Tracker:
 
     def allowed_answers(self, item: int) -> str:
         return "0 or 1"
+
+    def id_of(self, item: int) -> Any:
+        return self.catalogue.ids[item]
+
+    def met_item(self, item_id: int | str) -> int | None:
+        """The code of an item that the model does not know, if this user has answered it."""
+        return None
 
     def unknown_item(self, item_id: int | str) -> int:
         """A code for an item that the model does not know, if the tracker can use one."""

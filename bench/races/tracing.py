@@ -1,6 +1,7 @@
 """Tracer's kernels beside their NumPy references, and its session beside `fold_in`."""
 
 import copy
+import json
 from functools import cache, partial
 from typing import Any
 
@@ -16,9 +17,9 @@ from fastcf.kernels.tracing import (
     effects,
     features,
     mastery,
-    memory,
     network,
     ratings,
+    recall,
     repeats,
 )
 from fastcf.models.tracer.training import new_trainee
@@ -26,13 +27,13 @@ from fastcf.reference.tracing import descent as plain_descent
 from fastcf.reference.tracing import effects as plain_effects
 from fastcf.reference.tracing import features as plain_features
 from fastcf.reference.tracing import mastery as plain_mastery
-from fastcf.reference.tracing import memory as plain_memory
 from fastcf.reference.tracing import network as plain_network
 from fastcf.reference.tracing import ratings as plain_ratings
 from fastcf.reference.tracing import repeats as plain_repeats
+from fastcf.reference.tracing import retention as plain_retention
 
 N_USERS, N_ITEMS, N_ANSWERS = 2000, 1000, 200_000
-N_STEPS = 200
+N_STEPS, BREAK = 200, 1800.0
 
 
 def kernel(label: str) -> Any:
@@ -66,9 +67,13 @@ def to_describe() -> tuple[Any, ...]:
 def described(threads: int = 1) -> Any:
     answers, course, *_ = arguments = to_describe()
     figures, tokens = features.describe_rows(
-        *arguments, known := np.zeros(N_USERS, np.int64), features.n_features(True, 0), threads
+        *arguments,
+        known := np.zeros(N_USERS, np.int64),
+        features.n_features(True, 0),
+        BREAK,
+        threads,
     )
-    memory.recall_rows(answers, course, model()._recall, known, figures, threads)
+    recall.recall_rows(answers, course, model()._predictor.recall, known, figures, threads)
     return figures, tokens
 
 
@@ -104,27 +109,32 @@ def item_effects() -> Race:
 def descriptions() -> Race:
     arguments = to_describe()
     ours = partial(
-        features.describe_rows, *arguments, np.zeros(N_USERS, np.int64), features.N_BASIC
+        features.describe_rows, *arguments, np.zeros(N_USERS, np.int64), features.N_BASIC, BREAK
     )
-    return Race(ours, partial(plain_features.describe_rows, *arguments), close)
+    return Race(ours, partial(plain_features.describe_rows, *arguments, BREAK), close)
 
 
 @kernel("memory")
 def memories() -> Race:
     (answers, course, *_), out = to_describe(), described()[0]
+    weights = model()._predictor.recall._replace(in_review=recall.NO_WEIGHTS)
 
     def ours(threads: int) -> Any:
-        memory.recall_rows(
-            answers, course, model()._recall, np.zeros(N_USERS, np.int64), out, threads
-        )
-        return out[:, features.N_BASIC :]
+        recall.recall_rows(answers, course, weights, np.zeros(N_USERS, np.int64), out, threads)
+        return out[:, features.RATED_LOG_ODDS]
 
-    return Race(ours, partial(plain_memory.recall_rows, answers, course), close)
+    def agree_on_reviews(log_odds: Any, theirs: Any) -> None:
+        is_review = out[:, features.N_BASIC] > np.log1p(BREAK)
+        assert is_review.any()
+        close(log_odds[is_review], theirs[1][is_review])
+
+    plain = partial(plain_retention.retained, answers, course, weights.retention, BREAK)
+    return Race(ours, plain, agree_on_reviews)
 
 
 @kernel("mastery")
 def masteries() -> Race:
-    given = to_describe()[:3]
+    given = *to_describe()[:3], BREAK
     return Race(partial(mastery.lessons, *given), partial(plain_mastery.lessons, *given), close)
 
 
@@ -191,3 +201,48 @@ def live() -> Race:
         return "equal to `predict_sequence`"
 
     return Race(ours, partial(by_fold_in, rows), check, partial(by_fold_in, rows[:3]))
+
+
+@cache
+def service() -> tuple[fastcf.Tracer, pd.DataFrame, pd.Series]:
+    """A model of algebra05, its log, and the median and the busiest student."""
+    train, _, skills = data.tutor_log("algebra05")
+    users = train.groupby("user_id").size().sort_values().index
+    students = pd.Series(users[[len(users) // 2, -1]], ["median", "busiest"])
+    return fastcf.Tracer(skills, random_state=0).fit(train), train, students
+
+
+@race("session", "A request, algebra05's median student", "`fold_in` of their log", None, "median")
+@race("session", "The same, for its busiest", "`fold_in` of their log", None, "busiest")
+def request(which: str) -> Race:
+    """From the stored text, through one update, to the text to store."""
+    tracer, log, students = service()
+    rows, deployed = log[log["user_id"] == students[which]], tracer.without_users()
+    stored = json.dumps(deployed.fold_in(rows[:-1]).session(students[which]).state())
+    item, correct, time = rows[["item_id", "correct", "time"]].to_numpy()[-1].tolist()
+
+    def ours(_: int) -> str:
+        session = deployed.session(state=json.loads(stored))
+        session.update(item, correct, time)
+        return json.dumps(session.state())
+
+    def afresh() -> str:
+        return json.dumps(deployed.fold_in(rows).session(students[which]).state())
+
+    def check(state: str, expected: str) -> str:
+        assert state == expected
+        return f"equal states, of {len(state) // 1000} kB"
+
+    return Race(ours, afresh, check)
+
+
+@race("session", "`next_item`, among algebra05's items", "`recommend`", None)
+def choice() -> Race:
+    tracer, _, students = service()
+    session = tracer.session(user := students["median"])
+
+    def check(item: int, table: pd.DataFrame) -> str:
+        assert abs(session.predict(item) - 0.7) < abs(table["probability"][0] - 0.7) + 1e-6
+        return f"as near the target, among {len(tracer.item_ids_):,}"
+
+    return Race(lambda _: session.next_item(), partial(tracer.recommend, user, 1), check)

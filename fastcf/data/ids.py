@@ -83,6 +83,11 @@ def index_of(ids: list[Any]) -> pd.Index:
     return pd.Index(ids, dtype=np.int64 if fit else object)
 
 
+def id_like(text: str, example: int | str) -> int | str:
+    """An id that was kept as text: an integer again, where it and the example are such."""
+    return int(text) if isinstance(example, int) and _INTEGER.fullmatch(text) else text
+
+
 def factorize(values: pd.Series) -> tuple[Array, pd.Index]:
     """Each value's position among the distinct ids, and those ids, in any order."""
     if isinstance(values.dtype, np.dtype) and values.dtype.kind == "i" and len(values):

@@ -11,10 +11,11 @@ from fastcf.kernels.tracing import (
     effects,
     features,
     mastery,
-    memory,
     network,
     ratings,
+    recall,
     repeats,
+    retention,
 )
 from fastcf.kernels.tracing.layout import Sequences
 from fastcf.models.tracer.course import new_course
@@ -27,6 +28,7 @@ from fastcf.reference.tracing import memory as plain_memory
 from fastcf.reference.tracing import network as plain_network
 from fastcf.reference.tracing import ratings as plain_ratings
 from fastcf.reference.tracing import repeats as plain_repeats
+from fastcf.reference.tracing import retention as plain_retention
 from fastcf.reference.tracing.fading import N_SLOPES, faded
 
 N_ITEMS, N_SKILLS, N_TOKENS = 12, 5, 30
@@ -83,42 +85,68 @@ def test_effects(answers, rng):
     assert_allclose(effects.profile(totals, 0.7), plain_effects.profile(totals, 0.7), atol=1e-5)
 
 
-def test_features(answers, course, rng):
+@pytest.fixture(params=[0.0, 30.0])
+def longest_answer(request):
+    return request.param
+
+
+def test_features(answers, course, longest_answer, rng):
     profile = rng.random((len(answers.item), 3), np.float32)
     arguments = answers, course, repeats.repeats(*answers[:3]), profile
-    figures, tokens = features.describe_rows(*arguments, np.zeros(6, np.int64), features.N_BASIC, 1)
-    expected = plain_features.describe_rows(*arguments)
+    known = np.zeros(6, np.int64)
+    figures, tokens = features.describe_rows(*arguments, known, features.N_BASIC, longest_answer, 1)
+    expected = plain_features.describe_rows(*arguments, longest_answer)
     assert_allclose(figures, expected[0], atol=2e-5)
     assert_array_equal(tokens, expected[1])
 
 
-def test_memory(answers, course, rng):
-    expected, known = plain_memory.recall_rows(answers, course), np.zeros(6, np.int64)
-    found = np.zeros(
-        (len(expected), features.n_features(True, answers.evidence.shape[1])), np.float32
+def test_memory_and_retention(answers, course, longest_answer, rng):
+    n_evidence, known = answers.evidence.shape[1], np.zeros(6, np.int64)
+    width = features.n_features(True, n_evidence)
+    curve = rng.normal(1, 1, N_SLOPES + retention.n_figures(n_evidence)).astype(np.float32)
+    curve[:N_SLOPES] = -0.3 * rng.random(N_SLOPES)
+    weights = recall.Recall(
+        curve, *rng.standard_normal((2, N_SLOPES + width), "f4"), longest_answer
     )
-    weights = rng.standard_normal(N_SLOPES + found.shape[1], np.float32)
-    memory.recall_rows(answers, course, weights, known, found, 1)
+    expected = plain_memory.recall_rows(answers, course, longest_answer)
+    figures, retained = plain_retention.retained(answers, course, curve, longest_answer)
+    assert_allclose(recall.reviews(answers, course)[0], figures, atol=1e-5)
+
+    found, plain = np.zeros((2, len(expected), width), np.float32)
+    lasting = recall.recall_rows(answers, course, weights, known, found, 1)
     assert_allclose(found[:, features.N_BASIC :][:, : expected.shape[1]], expected, atol=1e-5)
-    plain = np.where(np.arange(found.shape[1]) == 0, 0, found)
-    assert_allclose(found[:, 0], faded(weights, plain, expected[:, 0]), atol=1e-4)
-    memory.add_recall(plain, weights)
+    is_back = np.diff(answers.time, prepend=0) > longest_answer if len(answers.time) else False
+    assert_allclose(lasting, np.where(is_back & (figures[:, 2] > 0), retained, np.nan), atol=1e-4)
+
+    unfitted = weights._replace(in_review=recall.NO_WEIGHTS, in_practice=recall.NO_WEIGHTS)
+    recall.recall_rows(answers, course, unfitted, known, plain, 1)
+    is_review = expected[:, 0] > np.log1p(longest_answer)
+    assert_allclose(plain[:, 0], is_review * retained, atol=1e-4)
+    added = [
+        faded(each, plain, expected[:, 0]) for each in (weights.in_review, weights.in_practice)
+    ]
+    assert_allclose(found[:, 0], plain[:, 0] + np.where(is_review, *added), atol=2e-4)
+    recall.add_recall(plain, weights)
     assert_array_equal(plain, found)
+
+
+@pytest.mark.parametrize("longest_answer", [-1.0, 30.0])
+def test_the_lessons_of_mastery(answers, course, longest_answer):
+    given = answers, course, repeats.repeats(*answers[:3]), longest_answer
+    for ours, plain in zip(mastery.lessons(*given, 1), plain_mastery.lessons(*given), strict=True):
+        assert_allclose(ours, plain, atol=2e-5)
 
 
 def test_mastery(answers, course, rng):
     seen = repeats.repeats(*answers[:3])
-    figures, skills, rows = expected = plain_mastery.lessons(answers, course, seen)
-    for ours, plain in zip(mastery.lessons(answers, course, seen, 1), expected, strict=True):
-        assert_allclose(ours, plain, atol=2e-5)
-
+    figures, skills, rows = plain_mastery.lessons(answers, course, seen, -1.0)
     weights = rng.standard_normal(N_SLOPES + mastery.N_FIGURES, np.float32)
     judge = mastery.Judge(weights, rng.normal(size=(N_SKILLS, 2)))
     log_odds = (
         faded(weights, figures, figures[:, mastery.LOG_PAUSE])
         + judge.intercepts[skills, 1 * (figures[:, mastery.IS_PRACTISED] > 0)]
     )
-    next_times = np.roll(answers.time, -1) if len(answers.time) else np.zeros(len(seen))
+    next_times = answers.time if len(answers.time) else np.zeros(len(seen))
     after = mastery.judge_rows(answers, course, seen, judge, next_times)
     later = ~np.isin(rows, answers.start)
     assert_allclose(after[rows - 1, skills, mastery.LOG_ODDS][later], log_odds[later], atol=2e-4)

@@ -18,6 +18,7 @@ from fastcf.data.readers.table import Table
 from fastcf.data.times import moments
 
 _ROLES = USUAL_NAMES["attempt"] | USUAL_NAMES["rater"]
+_STEP_TIMES = "firsttransactiontime", "stepstarttime", "stependtime", "correcttransactiontime"
 
 
 def name_columns(table: Table) -> list[int]:
@@ -35,6 +36,8 @@ def detail_columns(table: Table) -> list[int]:
 
 def with_details(marks: Marks, request: Request) -> Marks:
     """With the rows in the order of the attempts, and for `read_marks` with its other columns."""
+    if request.time is not None:
+        marks = replace(marks, evidence={**marks.evidence, "time": _named_times(marks, request)})
     if not marks.columns:  # pairs to predict stay as they are
         return marks
     table, details = marks.table.drop(*marks.columns), dict(marks.details)
@@ -48,6 +51,30 @@ def with_details(marks: Marks, request: Request) -> Marks:
         if (names := _names(marks, table)) is not None:
             details["user_name"] = names
     return replace(marks, details=details, order=_order(marks, table, details, request))
+
+
+def _named_times(marks: Marks, request: Request) -> pd.Series:
+    """By row. One with no answer needs no time."""
+    table, is_used = marks.table, np.asarray(marks.has_row.any(axis=1))
+    column = table.named(request.time)[0]
+    if table.header.simple[column] not in _STEP_TIMES or table.is_blank(column).all():
+        if is_used.all() or not is_used.any():
+            return values.times(table, column).copy()  # since it may be the caller's own
+        times = values.times(table.where(is_used), column)
+        return times.take((is_used.cumsum() - 1).clip(min=0)).reset_index(drop=True)
+    # DataShop gives no start to a step that follows a break, and no correct time to one never done.
+    times = _times_of_rows(table, column, ~table.is_blank(column))
+    for other in [column for name in _STEP_TIMES for column in table.called({name})]:
+        if (is_gap := times.isna().to_numpy() & ~table.is_blank(other)).any():
+            times = times.fillna(_times_of_rows(table, other, is_gap))
+    user = pd.factorize(marks.users)[0]
+    return times.groupby(user).bfill().groupby(user).ffill().bfill().ffill()
+
+
+def _times_of_rows(table: Table, column: int, rows: Array) -> pd.Series:
+    """With gaps outside a mask."""
+    times = values.times(table.where(rows), column).set_axis(np.flatnonzero(rows))
+    return times.reindex(range(len(table)))
 
 
 def _attempts(table: Table) -> Array | None:
@@ -71,34 +98,36 @@ def _names(marks: Marks, table: Table) -> Array | None:
 
 
 def _order(marks: Marks, table: Table, details: dict[str, Array], request: Request) -> Array | None:
-    """None where each user's rows are in order already, or the caller has their times."""
+    """None where each user's rows are in order already."""
     column = table.first_called(*TIME_NAMES, *VAGUE_TIME_NAMES)
     attempt = details.get("attempt")
-    if attempt is None and (request.time is not None or (column is None and not marks.evidence)):
+    if attempt is None and column is None and not marks.evidence:
         return None
     user = pd.factorize(marks.users)[0]
     if user.max(initial=-1) + 1 == len(user):
         return None
     item = pd.factorize(marks.items)[0] if marks.is_long else np.zeros(len(user), int)
-    if request.time is not None:
-        column = table.named(request.time)[0]
+    tie_break = None
     if "time" in marks.evidence:
         time: Array | None = moments(marks.evidence["time"], user)
+        # Several of DataShop's steps may start at once.
+        if (tried := table.first_called("firsttransactiontime")) is not None:
+            tie_break = _times(table, tried, user, request)
     elif column is None or (attempt is not None and not marks.is_long):  # numbered sittings
         time = None
     else:
         time = _times(table, column, user, request)
-    if attempt is None and (time is None or (np.diff(time) >= 0).all()):
+    if attempt is None and tie_break is None and (time is None or (np.diff(time) >= 0).all()):
         return None
-    keys = rounds(user, item, None if attempt is None else attempt.astype(float), time), time
-    order = attempt_order(user, *keys)
+    by_attempt = rounds(user, item, None if attempt is None else attempt.astype(float), time)
+    order = attempt_order(user, *(keys := (by_attempt, time, tie_break)))
     if ((np.diff(order) > 0) | (np.diff(user[order]) != 0)).all():
         return None
     return np.lexsort([key for key in keys[::-1] if key is not None])
 
 
 def _times(table: Table, column: int, user: Array, request: Request) -> Array | None:
-    is_vague = table.header.simple[column] in VAGUE_TIME_NAMES and request.time is None
+    is_vague = table.header.simple[column] in VAGUE_TIME_NAMES
     try:
         times = values.times(table, column)
     except ReadError:
@@ -110,14 +139,13 @@ def _times(table: Table, column: int, user: Array, request: Request) -> Array | 
         if not is_timed.any():
             return None
         try:
-            times = values.times(table.where(is_timed), column)
+            times = _times_of_rows(table, column, is_timed)
         except ReadError as error:
             if not is_vague:
                 advice = "The rows are taken in their order. If that is right, pass "
                 leave_out = request.also("exclude", [table.header.texts[column]])
                 warn(ReadWarning(*error.parts, " ", advice, leave_out, "."))
             return None
-        times = times.set_axis(np.flatnonzero(is_timed)).reindex(range(len(table)))
     found = moments(times, user)
     is_duration = is_vague and times.dtype.kind != "M" and not are_moments(user, found)
     return None if is_duration else found

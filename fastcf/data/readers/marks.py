@@ -48,6 +48,12 @@ class Marks:
         codes = pd.factorize(self.items)[0]
         return np.broadcast_to(codes[:, None] if self.is_long else codes, self.scores.shape)
 
+    @property
+    def has_row(self) -> Array:
+        """Which cells become rows of the result. A long table's blanks do."""
+        has_row = np.ones(self.scores.shape, bool) if self.is_long else ~np.isnan(self.scores)
+        return has_row if self.absent is None else has_row & ~self.absent
+
     def is_among(self, item_ids: Sequence[Hashable], option: str) -> Array:
         """Whether each cell's item is one of those that an option names."""
         items, codes = Vocabulary.of(self.items)
@@ -198,11 +204,7 @@ class Marks:
                 f"The result has a column {clashes[0]!r} of its own, so it cannot be kept."
             )
         kept = {n: self.table.named(n)[0] for n in request.keep if n not in self.evidence}
-        time = None if request.time is None else self.table.named(request.time)[0]
-        shape = self.scores.shape
-        has_row = np.ones(shape, bool) if self.is_long else ~np.isnan(self.scores)
-        if self.absent is not None:
-            has_row &= ~self.absent
+        shape, has_row = self.scores.shape, self.has_row
         if not has_row.any():
             raise self.table.error(
                 "there are no answers. For pairs to predict, pass ",
@@ -223,12 +225,9 @@ class Marks:
         for name, cells in fields.items():
             frame[name] = np.broadcast_to(cells, shape)[rows, positions]
         extras: dict[Hashable, Any] = {n: v.array[rows] for n, v in self.evidence.items()}
-        if request.extras:
-            # A row with no answer needs no time.
+        if kept:
             is_used: Any = has_row.any(axis=1)
             table, among_used = self.table.where(is_used), (is_used.cumsum() - 1)[rows]
-            if time is not None:
-                extras["time"] = values.times(table, time).array[among_used]
             for label, column in kept.items():
                 extras[label] = values.facts(table, column).array[among_used]
         columns = {name: _own(column, self.table.in_memory) for name, column in frame.items()}

@@ -211,6 +211,5 @@ def _read(source: Any, saved: Format, request: Request) -> Marks:
         is_choice = np.zeros(1, bool) if marks.keys is None else pd.notna(marks.keys)
         marks = replace(marks, maxima=np.where(is_choice, 1.0, max(worths)), lowest=min(worths))
     marks.check_maxima(request)
-    marks = with_details(marks, request)
     marks = marks.reversed(request.reverse)
-    return marks.blanks_as_zero() if request.blank == "wrong" else marks
+    return with_details(marks.blanks_as_zero() if request.blank == "wrong" else marks, request)

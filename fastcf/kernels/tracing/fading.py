@@ -7,16 +7,24 @@ give the log-logistic forgetting curve, whose half-life grows with the linear pa
 from fastcf.arrays import Singles
 from fastcf.kernels.runtime.jit import inline
 
-N_SLOPES = 20  # the last ends 15 years on, if answers are 10 seconds apart
+N_SLOPES = 20  # the last ends after 15 years, if the time is in seconds
+# For what outlasts a sitting, the time counts in these many seconds, so short pauses hardly matter.
+SLOW_UNIT = 600.0
+
+
+@inline
+def fall(slopes: Singles, log_time: float) -> float:
+    whole = min(int(log_time), N_SLOPES)
+    total = slopes[whole] * (log_time - whole) if whole < N_SLOPES else 0.0
+    for knot in range(whole):
+        total += slopes[knot]
+    return total
 
 
 @inline
 def faded(weights: Singles, figures: Singles, log_time: float) -> float:
     """`weights` has the slopes, and then one weight for each figure."""
-    whole = min(int(log_time), N_SLOPES)
-    total = weights[whole] * (log_time - whole) if whole < N_SLOPES else 0.0
-    for knot in range(whole):
-        total += weights[knot]
+    total = fall(weights, log_time)
     for at in range(len(figures)):
         total += weights[N_SLOPES + at] * figures[at]
     return total

@@ -47,6 +47,15 @@ N_TOKENS = 8
 N_BASIC, N_MEMORY, N_EACH_EVIDENCE, MOST_EVIDENCE = 80, 16, 5, 9
 MOST_FEATURES = 144
 RATED_LOG_ODDS, CONSTANT = 0, 1  # the first two features
+# The others that `describe_item` writes. An item is "harder" than the user's recent ones.
+_RATED_CHANCE, _OF_ITEM, _HARDER, _HARDER_IN_SKILLS = 2, 8, 67, 79
+ITEM_FEATURES = (
+    RATED_LOG_ODDS,
+    _RATED_CHANCE,
+    *range(_OF_ITEM, _OF_ITEM + 4),
+    _HARDER,
+    _HARDER_IN_SKILLS,
+)
 
 # The columns of `Course.tokens`.
 ITEM, SKILL_SET, SKILL, RETRY, AFTER_ITEM, AFTER_SET = 0, 1, 2, 5, 10, 12
@@ -70,6 +79,7 @@ def describe_rows(
     profile: Singles,
     known: Array,
     width: int,
+    longest_answer: float,
     threads: int,
 ) -> tuple[Singles, Codes]:
     """The basic features and the tokens of each user's rows after their first `known`.
@@ -84,7 +94,9 @@ def describe_rows(
         users = answers.between(first, last)
         rows, state = slice(asked[first], asked[last]), new_state(course.n_skills)
         out = features[rows], tokens[rows]
-        _describe_rows(users, course, repeats, profile[rows], known[first:last], state, *out)
+        _describe_rows(
+            users, course, repeats, profile[rows], known[first:last], longest_answer, state, *out
+        )
 
     run(task, answers.spans(), threads)
     return features, tokens
@@ -100,6 +112,22 @@ def final_state(answers: Sequences, course: Course, repeats: Array) -> Array:
 @inline
 def log1p(x: float) -> float:
     return math.log(1.0 + x) if x else 0.0  # quicker than math.log1p, and as good here
+
+
+@inline
+def asked_at(last_time: float, time: float, longest_answer: float) -> float:
+    """When a question is taken to have been asked, from its stamp and that of the answer before.
+
+    Most logs stamp an answer when it is given. The pause before it then holds its own thinking
+    time, and slow answers are more often wrong. Nobody knows that time when they ask the question,
+    so the pause counts only if it is a break: longer than an answer could take.
+    """
+    return time if time - last_time > longest_answer else last_time
+
+
+@inline
+def time_of(answers: Sequences, row: int) -> float:
+    return answers.time[row] if len(answers.time) else 0.0
 
 
 @inline
@@ -178,16 +206,34 @@ def _outline(tally: Tally, step: int, weight: float, first: int, out: Singles) -
 
 @subroutine
 def _summarise(
-    tally: Tally, now: tuple[int, float, float], weight: float, first: int, out: Singles
+    tally: Tally, step: int, time: float, weight: float, first: int, out: Singles
 ) -> int:
-    """The outline, and more."""
-    step, time, easiness = now
+    """The outline, and more. The last place is left for `describe_item`."""
     at = _outline(tally, step, weight, first, out)
     if tally.count:
         _add(out, at, weight, (tally.surprise[2], tally.pace))
-        last_sign = math.copysign(1.0, tally.streak)
-        _add(out, at + 2, weight, (last_sign, log1p(time - tally.time), tally.easiness - easiness))
+        _add(out, at + 2, weight, (math.copysign(1.0, tally.streak), log1p(time - tally.time)))
     return at + 5
+
+
+@inline
+def describe_item(
+    state: Array, course: Course, item: int, easiness: float, profile: Singles, out: Singles
+) -> None:
+    """Write the features that differ between new items with the same skills."""
+    ability, variance, _, _ = belief(state, course, item)
+    log_odds = moderated(ability + easiness, variance)
+    out[RATED_LOG_ODDS], out[_RATED_CHANCE] = log_odds, sigmoid(log_odds)
+    out[_OF_ITEM], out[_OF_ITEM + 1] = easiness, profile[EFFECT]
+    out[_OF_ITEM + 2], out[_OF_ITEM + 3] = log1p(profile[SUPPORT]), profile[AUDIENCE]
+    overall = state[ALL]
+    out[_HARDER] = overall.easiness - np.float64(easiness) if overall.count else 0.0
+    out[_HARDER_IN_SKILLS] = 0.0
+    for entry in skills_of(course, item):
+        skill = state[BY_SKILL + course.skill[entry]]
+        if skill.count:
+            harder = skill.easiness - np.float64(easiness)
+            out[_HARDER_IN_SKILLS] += skill_share(course, item) * harder
 
 
 @subroutine
@@ -201,23 +247,20 @@ def describe(
     time: float,
     out: Singles,
 ) -> None:
-    """Write the features of an item that comes next."""
+    """Write the features of an item that comes next, at a time that `asked_at` gave."""
     overall, share = state[ALL], skill_share(course, item)
     tries, n_right, last_answer, lag, in_a_row = repeat
     for feature in range(N_BASIC):
         out[feature] = 0.0
 
     ability, variance, _, _ = belief(state, course, item)
-    log_odds, weakest = moderated(ability + easiness, variance), ability
+    weakest, spread = ability, ABILITY_VARIANCE + overall.variance_change
     for entry in skills_of(course, item):
         weakest = min(weakest, skill_level(overall, state[BY_SKILL + course.skill[entry]])[0])
-    at = _add(out, 0, 1.0, (log_odds, 1.0, sigmoid(log_odds), variance, weakest - ability))
-    spread = ABILITY_VARIANCE + overall.variance_change
-    at = _add(out, at, 1.0, (np.float64(overall.level), ability - overall.level, spread))
-
-    effect, audience = np.float64(profile[EFFECT]), np.float64(profile[AUDIENCE])
-    of_item = np.float64(easiness), effect, log1p(profile[SUPPORT]), audience, share
-    at = _add(out, at, 1.0, of_item)
+    out[CONSTANT] = 1.0
+    of_ratings = variance, weakest - ability, np.float64(overall.level), ability - overall.level
+    _add(out, _RATED_CHANCE + 1, 1.0, (*of_ratings, spread))
+    at = _add(out, _OF_ITEM + 4, 1.0, (share,))
 
     success, last_sign = (2 * n_right - tries) / max(tries, 1), 2.0 * last_answer - 1
     of_tries = 1.0, log1p(tries), success, last_sign, log1p(lag)
@@ -235,13 +278,13 @@ def describe(
     # The last is of the try that this one is or, on a first try, of what comes if it fails.
     for row in VISITS, BY_TRY, RETRIES, _try_row(max(in_a_row, 1)):
         at = _outline(state[row], step, 1.0, at, out)
-    now = step, time, np.float64(easiness)
-    at = _summarise(overall, now, 1.0, at, out)
+    at = _summarise(overall, step, time, 1.0, at, out)
     for entry in skills_of(course, item):
-        _summarise(state[BY_SKILL + course.skill[entry]], now, share, at, out)
+        _summarise(state[BY_SKILL + course.skill[entry]], step, time, share, at, out)
+    describe_item(state, course, item, easiness, profile, out)
 
 
-@subroutine
+@inline
 def name_tokens(state: Array, course: Course, item: int, in_a_row: int, out: Codes) -> None:
     """Write the tokens of an item that comes next."""
     for column in range(RETRY):
@@ -255,10 +298,8 @@ def name_tokens(state: Array, course: Course, item: int, in_a_row: int, out: Cod
 @inline
 def observe_row(answers: Sequences, course: Course, repeats: Array, row: int, state: Array) -> None:
     item, correct = np.int64(answers.item[row]), np.int64(answers.correct[row])
-    time = answers.time[row] if len(answers.time) else 0.0
-    observe(
-        state, course, item, answers.easiness[row], np.int64(repeats[row, IN_A_ROW]), time, correct
-    )
+    in_a_row = np.int64(repeats[row, IN_A_ROW])
+    observe(state, course, item, answers.easiness[row], in_a_row, time_of(answers, row), correct)
 
 
 @kernel
@@ -274,6 +315,7 @@ def _describe_rows(
     repeats: Array,
     profile: Singles,
     known: Array,
+    longest_answer: float,
     state: Array,
     features: Singles,
     tokens: Codes,
@@ -284,7 +326,7 @@ def _describe_rows(
             if row >= answers.start[user] + known[user]:
                 item, easiness = np.int64(answers.item[row]), answers.easiness[row]
                 repeat = as_repeat(repeats[row])
-                time = answers.time[row] if len(answers.time) else 0.0
+                time = asked_at(state[ALL].time, time_of(answers, row), longest_answer)
                 describe(
                     state, course, item, easiness, profile[asked], repeat, time, features[asked]
                 )

@@ -29,6 +29,7 @@ TALLY = np.dtype(
     ],
     align=True,
 )
+FIRST_MEAN = 6  # if a tally is viewed as singles, the place of its `surprise`
 Tally = Any  # one record, as the kernels' annotations name it
 
 # A user's state is an array of tallies. These are its rows.

@@ -4,19 +4,25 @@ from typing import Any
 
 import numpy as np
 
-from fastcf.arrays import Array, Floats, Singles
-from fastcf.kernels.runtime.jit import inline, kernel
+from fastcf.arrays import Array, Codes, Floats, Singles
+from fastcf.kernels.runtime.jit import inline, kernel, subroutine
 from fastcf.kernels.tracing.features import (
     N_TOKENS,
     RATED_LOG_ODDS,
+    asked_at,
     describe,
     name_tokens,
     observe,
 )
 from fastcf.kernels.tracing.layout import ALL, Course
-from fastcf.kernels.tracing.memory import recall, remember
-from fastcf.kernels.tracing.network import N_HIDDEN, N_TOP, SUREST, Networks, correct_batch
+from fastcf.kernels.tracing.network import (
+    N_HIDDEN,
+    N_TOP,
+    SUREST,
+    correct_batch,
+)
 from fastcf.kernels.tracing.ratings import sigmoid
+from fastcf.kernels.tracing.recall import Recall, recall, rests_on_retention, take_in
 from fastcf.kernels.tracing.repeats import (
     HORIZON,
     IN_A_ROW,
@@ -27,10 +33,13 @@ from fastcf.kernels.tracing.repeats import (
     TRIES,
     Repeat,
 )
+from fastcf.kernels.tracing.retention import N_HISTORY, retained
 
 # A session's record of an item is a `Repeat` as of just after its last try, with that try's step in
 # place of the lag, and then its memory if the model keeps one.
 N_REPEAT = len(NEVER)
+
+Model = Any  # a `Predictor`, as the kernels' annotations name it
 
 
 @inline
@@ -48,60 +57,56 @@ def _repeat(state: Array, record: Floats) -> Any:
 
 
 @inline
-def _locate(course: Course, easiness: Singles, item: int, repeat: Repeat) -> tuple[int, int]:
+def locate(course: Course, easiness: Singles, item: int, repeat: Repeat) -> tuple[int, int]:
     """An item's slot, and its place in the course. Any item past the last counts as the last."""
     slot = min(2 * item, len(easiness) - 2) + (repeat[TRIES] > 0)
     return slot, min(item, len(course.tokens) - 1)
 
 
-@kernel
-def next_chance(
+@inline
+def as_chance(log_odds: float) -> float:
+    return sigmoid(min(max(log_odds, -SUREST), SUREST))
+
+
+@subroutine
+def prepare(
     state: Array,
     notes: Floats,
-    course: Course,
-    networks: Networks,
-    easiness: Singles,
-    profile: Singles,
-    recall_weights: Singles,
+    model: Model,
     item: int,
     record: Floats,
     time: float,
+    features: Singles,
+    tokens: Codes,
 ) -> float:
-    repeat, width = _repeat(state, record), networks.scaling.shape[1]
-    slot, place = _locate(course, easiness, item, repeat)
-    features, tokens = np.empty((1, width), np.float32), np.empty((1, N_TOKENS), np.uint32)
-    describe(state, course, place, easiness[slot], profile[slot], repeat, time, features[0])
-    if len(record) > N_REPEAT:
-        recall(record[N_REPEAT:], notes, course, place, recall_weights, time, features[0])
-    name_tokens(state, course, place, repeat[IN_A_ROW], tokens[0])
-    inputs, hidden = np.empty((1, width), np.float32), np.empty((1, N_HIDDEN), np.float32)
-    top, out = np.empty((1, N_TOP), np.float32), np.zeros(1)
-    correct_batch(networks, features, tokens, inputs, hidden, top, out)
-    return sigmoid(min(max(features[0, RATED_LOG_ODDS] + out[0], -SUREST), SUREST))
+    """The item's log odds if they rest on retention. If not, NaN, and the networks' input."""
+    course, weights, repeat = model.course, model.recall, _repeat(state, record)
+    slot, place = locate(course, model.easiness, item, repeat)
+    memory, time = record[N_REPEAT:], asked_at(state[ALL].time, time, weights.longest_answer)
+    if len(memory) and rests_on_retention(memory, weights, state[ALL].time, time):
+        return retained(memory, notes, course, place, weights.retention, time)
+    describe(
+        state, course, place, model.easiness[slot], model.profile[slot], repeat, time, features
+    )
+    if len(memory):
+        recall(memory, notes, course, place, weights, time, features)
+    name_tokens(state, course, place, repeat[IN_A_ROW], tokens)
+    return np.nan
 
 
 @kernel
-def each_chance(
-    state: Array,
-    notes: Floats,
-    course: Course,
-    networks: Networks,
-    easiness: Singles,
-    profile: Singles,
-    recall_weights: Singles,
-    items: Array,
-    records: Floats,
-    places: Array,
-    times: Floats,
-) -> Floats:
-    """`next_chance` of several items, each with its place in `records` and its time."""
-    out = np.empty(len(items))
-    for at in range(len(items)):
-        out[at] = next_chance(
-            state, notes, course, networks, easiness, profile, recall_weights, items[at],
-            records[places[at]], times[at],
-        )  # fmt: skip
-    return out
+def next_chance(
+    state: Array, notes: Floats, model: Model, item: int, record: Floats, time: float
+) -> float:
+    width = model.networks.scaling.shape[1]
+    features, tokens = np.empty((1, width), np.float32), np.empty((1, N_TOKENS), np.uint32)
+    lasting = prepare(state, notes, model, item, record, time, features[0], tokens[0])
+    if not np.isnan(lasting):
+        return as_chance(lasting)
+    inputs, hidden = np.empty((1, width), np.float32), np.empty((1, N_HIDDEN), np.float32)
+    top, out = np.empty((1, N_TOP), np.float32), np.zeros(1)
+    correct_batch(model.networks, features, tokens, inputs, hidden, top, out)
+    return as_chance(features[0, RATED_LOG_ODDS] + out[0])
 
 
 @kernel
@@ -110,16 +115,22 @@ def take_answer(
     notes: Floats,
     course: Course,
     easiness: Singles,
+    weights: Recall,
     item: int,
     record: Floats,
     time: float,
     correct: int,
     evidence: Singles,
 ) -> None:
-    repeat, step = _repeat(state, record), state[ALL].count
-    slot, place = _locate(course, easiness, item, repeat)
-    observe(state, course, place, easiness[slot], repeat[IN_A_ROW], time, correct)
-    if len(record) > N_REPEAT:
-        remember(record[N_REPEAT:], notes, course, place, time, correct, evidence)
+    """A late answer comes last, with no pause. Its item's memory still fades from its own time."""
+    repeat, step, memory = _repeat(state, record), state[ALL].count, record[N_REPEAT:]
+    slot, place = locate(course, easiness, item, repeat)
+    latest = max(time, state[ALL].time) if step else time
+    observe(state, course, place, easiness[slot], repeat[IN_A_ROW], latest, correct)
+    if len(memory):
+        history = np.empty(N_HISTORY + 2 * len(evidence), np.float32)
+        take_in(
+            memory, notes, course, place, weights, easiness[slot], time, correct, evidence, history
+        )
     record[TRIES], record[N_RIGHT] = repeat[TRIES] + 1, repeat[N_RIGHT] + correct
     record[LAST_ANSWER], record[LAG], record[IN_A_ROW] = correct, step, repeat[IN_A_ROW] + 1

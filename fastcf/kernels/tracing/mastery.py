@@ -1,4 +1,4 @@
-"""Mastery: the chance of the next question in a skill, whichever question that turns out to be.
+"""Mastery: the chance of the next sitting's first question in a skill, whichever that may be.
 
 It is a logistic regression on the user's ratings and recent answers, and it fades with the time
 since they practised the skill. It is fitted to the questions that the log really served next.
@@ -11,13 +11,10 @@ import numpy as np
 from fastcf.arrays import Array, Codes, Floats, Singles
 from fastcf.kernels.runtime.jit import inline, kernel, subroutine
 from fastcf.kernels.runtime.threads import run
-from fastcf.kernels.tracing.fading import faded
-from fastcf.kernels.tracing.features import log1p, observe_row
+from fastcf.kernels.tracing.fading import SLOW_UNIT, faded
+from fastcf.kernels.tracing.features import log1p, observe_row, time_of
 from fastcf.kernels.tracing.layout import ALL, BY_SKILL, Course, Sequences, Tally, new_state
 from fastcf.kernels.tracing.ratings import forget_user, skill_level, skills_of
-
-# Shorter pauses hardly count: they tell more of which question comes next than of forgetting.
-_BREAK = 600.0
 
 # The first figures are the rating, in a skill that has been practised and in one that has not.
 # They and the others before N_MERITS rise with right answers.
@@ -33,19 +30,26 @@ class Judge(NamedTuple):
 
 
 def lessons(
-    answers: Sequences, course: Course, repeats: Array, threads: int
+    answers: Sequences, course: Course, repeats: Array, longest_answer: float, threads: int
 ) -> tuple[Singles, Codes, Array]:
-    """The figures of each skill of each answer just before it, that skill, and the answer's row."""
+    """For each sitting's first answer in each skill: the figures, the skill and the answer's row.
+
+    The figures are as they stood when the sitting began. With a `longest_answer` below 0, each
+    answer is a sitting of its own, and has no pause.
+    """
     n_skills = np.diff(course.skill_start)[answers.item]
     first = np.append(0, n_skills.cumsum(dtype=np.int64))[answers.start]
     figures, skills = np.empty((first[-1], N_FIGURES), np.float32), np.empty(first[-1], np.uint32)
+    is_opening = np.zeros(first[-1], bool)
 
     def task(low: int, high: int) -> None:
-        out = figures[first[low] : first[high]], skills[first[low] : first[high]]
-        _lessons(answers.between(low, high), course, repeats, new_state(course.n_skills), *out)
+        users, own = answers.between(low, high), slice(first[low], first[high])
+        out = figures[own], skills[own], is_opening[own]
+        _lessons(users, course, repeats, longest_answer, new_state(course.n_skills), *out)
 
     run(task, answers.spans(), threads)
-    return figures, skills, np.arange(len(n_skills)).repeat(n_skills)
+    rows = np.arange(len(n_skills)).repeat(n_skills)
+    return figures[is_opening], skills[is_opening], rows[is_opening]
 
 
 def judge_users(
@@ -98,7 +102,7 @@ def _describe(overall: Tally, skill: Tally, time: float, out: Singles) -> None:
         used * overall.success,
         fresh * overall.success,
         used,
-        log1p((time - skill.time) / _BREAK) if skill.count and time > skill.time else 0.0,
+        log1p((time - skill.time) / SLOW_UNIT) if skill.count and time > skill.time else 0.0,
         log1p(skill.count),
         used / max(skill.count, 1),
         is_current,
@@ -157,17 +161,23 @@ def _lessons(
     answers: Sequences,
     course: Course,
     repeats: Array,
+    longest_answer: float,
     state: Array,
     figures: Singles,
     skills: Codes,
+    is_opening: Array,
 ) -> None:
-    at = 0
+    at, before, began = 0, state[: ALL + 1].copy(), 0.0  # the overall tally before this sitting
     for user in range(len(answers.start) - 1):
         for row in range(np.int64(answers.start[user]), np.int64(answers.start[user + 1])):
-            time = answers.time[row] if len(answers.time) else 0.0
+            time, last_time = time_of(answers, row), state[ALL].time
+            if not state[ALL].count or time - last_time > longest_answer:
+                before[ALL], began = state[ALL], time if longest_answer >= 0 else last_time
             for entry in skills_of(course, np.int64(answers.item[row])):
-                skills[at] = course.skill[entry]
-                _describe(state[ALL], state[BY_SKILL + skills[at]], time, figures[at])
+                skills[at], tally = course.skill[entry], state[BY_SKILL + course.skill[entry]]
+                is_opening[at] = not tally.count or tally.step < before[ALL].count
+                if is_opening[at]:
+                    _describe(before[ALL], tally, began, figures[at])
                 at += 1
             observe_row(answers, course, repeats, row, state)
         forget_user(state, course, answers, user)

@@ -17,7 +17,6 @@ from fastcf.checks import check_number, refusing_damage
 from fastcf.data.ids import factorize
 from fastcf.tracking import Tracker
 
-_STATE_VERSION = 1
 _BOOLEANS = frozenset({bool, np.bool_})  # which hash as 0 and 1, but are not ids
 
 
@@ -69,12 +68,12 @@ class Session:
         among : list of item ids, optional
             The items to choose from. By default, those that the user has not answered.
         time : number or datetime, optional
-            When the item will be answered.
+            When the item will be asked.
         """
         if target is not None:
             check_number("target", target, high=np.nextafter(1, 2))
         choices = None if among is None else self._known_codes(among)
-        return self._tracker.catalogue.ids[self._tracker.choose(choices, target, time)]
+        return self._tracker.id_of(self._tracker.choose(choices, target, time))
 
     @property
     def done(self) -> bool:
@@ -93,7 +92,7 @@ class Session:
 
     @property
     def mastery(self) -> pd.Series:
-        """By skill, the chance of a right answer if it were asked about next."""
+        """By skill, the chance of a right answer when it first comes up in the next sitting."""
         return self._tracker.mastery(None)["mastery"]
 
     @property
@@ -108,8 +107,9 @@ class Session:
     def due(self, target: float = 0.9) -> pd.Series:
         """For each item that the user has met, when its chance falls to `target`; soonest first.
 
-        One that is below it already is due at the time of the user's last answer. One that never
-        falls that far has NaN, or NaT.
+        The chance is that of a later sitting. Items that are below it already are due at the time
+        of the user's last answer, the weakest first. One that does not fall that far in a century
+        has NaN, or NaT.
         """
         check_number("target", target, high=1)
         return self._tracker.due(target)
@@ -120,7 +120,7 @@ class Session:
         Its checksum finds damage, and not forgery: keep it where the user cannot edit it.
         """
         state = {
-            "version": _STATE_VERSION,
+            "version": self._tracker.state_version,
             "model": self._tracker.catalogue.fingerprint,
             "user": self._tracker.save(),
         }
@@ -146,7 +146,7 @@ class Session:
             version, fingerprint, user = state["version"], state["model"], state["user"]
             if state["checksum"] != _checksum({k: state[k] for k in state if k != "checksum"}):
                 raise ValueError("its checksum does not match")
-        if version != _STATE_VERSION:
+        if version not in range(1, self._tracker.state_version + 1):
             raise ValueError("The session's state is from a newer release of fastcf: upgrade it.")
         if fingerprint != self._tracker.catalogue.fingerprint:
             raise ValueError(
@@ -168,11 +168,17 @@ class Session:
 
     def _known_codes(self, ids: Iterable[Any]) -> Array:
         is_list = isinstance(ids, Iterable) and not isinstance(ids, str)
-        if not is_list or not (listed := [_checked_id(id_) for id_ in ids]):
+        if not is_list or not (listed := list(ids)):
             raise ValueError(f"among must be a list of at least one item id; got {ids!r}.")
-        if unknown := [id_ for id_ in listed if str(id_) not in self._codes]:
-            raise ValueError(f"The model does not know the item {unknown[0]!r}.")
-        return np.array([self._codes[str(id_)] for id_ in listed])
+        return np.array(list(map(self._known_code, listed)))
+
+    def _known_code(self, item_id: Any) -> int:
+        id_ = item_id if type(item_id) in (int, str) else _checked_id(item_id)
+        code = self._codes.get(id_)
+        code = self._codes.get(str(id_), self._tracker.met_item(id_)) if code is None else code
+        if code is None:
+            raise ValueError(f"The model does not know the item {id_!r}.")
+        return code
 
 
 def _checked_id(value: Any) -> Any:
@@ -194,6 +200,8 @@ def _checksum(state: Mapping[str, Any]) -> str:
     def number(text: str) -> float:
         return float(text) + 0.0
 
+    if isinstance(user := state["user"], str):  # which may be long, and which nothing rewrites
+        state = {**state, "user": hashlib.sha256(user.encode()).hexdigest()}
     plain = json.loads(json.dumps(state, allow_nan=False), parse_int=number, parse_float=number)
     return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()[:16]
 

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from fastcf.arrays import Array, Floats, Rows
+from fastcf.data.copies import are_held
 from fastcf.data.grouping import merged, row_sums
 from fastcf.data.ids import UNSEEN, Vocabulary
 from fastcf.data.responses import Responses
@@ -54,6 +55,8 @@ class Unordered(RightWrong):
         responses, items = usable
         known = self._users.extended(responses.users.ids)
         users = known.find(responses.users.ids)[responses.user]
+        if are_held(self._answers, users, items, responses.score):
+            return copy.copy(self)
         return self._with_answers(known, users, items, responses.score)
 
     @property

@@ -17,11 +17,12 @@ from fastcf.analysis.items import information_table
 from fastcf.analysis.person_fit import person_fit
 from fastcf.analysis.posteriors import Posteriors
 from fastcf.analysis.survey.tables import plausible_table, summary_table
-from fastcf.checks import check_choice, check_count
+from fastcf.checks import check_choice, check_count, warn
 from fastcf.data.ids import listed
 from fastcf.irt.errors import ItemCovariance
 from fastcf.irt.expectation import Shard
 from fastcf.irt.guessing import with_guessing
+from fastcf.models.base import UnseenIdsWarning
 from fastcf.models.base.session import Session
 from fastcf.models.irt.fitted import FittedIRT
 from fastcf.models.parameters import generator
@@ -355,6 +356,14 @@ class MarginalIRT(FittedIRT):
                 raise ValueError(
                     f"A session cannot start from {user_id!r}'s marks, since raters gave them. "
                     "Start it with no user_id, and fold its answers in afterwards."
+                )
+            has_tables = groups is not None or covariates is not None or self._has_backgrounds
+            is_blank = not (len(self._users) or self._store.n_on_cluster or has_tables)
+            if user is not None and is_blank:
+                warn(
+                    f"This model holds no users, so {user_id!r} starts with no earlier answers. "
+                    "To carry on with a test, pass its stored state as state=.",
+                    UnseenIdsWarning,
                 )
             tracker.begin(user, None if random_state is None else generator(random_state))
         session = Session(self, tracker, state)

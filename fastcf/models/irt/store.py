@@ -9,6 +9,7 @@ import pandas as pd
 
 from fastcf.arrays import Array, Rows
 from fastcf.checks import require, warn
+from fastcf.data.copies import are_held
 from fastcf.data.ids import UNSEEN, Vocabulary, factorize
 from fastcf.data.responses import Responses
 from fastcf.irt.calibration import Calibration
@@ -75,6 +76,8 @@ class UserStore:
         newcomers = Vocabulary(everyone.ids[len(store.held.ids) :])
         held = store.held.extended(everyone, backgrounds(newcomers))
         users = everyone.find(responses.users.ids)[responses.user]
+        if not len(marking.rater) and are_held(store.held.answers, users, items, categories):
+            return self
         return replace(store, held=held.with_answers(users, items, categories, n_items, marking))
 
     def table(self, table_of: Callable[[Users], pd.DataFrame]) -> Any:

@@ -1,23 +1,29 @@
 """A log's times: their kind, their unit, and what a later time may plausibly be.
 
-Kernels take times in a unit of the model's own, in which the usual gap between two answers is ten
-"seconds". So a log gives the same model in seconds, milliseconds or days.
+Kernels take times in seconds. Where the unit cannot be told, the usual gap between two answers is
+taken for ten seconds, so that a log gives much the same model in any unit.
 """
 
-from dataclasses import dataclass
-from typing import Annotated, Self
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Self
 
 import numpy as np
 
 from fastcf.arrays import Floats
 from fastcf.data.times import EARLIEST_EPOCH, LATEST, NUMBERS
 from fastcf.kernels.tracing.layout import Sequences
+from fastcf.kernels.tracing.retention import DAY
 from fastcf.storage.state import Saved
 
 NO_CLOCK = ""
 NO_LIMIT = 4 * LATEST
 
-_USUAL_GAP, _DAY = 10.0, 86_400.0
+_USUAL_GAP, _GAPS_IN_SECONDS = 10.0, (2, 60)
+_UNITS = 1.0, 1e-3, 1e-6, 1e-9  # in seconds
+_RECENT_YEARS = 6e8, 4e9  # 1989 to 2096, in seconds from 1970
+# An answer may take up to this many usual gaps, within these limits in seconds. In Anki's reviews
+# and in algebra05, a longer pause before an answer goes with more errors up to about ten minutes.
+_SLOWEST, _LONGEST_ANSWER = 100, (1800.0, 6 * 3600.0)
 # A pause is implausible past so many times the log's span, and so many usual gaps: 16 years.
 _SPANS, _GAPS = 20, 5e7
 _OTHER_PACE, _FEWEST_GAPS = 20, 30  # from minutes to seconds is 60 times, and from days to hours 24
@@ -29,34 +35,39 @@ _ANOTHER_UNIT = "Is it in another unit? Give times in the unit that the model wa
 class Clock:
     kind: Annotated[str, Saved()]  # one of `CLOCKS`, or NO_CLOCK
     usual_gap: Annotated[float, Saved(within=(0, 2 * LATEST))]  # the median, in the log's unit
-    scale: Annotated[float, Saved(within=(1e-30, 1e30))]  # from that unit to the kernels'
+    scale: Annotated[float, Saved(within=(1e-30, 1e30))]  # from that unit to seconds
     # For numbers, whose unit could change unseen.
     moving_gap: Annotated[float, Saved(within=(0, 2 * LATEST))]  # the median above 0; 0 if unknown
     longest_pause: Annotated[float, Saved(within=(0, NO_LIMIT))]
     earliest: Annotated[float, Saved(within=(-NO_LIMIT, NO_LIMIT))]
     latest: Annotated[float, Saved(within=(-NO_LIMIT, NO_LIMIT))]
 
-    @classmethod
-    def unchecked(cls, kind: str, usual_gap: float, scale: float = 1.0) -> Self:
-        return cls(kind, usual_gap, scale, 0.0, NO_LIMIT, -NO_LIMIT, NO_LIMIT)
+    # In seconds: the longest that an answer may take, and how far ahead mastery looks.
+    longest_answer: Annotated[float, Saved(within=(0, DAY))]
+    next_sitting: Annotated[float, Saved(within=(0, DAY))]
 
     @classmethod
     def of(cls, kind: str | None, answers: Sequences) -> Self:
+        unchecked = 0.0, NO_LIMIT, -NO_LIMIT, NO_LIMIT
+        plain = cls(kind or NO_CLOCK, 0.0, 1.0, *unchecked, _LONGEST_ANSWER[0], DAY * bool(kind))
         gaps = _gaps(answers)
         if not (gaps > 0).any():
-            return cls.unchecked(kind or NO_CLOCK, 0.0)
-        usual, moving = float(np.median(gaps)), float(np.median(gaps[gaps > 0]))
-        # Where nearly all times tie, they name the sitting and not the answer.
-        scale = float(
-            np.clip((_DAY if np.mean(gaps > 0) < 0.25 else _USUAL_GAP) / moving, 1e-12, 1e12)
-        )
-        if kind != NUMBERS:
-            return cls.unchecked(kind or NO_CLOCK, usual, scale)
+            return plain
+        moving = float(np.median(gaps[gaps > 0]))
         first, last = float(answers.time.min()), float(answers.time.max())
-        pause = min(max(_SPANS * (last - first), _GAPS * _USUAL_GAP / scale), NO_LIMIT)
-        if first < max(EARLIEST_EPOCH, last / 2):
-            return cls(kind, usual, scale, moving, pause, -NO_LIMIT, NO_LIMIT)
-        return cls(kind, usual, scale, moving, pause, first / 10, min(10 * last, NO_LIMIT))
+        is_from_1970 = first >= max(EARLIEST_EPOCH, last / 2)
+        scale = _seconds_in_a_unit(gaps, first * is_from_1970) if kind == NUMBERS else 1.0
+        usual = float(np.median(gaps))
+        longest_answer = float(np.clip(_SLOWEST * usual * scale, *_LONGEST_ANSWER))
+        clock = replace(plain, usual_gap=usual, scale=scale, longest_answer=longest_answer)
+        if kind != NUMBERS:
+            return clock
+        pause = min(max(_SPANS * (last - first), _GAPS * min(moving, _GAPS_IN_SECONDS[1] / scale)), NO_LIMIT)
+        clock = replace(clock, moving_gap=moving, longest_pause=pause)
+        if not is_from_1970:
+            return clock
+        first, last = (float(f"{time:.1e}") for time in (first, last))  # and so nobody's own
+        return replace(clock, earliest=first / 10, latest=min(10 * last, NO_LIMIT))
 
     def check_kind(self, given: str | None) -> None:
         if given is None:
@@ -100,8 +111,29 @@ class Clock:
                     f"it was {self.moving_gap:,g}. {_ANOTHER_UNIT}"
                 )
 
+    def next_sitting_after(self, last_times: Any) -> Any:
+        """When mastery is judged, after answers at these times. All are in seconds."""
+        return last_times + (self.next_sitting or self.usual_gap * self.scale)
+
     def scaled(self, answers: Sequences) -> Sequences:
         return answers._replace(time=answers.time * self.scale)
+
+
+def _seconds_in_a_unit(gaps: Floats, since_1970: float) -> float:
+    """Of times that are numbers. `since_1970` is one of them, or 0 if they do not count from it."""
+    moving = gaps[gaps > 0]
+    usual = float(np.median(moving))
+    for unit in _UNITS:
+        if _RECENT_YEARS[0] < since_1970 * unit < _RECENT_YEARS[1]:
+            return unit
+    # Where nearly all times tie, they name the day; or the minute, if some gaps are far longer.
+    if len(moving) < len(gaps) / 4:
+        tick = 60 if np.quantile(moving, 0.99) > 300 * usual else DAY
+        return float(np.clip(tick / usual, 1e-12, 1e12))
+    for unit in _UNITS[:2]:
+        if _GAPS_IN_SECONDS[0] <= usual * unit <= _GAPS_IN_SECONDS[1]:
+            return unit
+    return float(np.clip(_USUAL_GAP / usual, 1e-12, 1e12))
 
 
 def _gaps(answers: Sequences) -> Floats:

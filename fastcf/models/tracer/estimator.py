@@ -12,6 +12,7 @@ import pandas as pd
 from fastcf.arrays import Array, Floats
 from fastcf.checks import check_memory, warn
 from fastcf.data.attempts import attempt_order
+from fastcf.data.copies import warn_of_known_answers
 from fastcf.data.grouping import to_csr
 from fastcf.data.ids import UNSEEN, Vocabulary, listed
 from fastcf.data.responses import Responses
@@ -32,11 +33,14 @@ from fastcf.models.tracer.evidence import (
     evidence_columns,
     evidence_names,
     quantiles_of,
+    shared_range,
     standardised,
+    within,
 )
 from fastcf.models.tracer.fitted import FittedTracer
 from fastcf.models.tracer.mastery import fit_judge, mastery_columns
-from fastcf.models.tracer.sequences import in_order, last_times, n_repeated_histories
+from fastcf.models.tracer.overlap import already_known
+from fastcf.models.tracer.sequences import in_order, last_times, only
 from fastcf.models.tracer.tracker import TracerTracker
 from fastcf.registry import public
 from fastcf.tracking import fingerprint
@@ -57,7 +61,8 @@ class Tracer(RightWrong, FittedTracer):
     A Kalman filter rates the user in each skill, and small neural networks correct it from the
     user's recent answers and their memory of the item, which fades. A user's answers are taken in
     the order of their times and attempts, and otherwise of the rows. Only a column called `time`
-    gives the pauses between them. Times are dates, or numbers in any one unit.
+    gives the pauses between them. Times are dates, or numbers in any one unit. They may stamp the
+    question or the answer: no prediction rests on how long its own answer took.
 
     Parameters
     ----------
@@ -73,8 +78,9 @@ class Tracer(RightWrong, FittedTracer):
     Attributes
     ----------
     mastery_ : DataFrame[user_id, skill, mastery, mastery_se, n_answers, mastered]
-        The chance of the next question in the skill, just after the user's last answer. A skill is
-        `mastered` from 0.85, with three answers in it and the last two right. Needs `skills`.
+        The chance of the next question in the skill, at a sitting a day after the user's last
+        answer. A skill is `mastered` from 0.85, with three answers in it and the last two right.
+        Needs `skills`.
     n_epochs_ : int
         The passes that did best on held-out training answers. With 0, no network is used.
 
@@ -122,13 +128,24 @@ class Tracer(RightWrong, FittedTracer):
         A user whom the model knows carries on from their last answer. To start everyone afresh,
         use `without_users()`.
         """
-        _, _, new, order, codes = self._following(X, y)
+        users, _, new, order, codes = self._following(X, y)
         past = self._history.of(codes)
-        if n_repeated := n_repeated_histories(past, new):
+        if self._clock.kind:
+            last = last_times(self._history, codes)
+            lateness = (last - new.time[new.start[:-1]]) * self._clock.scale
+            if (is_early := lateness > self._clock.longest_answer).any():
+                raise ValueError(
+                    f"An answer of user {users.ids[codes[is_early]].tolist()[0]!r} goes back in "
+                    "time, so its prediction would rest on later ones that the model knows. Start "
+                    "them afresh on without_users()."
+                )
+        if n_known := already_known(past, new, self._clock.usual_gap > 0).sum():
             warn(
-                f"The rows of {n_repeated:,} users repeat answers that the model already knows, so "
-                "their predictions have seen the outcome. Predict only answers that are new to it."
+                f"{n_known:,} rows repeat answers that the model already knows, so their "
+                "predictions have seen the outcome. Predict only answers that are new to it."
             )
+        if self._clock.kind:
+            new = new._replace(time=np.maximum(new.time, last.repeat(new.lengths)))
         chances = np.empty(len(order))
         chances[order] = self._chances(past, new)
         return chances
@@ -150,8 +167,9 @@ class Tracer(RightWrong, FittedTracer):
     def fold_in(self, X: Any = None, y: Any = None, *, skills: Any = None) -> Self:
         """A copy in which these answers follow what it knows of their users, without a refit.
 
-        Items that had no answer in the fit, known or not, are learned from these. No other
-        prediction for another user changes.
+        An answer that comes late takes its place in time, and any that the model holds already are
+        left out with a warning. Items that had no answer in the fit, known or not, are learned from
+        these. No other prediction for another user changes.
 
         Parameters
         ----------
@@ -167,7 +185,12 @@ class Tracer(RightWrong, FittedTracer):
             model.skills = used_skills(pd.concat([self.skills, model._tag(skills)]))
         if X is not None:
             users, items, new, _, codes = model._following(X, y)
-            model._extend(users, items, new, codes)
+            is_known = already_known(self._history.of(codes), new, self._clock.usual_gap > 0)
+            if is_known.any():
+                warn_of_known_answers(int(is_known.sum()), len(is_known))
+            if not is_known.all():
+                new, has_rows = only(new, ~is_known)
+                model._extend(users, items, new, codes[has_rows])
         return model
 
     def session(self, user_id: Any = None, *, state: Any = None) -> Session:
@@ -180,6 +203,7 @@ class Tracer(RightWrong, FittedTracer):
         ----------
         user_id : optional
             A user to carry on with. With none, or one that the model does not know, they are new.
+            A copy `without_users` has nobody's past, and takes only a `state`.
         state : dict, optional
             What `state()` of an earlier session returned.
 
@@ -195,6 +219,11 @@ class Tracer(RightWrong, FittedTracer):
         self._check_fitted()
         if user_id is not None and state is not None:
             raise ValueError("Give a user_id or a state, not both: a state has the user's past.")
+        if user_id is not None and not len(self._users):
+            raise ValueError(
+                f"This model holds no users, so it cannot carry on with {user_id!r}. Pass their "
+                "stored state as state=, or nothing for a new user."
+            )
         tracker = TracerTracker(self._tutor)
         if user_id is not None and (user := self._user_code(user_id)) != UNSEEN:
             tracker.catch_up(self._history.of(np.array([user])))
@@ -209,7 +238,8 @@ class Tracer(RightWrong, FittedTracer):
         # The ability in a skill that is never practised is the overall one.
         names = self._skills.names.ids if len(self._skills.names) else pd.Index(["overall"])
         check_memory(60 * len(history.item) * len(names), "This trajectory")
-        times = self._soon_after(history.time) if self._clock.kind else np.zeros(len(history.item))
+        times = history.time if self._clock.kind else np.zeros(len(history.item))
+        times = self._clock.next_sitting_after(times * self._clock.scale)
         judged = judge_rows(*self._for_judging(history), times)
         steps = pd.RangeIndex(1, len(judged) + 1, name="answer")
         return pd.DataFrame(mastery_columns(judged)["mastery"], steps, names.rename("skill"))
@@ -250,6 +280,7 @@ class Tracer(RightWrong, FittedTracer):
                 warn(f"The model does not hold the users {unknown[:5]}.", UnseenIdsWarning)
             is_kept = ~np.isin(range(len(is_kept)), codes)
         model._users = Vocabulary(self._users.ids[is_kept]) if is_kept.any() else Vocabulary.empty()
+        model._evidence_quantiles = within(self._evidence_quantiles, self._evidence_limits)
         model._remember(self._history.of(np.flatnonzero(is_kept)))
         return model
 
@@ -267,7 +298,7 @@ class Tracer(RightWrong, FittedTracer):
             100 * n_users * n_skills, f"Mastery of {n_users:,} users in {n_skills:,} skills"
         )
         last = self._time[self._start[1:] - 1] if self._clock.kind else np.zeros(n_users)
-        times = self._soon_after(last)
+        times = self._clock.next_sitting_after(last * self._clock.scale)
         if time is not None:
             when, kind = seconds_of(time)
             self._clock.check_kind(kind)
@@ -295,24 +326,26 @@ class Tracer(RightWrong, FittedTracer):
         self._n_trained_items = len(responses.items)
         self._skills = Skills.of(self.skills, self._items, np.arange(self._n_trained_items))
         self._evidence_names = evidence_names(self.evidence)
-        self._evidence_quantiles = quantiles_of(evidence_columns(X, self._evidence_names))
+        evidence = evidence_columns(X, self._evidence_names)
+        self._evidence_limits = limits = shared_range(evidence, responses.user)
+        self._evidence_quantiles = quantiles_of(evidence.clip(*limits.T))
         answers = self._in_order(X, responses, responses.user, responses.item)[0]
         self._clock = Clock.of(clock, answers)
-        del responses
+        del responses, evidence
         self._fit(answers, generator(self.random_state))
 
     def _fit(self, answers: Sequences, rng: np.random.Generator) -> None:
         scaled, threads = self._clock.scaled(answers), self._threads
-        result = training.fit(scaled, new_course(self._skills), rng, threads)
-        course, found, self._recall, (weights, self._vectors, self._scaling), self.n_epochs_ = (
-            result
-        )
+        longest_answer = self._clock.longest_answer
+        result = training.fit(scaled, new_course(self._skills), longest_answer, rng, threads)
+        course, found, recall, (weights, self._vectors, self._scaling), self.n_epochs_ = result
+        self._retention, self._in_review, self._recall, _ = recall
         self._weights = weights.view(np.float32).reshape(len(weights), -1)
         self._skill_set, self._tokens, self._totals = course.skill_set, course.tokens, found.totals
         self._skill_easiness = skill_easiness(course, found)
         self._prior = prior_with_new_sets(course, found, self._skill_easiness)
         scaled = scaled._replace(easiness=found.easiness)
-        judge = fit_judge(scaled, course, self._skill_easiness, rng, threads)
+        judge = fit_judge(scaled, course, self._skill_easiness, longest_answer, rng, threads)
         self._mastery_weights, self._mastery_intercepts = judge
         self._remember(answers._replace(easiness=found.easiness))
         identity = (
@@ -322,7 +355,7 @@ class Tracer(RightWrong, FittedTracer):
             self._weights,
             self._totals,
         )
-        self._fingerprint = fingerprint("Tracer", [*identity, self._recall])
+        self._fingerprint = fingerprint("Tracer", [*identity, self._recall, self._retention])
 
     def _in_order(
         self, X: Any, responses: Responses, user: Array, item: Array
@@ -349,12 +382,6 @@ class Tracer(RightWrong, FittedTracer):
         pauses, last = np.diff(new.time, prepend=0), last_times(self._history, codes)
         pauses[new.start[:-1]] = np.where(np.isfinite(last), new.time[new.start[:-1]] - last, 0)
         self._clock.check_times(new.time, pauses)
-        if (early := pauses[new.start[:-1]] < 0).any():
-            raise ValueError(
-                f"An answer of user {users.ids[codes[early]].tolist()[0]!r} goes back in time, to "
-                "before the last one that the model knows. Refit, or start them afresh on "
-                "without_users()."
-            )
         return users, items, new, order, codes
 
     def _chances(self, past: Sequences, new: Sequences) -> Floats:
@@ -364,10 +391,6 @@ class Tracer(RightWrong, FittedTracer):
     def _for_judging(self, history: Sequences) -> tuple[Sequences, Course, Array, Judge]:
         answers = self._predictor.on_course(self._clock.scaled(history))
         return answers, self._predictor.course, repeats(*history[:3]), self._judge
-
-    def _soon_after(self, times: Floats) -> Floats:
-        """In the kernels' unit."""
-        return times * self._clock.scale + self._clock.usual_gap * self._clock.scale
 
     def _probabilities(self, users: Array, items: Array, time: Floats | None = None) -> Floats:
         if not len(users):

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fastcf.arrays import Floats, Singles
+from fastcf.arrays import Array, Floats, Singles
 from fastcf.data.frames import as_frame, numbers
 from fastcf.kernels.tracing.features import MOST_EVIDENCE
 
 N_QUANTILES = 33
 _NOT_EVIDENCE = "user_id", "item_id", "correct", "time"
+_SEVERAL = 5
 _SPREAD = 12**0.5  # which gives ranks a standard deviation of 1
 
 
@@ -39,6 +40,39 @@ def evidence_columns(X: Any, names: list[str]) -> Floats:
         )
     columns = [numbers(frame[name], may_be_missing=True, noun="value") for name in names]
     return np.column_stack(columns) if names else np.empty((len(frame), 0))
+
+
+def shared_range(values: Array, user: Array) -> Floats:
+    """[column, 2]: the lowest and highest values that several users, and several answers, reach.
+
+    Anything beyond is somebody's own, and must not stay in a model that they are deleted from.
+    """
+    limits = np.zeros((values.shape[1], 2))
+    if not len(limits):
+        return limits
+    by_user = pd.DataFrame(values).groupby(user)
+    for end, (sign, extremes) in enumerate([(1, by_user.min()), (-1, by_user.max())]):
+        for column in np.flatnonzero(extremes.count()):
+            reached = (
+                _reached(sign * extremes[column]),
+                _reached(sign * pd.Series(values[:, column])),
+            )
+            limits[column, end] = sign * max(reached)
+    return np.sort(limits)
+
+
+def _reached(values: pd.Series) -> float:
+    """The lowest value that several reach; or if there are few, most."""
+    return float(values.nsmallest(min(_SEVERAL, values.count() // 2 + 1)).iloc[-1])
+
+
+def within(quantiles: Floats, limits: Floats) -> Floats:
+    """The quantiles with none beyond the limits, which are among them."""
+    kept = quantiles.copy()
+    for table, (values, ranks), ends in zip(kept, quantiles, limits, strict=True):
+        table[0] = values.clip(*ends)
+        table[1] = ranks[values.searchsorted(table[0])]
+    return kept
 
 
 def quantiles_of(values: Floats) -> Floats:

@@ -27,6 +27,8 @@ from fastcf.kernels.tracing.layout import Sequences
 from fastcf.kernels.tracing.mastery import N_FIGURES, Judge
 from fastcf.kernels.tracing.network import N_HIDDEN, N_WEIGHTS, WEIGHTS, Networks
 from fastcf.kernels.tracing.ratings import abilities
+from fastcf.kernels.tracing.recall import Recall
+from fastcf.kernels.tracing.retention import n_figures
 from fastcf.models.base import Model
 from fastcf.models.tracer import upgrades
 from fastcf.models.tracer.clock import NO_CLOCK, Clock
@@ -34,6 +36,7 @@ from fastcf.models.tracer.course import course_of, with_tagged_items
 from fastcf.models.tracer.easiness import ITEM_VARIANCE
 from fastcf.models.tracer.evidence import N_QUANTILES, evidence_names
 from fastcf.models.tracer.predictor import Predictor, joined
+from fastcf.models.tracer.sequences import in_time_order
 from fastcf.models.tracer.tracker import Tutor
 from fastcf.storage.state import Saved
 from fastcf.tracking import Catalogue
@@ -45,7 +48,7 @@ _MODERATE = -1e4, 1e4  # so that no product of a network's layers overflows
 class FittedTracer(Model):
     """The "course" is the items of the fit and a generic one. Its "slots" are two for each item."""
 
-    _state_version = 3
+    _state_version = 4
 
     _users: Annotated[Vocabulary, Saved("users", empty=True)]
     _items: Annotated[Vocabulary, Saved("items")]
@@ -61,6 +64,7 @@ class FittedTracer(Model):
     _clock: Annotated[Clock, Saved()]
     _evidence_names: Annotated[list[str], Saved()]
     _evidence_quantiles: Annotated[Floats, Saved("evidence", 2, N_QUANTILES, empty=True)]
+    _evidence_limits: Annotated[Floats, Saved("evidence", 2, empty=True)]  # of a copy without users
 
     _skills: Annotated[Skills, Saved()]
     _skill_easiness: Annotated[Floats, Saved("skills + 1", within=_MODERATE)]
@@ -74,6 +78,8 @@ class FittedTracer(Model):
     _vectors: Annotated[Singles, Saved("networks", "tokens", N_HIDDEN, within=_MODERATE)]
     _scaling: Annotated[Singles, Saved(4, "features", within=_MODERATE)]
     _recall: Annotated[Singles, Saved("slopes + features", within=_MODERATE, empty=True)]
+    _retention: Annotated[Singles, Saved("slopes + figures", within=_MODERATE, empty=True)]
+    _in_review: Annotated[Singles, Saved("in review", within=_MODERATE, empty=True)]
     _mastery_weights: Annotated[Singles, Saved(N_SLOPES + N_FIGURES, within=_MODERATE)]
     _mastery_intercepts: Annotated[Floats, Saved("skills + 1", 2, within=_MODERATE)]
     _fingerprint: Annotated[str, Saved()]  # of the fit, which its sessions' states carry
@@ -96,9 +102,8 @@ class FittedTracer(Model):
         networks = Networks(weights.ravel().view(WEIGHTS), self._vectors, self._scaling)
         course = course_of(self._skills, self._skill_set, self._tokens)
         of_slots = profile(self._totals, ITEM_VARIANCE)
-        return Predictor(
-            course, networks, self._prior + of_slots[:, EFFECT], of_slots, self._recall
-        )
+        recall = Recall(self._retention, self._in_review, self._recall, self._clock.longest_answer)
+        return Predictor(course, networks, self._prior + of_slots[:, EFFECT], of_slots, recall)
 
     @property
     def _judge(self) -> Judge:
@@ -108,10 +113,11 @@ class FittedTracer(Model):
 
     @cached_property
     def _tutor(self) -> Tutor:
-        is_new = self._totals[:-2:2, USERS] < _USERS_TO_KNOW_AN_ITEM
-        is_new[: self._n_trained_items] = False
+        is_new = self._totals[::2, USERS] < _USERS_TO_KNOW_AN_ITEM
+        is_new[: self._n_trained_items] = is_new[-1] = False  # the last stands for any unknown one
         return Tutor(
             Catalogue(self._items.ids, self._fingerprint),
+            self._n_trained_items,
             self._predictor,
             self._clock,
             self._judge,
@@ -119,12 +125,13 @@ class FittedTracer(Model):
             self._evidence_names,
             self._evidence_quantiles,
             is_new,
+            self._threads,
         )
 
     # What `fold_in` does to its copy.
 
     def _extend(self, users: Vocabulary, items: Vocabulary, new: Sequences, codes: Array) -> None:
-        """Append answers by the users with these `codes`, and learn any new items from them."""
+        """Add answers by the users with these `codes`, and learn any new items from them."""
         predictor = self._predictor
         answers, _, is_new, slot = predictor.continued(self._history.of(codes), new)
         new = new._replace(easiness=answers.easiness[is_new])
@@ -142,7 +149,8 @@ class FittedTracer(Model):
             self._totals = self._totals + added
         counts = np.bincount(codes + 1, new.lengths, len(users) + 1)
         new = new._replace(start=counts.cumsum().astype(np.uint32))
-        self._remember(joined(self._history._replace(start=start), new))
+        known = self._history._replace(start=start)
+        self._remember(in_time_order(joined(known, new)))
         del self._predictor
 
     def _tag(self, table: Any) -> pd.DataFrame:
@@ -194,17 +202,24 @@ class FittedTracer(Model):
     @classmethod
     def _upgrade(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
         state = super()._upgrade(state, version)
-        return upgrades.from_version_2(state, cls.__name__) if version == 2 else state
+        if version == 2:
+            return upgrades.from_version_2(state, cls.__name__)
+        return upgrades.from_version_3(state) if version == 3 else state
 
     def _axis_lengths(self) -> dict[str, int]:
+        n_evidence = len(self._evidence_names)
+        width = n_features(len(self._recall) > 0, n_evidence)
+        has_retention = len(self._retention) > 0 and width > N_BASIC
         return {
             "users + 1": len(self._users) + 1,
             "skills + 1": len(self._skills.names) + 1,
             "slots": 2 * len(self._items) + 2,
             "times": len(self._item) if self._clock.kind else 0,
-            "evidence": len(self._evidence_names),
-            "features": (width := n_features(len(self._recall) > 0, len(self._evidence_names))),
+            "evidence": n_evidence,
+            "features": width,
             "slopes + features": (N_SLOPES + width) * (width > N_BASIC),
+            "slopes + figures": (N_SLOPES + n_figures(n_evidence)) * has_retention,
+            "in review": (N_SLOPES + width) * has_retention,
         }
 
     def _check_state(self) -> None:

@@ -4,8 +4,7 @@ import numpy as np
 from scipy.special import expit
 
 from fastcf.arrays import Array, Floats, Singles
-from fastcf.kernels.runtime.threads import balanced_spans
-from fastcf.kernels.tracing.fading import N_SLOPES
+from fastcf.kernels.tracing.fading import N_SLOPES, SLOW_UNIT
 from fastcf.kernels.tracing.layout import Course, Sequences
 from fastcf.kernels.tracing.mastery import (
     IS_PRACTISED,
@@ -21,12 +20,21 @@ from fastcf.kernels.tracing.mastery import (
     lessons,
 )
 from fastcf.kernels.tracing.repeats import repeats
-from fastcf.models.tracer.regression import fit_fading
+from fastcf.kernels.tracing.retention import DAY
+from fastcf.models.tracer.regression import Prior, fit_fading
+from fastcf.models.tracer.sequences import sample_of_users
 
 # `mastered` needs this chance, this many answers in the skill, and the last few of them right.
 MASTERED, FEWEST_ANSWERS, RIGHT_IN_A_ROW = 0.85, 3, 2
 
 _MOST_ANSWERS, _MOST_LESSONS = 100_000, 30_000  # which hold its fit to a tenth of the whole
+_FEWEST_LESSONS, _EVERY_ANSWER = 3000, -1.0
+
+# A skill that is left alone fades, though a log may be too short or too busy to show it: those who
+# come back after months have often been taught meanwhile. So from a day on the prior is a slow
+# fall, which from three weeks on is never under 0.1 for each unit of log time.
+_DAYS = SLOW_UNIT * np.expm1(np.arange(N_SLOPES)) / DAY  # at which each slope starts
+_FADING = Prior(slope=-0.2 * (_DAYS > 1), flattest=-0.1 * (_DAYS > 20))
 
 
 def by_ratings(skill_easiness: Floats) -> Judge:
@@ -40,6 +48,7 @@ def fit_judge(
     answers: Sequences,
     course: Course,
     skill_easiness: Floats,
+    longest_answer: float,
     rng: np.random.Generator,
     threads: int,
 ) -> Judge:
@@ -47,26 +56,47 @@ def fit_judge(
     start = by_ratings(skill_easiness)
     if not course.n_skills:
         return start
-    users = rng.permutation(len(answers.lengths))
-    answers = answers.of(users[slice(*balanced_spans(answers.lengths[users], _MOST_ANSWERS)[0])])
-    figures, skill, row = lessons(answers, course, repeats(*answers[:3]), threads)
-    # First meetings with a skill are few, so all are kept. Their own intercepts allow for that.
-    is_first = figures[:, IS_PRACTISED] == 0
-    kept = np.flatnonzero(is_first | (rng.random(len(row)) * len(row) < _MOST_LESSONS))
-    figures, skill, correct = figures[kept], skill[kept], answers.correct[row[kept]]
+    answers = sample_of_users(answers, _MOST_ANSWERS, rng)
+    figures, skill, row = _chosen_lessons(answers, course, longest_answer, rng, threads)
+    correct, is_practised = answers.correct[row], figures[:, IS_PRACTISED] > 0
     log_pause = figures[:, LOG_PAUSE].copy()
-    offset, group = (
-        figures[:, :N_LEVELS].sum(axis=1) + skill_easiness[skill],
-        2 * skill + ~is_first[kept],
-    )
+    offset = figures[:, :N_LEVELS].sum(axis=1) + skill_easiness[skill]
     figures[:, LOG_PAUSE] = 1  # the pause acts only through the fade, so its place takes a constant
     # A right answer must never leave a user worse off than a wrong one, whatever comes next.
     lowest = np.where(np.arange(N_FIGURES) < N_MERITS, -start.weights[N_SLOPES:], -np.inf)
-    groups = group, start.intercepts.size
-    weights, shifts = fit_fading(figures, log_pause, offset, correct, lowest, *groups)
+    prior, group = _FADING._replace(lowest=lowest), 2 * skill + is_practised
+    weights, shifts = fit_fading(
+        figures, log_pause, offset, correct, prior, group, start.intercepts.size
+    )
     constant, weights[N_SLOPES + LOG_PAUSE] = weights[N_SLOPES + LOG_PAUSE], 0
     intercepts = start.intercepts + constant + shifts.reshape(-1, 2)
     return Judge((start.weights + weights).astype(np.float32), intercepts)
+
+
+def _chosen_lessons(
+    answers: Sequences,
+    course: Course,
+    longest_answer: float,
+    rng: np.random.Generator,
+    threads: int,
+) -> tuple[Array, ...]:
+    """Those that open sittings. Where they are few, or there are no times, other answers serve."""
+    seen = repeats(*answers[:3])
+
+    def sample(longest: float, most: int, with_first_meetings: bool) -> tuple[Array, ...]:
+        figures, skill, row = lessons(answers, course, seen, longest, threads)
+        # First meetings with a skill are few, so all are kept. Their own intercepts allow for that.
+        is_drawn = rng.random(len(row)) * len(row) < most
+        kept = np.where(figures[:, IS_PRACTISED] == 0, with_first_meetings, is_drawn)
+        return figures[kept], skill[kept], row[kept]
+
+    if not len(answers.time):
+        return sample(_EVERY_ANSWER, _MOST_LESSONS, True)
+    openings = sample(longest_answer, _MOST_LESSONS, True)
+    if (n_lacking := _FEWEST_LESSONS - int(openings[0][:, IS_PRACTISED].sum())) <= 0:
+        return openings
+    others = sample(_EVERY_ANSWER, n_lacking, False)
+    return tuple(map(np.concatenate, zip(openings, others, strict=True)))
 
 
 def mastery_columns(judged: Singles) -> dict[str, Array]:

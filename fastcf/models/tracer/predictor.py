@@ -9,12 +9,10 @@ from fastcf.arrays import Array, Floats, Singles
 from fastcf.kernels.runtime.threads import balanced_spans
 from fastcf.kernels.tracing.features import RATED_LOG_ODDS, describe_rows
 from fastcf.kernels.tracing.layout import Course, Sequences
-from fastcf.kernels.tracing.memory import recall_rows
 from fastcf.kernels.tracing.network import SUREST, Networks, corrections
+from fastcf.kernels.tracing.recall import NO_RECALL, Recall, recall_rows
 from fastcf.kernels.tracing.repeats import TRIES, repeats
 from fastcf.models.tracer.easiness import slots
-
-NO_RECALL = np.zeros(0, np.float32)  # of a model that keeps no memories
 
 _ANSWERS_AT_ONCE = 250_000
 
@@ -33,7 +31,7 @@ class Predictor(NamedTuple):
     networks: Networks
     easiness: Singles  # by slot, and so is
     profile: Singles  # this; their last item stands for any that the model does not know
-    recall: Singles = NO_RECALL  # the weights of memory and evidence, as `faded` takes them
+    recall: Recall = NO_RECALL
 
     def on_course(self, answers: Sequences) -> Sequences:
         """The answers with the course's generic item for each item that came after the fit."""
@@ -51,17 +49,20 @@ class Predictor(NamedTuple):
     def chances(self, history: Sequences, new: Sequences, threads: int) -> Floats:
         """P(correct) for each new row, given the user's history and their answers above it."""
         parts, width = [], self.networks.scaling.shape[1]
+        longest_answer = self.recall.longest_answer
         for span in balanced_spans(history.lengths + new.lengths, _ANSWERS_AT_ONCE):
             users = np.arange(*span)
             past = history.of(users)
             answers, seen, _, slot = self.continued(past, new.of(users))
             known, placed = past.lengths, self.on_course(answers)
             features, tokens = describe_rows(
-                placed, self.course, seen, self.profile[slot], known, width, threads
+                placed, self.course, seen, self.profile[slot], known, width, longest_answer, threads
             )
-            recall_rows(answers, self.course, self.recall, known, features, threads)
+            lasting = recall_rows(answers, self.course, self.recall, known, features, threads)
             correction = corrections(self.networks, features, tokens, threads)
-            parts.append(features[:, RATED_LOG_ODDS] + correction)
+            parts.append(
+                np.where(np.isnan(lasting), features[:, RATED_LOG_ODDS] + correction, lasting)
+            )
         return expit(np.concatenate(parts).clip(-SUREST, SUREST))
 
 

@@ -1,12 +1,13 @@
-"""Puts answers in each user's order, and checks them against what came before."""
+"""Puts answers in each user's order, and picks among them."""
+
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fastcf.arrays import Array, Floats, Singles, UInt8s
+from fastcf.kernels.runtime.threads import balanced_spans
 from fastcf.kernels.tracing.layout import Sequences
-
-_TOO_LONG_FOR_CHANCE = 10  # answers
 
 
 def in_order(
@@ -33,6 +34,12 @@ def _never_falling(user: Array, time: Floats) -> Floats:
     return pd.Series(time).groupby(user).cummax().to_numpy(copy=True) if goes_back.any() else time
 
 
+def sample_of_users(answers: Sequences, n_answers: int, rng: np.random.Generator) -> Sequences:
+    """Random users, with about that many answers between them, or else all."""
+    users = rng.permutation(len(answers.lengths))
+    return answers.of(users[slice(*balanced_spans(answers.lengths[users], n_answers)[0])])
+
+
 def last_times(history: Sequences, users: Array) -> Floats:
     """When each user last answered, or minus infinity for one past the last."""
     times, known = np.full(len(users), -np.inf), users < len(history.start) - 1
@@ -40,12 +47,25 @@ def last_times(history: Sequences, users: Array) -> Floats:
     return times
 
 
-def n_repeated_histories(history: Sequences, new: Sequences) -> int:
-    """How many users' new rows start with the whole of their history, answer for answer."""
-    users = np.flatnonzero(
-        (history.lengths >= _TOO_LONG_FOR_CHANCE) & (new.lengths >= history.lengths)
-    )
-    start, rows = history.rows_of(users)
-    again = rows + (new.start[users].astype(np.int64) - history.start[users]).repeat(np.diff(start))
-    same = (history.item[rows] == new.item[again]) & (history.correct[rows] == new.correct[again])
-    return int(np.logical_and.reduceat(same, start[:-1]).sum())
+def in_time_order(answers: Sequences) -> Sequences:
+    """With each answer that came late moved to its place. The arrays are changed."""
+    falls = np.setdiff1d(np.flatnonzero(np.diff(answers.time) < 0) + 1, answers.start)
+    if not len(falls):
+        return answers
+    start, rows = answers.rows_of(np.unique(answers.start.searchsorted(falls, "right") - 1))
+    user = np.arange(len(start) - 1).repeat(np.diff(start))
+    # Easiness goes by the try, so the earliest answer to an item takes that of the first.
+    by_arrival = rows[np.lexsort((answers.item[rows], user))]
+    by_time = rows[np.lexsort((answers.time[rows], answers.item[rows], user))]
+    answers.easiness[by_time] = answers.easiness[by_arrival]
+    order = rows[np.lexsort((answers.time[rows], user))]
+    for column in answers[1:]:
+        column[rows] = column[order]
+    return answers
+
+
+def only(answers: Sequences, kept: Array) -> tuple[Sequences, Array]:
+    """The rows that a mask marks, and which of the users still have any."""
+    start = np.append(0, kept.cumsum())[answers.start]
+    columns: list[Any] = [column[kept] if len(column) else column for column in answers[1:]]
+    return Sequences(np.unique(start).astype(np.uint32), *columns), np.diff(start) > 0

@@ -18,7 +18,6 @@ from fastcf.checks import check_memory
 from fastcf.kernels.runtime.memory import aligned
 from fastcf.kernels.runtime.threads import balanced_spans, even_spans, run
 from fastcf.kernels.tracing.descent import AVERAGE, CURRENT, Examples, Rates, Trainee, train
-from fastcf.kernels.tracing.fading import N_SLOPES
 from fastcf.kernels.tracing.features import (
     CONSTANT,
     MOST_FEATURES,
@@ -28,7 +27,6 @@ from fastcf.kernels.tracing.features import (
     n_features,
 )
 from fastcf.kernels.tracing.layout import Course, Sequences
-from fastcf.kernels.tracing.memory import LOG_PAUSE, TIMELY, add_recall, recall_rows
 from fastcf.kernels.tracing.network import (
     BATCH,
     N_HIDDEN,
@@ -39,10 +37,10 @@ from fastcf.kernels.tracing.network import (
     corrections,
 )
 from fastcf.kernels.tracing.ratings import abilities
+from fastcf.kernels.tracing.recall import NO_WEIGHTS, Recall, add_recall, recall_rows
 from fastcf.kernels.tracing.repeats import TRIES, repeats
 from fastcf.models.tracer.easiness import Easiness, estimate_easiness
-from fastcf.models.tracer.predictor import NO_RECALL
-from fastcf.models.tracer.regression import fit_fading
+from fastcf.models.tracer.recall import fit_recall, fit_retention
 from fastcf.progress import track
 
 
@@ -83,7 +81,6 @@ _SMALL_LOG = 50_000  # answers
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.12, 40_000
 _FEWEST_USERS, _FEWEST_HELD_OUT = 10, 20  # to hold out whole users; answers, to train at all
-_MOST_TO_FIT_RECALL = 40_000
 _MOST_EPOCHS, _LEAST_GAIN = 30, 1e-4
 _TRUSTS = np.linspace(0, 1, 6, dtype=np.float32)
 _ANSWERS_IN_A_BLOCK = 1_000_000  # whose features are held at once
@@ -92,12 +89,18 @@ _ANSWERS_IN_A_BLOCK = 1_000_000  # whose features are held at once
 class Trained(NamedTuple):
     course: Course
     easiness: Easiness
-    recall: Singles
+    recall: Recall
     networks: Networks
     n_epochs: int
 
 
-def fit(answers: Sequences, course: Course, rng: np.random.Generator, threads: int) -> Trained:
+def fit(
+    answers: Sequences,
+    course: Course,
+    longest_answer: float,
+    rng: np.random.Generator,
+    threads: int,
+) -> Trained:
     is_retry = repeats(*answers[:3])[:, TRIES] > 0
     n_held_out = _hold_out(answers.lengths, rng)
     held_out = n_held_out == answers.lengths
@@ -108,7 +111,7 @@ def fit(answers: Sequences, course: Course, rng: np.random.Generator, threads: i
         ability = abilities(answers._replace(easiness=found.easiness), course, threads)
         found = estimate_easiness(answers, course, is_retry, ability, ~held_out)
 
-    lessons = _Lessons(answers, course, found, n_held_out, rng, threads)
+    lessons = _Lessons(answers, course, found, n_held_out, longest_answer, rng, threads)
     del found
     course, recall = lessons.course, lessons.recall
     networks, n_epochs = _train(lessons, rng, threads)
@@ -136,15 +139,15 @@ class _Lessons:
         course: Course,
         found: Easiness,
         n_held_out: Array,
+        longest_answer: float,
         rng: np.random.Generator,
         threads: int,
     ) -> None:
         self.answers, self.profile = answers._replace(easiness=found.easiness), found.profile
         self.course, self.n_held_out, self.threads = course, n_held_out, threads
-        self.recall, self.width = (
-            NO_RECALL,
-            n_features(len(answers.time) > 0, answers.evidence.shape[1]),
-        )
+        retention = fit_retention(self.answers, course, longest_answer, rng)
+        self.recall = Recall(retention, NO_WEIGHTS, NO_WEIGHTS, longest_answer)
+        self.width = n_features(len(answers.time) > 0, answers.evidence.shape[1])
         users = rng.permutation(len(n_held_out))
         spans = balanced_spans(answers.lengths[users], _ANSWERS_IN_A_BLOCK)
         self.blocks = [users[first:last] for first, last in spans]
@@ -157,7 +160,8 @@ class _Lessons:
             np.add.at(counts, examples.tokens.ravel(), 1)
         assert examples is not None
         if self.width > N_BASIC:
-            self.recall = _fit_recall(examples, ~self._is_held_out(self.blocks[0]), rng)
+            is_free = ~self._is_held_out(self.blocks[0])
+            self.recall = fit_recall(self.recall, examples, is_free, rng)
             add_recall(examples.features, self.recall)
         self.scaling = _scaling(examples.features)
 
@@ -172,8 +176,9 @@ class _Lessons:
     def of(self, users: Array) -> Examples:
         part, known = self.answers.of(users), np.zeros(len(users), np.int64)
         profile = self.profile.take(self.answers.rows_of(users)[1], axis=0)
+        seen, longest_answer = repeats(*part[:3]), self.recall.longest_answer
         described = describe_rows(
-            part, self.course, repeats(*part[:3]), profile, known, self.width, self.threads
+            part, self.course, seen, profile, known, self.width, longest_answer, self.threads
         )
         recall_rows(part, self.course, self.recall, known, described[0], self.threads)
         return Examples(*described, part.correct)
@@ -192,23 +197,6 @@ class _Lessons:
         """Each block, and a mask of its held-out rows."""
         for users in self.blocks:
             yield self.whole or self.of(users), self._is_held_out(users)
-
-
-def _fit_recall(examples: Examples, is_free: Array, rng: np.random.Generator) -> Singles:
-    """What memory and evidence add to the ratings, before any network.
-
-    A network alone would confuse time with the number of answers between, and could not carry
-    forgetting on past the longest pause that it had seen.
-    """
-    rows, width = np.flatnonzero(is_free), examples.features.shape[1]
-    rows = rows[rng.random(len(rows)) * len(rows) < _MOST_TO_FIT_RECALL]
-    used = np.setdiff1d([RATED_LOG_ODDS, CONSTANT, *range(N_BASIC, width)], TIMELY)
-    features = examples.features[rows]
-    log_pause, rated = features[:, LOG_PAUSE], features[:, RATED_LOG_ODDS]
-    found = fit_fading(features[:, used], log_pause, rated, examples.correct[rows])[0]
-    weights = np.zeros(N_SLOPES + width, np.float32)
-    weights[[*range(N_SLOPES), *(N_SLOPES + used)]] = found
-    return weights
 
 
 def _scaling(features: Singles) -> Singles:

@@ -15,8 +15,15 @@ _RATES = np.array([1.0, 0.4, 0.12, 0.02, 0.04, 0.25, 0.25])
 _PRIOR_COUNTS = np.array([4, 4, 4, 4, 4, 0, 0])
 
 
+def times_asked(answers: Any, longest_answer: float) -> Any:
+    """The time of the answer before, unless a break comes between."""
+    time = answers.time if len(answers.time) else np.zeros(len(answers.item))
+    is_later, before = ~np.isin(np.arange(len(time)), answers.start), np.roll(time, 1)
+    return np.where(is_later & (time - before <= longest_answer), before, time)
+
+
 def describe_rows(
-    answers: Any, course: Any, repeats: Any, profile: Any, watch: Any = None
+    answers: Any, course: Any, repeats: Any, profile: Any, longest_answer: float, watch: Any = None
 ) -> tuple[Any, Any]:
     """The basic features, and the tokens. `watch` is shown the users' states before each step."""
     n_users, n_rows = len(answers.start) - 1, len(answers.item)
@@ -25,16 +32,17 @@ def describe_rows(
     time = answers.time if len(answers.time) else np.zeros(n_rows)
     is_later = ~np.isin(np.arange(n_rows), answers.start)
     pace = np.log1p(np.diff(time, prepend=0) * is_later).clip(max=5)
+    asked = times_asked(answers, longest_answer)
     in_run = is_later & (np.diff(course.skill_set[answers.item].astype(int), prepend=0) == 0)
 
     features = np.empty((n_rows, 80), np.float32)
     features[:, 8:12] = np.column_stack([answers.easiness, profile])
-    features[:, 10], features[:, 24] = np.log1p(features[:, 10]), pace
+    features[:, 10], features[:, 24] = np.log1p(features[:, 10]), pace * (asked == time)
     features[:, 13:21] = _of_tries(*repeats.T)
     for position, step in enumerate(steps(answers, course)):
         users, rows, each = step.users, step.rows, step.answer
         skills, easiness = (step.skills[0], BY_SKILL + step.skills[1]), answers.easiness[rows]
-        now = np.column_stack([np.full(len(rows), position), time[rows], easiness])
+        now = np.column_stack([np.full(len(rows), position), asked[rows], easiness])
         in_a_row = repeats[rows, 4].clip(max=3)
         if watch:
             watch(position, step, ratings, tallies)
@@ -52,7 +60,7 @@ def describe_rows(
 
         surprise = ratings.revise(step, easiness, answers.correct[rows])
         sign = 2.0 * answers.correct[rows] - 1
-        seen = np.column_stack([now[:, :2], *[surprise] * 4, sign, easiness, pace[rows]])
+        seen = np.column_stack([now[:, 0], time[rows], *[surprise] * 4, sign, easiness, pace[rows]])
         if position:
             moved = in_a_row == 0
             visit, n_tries = seen[moved], position - tallies[users[moved], BY_TRY, STEP]

@@ -4,12 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from fastcf.reference.tracing.features import times_asked
 from fastcf.reference.tracing.ratings import steps
 
 LONG_PAUSE = 3600.0
 
 
-def recall_rows(answers: Any, course: Any) -> Any:
+def recall_rows(answers: Any, course: Any, longest_answer: float, watch: Any = None) -> Any:
+    """`watch` is shown each step, with its pairs of user and item and their memories after it."""
     (n_rows, n_columns), n_users = answers.evidence.shape, len(answers.start) - 1
     user = np.arange(n_users).repeat(np.diff(answers.start))
     pair = np.unique(user * (answers.item.max() + 1.0) + answers.item, return_inverse=True)[1]
@@ -17,6 +19,7 @@ def recall_rows(answers: Any, course: Any) -> Any:
     reviews, of_users = np.zeros((2, n_users)), np.zeros((2, n_users, n_columns))
     of_skills = np.zeros((n_users, course.n_skills, n_columns))
     memory_features, evidence_features = np.zeros((n_rows, 16)), np.zeros((n_rows, n_columns, 5))
+    asked = times_asked(answers, longest_answer)
     for step in steps(answers, course):
         users, rows, pairs = step.users, step.rows, pair[step.rows]
         time = answers.time[rows] if len(answers.time) else 0.0
@@ -25,7 +28,7 @@ def recall_rows(answers: Any, course: Any) -> Any:
         ]
         last_review, first_answer, quick, slow, streak, errors = rest
         met = count > 0
-        pause = met * (time - last_time)
+        pause = met * (asked[rows] - last_time)
         spacing = pause / (pause + LONG_PAUSE)
         logs = np.log1p([strength / LONG_PAUSE, last_pause, (last_time - first_time) / LONG_PAUSE])
         memory_features[rows] = np.column_stack([
@@ -40,7 +43,8 @@ def recall_rows(answers: Any, course: Any) -> Any:
         evidence_features[rows] = np.dstack([*of_items[:, pairs], *of_users[:, users], in_skills.T])
 
         right, values = 1.0 * answers.correct[rows], answers.evidence[rows]
-        sign = 2 * right - 1
+        sign, pause = 2 * right - 1, met * (time - last_time)
+        spacing = pause / (pause + LONG_PAUSE)
         memories[:, pairs] = np.broadcast_arrays(
             *(count + 1, time, np.where(met, first_time, time), pause),
             np.where(right, strength + pause, 0.2 * strength),
@@ -56,4 +60,6 @@ def recall_rows(answers: Any, course: Any) -> Any:
         )
         of_users[1, users] += 0.15 * (values - of_users[1, users])
         of_skills[step.skills] += 0.4 * (values[step.answer] - of_skills[step.skills])
+        if watch:
+            watch(step, pairs, memories[:, pairs], of_items[:, pairs], reviews[1, users])
     return np.hstack([memory_features, evidence_features.reshape(n_rows, -1)])
