@@ -27,7 +27,7 @@ def mastery_before(tracer: fastcf.Tracer, test: pd.DataFrame, skills: pd.DataFra
     step = test.groupby("user_id").cumcount()
     if "time" in test:
         is_in_sitting = test.groupby("user_id")["time"].diff() <= BREAK
-        step = step.mask(is_in_sitting).ffill().astype(int)
+        step = step.mask(is_in_sitting).groupby(test["user_id"]).ffill().astype(int)
     rows = test.assign(step=step).merge(skills)
     for user, own in rows.groupby("user_id"):
         path = np.vstack([start, model.trajectory(user)])

@@ -332,3 +332,29 @@ def test_an_export_with_impossible_times_or_no_answers_says_so(content, message,
     (tmp_path / "export.txt").write_text(content)
     with pytest.raises(ValueError, match=message):
         read_marks(tmp_path / "export.txt")
+
+
+STEPS = """\
+Anon Student Id\tProblem Name\tStep Name\tStep Start Time\tFirst Transaction Time\tFirst Attempt
+ann\tP\td\t\t2026-05-06 09:00:00\tcorrect
+ann\tP\tc\t2026-05-04 09:00:10\t2026-05-04 09:00:40\tcorrect
+ann\tP\tb\t2026-05-04 09:00:10\t2026-05-04 09:00:20\thint
+ann\tP\ta\t2026-05-04 09:00:00\t2026-05-04 09:00:10\tcorrect
+"""
+
+
+@pytest.mark.parametrize("time", [None, "Step Start Time", "First Transaction Time"])
+def test_datashops_steps_come_in_order_whichever_time_is_named(tmp_path, time):
+    (tmp_path / "steps.tsv").write_text(STEPS)
+    log = read_responses(tmp_path / "steps.tsv", time=time)
+    assert log["item_id"].tolist() == ["P/a", "P/b", "P/c", "P/d"]
+    if time:  # a step after a break has no start
+        assert log["time"].iloc[-1] == pd.Timestamp("2026-05-06 09:00")
+
+
+def test_a_step_with_no_time_at_all_keeps_its_place():
+    steps = pd.DataFrame({"Anon Student Id": "ann", "Problem Name": "P", "Step Name": [*"abc"]})
+    steps["First Attempt"] = "correct"
+    steps["Step Start Time"] = ["2026-05-04 09:00", None, "2026-05-06 09:00"]
+    log = read_responses(steps, time="Step Start Time")
+    assert log["item_id"].tolist() == ["P/a", "P/b", "P/c"] and log["time"].notna().all()

@@ -110,7 +110,7 @@ def test_memory_and_retention(answers, course, longest_answer, rng):
     )
     expected = plain_memory.recall_rows(answers, course, longest_answer)
     figures, retained = plain_retention.retained(answers, course, curve, longest_answer)
-    assert_allclose(recall.reviews(answers, course)[0], figures, atol=1e-5)
+    assert_allclose(recall.reviews(answers, course, longest_answer)[0], figures, atol=1e-5)
 
     found, plain = np.zeros((2, len(expected), width), np.float32)
     lasting = recall.recall_rows(answers, course, weights, known, found, 1)

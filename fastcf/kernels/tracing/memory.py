@@ -25,14 +25,14 @@ from fastcf.kernels.tracing.ratings import skill_share, skills_of
 # Then come the last value and a running mean of each column of evidence.
 (
     COUNT, LAST_TIME, FIRST_TIME, LAST_PAUSE, STRENGTH, SUCCESSES, LAPSES, LAST_REVIEW,
-    FIRST_ANSWER, QUICK, SLOW, STREAK, RECENT_ERRORS, ERRORS, DURABILITY, N_FIELDS,
-) = range(16)  # fmt: skip
+    FIRST_ANSWER, QUICK, SLOW, STREAK, RECENT_ERRORS, ERRORS, SLOWNESS, DURABILITY, N_FIELDS,
+) = range(17)  # fmt: skip
 
 # A user's notes have a row of their own, and then a row for each skill. Their own starts with two
-# running means of how their reviews went. The next four are of `retention.py`, and then come the
+# running means of how their reviews went. The next six are of `retention.py`, and then come the
 # means of the evidence.
 OWN = 0
-QUICK_REVIEWS, SLOW_REVIEWS, N_SEEN, FORM, OFFSET, INFORMATION, N_NOTES = range(7)
+QUICK_REVIEWS, SLOW_REVIEWS, N_SEEN, FORM, OFFSET, INFORMATION, LATEST, PACE, N_NOTES = range(9)
 
 LOG_PAUSE = N_BASIC  # the feature along which a memory fades
 # The features that follow from the time of asking, which only the fade may make use of.

@@ -28,6 +28,7 @@ from fastcf.kernels.tracing.retention import (
     correct_offset,
     forms,
     n_figures,
+    note_slowness,
     retained,
 )
 
@@ -83,14 +84,16 @@ def recall_rows(
     return lasting
 
 
-def reviews(answers: Sequences, course: Course) -> tuple[Singles, Floats]:
+def reviews(answers: Sequences, course: Course, longest_answer: float) -> tuple[Singles, Floats]:
     """What `retention` is fitted to: each row's figures, and the pause since its item was last met.
 
     Both are zeros at a first meeting.
     """
     width = n_figures(answers.evidence.shape[1])
     figures, pauses = np.zeros((len(answers.item), width), np.float32), np.zeros(len(answers.item))
-    unfitted = NO_RECALL._replace(retention=np.zeros(N_SLOPES + width, np.float32))
+    unfitted = Recall(
+        np.zeros(N_SLOPES + width, np.float32), NO_WEIGHTS, NO_WEIGHTS, longest_answer
+    )
     _reviews(answers, course, unfitted, _room(answers, course), figures, pauses)
     return figures, pauses
 
@@ -176,6 +179,8 @@ def take_in(
 ) -> None:
     """Move a memory and the notes past an answer. `history` is room for `consolidate`."""
     retention = weights.retention
+    if len(retention):
+        note_slowness(memory, notes, time, weights.longest_answer)
     if memory[COUNT]:
         time = max(time, memory[LAST_TIME])  # a session may be told of it late
         if is_review(log1p(time - memory[LAST_TIME]), weights):

@@ -25,14 +25,18 @@ from fastcf.kernels.tracing.memory import (
     FIRST_TIME,
     FORM,
     INFORMATION,
+    LAPSES,
     LAST_PAUSE,
     LAST_TIME,
+    LATEST,
     N_FIELDS,
     N_SEEN,
     OFFSET,
     OWN,
+    PACE,
     RECENT_ERRORS,
     SLOW_REVIEWS,
+    SLOWNESS,
     STREAK,
     STRENGTH,
     SUCCESSES,
@@ -41,12 +45,15 @@ from fastcf.kernels.tracing.ratings import sigmoid, skill_share, skills_of
 
 # The weights are the slopes, then those of the two forms, and then those of the history's figures.
 # The last value and the running mean of each column of evidence end the figures.
-N_FORMS, N_HISTORY = 2, 10
+N_FORMS, N_HISTORY = 2, 13
 
 DAY = 86_400.0
 FLOOR = 0.15  # a guess, or a trace that lingers: forgetting slows as recall gets low
 # Form is a mean that starts from so many answers at 0. In a skill, it follows the latest ones.
 _PRIOR_ANSWERS, _SKILL_RATE = 8, 0.05
+# Of the log of an answer's seconds: the rates of the user's mean and of the item's departure from
+# it, and the largest departure that counts. On validation cards, half the item's rate did as well.
+_PACE_RATE, _SLOWNESS_RATE, _SLOWEST = 0.01, 0.3, 2.5
 # Whatever the weights say, a review moves durability its own way by this much, in log odds.
 _LEAST_CHANGE = 0.05
 # The offset's variances, at the start and of the step after each review. Chosen on validation
@@ -72,13 +79,32 @@ def describe_history(memory: Floats, notes: Floats, easiness: float, out: Single
         log1p(memory[COUNT]),
         -log1p(memory[ERRORS]),
         -log1p(memory[RECENT_ERRORS]),
+        -log1p(memory[LAPSES]),
+        -1.0 * (memory[ERRORS] > 0),
         -1.0 * (memory[STREAK] < 0),
+        -memory[SLOWNESS],
         np.float64(easiness),
         notes[OWN, SLOW_REVIEWS],
     )):  # fmt: skip
         out[at] = value
     for at in range(len(memory) - N_FIELDS):
         out[N_HISTORY + at] = memory[N_FIELDS + at]
+
+
+@inline
+def note_slowness(memory: Floats, notes: Floats, time: float, longest_answer: float) -> None:
+    """An item that took this user longer than others do is less well known, even if it was right.
+
+    The time taken is the pause before the answer. Where a log stamps questions, it earns no weight.
+    """
+    own = notes[OWN]
+    if own[N_SEEN] and 0 <= time - own[LATEST] <= longest_answer:
+        pace = log1p(time - own[LATEST])
+        own[PACE] += (max(_PACE_RATE, 1 / own[N_SEEN]) if own[PACE] else 1.0) * (pace - own[PACE])
+        slowness = min(max(pace - own[PACE], -_SLOWEST), _SLOWEST)
+        mean = memory[SLOWNESS] + _SLOWNESS_RATE * (slowness - memory[SLOWNESS])
+        memory[SLOWNESS] = np.float32(mean)
+    own[LATEST] = max(time, own[LATEST]) if own[N_SEEN] else time
 
 
 @subroutine

@@ -62,7 +62,9 @@ class Clock:
         clock = replace(plain, usual_gap=usual, scale=scale, longest_answer=longest_answer)
         if kind != NUMBERS:
             return clock
-        pause = min(max(_SPANS * (last - first), _GAPS * min(moving, _GAPS_IN_SECONDS[1] / scale)), NO_LIMIT)
+        pause = min(
+            max(_SPANS * (last - first), _GAPS * min(moving, _GAPS_IN_SECONDS[1] / scale)), NO_LIMIT
+        )
         clock = replace(clock, moving_gap=moving, longest_pause=pause)
         if not is_from_1970:
             return clock

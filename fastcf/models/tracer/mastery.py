@@ -28,7 +28,8 @@ from fastcf.models.tracer.sequences import sample_of_users
 MASTERED, FEWEST_ANSWERS, RIGHT_IN_A_ROW = 0.85, 3, 2
 
 _MOST_ANSWERS, _MOST_LESSONS = 100_000, 30_000  # which hold its fit to a tenth of the whole
-_FEWEST_LESSONS, _EVERY_ANSWER = 3000, -1.0
+_FEWEST_LESSONS = 1000  # on simulated logs, 300 and 3,000 did as well
+_EVERY_ANSWER = -1.0  # as the longest answer, it makes each answer a sitting
 
 # A skill that is left alone fades, though a log may be too short or too busy to show it: those who
 # come back after months have often been taught meanwhile. So from a day on the prior is a slow

@@ -6,6 +6,7 @@ import pandas as pd
 from fastcf.arrays import Array
 from fastcf.data.copies import is_past_chance
 from fastcf.kernels.tracing.layout import Sequences
+from fastcf.models.tracer.sequences import last_times
 
 _BASE = np.uint64(0x9E3779B97F4A7C15)  # any odd number would do
 
@@ -16,8 +17,17 @@ def already_known(history: Sequences, new: Sequences, times_tell: bool) -> Array
     Where times tell a user's answers apart, a row is known if the history has its twin. If not,
     a user's first rows must repeat a run of the history, and for too long to be chance.
     """
-    if times_tell:
-        return _have_twins(history, new)
+    if not times_tell:
+        return _start_with_runs(history, new)
+    have_twins = _have_twins(history, new)
+    if have_twins.any() and (np.diff(_signatures(history, slice(None))) == 0).any():
+        # Retries can share a stamp in this log, so a twin of the very last answer may be a new one.
+        last = last_times(history, np.arange(len(new.lengths))).repeat(new.lengths)
+        return (have_twins & (new.time < last)) | _start_with_runs(history, new)
+    return have_twins
+
+
+def _start_with_runs(history: Sequences, new: Sequences) -> Array:
     lengths, is_latest = _repeated_runs(history, new)
     user = np.arange(len(lengths)).repeat(new.lengths)
     is_in_run = np.arange(len(user)) - new.start[user] < lengths[user]

@@ -31,9 +31,12 @@ _FIGURES = [
     (0.2, 0.2, 0.0),  # age
     (0.4, 0.4, 0.0),  # spaced successes
     (0.4, 0.4, 0.0),  # answers
-    (0.9, 0.5, 0.0),  # errors
+    (0.7, 0.5, 0.0),  # errors
     (0.5, 0.4, 0.0),  # recent errors
+    (0.1, 0.3, 0.0),  # lapses
+    (0.3, 0.3, 0.0),  # there has been any error
     (0.7, 0.4, 0.0),  # the last answer was wrong
+    (0.4, 0.5, 0.0),  # slowness
     (0.3, 0.4, 0.0),  # the item's easiness
     (0.3, 0.5, 0.0),  # the user's recent reviews
 ]
@@ -49,7 +52,7 @@ def fit_retention(
     if not len(answers.time):
         return NO_WEIGHTS
     answers = sample_of_users(answers, _MOST_ANSWERS, rng)
-    figures, pauses = reviews(answers, course)
+    figures, pauses = reviews(answers, course, longest_answer)
     rows = pauses > longest_answer
     mean, spread, lowest = np.array(_FIGURES + [_EVIDENCE] * 2 * answers.evidence.shape[1]).T
     prior = _CURVE._replace(weight=mean, weight_precision=spread**-2, lowest=lowest)

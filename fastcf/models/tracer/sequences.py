@@ -41,8 +41,9 @@ def sample_of_users(answers: Sequences, n_answers: int, rng: np.random.Generator
 
 
 def last_times(history: Sequences, users: Array) -> Floats:
-    """When each user last answered, or minus infinity for one past the last."""
+    """When each user last answered, or minus infinity for one with no answer."""
     times, known = np.full(len(users), -np.inf), users < len(history.start) - 1
+    known[known] = history.lengths[users[known]] > 0
     times[known] = history.time[history.start[users[known] + 1] - 1]
     return times
 

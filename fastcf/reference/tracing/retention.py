@@ -17,9 +17,10 @@ def retained(answers: Any, course: Any, weights: Any, longest_answer: float) -> 
     n_rows, n_users = len(answers.item), len(answers.start) - 1
     asked, slopes = times_asked(answers, longest_answer), weights[:N_SLOPES]
     figures, log_odds = np.zeros((n_rows, len(weights) - N_SLOPES)), np.zeros(n_rows)
-    histories = np.zeros((n_rows, figures.shape[1] - 2))  # by pair, as the next four are
-    durability, errors, last_time, strength = np.zeros((4, n_rows))
-    offset, variance = np.zeros(n_users), np.full(n_users, 0.2)
+    histories = np.zeros((n_rows, figures.shape[1] - 2))  # by pair, as the next five are
+    durability, errors, last_time, strength, slowness = np.zeros((5, n_rows))
+    gaps = np.diff(answers.time, prepend=0).clip(min=0) if len(answers.time) else np.zeros(n_rows)
+    offset, pace, variance = np.zeros(n_users), np.zeros(n_users), np.full(n_users, 0.2)
     own_form, skill_form = np.zeros((2, n_users)), np.zeros((2, n_users, course.n_skills))
 
     def fall(seconds: Any) -> Any:
@@ -27,7 +28,9 @@ def retained(answers: Any, course: Any, weights: Any, longest_answer: float) -> 
 
     def watch(step: Any, pairs: Any, memories: Any, evidence: Any, recent_reviews: Any) -> None:
         users, rows = step.users, step.rows
-        count, time, first_time, pause, new_strength, successes, *_, recent_errors = memories
+        count, time, first_time, pause, new_strength, successes, lapses, *_, recent_errors = (
+            memories
+        )
         met, right, easiness = count > 1, 1.0 * answers.correct[rows], answers.easiness[rows]
         forms = np.column_stack([own_form[1, users], step.mean(skill_form[1][step.skills])])
         figures[rows] = met[:, None] * np.hstack([forms, histories[pairs]])
@@ -46,11 +49,19 @@ def retained(answers: Any, course: Any, weights: Any, longest_answer: float) -> 
         offset[reviewers] += narrowed * (right[is_review] - chance)
         variance[reviewers] = np.minimum(narrowed + 3e-5, 0.2)
 
+        n_seen, gap = own_form[0, users], gaps[rows]
+        is_timed = (n_seen > 0) & (gap <= longest_answer)
+        rate = np.where(pace[users], np.maximum(0.01, 1 / n_seen.clip(min=1)), 1)
+        pace[users] += is_timed * rate * (np.log1p(gap) - pace[users])
+        departure = (np.log1p(gap) - pace[users]).clip(-2.5, 2.5)
+        slowness[pairs] += is_timed * 0.3 * (departure - slowness[pairs])
+
         errors[pairs] += 1 - right
         merits = np.log1p([new_strength / DAY, (time - first_time) / DAY, successes, count])
-        faults = np.log1p([errors[pairs], recent_errors])
+        faults = np.log1p([errors[pairs], recent_errors, lapses])
         histories[pairs] = np.column_stack([
-            np.ones(len(rows)), *merits, *-faults, right - 1, easiness, recent_reviews,
+            np.ones(len(rows)), *merits, *-faults, -1.0 * (errors[pairs] > 0), right - 1,
+            -slowness[pairs], easiness, recent_reviews,
             evidence.transpose(1, 2, 0).reshape(len(rows), -1),
         ])  # fmt: skip
         fitted, before = histories[pairs] @ weights[N_SLOPES + 2 :], durability[pairs]

@@ -10,6 +10,7 @@ from sklearn.base import clone
 
 from fastcf import Tracer, UnseenIdsWarning, simulate
 from fastcf.models.base.session import _checksum
+from fastcf.models.tracer.packing import unpacked
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -70,23 +71,35 @@ def test_another_model_refuses_the_state(tracer, known, session):
     with pytest.raises(ValueError, match="different model"):
         clone(tracer).set_params(random_state=1).fit(known).session(state=session.state())
     with pytest.raises(ValueError, match="not both"):
-        tracer.session("ann", state=session.state())
+        tracer.session(70, state=session.state())
 
 
 def test_a_damaged_state_is_refused(tracer, session):
     state = session.state()
-    user, damaged = state["user"], ["{", [], {}, 7, state | {"model": "0"}]
+    user, damaged = unpacked(state["user"]), ["{", [], {}, 7, state | {"model": "0"}]
     damaged += [{key: state[key] for key in state if key != lost} for lost in state]
+    records = user.records.reshape(len(user.items), -1)
+
+    def with_column(column, value):
+        return np.where(np.arange(records.shape[1]) == column, value, records)
+
     changes = [
-        {"rows": [10**6, *user["rows"][1:]]},
-        {"tallies": user["tallies"][8:]},
-        {"tallies": "/" * 80 + user["tallies"][80:]},
-        {"items": [["1", 1, 1, 1, 10**6, 1]]},
-        {"items": [["1", 1, 1, 1, 0, -9]]},
-        {"items": None},
+        {"rows": user.rows + 10**6},
+        {"tallies": user.tallies[1:]},
+        {"tallies": np.frombuffer(b"\xff" * user.tallies.nbytes, user.tallies.dtype)},
+        {"items": user.items + 80},
+        {"items": 0 * user.items},
+        {"ids": ["spare"]},
+        {"notes": user.notes - 10**6},
+        {"records": user.records[1:]},
+        *(
+            {"records": with_column(*edit)}
+            for edit in [(3, 10**6), (4, -9), (6, 1e15), (9, np.nan)]
+        ),
     ]
-    for change in changes:
-        edited = {key: state[key] for key in ("version", "model")} | {"user": user | change}
+    texts = [user._replace(**change).packed() for change in changes]
+    for text in *texts, state["user"][:-40], "/" * 80, None:
+        edited = {key: state[key] for key in ("version", "model")} | {"user": text}
         damaged += [state | edited, edited | {"checksum": _checksum(edited)}]
     for each in damaged:
         with pytest.raises(ValueError, match="state is damaged"):
@@ -106,7 +119,7 @@ def test_a_damaged_state_is_refused(tracer, session):
         ((1, 1), "time is missing"),
         ((1, 1, np.nan), "finite"),
         ((1, 1, pd.NaT), "finite"),
-        ((1, 1, 0), "goes back"),
+        ((1, 1, -(10**6)), "goes back"),
         ((1, 1, pd.Timestamp("2030-01-01")), "mixed"),
     ],
 )

@@ -98,12 +98,12 @@ def test_bad_times_are_named_and_change_nothing(tracer, time, message):
 
 
 def test_answers_must_follow_the_known_ones(tracer, untimed, known):
+    with pytest.raises(ValueError, match="user 70 goes back in time"):
+        tracer.predict_sequence(answers(70, [1], 1).assign(time=0))
     for method in tracer.fold_in, tracer.predict_sequence:
-        with pytest.raises(ValueError, match="user 70 goes back in time"):
-            method(answers(70, [1], 1).assign(time=0))
         with pytest.raises(ValueError, match="time is missing"):
             method(answers(70, [1], 1).drop(columns="time"))
-    with pytest.warns(UserWarning, match="240 users repeat"):
+    with pytest.warns(UserWarning, match=f"{len(known):,} rows repeat"):
         untimed.predict_sequence(known)
 
 

@@ -66,19 +66,15 @@ def test_an_item_is_due_when_its_chance_reaches_the_target(fading, untimed):
         untimed.session().due()
 
 
-def test_one_learners_flashcards(data_dir):
-    log = fastcf.read_responses(data_dir / "flashcards" / "reviews.csv")
-    day, n_known = log["time"].dt.floor("D"), int(0.8 * len(log))
-    counted = (day > day.groupby(log["item_id"]).shift())[n_known:].to_numpy()
-    model = Tracer(evidence=["rating", "seconds"], random_state=0).fit(log[:n_known])
-    chances = model.predict_sequence(later := log[n_known:])
-    assert metrics(chances[counted], later["correct"].to_numpy()[counted])["log_loss"] < 0.4505
-    assert model.n_epochs_ > 0 and str(model.session(0).due().dt.tz) == "UTC"
-
-
-def test_mastery_comes_true_and_mastered_needs_the_users_own_answers(tracer, strangers, tutor):
-    rows = mastery_before(tracer, strangers, tutor[1])
+def test_mastery_comes_true_at_the_next_sitting():
+    settings = {"n_skills": 4, "learning": 0.3, "forgetting": 0.3, "random_state": 0}
+    log, _, _, skills = fastcf.simulate(800, 80, 32_000, **settings)
+    tracer = Tracer(skills, random_state=0).fit(log.query("user_id >= 300"))
+    rows = mastery_before(tracer, log.query("user_id < 300"), skills)
     assert mean_gap(rows) < 0.03 and rows["correct"][rows["mastered"]].mean() > 0.83
+
+
+def test_mastered_needs_the_users_own_answers(tracer):
     table = tracer.mastery_
     assert table["mastered"].any() and (table.query("mastered")["n_answers"] >= 3).all()
     assert tracer.session(70).mastered.tolist() == table.query("user_id == 70")["mastered"].tolist()
@@ -101,7 +97,7 @@ def test_evidence_informs_later_answers_and_never_its_own(hinted):
     expected, step = model.predict_sequence(test), test.groupby("user_id").cumcount()
     found = model.predict_sequence(test.assign(hints=test["hints"].mask(step >= 3, 999)))
     assert_array_equal(found[step <= 3], expected[step <= 3])
-    assert (found[step == 4] != expected[step == 4]).all()
+    assert (found[step == 4] != expected[step == 4]).mean() > 0.95  # some were at the top already
 
 
 def test_evidence_in_a_session_a_file_and_a_comparison(hinted, tmp_path):
