@@ -24,7 +24,7 @@ def anonymous(
     if panel is None and group_sizes is None and not len(coding.terms):
         return calibration
     ids = _spellings(users.ids)
-    names = ids[~ids.str.isdigit()]  # a group called 1 is not named after user 1
+    names = ids[~ids.str.fullmatch(r"\d{1,5}")]  # a group called 2024 is not named after that user
     if len(coding.terms):
         n_users = calibration.convergence.n_users
         terms, population = _common_terms(coding.terms, population, n_users, names)
@@ -65,7 +65,8 @@ def _common_terms(
     is_level = (terms["baseline"] != "").to_numpy()
     is_indicator = (terms["centre"] == 0).to_numpy() & (terms["unit"] == 1).to_numpy() & (share > 0)
     is_rare = is_indicator & ((share < fewest) | (~is_level & (1 - share < fewest)))
-    is_rare |= _spellings(terms["level"]).isin(user_names)
+    for part in "column", "level":
+        is_rare |= _spellings(terms[part]).isin(user_names)
     # A number's mark of missing values cannot stand without it.
     is_rare |= terms["column"].isin(terms["column"][is_rare & (terms["level"] == "")]).to_numpy()
     has_rare_baseline = is_level & (1 - terms.groupby("column")["usual"].transform("sum") < fewest)

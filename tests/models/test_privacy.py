@@ -83,6 +83,15 @@ def test_a_team_that_is_named_after_a_user_is_not_shipped(table, tmp_path):
     assert mentions(model.without_users(), "staff", tmp_path / "model")
 
 
+def test_nor_is_a_student_number_or_a_column_of_their_name(tmp_path):
+    ids = pd.Index(20231000 + np.arange(120), name="user_id")
+    teams = pd.Series(["20231000", "20231001", "2024"] * 40, ids)
+    model = IRT(groups=teams, covariates=pd.DataFrame({"20231002": np.arange(120) % 2}, ids))
+    shipped = model.fit(LOG.assign(user_id=ids[LOG["user_id"]])).without_users()
+    assert not mentions(shipped, "2023100", tmp_path / "model")
+    assert shipped.groups_.index.tolist() == ["2024"]
+
+
 def test_a_short_form_ships_without_its_users_answers():
     rng = np.random.default_rng(0)
     parents = rng.random((60, 80)) < rng.uniform(0.2, 0.8, (60, 1))

@@ -68,7 +68,9 @@ def _named_times(marks: Marks, request: Request) -> pd.Series:
         if (is_gap := times.isna().to_numpy() & ~table.is_blank(other)).any():
             times = times.fillna(_times_of_rows(table, other, is_gap))
     user = pd.factorize(marks.users)[0]
-    return times.groupby(user).bfill().groupby(user).ffill().bfill().ffill()
+    times = times.groupby(user).bfill().groupby(user).ffill()
+    table.refuse(column, times.isna().to_numpy(), "where the time should be. This user has none.")
+    return times
 
 
 def _times_of_rows(table: Table, column: int, rows: Array) -> pd.Series:

@@ -78,9 +78,8 @@ def each_chance(
     """Each item has its place in `records`, and its time. Those not yet met must share one time."""
     skill_set = model.course.skill_set.take(items, mode="clip").astype(np.int32)
     kinds = np.where(places == UNMET, skill_set, _MET)
-    order = kinds.astype(np.int16).argsort(
-        kind="stable"
-    )  # a radix sort; a clash only splits batches
+    # On 16 bits this is a radix sort. Kinds that then clash only make for shorter batches.
+    order = kinds.astype(np.int16).argsort(kind="stable")
     asked, out = _Asked(items, places, times, kinds, records), np.empty(len(items))
 
     def task(first: int, last: int) -> None:
@@ -155,8 +154,8 @@ def _batch_chances(
     for at in batch[:1] if are_alike else batch:
         record, features = asked.records[asked.places[at]], room.features[n_rows]
         item, time, tokens = asked.items[at], asked.times[at], room.tokens[n_rows]
-        lasting = prepare(state, notes, model, item, record, time, features, tokens)
-        if np.isnan(lasting):
+        is_settled, lasting = prepare(state, notes, model, item, record, time, features, tokens)
+        if not is_settled:
             room.waiting[n_rows] = at
             n_rows += 1
         else:

@@ -9,6 +9,7 @@ from fastcf.kernels.runtime.threads import Span, balanced_spans
 
 _ANSWERS_IN_A_CHUNK = 20_000
 
+DAY = 86_400.0  # kernels take times in seconds
 UNANSWERED = 2  # in place of 0 or 1: a question to predict, which teaches nothing
 
 # What is kept of some of a user's answers. All zeros is a user with no answer.

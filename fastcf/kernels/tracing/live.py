@@ -78,20 +78,20 @@ def prepare(
     time: float,
     features: Singles,
     tokens: Codes,
-) -> float:
-    """The item's log odds if they rest on retention. If not, NaN, and the networks' input."""
+) -> tuple[bool, float]:
+    """Whether retention settles the log odds, and those. If not, write the networks' input."""
     course, weights, repeat = model.course, model.recall, _repeat(state, record)
     slot, place = locate(course, model.easiness, item, repeat)
     memory, time = record[N_REPEAT:], asked_at(state[ALL].time, time, weights.longest_answer)
     if len(memory) and rests_on_retention(memory, weights, state[ALL].time, time):
-        return retained(memory, notes, course, place, weights.retention, time)
+        return True, retained(memory, notes, course, place, weights.retention, time)
     describe(
         state, course, place, model.easiness[slot], model.profile[slot], repeat, time, features
     )
     if len(memory):
         recall(memory, notes, course, place, weights, time, features)
     name_tokens(state, course, place, repeat[IN_A_ROW], tokens)
-    return np.nan
+    return False, 0.0
 
 
 @kernel
@@ -100,8 +100,8 @@ def next_chance(
 ) -> float:
     width = model.networks.scaling.shape[1]
     features, tokens = np.empty((1, width), np.float32), np.empty((1, N_TOKENS), np.uint32)
-    lasting = prepare(state, notes, model, item, record, time, features[0], tokens[0])
-    if not np.isnan(lasting):
+    is_settled, lasting = prepare(state, notes, model, item, record, time, features[0], tokens[0])
+    if is_settled:
         return as_chance(lasting)
     inputs, hidden = np.empty((1, width), np.float32), np.empty((1, N_HIDDEN), np.float32)
     top, out = np.empty((1, N_TOP), np.float32), np.zeros(1)

@@ -21,7 +21,7 @@ from fastcf.kernels.tracing.features import (
 from fastcf.kernels.tracing.layout import Course
 from fastcf.kernels.tracing.ratings import skill_share, skills_of
 
-# A memory is a row of numbers, all 0 for an item never met. A "review" is a try after a long pause.
+# A memory is a row of numbers, all 0 for an item never met. A try is "spaced" after a long pause.
 # Then come the last value and a running mean of each column of evidence.
 (
     COUNT, LAST_TIME, FIRST_TIME, LAST_PAUSE, STRENGTH, SUCCESSES, LAPSES, LAST_REVIEW,
@@ -39,7 +39,7 @@ LOG_PAUSE = N_BASIC  # the feature along which a memory fades
 TIMELY = LOG_PAUSE, LOG_PAUSE + 1, LOG_PAUSE + 2
 
 # Not fitted, but checked on a validation stretch of the flashcards.
-LONG_PAUSE = 3600.0  # half of a try after this pause counts as a review
+LONG_PAUSE = 3600.0  # a try after this pause counts as half spaced
 _KEPT_BY_A_LAPSE = 0.2
 _REVIEW_RATES, _EVIDENCE_RATES = (0.1, 0.01), (0.15, 0.4, 0.4)  # of the user, a skill, an item
 

@@ -17,7 +17,7 @@ from fastcf.arrays import Floats, Singles
 from fastcf.kernels.runtime.jit import inline, subroutine
 from fastcf.kernels.tracing.fading import N_SLOPES, SLOW_UNIT, fall
 from fastcf.kernels.tracing.features import log1p
-from fastcf.kernels.tracing.layout import Course
+from fastcf.kernels.tracing.layout import DAY, Course
 from fastcf.kernels.tracing.memory import (
     COUNT,
     DURABILITY,
@@ -47,7 +47,6 @@ from fastcf.kernels.tracing.ratings import sigmoid, skill_share, skills_of
 # The last value and the running mean of each column of evidence end the figures.
 N_FORMS, N_HISTORY = 2, 13
 
-DAY = 86_400.0
 FLOOR = 0.15  # a guess, or a trace that lingers: forgetting slows as recall gets low
 # Form is a mean that starts from so many answers at 0. In a skill, it follows the latest ones.
 _PRIOR_ANSWERS, _SKILL_RATE = 8, 0.05

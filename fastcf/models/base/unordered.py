@@ -8,9 +8,9 @@ import numpy as np
 from scipy.special import expit, logit
 
 from fastcf.arrays import Array, Floats, Rows
-from fastcf.data.copies import are_held
 from fastcf.data.grouping import merged, row_sums
 from fastcf.data.ids import UNSEEN, Vocabulary
+from fastcf.data.reruns import are_held
 from fastcf.data.responses import Responses
 from fastcf.models.base.partitions import refuse_dask
 from fastcf.models.base.right_wrong import RightWrong
@@ -55,7 +55,7 @@ class Unordered(RightWrong):
         responses, items = usable
         known = self._users.extended(responses.users.ids)
         users = known.find(responses.users.ids)[responses.user]
-        if are_held(self._answers, users, items, responses.score):
+        if are_held(self._answers, users, items, responses.score, responses.score == 0):
             return copy.copy(self)
         return self._with_answers(known, users, items, responses.score)
 

@@ -95,7 +95,7 @@ class FittedIRT(Recommender):
         if (usable := self._usable(X, y)) is None:
             return copy.copy(self)
         backgrounds = partial(self._backgrounds, groups=groups, covariates=covariates)
-        given = len(self._items), backgrounds, self._marking_of(*usable[:2])
+        given = self._calibration.categories.sizes, backgrounds, self._marking_of(*usable[:2])
         return self._with_store(self._store.with_answers(usable, *given))
 
     def without_users(self) -> Self:

@@ -116,7 +116,7 @@ class MultiIRT(RightWrong):
         if (usable := self._usable(X, y)) is None:
             return copy.copy(self)
         store = self._store.with_answers(
-            usable, len(self._items), lambda new: Background.alike(len(new))
+            usable, self._calibration.categories.sizes, lambda new: Background.alike(len(new))
         )
         return self._with_store(store)
 

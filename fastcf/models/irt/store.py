@@ -9,8 +9,8 @@ import pandas as pd
 
 from fastcf.arrays import Array, Rows
 from fastcf.checks import require, warn
-from fastcf.data.copies import are_held
 from fastcf.data.ids import UNSEEN, Vocabulary, factorize
+from fastcf.data.reruns import are_held
 from fastcf.data.responses import Responses
 from fastcf.irt.calibration import Calibration
 from fastcf.irt.expectation import Shard
@@ -64,21 +64,22 @@ class UserStore:
     def with_answers(
         self,
         usable: tuple[Responses, Array, Array],
-        n_items: int,
+        sizes: Array,
         backgrounds: Callable[[Vocabulary], Background],
         marking: Marking = NO_MARKING,
     ) -> Self:
-        """`usable` is some answers with their items' codes and categories. `backgrounds` gives
-        those of any users who are new."""
+        """`usable` is some answers with their items' codes and categories, and `sizes` has each
+        item's number of categories. `backgrounds` gives those of any users who are new."""
         responses, items, categories = usable
         store = self.fetching(ids := pd.Series(responses.users.ids))
         everyone = store.held.ids.extended(ids)
         newcomers = Vocabulary(everyone.ids[len(store.held.ids) :])
         held = store.held.extended(everyone, backgrounds(newcomers))
         users = everyone.find(responses.users.ids)[responses.user]
-        if not len(marking.rater) and are_held(store.held.answers, users, items, categories):
+        is_error, is_rated = categories < sizes[items] - 1, len(marking.rater) > 0
+        if not is_rated and are_held(store.held.answers, users, items, categories, is_error):
             return self
-        return replace(store, held=held.with_answers(users, items, categories, n_items, marking))
+        return replace(store, held=held.with_answers(users, items, categories, len(sizes), marking))
 
     def table(self, table_of: Callable[[Users], pd.DataFrame]) -> Any:
         """A table of every user, which is a Dask frame if some are on the cluster."""

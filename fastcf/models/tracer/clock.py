@@ -11,8 +11,7 @@ import numpy as np
 
 from fastcf.arrays import Floats
 from fastcf.data.times import EARLIEST_EPOCH, LATEST, NUMBERS
-from fastcf.kernels.tracing.layout import Sequences
-from fastcf.kernels.tracing.retention import DAY
+from fastcf.kernels.tracing.layout import DAY, Sequences
 from fastcf.storage.state import Saved
 
 NO_CLOCK = ""
@@ -45,26 +44,26 @@ class Clock:
     # In seconds: the longest that an answer may take, and how far ahead mastery looks.
     longest_answer: Annotated[float, Saved(within=(0, DAY))]
     next_sitting: Annotated[float, Saved(within=(0, DAY))]
+    has_tied_retries: Annotated[bool, Saved()]  # of one item, with one time and one result
 
     @classmethod
     def of(cls, kind: str | None, answers: Sequences) -> Self:
         unchecked = 0.0, NO_LIMIT, -NO_LIMIT, NO_LIMIT
-        plain = cls(kind or NO_CLOCK, 0.0, 1.0, *unchecked, _LONGEST_ANSWER[0], DAY * bool(kind))
-        gaps = _gaps(answers)
+        sittings = _LONGEST_ANSWER[0], DAY * bool(kind), _has_tied_retries(answers)
+        plain, gaps = cls(kind or NO_CLOCK, 0.0, 1.0, *unchecked, *sittings), _gaps(answers)
         if not (gaps > 0).any():
             return plain
         moving = float(np.median(gaps[gaps > 0]))
         first, last = float(answers.time.min()), float(answers.time.max())
         is_from_1970 = first >= max(EARLIEST_EPOCH, last / 2)
-        scale = _seconds_in_a_unit(gaps, first * is_from_1970) if kind == NUMBERS else 1.0
+        scale = _seconds_in_a_unit(answers, first * is_from_1970) if kind == NUMBERS else 1.0
         usual = float(np.median(gaps))
         longest_answer = float(np.clip(_SLOWEST * usual * scale, *_LONGEST_ANSWER))
         clock = replace(plain, usual_gap=usual, scale=scale, longest_answer=longest_answer)
         if kind != NUMBERS:
             return clock
-        pause = min(
-            max(_SPANS * (last - first), _GAPS * min(moving, _GAPS_IN_SECONDS[1] / scale)), NO_LIMIT
-        )
+        answer = min(moving, _GAPS_IN_SECONDS[1] / scale)
+        pause = min(max(_SPANS * (last - first), _GAPS * answer), NO_LIMIT)
         clock = replace(clock, moving_gap=moving, longest_pause=pause)
         if not is_from_1970:
             return clock
@@ -121,21 +120,43 @@ class Clock:
         return answers._replace(time=answers.time * self.scale)
 
 
-def _seconds_in_a_unit(gaps: Floats, since_1970: float) -> float:
+def _seconds_in_a_unit(answers: Sequences, since_1970: float) -> float:
     """Of times that are numbers. `since_1970` is one of them, or 0 if they do not count from it."""
+    gaps = _gaps(answers)
     moving = gaps[gaps > 0]
     usual = float(np.median(moving))
     for unit in _UNITS:
         if _RECENT_YEARS[0] < since_1970 * unit < _RECENT_YEARS[1]:
             return unit
-    # Where nearly all times tie, they name the day; or the minute, if some gaps are far longer.
-    if len(moving) < len(gaps) / 4:
-        tick = 60 if np.quantile(moving, 0.99) > 300 * usual else DAY
+    if len(moving) < len(gaps) / 4:  # times that nearly all tie name the day, or the minute
+        tick = 60 if _tick_by_the_minute(answers, gaps, usual) else DAY
         return float(np.clip(tick / usual, 1e-12, 1e12))
     for unit in _UNITS[:2]:
         if _GAPS_IN_SECONDS[0] <= usual * unit <= _GAPS_IN_SECONDS[1]:
             return unit
     return float(np.clip(_USUAL_GAP / usual, 1e-12, 1e12))
+
+
+def _tick_by_the_minute(answers: Sequences, gaps: Floats, tick: float) -> bool:
+    """Whether some gaps are far longer than a tick, or the answers that cross one look slow.
+
+    Those would be wrong more often than the others, in runs of ticks with few answers to each.
+    """
+    moving, is_tick = gaps[gaps > 0], (gaps > 0) & (gaps < 1.5 * tick)
+    if np.quantile(moving, 0.99) > 300 * tick:
+        return True
+    correct = np.delete(answers.correct, answers.start[:-1])
+    shortfall = correct.mean() - correct[is_tick].mean()
+    is_steady = is_tick.sum() > 0.8 * len(moving) and len(gaps) < 30 * len(moving)
+    return bool(is_steady and shortfall > 3 * correct.std() / np.sqrt(is_tick.sum()))
+
+
+def _has_tied_retries(answers: Sequences) -> bool:
+    if not len(answers.time):
+        return False
+    is_twin = np.diff(answers.time) == 0
+    is_twin &= (np.diff(answers.item) == 0) & (np.diff(answers.correct) == 0)
+    return bool(np.delete(is_twin, answers.start[1:-1] - 1).any())
 
 
 def _gaps(answers: Sequences) -> Floats:

@@ -12,9 +12,9 @@ import pandas as pd
 from fastcf.arrays import Array, Floats
 from fastcf.checks import check_memory, warn
 from fastcf.data.attempts import attempt_order
-from fastcf.data.copies import warn_of_known_answers
 from fastcf.data.grouping import to_csr
 from fastcf.data.ids import UNSEEN, Vocabulary, listed
+from fastcf.data.reruns import warn_of_known_answers
 from fastcf.data.responses import Responses
 from fastcf.data.skills import Skills, skill_columns, used_skills
 from fastcf.data.times import seconds_of, times_of
@@ -139,7 +139,7 @@ class Tracer(RightWrong, FittedTracer):
                     "time, so its prediction would rest on later ones that the model knows. Start "
                     "them afresh on without_users()."
                 )
-        if n_known := already_known(past, new, self._clock.usual_gap > 0).sum():
+        if n_known := already_known(past, new, self._clock).sum():
             warn(
                 f"{n_known:,} rows repeat answers that the model already knows, so their "
                 "predictions have seen the outcome. Predict only answers that are new to it."
@@ -154,7 +154,7 @@ class Tracer(RightWrong, FittedTracer):
     def predict_proba(self, X: Any) -> Floats:
         """P(wrong) and P(correct) for each pair, if it were the user's next answer: (n, 2).
 
-        Answers in `X` are not read. A `time` that is absent, or before the user's last answer,
+        Answers in `X` are not read. A `time` that is absent, or well before the user's last answer,
         counts as the usual gap after that answer.
         """
         users, items = self._encode(X)
@@ -185,7 +185,7 @@ class Tracer(RightWrong, FittedTracer):
             model.skills = used_skills(pd.concat([self.skills, model._tag(skills)]))
         if X is not None:
             users, items, new, _, codes = model._following(X, y)
-            is_known = already_known(self._history.of(codes), new, self._clock.usual_gap > 0)
+            is_known = already_known(self._history.of(codes), new, self._clock)
             if is_known.any():
                 warn_of_known_answers(int(is_known.sum()), len(is_known))
             if not is_known.all():
@@ -339,7 +339,8 @@ class Tracer(RightWrong, FittedTracer):
         longest_answer = self._clock.longest_answer
         result = training.fit(scaled, new_course(self._skills), longest_answer, rng, threads)
         course, found, recall, (weights, self._vectors, self._scaling), self.n_epochs_ = result
-        self._retention, self._in_review, self._recall, _ = recall
+        self._retention, self._in_review = recall.retention, recall.in_review
+        self._in_practice = recall.in_practice
         self._weights = weights.view(np.float32).reshape(len(weights), -1)
         self._skill_set, self._tokens, self._totals = course.skill_set, course.tokens, found.totals
         self._skill_easiness = skill_easiness(course, found)
@@ -355,7 +356,7 @@ class Tracer(RightWrong, FittedTracer):
             self._weights,
             self._totals,
         )
-        self._fingerprint = fingerprint("Tracer", [*identity, self._recall, self._retention])
+        self._fingerprint = fingerprint("Tracer", [*identity, self._in_practice, self._retention])
 
     def _in_order(
         self, X: Any, responses: Responses, user: Array, item: Array
@@ -402,7 +403,10 @@ class Tracer(RightWrong, FittedTracer):
             if time is not None:
                 self._clock.check_times(time, np.where(np.isfinite(last), time - last, 0))
             usual = np.where(np.isfinite(last), last + self._clock.usual_gap, 0.0)
-            time = usual if time is None else np.where(time < last, usual, time)
+            earliest = last - self._clock.longest_answer / self._clock.scale
+            time = (
+                usual if time is None else np.where(time < earliest, usual, np.maximum(time, last))
+            )
         unanswered = np.full(len(users), UNANSWERED, np.uint8)
         unknown = np.zeros((len(users), len(self._evidence_names)), np.float32)
         asked, order, codes = in_order(

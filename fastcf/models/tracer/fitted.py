@@ -77,7 +77,7 @@ class FittedTracer(Model):
     _weights: Annotated[Singles, Saved("networks", N_WEIGHTS, within=_MODERATE)]
     _vectors: Annotated[Singles, Saved("networks", "tokens", N_HIDDEN, within=_MODERATE)]
     _scaling: Annotated[Singles, Saved(4, "features", within=_MODERATE)]
-    _recall: Annotated[Singles, Saved("slopes + features", within=_MODERATE, empty=True)]
+    _in_practice: Annotated[Singles, Saved("slopes + features", within=_MODERATE, empty=True)]
     _retention: Annotated[Singles, Saved("slopes + figures", within=_MODERATE, empty=True)]
     _in_review: Annotated[Singles, Saved("in review", within=_MODERATE, empty=True)]
     _mastery_weights: Annotated[Singles, Saved(N_SLOPES + N_FIGURES, within=_MODERATE)]
@@ -102,7 +102,9 @@ class FittedTracer(Model):
         networks = Networks(weights.ravel().view(WEIGHTS), self._vectors, self._scaling)
         course = course_of(self._skills, self._skill_set, self._tokens)
         of_slots = profile(self._totals, ITEM_VARIANCE)
-        recall = Recall(self._retention, self._in_review, self._recall, self._clock.longest_answer)
+        recall = Recall(
+            self._retention, self._in_review, self._in_practice, self._clock.longest_answer
+        )
         return Predictor(course, networks, self._prior + of_slots[:, EFFECT], of_slots, recall)
 
     @property
@@ -208,7 +210,7 @@ class FittedTracer(Model):
 
     def _axis_lengths(self) -> dict[str, int]:
         n_evidence = len(self._evidence_names)
-        width = n_features(len(self._recall) > 0, n_evidence)
+        width = n_features(len(self._in_practice) > 0, n_evidence)
         has_retention = len(self._retention) > 0 and width > N_BASIC
         return {
             "users + 1": len(self._users) + 1,

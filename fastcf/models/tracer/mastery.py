@@ -5,7 +5,7 @@ from scipy.special import expit
 
 from fastcf.arrays import Array, Floats, Singles
 from fastcf.kernels.tracing.fading import N_SLOPES, SLOW_UNIT
-from fastcf.kernels.tracing.layout import Course, Sequences
+from fastcf.kernels.tracing.layout import DAY, Course, Sequences
 from fastcf.kernels.tracing.mastery import (
     IS_PRACTISED,
     LOG_ODDS,
@@ -20,7 +20,6 @@ from fastcf.kernels.tracing.mastery import (
     lessons,
 )
 from fastcf.kernels.tracing.repeats import repeats
-from fastcf.kernels.tracing.retention import DAY
 from fastcf.models.tracer.regression import Prior, fit_fading
 from fastcf.models.tracer.sequences import sample_of_users
 

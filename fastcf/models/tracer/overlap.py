@@ -4,40 +4,47 @@ import numpy as np
 import pandas as pd
 
 from fastcf.arrays import Array
-from fastcf.data.copies import is_past_chance
+from fastcf.data.reruns import is_past_chance
 from fastcf.kernels.tracing.layout import Sequences
+from fastcf.models.tracer.clock import Clock
 from fastcf.models.tracer.sequences import last_times
 
+_SHORTEST_RUN, _MOST_USERS, _MOST_ROWS = 5, 0.9, 0.75  # a rerun may have picked up stragglers
 _BASE = np.uint64(0x9E3779B97F4A7C15)  # any odd number would do
 
 
-def already_known(history: Sequences, new: Sequences, times_tell: bool) -> Array:
+def already_known(history: Sequences, new: Sequences, clock: Clock) -> Array:
     """A mask of the new rows. Both hold the same users.
 
     Where times tell a user's answers apart, a row is known if the history has its twin. If not,
     a user's first rows must repeat a run of the history, and for too long to be chance.
     """
-    if not times_tell:
+    if not clock.usual_gap:
         return _start_with_runs(history, new)
     have_twins = _have_twins(history, new)
-    if have_twins.any() and (np.diff(_signatures(history, slice(None))) == 0).any():
-        # Retries can share a stamp in this log, so a twin of the very last answer may be a new one.
-        last = last_times(history, np.arange(len(new.lengths))).repeat(new.lengths)
-        return (have_twins & (new.time < last)) | _start_with_runs(history, new)
-    return have_twins
+    if not (clock.has_tied_retries and have_twins.any()):
+        return have_twins
+    # A twin of a user's very last answer may be a retry, unless earlier ones came again with it.
+    user = np.arange(len(new.lengths)).repeat(new.lengths)
+    is_earlier = have_twins & (new.time < last_times(history, user))
+    return (have_twins & (np.bincount(user, is_earlier) > 0)[user]) | _start_with_runs(history, new)
 
 
 def _start_with_runs(history: Sequences, new: Sequences) -> Array:
     lengths, is_latest = _repeated_runs(history, new)
     user = np.arange(len(lengths)).repeat(new.lengths)
     is_in_run = np.arange(len(user)) - new.start[user] < lengths[user]
-    n_wrong = np.bincount(user, is_in_run & (new.correct == 0), len(lengths))
-    # In a drill, any one answer is likely to stand somewhere in the history.
-    n_telling = (lengths - ~is_latest).clip(min=0)
-    if lengths[history.lengths > 0].all() and is_past_chance(n_telling.sum(), n_wrong.sum()):
-        return is_in_run
+    # In a drill, a short run is likely to stand somewhere in the history.
+    tells = is_latest | (lengths >= _SHORTEST_RUN)
+    n_telling = tells * lengths
+    n_wrong = tells * np.bincount(user, is_in_run & (new.correct == 0), len(lengths))
+    is_rerun = (
+        np.count_nonzero(lengths) >= _MOST_USERS * np.count_nonzero(history.lengths)
+        and n_telling.sum() >= _MOST_ROWS * lengths.sum()
+        and is_past_chance(n_telling.sum(), n_wrong.sum())
+    )
     # One user among many needs twice the evidence, since some will resit a quiz just as before.
-    return is_in_run & is_past_chance(n_telling / 2, n_wrong / 2)[user]
+    return is_in_run & (is_rerun | is_past_chance(n_telling / 2, n_wrong / 2)[user])
 
 
 def _have_twins(history: Sequences, new: Sequences) -> Array:

@@ -16,6 +16,7 @@ from fastcf.kernels.tracing.layout import TALLY
 NAMED = -1  # in place of the code of an item that is listed by its id
 
 _ZSTD, _BEST_RATIO = pa.Codec("zstd", 1), 2**16
+_LARGEST = 1e32
 _SIZES = struct.Struct("<6I")  # of the parts, in bytes
 _DTYPES: tuple[Any, ...] = "<u4", TALLY, "<f8", "<i4", "<f8"
 
@@ -38,6 +39,11 @@ class Stored(NamedTuple):
         ]
         data = _SIZES.pack(*map(len, parts)) + _ZSTD.compress(b"".join(parts), asbytes=True)
         return base64.b64encode(data).decode()
+
+
+def is_moderate(numbers: Floats) -> bool:
+    """Whether each could be a time, and so stays finite in the kernels' single precision."""
+    return bool(numbers.min(initial=0) > -_LARGEST and numbers.max(initial=0) < _LARGEST)
 
 
 def unpacked(text: str) -> Stored:

@@ -54,7 +54,8 @@ def fit_retention(
     answers = sample_of_users(answers, _MOST_ANSWERS, rng)
     figures, pauses = reviews(answers, course, longest_answer)
     rows = pauses > longest_answer
-    mean, spread, lowest = np.array(_FIGURES + [_EVIDENCE] * 2 * answers.evidence.shape[1]).T
+    of_evidence = [_EVIDENCE] * 2 * answers.evidence.shape[1]
+    mean, spread, lowest = np.array(_FIGURES + of_evidence).T
     prior = _CURVE._replace(weight=mean, weight_precision=spread**-2, lowest=lowest)
     log_pause = np.log1p(pauses[rows] / SLOW_UNIT).astype(np.float32)
     weights = fit_fading(figures[rows], log_pause, 0.0, answers.correct[rows], prior, floor=FLOOR)[
@@ -89,8 +90,6 @@ def fit_recall(
     features, correct = sample(is_review)
     used = np.setdiff1d(range(CONSTANT, width), TIMELY)
     variance = features[:, used].var(axis=0) if len(correct) else 0.0
-    # The curve itself stays as it is.
-    prior = Prior(
-        slope_precision=1e6, weight_precision=_IN_REVIEW * variance + 3 * (used != CONSTANT) + 0.01
-    )
+    precision = _IN_REVIEW * variance + np.where(used == CONSTANT, 0.01, Prior().weight_precision)
+    prior = Prior(slope_precision=1e6, weight_precision=precision)  # the curve stays as it is
     return recall._replace(in_review=weights_of(used, features, correct, prior))

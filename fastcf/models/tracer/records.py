@@ -11,7 +11,7 @@ from fastcf.kernels.tracing import memory
 from fastcf.kernels.tracing.candidates import UNMET
 from fastcf.kernels.tracing.live import N_REPEAT
 from fastcf.kernels.tracing.repeats import HORIZON, LAG
-from fastcf.models.tracer.packing import NAMED, Stored
+from fastcf.models.tracer.packing import NAMED, Stored, is_moderate
 from fastcf.tracking import Catalogue
 
 _SPARE = 16  # rows, for items yet to be met
@@ -96,7 +96,7 @@ class Records:
         self.hold(items, stored.records.reshape(len(items), self.table.shape[1]))
         records = self.met()[1]
         require(np.count_nonzero(self._places) == len(items), "an item is listed twice")
-        require(np.isfinite(records).all(), "a record is out of range")
+        require(is_moderate(records), "a record is out of range")
         require(_are_tries(records[:, :N_REPEAT], n_answers), "a try is out of range")
         if records.shape[1] > N_REPEAT:
             require(memory.are_sound(records[:, N_REPEAT:], last_time), "a memory is out of range")

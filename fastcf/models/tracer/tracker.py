@@ -17,28 +17,26 @@ from fastcf.kernels.runtime.jit import unchecked
 from fastcf.kernels.tracing import memory
 from fastcf.kernels.tracing.candidates import each_chance
 from fastcf.kernels.tracing.features import final_state
-from fastcf.kernels.tracing.layout import ALL, FIRST_MEAN, Sequences, new_state
+from fastcf.kernels.tracing.layout import ALL, DAY, FIRST_MEAN, Sequences, new_state
 from fastcf.kernels.tracing.live import N_REPEAT, next_chance, take_answer
 from fastcf.kernels.tracing.mastery import Judge, judge_state
 from fastcf.kernels.tracing.ratings import ABILITY_VARIANCE, SKILL_VARIANCE
 from fastcf.kernels.tracing.recall import final_memories
 from fastcf.kernels.tracing.repeats import HORIZON, IN_A_ROW, N_RIGHT, TRIES, repeats
-from fastcf.kernels.tracing.retention import DAY
 from fastcf.models.base import UnseenIdsWarning
 from fastcf.models.tracer import upgrades
 from fastcf.models.tracer.clock import Clock
 from fastcf.models.tracer.evidence import one_row, standardised
 from fastcf.models.tracer.mastery import mastery_columns
-from fastcf.models.tracer.packing import Stored, unpacked
+from fastcf.models.tracer.packing import Stored, is_moderate, unpacked
 from fastcf.models.tracer.predictor import Predictor
 from fastcf.models.tracer.records import Records
 from fastcf.tracking import Catalogue, Tracker
 
 _TARGET = 0.7
 _DOUBT = 0.2  # how far a new item's chance may well be from what its skills suggest
-_LATEST_ARRIVAL = (
-    7 * DAY
-)  # an older time is more likely a wrong clock than a phone that was offline
+# An older time is more likely a wrong clock than a phone that was offline.
+_LATEST_ARRIVAL = 7 * DAY
 _LOG_WAITS, _HALVINGS = range(23), 14  # where `due` looks, up to a century on, and how closely
 
 
@@ -221,7 +219,7 @@ class TracerTracker(Tracker):
         notes = stored.notes.reshape(-1, self._notes.shape[1])
         self._notes[: len(notes)] = notes
         amounts = notes[:, [memory.N_SEEN, memory.INFORMATION]]
-        require(np.isfinite(notes).all() and (amounts >= 0).all(), "a note is out of range")
+        require(is_moderate(notes) and (amounts >= 0).all(), "a note is out of range")
 
     def _is_sound(self, state: Array) -> bool:
         overall, is_used = state[ALL], state["count"] > 0

@@ -66,8 +66,11 @@ def from_version_2(state: dict[str, Any], kind: str) -> dict[str, Any]:
 
 def from_version_3(state: dict[str, Any]) -> dict[str, Any]:
     """Every pause counted, mastery was for the very next answer, and there was no retention."""
+    sittings = {"longest_answer": 0.0, "next_sitting": 0.0, "has_tied_retries": False}
+    state = dict(state)
+    state["in_practice"] = state.pop("recall")
     return state | {
-        "clock": state["clock"] | {"longest_answer": 0.0, "next_sitting": 0.0},
+        "clock": state["clock"] | sittings,
         "retention": NO_WEIGHTS,
         "in_review": NO_WEIGHTS,
         "evidence_limits": _shared_quantiles(state),

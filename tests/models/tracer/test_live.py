@@ -47,6 +47,14 @@ def test_a_coin_toss_is_not_predicted_from_its_own_duration(clock, pace):
     assert metrics(chances, log["correct"][2000:].to_numpy())["auc"] < 0.55
 
 
+@pytest.mark.parametrize("unit", [1, 60])
+def test_nor_is_it_in_single_sittings_that_are_stamped_by_the_minute(unit):
+    log = coin_tosses(0).assign(user_id=np.arange(3000) // 50)
+    log["time"] = log.groupby("user_id")["seconds"].cumsum() // 60 * unit
+    chances = Tracer(random_state=0).fit(log[:2000]).predict_sequence(log[2000:])
+    assert metrics(chances, log["correct"][2000:].to_numpy())["auc"] < 0.55
+
+
 def test_no_chance_or_mastery_moves_with_the_time_that_its_answer_takes(tracer, strangers):
     rows = strangers.query("user_id == 5")
     session, now = tracer.fold_in(rows).session(5), rows["time"].max()
@@ -103,7 +111,7 @@ def test_a_card_that_is_left_alone_keeps_fading(scheduler):
     assert (np.diff(chances) < 0).all() and chances[-1] < 0.75
 
 
-def test_cards_are_recalled_at_the_target_when_they_fall_due():
+def test_forecasts_near_the_usual_target_come_true_for_new_learners():
     tracer, rows = Tracer(random_state=0).fit(learners(0, 30)).without_users(), learners(1, 12)
     forecasts = [
         replay(tracer.session(), own, own["time"]).forecast for _, own in rows.groupby("user_id")

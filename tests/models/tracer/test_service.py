@@ -93,6 +93,29 @@ def test_a_drill_is_never_taken_for_a_copy(n_users, n_rows):
     assert len(tracer._item) == len(unordered.responses_) == 3000 + 40 * n_rows
 
 
+def test_a_rerun_that_has_picked_up_a_straggler(untimed, strangers, known):
+    day = strangers[strangers.groupby("user_id").cumcount() < 4].drop(columns="time")
+    straggler = pd.DataFrame({"user_id": [70], "item_id": "new", "correct": 1})
+    once = untimed.fold_in(day)
+    with pytest.warns(UserWarning, match=LEFT_OUT):
+        assert len(once.fold_in(pd.concat([day, straggler]))._item) == len(once._item) + 1
+
+
+def test_what_may_well_happen_twice_counts_twice(tracer, untimed):
+    stuck = pd.DataFrame({"user_id": ["ann"] * 50, "item_id": 3, "correct": 0})
+    assert len(untimed.fold_in(stuck).fold_in(stuck)._item) == len(untimed._item) + 100
+    retry = stuck[:1].assign(time=500)  # the log of the fit has retries within one second
+    assert len(tracer.fold_in(retry).fold_in(retry)._item) == len(tracer._item) + 2
+
+    marks = fastcf.simulate(100, 24, 2400, random_state=0).responses.rename(
+        columns={"correct": "score"}
+    )
+    marks["score"] += (marks["item_id"] == 0) * (marks["user_id"] % 3)
+    perfect = marks.groupby("item_id", as_index=False)["score"].max().assign(user_id="ann")
+    resat = fastcf.OrdinalIRT().fit(marks).fold_in(perfect).fold_in(perfect)
+    assert resat.users_["n_answers"]["ann"] == 48
+
+
 def test_a_model_without_users_cannot_carry_on_with_one(tracer, known):
     with pytest.raises(ValueError, match="holds no users.*'ann'.*state="):
         tracer.without_users().session("ann")
@@ -117,6 +140,7 @@ def test_so_it_does_from_a_model_of_an_earlier_release():
     stored = fastcf.load(Path(__file__).parents[2] / "fixtures/tutoring-2.1/tracer.npz")
     state = stored._state()
     state["evidence_quantiles"][0, :, -1] = 987_654, 1.73
+    state["recall"] = state.pop("in_practice")
     old = Tracer(evidence=["seconds"])
     old._restore(state, 3)
     table = old.without_users([7])._evidence_quantiles

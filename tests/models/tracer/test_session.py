@@ -94,7 +94,7 @@ def test_a_damaged_state_is_refused(tracer, session):
         {"records": user.records[1:]},
         *(
             {"records": with_column(*edit)}
-            for edit in [(3, 10**6), (4, -9), (6, 1e15), (9, np.nan)]
+            for edit in [(3, 10**6), (4, -9), (6, 1e15), (9, np.nan), (19, 1e300)]
         ),
     ]
     texts = [user._replace(**change).packed() for change in changes]
