@@ -103,8 +103,8 @@ def test_features(answers, course, longest_answer, rng):
 def test_memory_and_retention(answers, course, longest_answer, rng):
     n_evidence, known = answers.evidence.shape[1], np.zeros(6, np.int64)
     width = features.n_features(True, n_evidence)
-    curve = rng.normal(1, 1, N_SLOPES + retention.n_figures(n_evidence)).astype(np.float32)
-    curve[:N_SLOPES] = -0.3 * rng.random(N_SLOPES)
+    curve = rng.normal(1, 1, N_SLOPES + retention.n_figures(n_evidence) + 1).astype(np.float32)
+    curve[:N_SLOPES], curve[-1] = -0.3 * rng.random(N_SLOPES), 30
     weights = recall.Recall(
         curve, *rng.standard_normal((2, N_SLOPES + width), "f4"), longest_answer
     )

@@ -25,8 +25,9 @@ from fastcf.kernels.tracing.ratings import skill_share, skills_of
 # Then come the last value and a running mean of each column of evidence.
 (
     COUNT, LAST_TIME, FIRST_TIME, LAST_PAUSE, STRENGTH, SUCCESSES, LAPSES, LAST_REVIEW,
-    FIRST_ANSWER, QUICK, SLOW, STREAK, RECENT_ERRORS, ERRORS, SLOWNESS, DURABILITY, N_FIELDS,
-) = range(17)  # fmt: skip
+    FIRST_ANSWER, QUICK, SLOW, STREAK, RECENT_ERRORS, ERRORS, SURVIVED, SLOWNESS, DURABILITY,
+    N_FIELDS,
+) = range(18)  # fmt: skip
 
 # A user's notes have a row of their own, and then a row for each skill. Their own starts with two
 # running means of how their reviews went. The next six are of `retention.py`, and then come the
@@ -55,7 +56,9 @@ def new_notes(n_skills: int, n_evidence: int) -> Floats:
 def are_sound(memories: Floats, latest: float) -> bool:
     """Whether `recall` can take the logs that it needs."""
     fields = memories.T
-    amounts = fields[[COUNT, LAST_PAUSE, STRENGTH, SUCCESSES, LAPSES, RECENT_ERRORS, ERRORS]]
+    amounts = fields[
+        [COUNT, LAST_PAUSE, STRENGTH, SUCCESSES, LAPSES, RECENT_ERRORS, ERRORS, SURVIVED]
+    ]
     is_in_order = (fields[FIRST_TIME] <= fields[LAST_TIME]) & (fields[LAST_TIME] <= latest)
     return bool((amounts >= 0).all() and (is_in_order | (fields[COUNT] == 0)).all())
 
@@ -85,6 +88,7 @@ def remember(
         memory[STRENGTH] = (
             memory[STRENGTH] + pause if correct else _KEPT_BY_A_LAPSE * memory[STRENGTH]
         )
+        memory[SURVIVED] = correct * (memory[SURVIVED] + pause)  # since the last error
         memory[SUCCESSES if correct else LAPSES] += spacing
         memory[LAST_PAUSE] = pause
         memory[LAST_REVIEW] += spacing * (sign - memory[LAST_REVIEW])

@@ -92,7 +92,7 @@ def reviews(answers: Sequences, course: Course, longest_answer: float) -> tuple[
     width = n_figures(answers.evidence.shape[1])
     figures, pauses = np.zeros((len(answers.item), width), np.float32), np.zeros(len(answers.item))
     unfitted = Recall(
-        np.zeros(N_SLOPES + width, np.float32), NO_WEIGHTS, NO_WEIGHTS, longest_answer
+        np.zeros(N_SLOPES + width + 1, np.float32), NO_WEIGHTS, NO_WEIGHTS, longest_answer
     )
     _reviews(answers, course, unfitted, _room(answers, course), figures, pauses)
     return figures, pauses

@@ -40,12 +40,14 @@ from fastcf.kernels.tracing.memory import (
     STREAK,
     STRENGTH,
     SUCCESSES,
+    SURVIVED,
 )
 from fastcf.kernels.tracing.ratings import sigmoid, skill_share, skills_of
 
 # The weights are the slopes, then those of the two forms, and then those of the history's figures.
-# The last value and the running mean of each column of evidence end the figures.
-N_FORMS, N_HISTORY = 2, 13
+# The last value and the running mean of each column of evidence end the figures. The weights end
+# with the log's reach: the days of its longest pauses.
+N_FORMS, N_HISTORY = 2, 14
 
 FLOOR = 0.15  # a guess, or a trace that lingers: forgetting slows as recall gets low
 # Form is a mean that starts from so many answers at 0. In a skill, it follows the latest ones.
@@ -58,9 +60,9 @@ _LEAST_CHANGE = 0.05
 # The offset's variances, at the start and of the step after each review. Chosen on validation
 # stretches of two learners' flashcards, where more drift helped the next card and hurt forecasts.
 _OFFSET_VARIANCE, _OFFSET_DRIFT = 0.2, 3e-5
-# Months of reviews cannot vouch for decades. Recall is taken to reach 0.9 at the latest a year
-# after the memory's strength.
-_VOUCHED = math.log((0.9 - FLOOR) / 0.1)
+# Weeks of reviews cannot vouch for years. Recall is taken to reach 0.9 within the log's reach, plus
+# so many times what the item has survived since its last error.
+_VOUCHED, _MOST_GROWTH = math.log((0.9 - FLOOR) / 0.1), 2
 
 
 def n_figures(n_evidence: int) -> int:
@@ -73,6 +75,7 @@ def describe_history(memory: Floats, notes: Floats, easiness: float, out: Single
     for at, value in enumerate((
         1.0,
         log1p(memory[STRENGTH] / DAY),
+        log1p(memory[SURVIVED] / DAY),
         log1p((memory[LAST_TIME] - memory[FIRST_TIME]) / DAY),
         log1p(memory[SUCCESSES]),
         log1p(memory[COUNT]),
@@ -156,10 +159,12 @@ def retained(
 ) -> float:
     """The log odds of an item that the user has met."""
     overall, in_skills = forms(notes, course, item)
-    form = weights[N_SLOPES] * overall + weights[N_SLOPES + 1] * in_skills
-    highest = _VOUCHED - fall(weights, log1p((memory[STRENGTH] + 365 * DAY) / SLOW_UNIT))
-    level = min(memory[DURABILITY] + form, highest)
-    odds = math.exp(level + fall(weights, log1p((time - memory[LAST_TIME]) / SLOW_UNIT)))
+    level = memory[DURABILITY] + weights[N_SLOPES] * overall + weights[N_SLOPES + 1] * in_skills
+    pause = time - memory[LAST_TIME]
+    longest = weights[len(weights) - 1] * DAY + _MOST_GROWTH * memory[SURVIVED]
+    excess = max(level + fall(weights, log1p(longest / SLOW_UNIT)) - _VOUCHED, 0.0)
+    level -= excess * min(pause / longest, 1.0) ** 2  # so that shorter pauses keep their chances
+    odds = math.exp(level + fall(weights, log1p(pause / SLOW_UNIT)))
     return math.log((odds + FLOOR) / (1 - FLOOR)) + notes[OWN, OFFSET]
 
 

@@ -70,6 +70,11 @@ class Clock:
         first, last = (float(f"{time:.1e}") for time in (first, last))  # and so nobody's own
         return replace(clock, earliest=first / 10, latest=min(10 * last, NO_LIMIT))
 
+    @property
+    def is_coarse(self) -> bool:
+        """Whether a real retry could pass for a copy of the try before."""
+        return self.has_tied_retries or not self.usual_gap
+
     def check_kind(self, given: str | None) -> None:
         if given is None:
             raise ValueError(
@@ -156,7 +161,7 @@ def _has_tied_retries(answers: Sequences) -> bool:
         return False
     is_twin = np.diff(answers.time) == 0
     is_twin &= (np.diff(answers.item) == 0) & (np.diff(answers.correct) == 0)
-    return bool(np.delete(is_twin, answers.start[1:-1] - 1).any())
+    return bool(np.delete(is_twin, answers.start[1:-1] - 1).sum() > 1 + len(is_twin) / 1000)
 
 
 def _gaps(answers: Sequences) -> Floats:

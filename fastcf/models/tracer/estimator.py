@@ -328,6 +328,12 @@ class Tracer(RightWrong, FittedTracer):
         self._evidence_names = evidence_names(self.evidence)
         evidence = evidence_columns(X, self._evidence_names)
         self._evidence_limits = limits = shared_range(evidence, responses.user)
+        varies = np.fmax.reduce(evidence) > np.fmin.reduce(evidence)
+        for column in np.flatnonzero(varies & (limits[:, 0] == limits[:, 1])):
+            warn(
+                f"The evidence {self._evidence_names[column]!r} varies in too few users or answers "
+                "to learn from without keeping their own values, so it has no effect."
+            )
         self._evidence_quantiles = quantiles_of(evidence.clip(*limits.T))
         answers = self._in_order(X, responses, responses.user, responses.item)[0]
         self._clock = Clock.of(clock, answers)

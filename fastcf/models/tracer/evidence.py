@@ -45,25 +45,27 @@ def evidence_columns(X: Any, names: list[str]) -> Floats:
 def shared_range(values: Array, user: Array) -> Floats:
     """[column, 2]: the lowest and highest values that several users, and several answers, reach.
 
-    Anything beyond is somebody's own, and must not stay in a model that they are deleted from.
+    Anything beyond is somebody's own, and must not stay in a model that they are deleted from. A
+    column that too few users have gets zeros.
     """
     limits = np.zeros((values.shape[1], 2))
     if not len(limits):
         return limits
     by_user = pd.DataFrame(values).groupby(user)
+    n_users = _several_of(by_user.ngroups)
     for end, (sign, extremes) in enumerate([(1, by_user.min()), (-1, by_user.max())]):
-        for column in np.flatnonzero(extremes.count()):
-            reached = (
-                _reached(sign * extremes[column]),
-                _reached(sign * pd.Series(values[:, column])),
+        for column in np.flatnonzero(extremes.count() >= n_users):
+            own = sign * pd.Series(values[:, column])
+            of_users = (sign * extremes[column]).nsmallest(n_users).iloc[-1]
+            limits[column, end] = sign * max(
+                of_users, own.nsmallest(_several_of(own.count())).iloc[-1]
             )
-            limits[column, end] = sign * max(reached)
     return np.sort(limits)
 
 
-def _reached(values: pd.Series) -> float:
-    """The lowest value that several reach; or if there are few, most."""
-    return float(values.nsmallest(min(_SEVERAL, values.count() // 2 + 1)).iloc[-1])
+def _several_of(count: int) -> int:
+    """Or most, where there are few."""
+    return min(_SEVERAL, count // 2 + 1)
 
 
 def within(quantiles: Floats, limits: Floats) -> Floats:

@@ -78,7 +78,7 @@ class FittedTracer(Model):
     _vectors: Annotated[Singles, Saved("networks", "tokens", N_HIDDEN, within=_MODERATE)]
     _scaling: Annotated[Singles, Saved(4, "features", within=_MODERATE)]
     _in_practice: Annotated[Singles, Saved("slopes + features", within=_MODERATE, empty=True)]
-    _retention: Annotated[Singles, Saved("slopes + figures", within=_MODERATE, empty=True)]
+    _retention: Annotated[Singles, Saved("retention", within=_MODERATE, empty=True)]
     _in_review: Annotated[Singles, Saved("in review", within=_MODERATE, empty=True)]
     _mastery_weights: Annotated[Singles, Saved(N_SLOPES + N_FIGURES, within=_MODERATE)]
     _mastery_intercepts: Annotated[Floats, Saved("skills + 1", 2, within=_MODERATE)]
@@ -220,7 +220,7 @@ class FittedTracer(Model):
             "evidence": n_evidence,
             "features": width,
             "slopes + features": (N_SLOPES + width) * (width > N_BASIC),
-            "slopes + figures": (N_SLOPES + n_figures(n_evidence)) * has_retention,
+            "retention": (N_SLOPES + n_figures(n_evidence) + 1) * has_retention,
             "in review": (N_SLOPES + width) * has_retention,
         }
 
@@ -229,6 +229,7 @@ class FittedTracer(Model):
         start, totals = self._start.astype(np.int64), self._totals
         require(self._clock.kind in (NO_CLOCK, *CLOCKS), "Tracer.clock is not known")
         evidence_names(self._evidence_names)
+        require((self._retention[-1:] > 0).all(), "Tracer.retention holds a value out of range")
         is_tiled = start[0] == 0 and start[-1] == len(self._item) and (np.diff(start) > 0).all()
         require(is_tiled, "Tracer.start does not divide the answers among the users")
         falls = np.flatnonzero(np.diff(self._time) < 0) + 1

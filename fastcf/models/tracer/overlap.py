@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from fastcf.arrays import Array
-from fastcf.data.reruns import is_past_chance
+from fastcf.data.reruns import is_past_chance, is_rerun
 from fastcf.kernels.tracing.layout import Sequences
 from fastcf.models.tracer.clock import Clock
 from fastcf.models.tracer.sequences import last_times
@@ -19,15 +19,22 @@ def already_known(history: Sequences, new: Sequences, clock: Clock) -> Array:
     Where times tell a user's answers apart, a row is known if the history has its twin. If not,
     a user's first rows must repeat a run of the history, and for too long to be chance.
     """
-    if not clock.usual_gap:
+    if not clock.kind:
         return _start_with_runs(history, new)
     have_twins = _have_twins(history, new)
-    if not (clock.has_tied_retries and have_twins.any()):
+    if not (clock.is_coarse and have_twins.any()):
         return have_twins
-    # A twin of a user's very last answer may be a retry, unless earlier ones came again with it.
+    # Here a twin may be a retry. It is not if all the rows from before the user's last stamp have
+    # come again with it, or if that is so of most users who have twins.
     user = np.arange(len(new.lengths)).repeat(new.lengths)
-    is_earlier = have_twins & (new.time < last_times(history, user))
-    return (have_twins & (np.bincount(user, is_earlier) > 0)[user]) | _start_with_runs(history, new)
+    is_earlier = new.time < last_times(history, user)
+    n_earlier, n_again, n_twins = (
+        np.bincount(user, rows) for rows in (is_earlier, is_earlier & have_twins, have_twins)
+    )
+    has_come_again = (n_earlier > 0) & (n_again == n_earlier)
+    if has_come_again.sum() > np.count_nonzero(n_twins) / 2:
+        return have_twins
+    return (have_twins & has_come_again[user]) | _start_with_runs(history, new)
 
 
 def _start_with_runs(history: Sequences, new: Sequences) -> Array:
@@ -38,13 +45,12 @@ def _start_with_runs(history: Sequences, new: Sequences) -> Array:
     tells = is_latest | (lengths >= _SHORTEST_RUN)
     n_telling = tells * lengths
     n_wrong = tells * np.bincount(user, is_in_run & (new.correct == 0), len(lengths))
-    is_rerun = (
+    is_all_again = (
         np.count_nonzero(lengths) >= _MOST_USERS * np.count_nonzero(history.lengths)
         and n_telling.sum() >= _MOST_ROWS * lengths.sum()
-        and is_past_chance(n_telling.sum(), n_wrong.sum())
+        and is_rerun(n_telling.sum(), n_wrong.sum())
     )
-    # One user among many needs twice the evidence, since some will resit a quiz just as before.
-    return is_in_run & (is_rerun | is_past_chance(n_telling / 2, n_wrong / 2)[user])
+    return is_in_run & (tells & (is_all_again | is_past_chance(n_telling, n_wrong)))[user]
 
 
 def _have_twins(history: Sequences, new: Sequences) -> Array:

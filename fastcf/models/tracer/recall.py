@@ -10,7 +10,7 @@ from fastcf.arrays import Array, Singles
 from fastcf.kernels.tracing.descent import Examples
 from fastcf.kernels.tracing.fading import N_SLOPES, SLOW_UNIT
 from fastcf.kernels.tracing.features import CONSTANT, N_BASIC, RATED_LOG_ODDS
-from fastcf.kernels.tracing.layout import Course, Sequences
+from fastcf.kernels.tracing.layout import DAY, Course, Sequences
 from fastcf.kernels.tracing.memory import LOG_PAUSE, TIMELY
 from fastcf.kernels.tracing.recall import NO_WEIGHTS, Recall, reviews
 from fastcf.kernels.tracing.retention import FLOOR
@@ -21,14 +21,15 @@ _MOST_ANSWERS, _MOST_ROWS = 200_000, 40_000
 
 # The priors of retention lie between what the first four fifths of two learners' flashcards give.
 _SLOPES = np.interp(range(N_SLOPES), [3, 5], [-0.5, -0.8])  # steeper from three hours to a day
-_CURVE = Prior(slope=_SLOPES, flattest=-0.25, slope_precision=3.0, bend_precision=10.0)
+_CURVE = Prior(slope=_SLOPES, flattest=-0.35, slope_precision=3.0, bend_precision=10.0)
 # By figure: the mean, the standard deviation, and the lowest weight.
 _FIGURES = [
     (1.0, 1.5, 0.0),  # form, overall
     (1.0, 1.0, 0.0),  # and in the item's skills
-    (4.3, 0.7, -np.inf),  # the constant
-    (0.3, 0.2, 0.0),  # strength
-    (0.2, 0.2, 0.0),  # age
+    (4.7, 0.7, -np.inf),  # the constant
+    (0.15, 0.2, 0.0),  # strength
+    (0.2, 0.2, 0.0),  # the time survived since the last error
+    (0.15, 0.2, 0.0),  # age
     (0.4, 0.4, 0.0),  # spaced successes
     (0.4, 0.4, 0.0),  # answers
     (0.7, 0.5, 0.0),  # errors
@@ -40,10 +41,13 @@ _FIGURES = [
     (0.3, 0.4, 0.0),  # the item's easiness
     (0.3, 0.5, 0.0),  # the user's recent reviews
 ]
+_CONSTANT, _EASINESS = 2, 14  # among those
+_REACH_IN_DAYS = 30, 3650
 _EVIDENCE = 0.0, 0.2, -np.inf
 # In a review, every feature may correct retention a little. This is the precision of its effect for
 # one standard deviation. On those flashcards, from 400 to 2,000 did equally well.
 _IN_REVIEW = 800.0
+_LEAST_VARIANCE = 0.05  # a feature that has hardly varied in a short log may yet do so
 
 
 def fit_retention(
@@ -58,10 +62,13 @@ def fit_retention(
     mean, spread, lowest = np.array(_FIGURES + of_evidence).T
     prior = _CURVE._replace(weight=mean, weight_precision=spread**-2, lowest=lowest)
     log_pause = np.log1p(pauses[rows] / SLOW_UNIT).astype(np.float32)
-    weights = fit_fading(figures[rows], log_pause, 0.0, answers.correct[rows], prior, floor=FLOOR)[
-        0
-    ]
-    return weights.astype(np.float32)
+    # How easy the whole log is says little of later days: a first sitting may be all right answers.
+    figures, usual = figures[rows], answers.easiness.mean()
+    figures[:, _EASINESS] -= usual
+    weights = fit_fading(figures, log_pause, 0.0, answers.correct[rows], prior, floor=FLOOR)[0]
+    weights[N_SLOPES + _CONSTANT] -= usual * weights[N_SLOPES + _EASINESS]
+    reach = np.quantile(pauses[rows], 0.99) / DAY if rows.any() else 0
+    return np.append(weights, np.clip(reach, *_REACH_IN_DAYS)).astype(np.float32)
 
 
 def fit_recall(
@@ -89,7 +96,12 @@ def fit_recall(
         return recall
     features, correct = sample(is_review)
     used = np.setdiff1d(range(CONSTANT, width), TIMELY)
-    variance = features[:, used].var(axis=0) if len(correct) else 0.0
-    precision = _IN_REVIEW * variance + np.where(used == CONSTANT, 0.01, Prior().weight_precision)
+    # About their means, the features can tell one review from another but cannot move them all.
+    centre = features.sum(axis=0) / max(len(correct), 1) * np.isin(range(width), used[1:])
+    features = features - centre
+    variance = (features[:, used] ** 2).sum(axis=0) / max(len(correct), 1)
+    precision = _IN_REVIEW * (variance + _LEAST_VARIANCE)
     prior = Prior(slope_precision=1e6, weight_precision=precision)  # the curve stays as it is
-    return recall._replace(in_review=weights_of(used, features, correct, prior))
+    weights = weights_of(used, features, correct, prior)
+    weights[N_SLOPES + CONSTANT] -= weights[N_SLOPES:] @ centre
+    return recall._replace(in_review=weights)

@@ -99,7 +99,7 @@ def session_from_version_1(saved: Mapping[str, Any], n_evidence: int) -> Stored:
     records = np.array(tries, float).reshape(n_items, 5)
     if "memories" in saved:
         memories = _inflated(saved["memories"]).reshape(13 + 2 * n_evidence, n_items).T
-        records = np.hstack([records, np.insert(memories, [13] * 3, 0, axis=1)])
+        records = np.hstack([records, np.insert(memories, [13] * 4, 0, axis=1)])
         notes = np.insert(_inflated(saved["notes"]).reshape(-1, 2 + 2 * n_evidence), [2] * 6, 0, 1)
     tallies = np.frombuffer(base64.b64decode(saved["tallies"]), TALLY)
     rows = np.array(saved["rows"], np.uint32)

@@ -153,6 +153,14 @@ def test_real_flashcards_live(data_dir, name, fsrs):
     assert due.isna().mean() < 0.02 and (due > log["time"].max() + DAY).mean() > 0.5
 
 
+@pytest.mark.parametrize("n_known", [100, 200, 400])
+def test_a_learners_first_days_do_not_make_it_too_sure(data_dir, n_known):
+    log = fastcf.read_responses(data_dir / "flashcards" / "anki.csv.gz")[:15_000]
+    tracer, counted = Tracer(random_state=0).fit(log[:n_known]), is_on_a_later_day(log)[n_known:]
+    chances, correct = tracer.predict_sequence(log[n_known:]), log["correct"][n_known:]
+    assert chances[counted].mean() == pytest.approx(correct[counted].mean(), abs=0.04)
+
+
 @pytest.mark.parametrize("name", ["tracer", "untimed"])
 @pytest.mark.parametrize("pause", [0, 10**6])
 def test_many_chances_at_once_are_those_of_each(request, strangers, name, pause):

@@ -104,6 +104,9 @@ def test_a_rerun_that_has_picked_up_a_straggler(untimed, strangers, known):
 def test_what_may_well_happen_twice_counts_twice(tracer, untimed):
     stuck = pd.DataFrame({"user_id": ["ann"] * 50, "item_id": 3, "correct": 0})
     assert len(untimed.fold_in(stuck).fold_in(stuck)._item) == len(untimed._item) + 100
+    quiz = pd.DataFrame({"user_id": "ann", "item_id": range(25), "correct": np.arange(25) % 2})
+    with pytest.warns(UserWarning, match="could be a resit, and they count again"):
+        assert len(untimed.fold_in(quiz).fold_in(quiz)._item) == len(untimed._item) + 50
     retry = stuck[:1].assign(time=500)  # the log of the fit has retries within one second
     assert len(tracer.fold_in(retry).fold_in(retry)._item) == len(tracer._item) + 2
 
@@ -134,6 +137,13 @@ def test_a_deleted_users_extreme_evidence_goes_too(known, n_own):
         assert copy._evidence_quantiles[0, 0].max() == 39
         later = log[:50].assign(user_id=-1, seconds=np.arange(50) ** 3)
         assert_array_equal(copy.predict_sequence(later), tracer.predict_sequence(later))
+
+
+def test_so_does_a_column_that_only_they_had(known):
+    log = known.assign(seconds=(987_654.0 + known["correct"]).where(known["user_id"] == 70))
+    with pytest.warns(UserWarning, match="'seconds' varies in too few users"):
+        tracer = Tracer(evidence=["seconds"], random_state=0).fit(log)
+    assert np.float64(987_654).tobytes() not in pickle.dumps(tracer.without_users([70]))
 
 
 def test_so_it_does_from_a_model_of_an_earlier_release():
