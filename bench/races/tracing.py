@@ -117,14 +117,15 @@ def descriptions() -> Race:
 @kernel("memory")
 def memories() -> Race:
     (answers, course, *_), out = to_describe(), described()[0]
-    weights = model()._predictor.recall._replace(in_review=recall.NO_WEIGHTS)
+    answers = answers._replace(item=answers.item % 50)  # so that items come back
+    weights = model()._predictor.recall._replace(in_review=recall.NO_WEIGHTS, longest_answer=BREAK)
 
     def ours(threads: int) -> Any:
         recall.recall_rows(answers, course, weights, np.zeros(N_USERS, np.int64), out, threads)
         return out[:, features.RATED_LOG_ODDS]
 
     def agree_on_reviews(log_odds: Any, theirs: Any) -> None:
-        is_review = out[:, features.N_BASIC] > np.log1p(BREAK)
+        is_review = out[:, features.N_BASIC] > np.log1p(BREAK + 0.5)
         assert is_review.any()
         close(log_odds[is_review], theirs[1][is_review])
 
