@@ -41,7 +41,7 @@ _MET = -1  # in place of a set of skills
 _BIAS = len(ITEM_FEATURES)  # the narrow networks' last input, which is 1
 
 
-class _Room(NamedTuple):
+class _Batch(NamedTuple):
     """For a batch."""
 
     features: Singles
@@ -89,12 +89,12 @@ def each_chance(
     return out
 
 
-def _room(networks: Networks) -> _Room:
+def _room(networks: Networks) -> _Batch:
     width = networks.scaling.shape[1]
     narrow = aligned((len(networks.weights) * N_WEIGHTS,), np.float32)
     narrow[:] = networks.weights.view(np.float32)
     inputs, hidden, top = layers(width)
-    return _Room(
+    return _Batch(
         aligned((BATCH, width), np.float32), np.empty((BATCH, N_TOKENS), np.uint32), inputs, hidden,
         top, aligned((BATCH, SINGLES), np.float32), narrow.view(WEIGHTS), np.empty(BATCH, np.int64),
         np.empty(BATCH),
@@ -102,7 +102,7 @@ def _room(networks: Networks) -> _Room:
 
 
 @subroutine
-def _describe_alike(state: Array, model: Model, items: Array, batch: Array, room: _Room) -> None:
+def _describe_alike(state: Array, model: Model, items: Array, batch: Array, room: _Batch) -> None:
     """The rows after the first, from it."""
     course, easiness, profile, weights = model.course, model.easiness, model.profile, model.recall
     for row in range(1, len(batch)):
@@ -117,7 +117,7 @@ def _describe_alike(state: Array, model: Model, items: Array, batch: Array, room
 
 
 @subroutine
-def _correct_alike(networks: Networks, room: _Room, out: Floats) -> None:
+def _correct_alike(networks: Networks, room: _Batch, out: Floats) -> None:
     """`correct_batch`, for rows that differ only in ITEM_FEATURES."""
     for row in range(len(out)):
         standardise(networks.scaling, room.features[row], room.inputs[0])
@@ -147,7 +147,13 @@ def _correct_alike(networks: Networks, room: _Room, out: Floats) -> None:
 
 @subroutine
 def _batch_chances(
-    state: Array, notes: Floats, model: Model, asked: _Asked, batch: Array, room: _Room, out: Floats
+    state: Array,
+    notes: Floats,
+    model: Model,
+    asked: _Asked,
+    batch: Array,
+    room: _Batch,
+    out: Floats,
 ) -> None:
     """Of items of one kind."""
     are_alike, n_rows = asked.kinds[batch[0]] != _MET, 0
@@ -181,7 +187,13 @@ def _batch_chances(
 
 @kernel
 def _each_chance(
-    state: Array, notes: Floats, model: Model, asked: _Asked, order: Array, room: _Room, out: Floats
+    state: Array,
+    notes: Floats,
+    model: Model,
+    asked: _Asked,
+    order: Array,
+    room: _Batch,
+    out: Floats,
 ) -> None:
     first, kinds = 0, asked.kinds
     for last in range(1, len(order) + 1):

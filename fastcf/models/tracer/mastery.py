@@ -20,7 +20,7 @@ from fastcf.kernels.tracing.mastery import (
     lessons,
 )
 from fastcf.kernels.tracing.repeats import repeats
-from fastcf.models.tracer.regression import Prior, fit_fading
+from fastcf.models.tracer.regression import FadingPrior, fit_fading
 from fastcf.models.tracer.sequences import sample_of_users
 
 # `mastered` needs this chance, this many answers in the skill, and the last few of them right.
@@ -34,7 +34,7 @@ _EVERY_ANSWER = -1.0  # as the longest answer, it makes each answer a sitting
 # come back after months have often been taught meanwhile. So from a day on the prior is a slow
 # fall, which from three weeks on is never under 0.1 for each unit of log time.
 _DAYS = SLOW_UNIT * np.expm1(np.arange(N_SLOPES)) / DAY  # at which each slope starts
-_FADING = Prior(slope=-0.2 * (_DAYS > 1), flattest=-0.1 * (_DAYS > 20))
+_FADING = FadingPrior(slope=-0.2 * (_DAYS > 1), flattest=-0.1 * (_DAYS > 20))
 
 
 def by_ratings(skill_easiness: Floats) -> Judge:

@@ -14,14 +14,14 @@ from fastcf.kernels.tracing.layout import DAY, Course, Sequences
 from fastcf.kernels.tracing.memory import LOG_PAUSE, TIMELY
 from fastcf.kernels.tracing.recall import NO_WEIGHTS, Recall, reviews
 from fastcf.kernels.tracing.retention import FLOOR
-from fastcf.models.tracer.regression import Prior, fit_fading
+from fastcf.models.tracer.regression import FadingPrior, fit_fading
 from fastcf.models.tracer.sequences import sample_of_users
 
 _MOST_ANSWERS, _MOST_ROWS = 200_000, 40_000
 
 # The priors of retention lie between what the first four fifths of two learners' flashcards give.
 _SLOPES = np.interp(range(N_SLOPES), [3, 5], [-0.5, -0.8])  # steeper from three hours to a day
-_CURVE = Prior(slope=_SLOPES, flattest=-0.35, slope_precision=3.0, bend_precision=10.0)
+_CURVE = FadingPrior(slope=_SLOPES, flattest=-0.35, slope_precision=3.0, bend_precision=10.0)
 # By figure: the mean, the standard deviation, and the lowest weight.
 _FIGURES = [
     (1.0, 1.5, 0.0),  # form, overall
@@ -82,7 +82,7 @@ def fit_recall(
         rows = rows[rng.random(len(rows)) * len(rows) < _MOST_ROWS]
         return examples.features[rows], examples.correct[rows]
 
-    def weights_of(used: Array, features: Singles, correct: Array, prior: Prior) -> Singles:
+    def weights_of(used: Array, features: Singles, correct: Array, prior: FadingPrior) -> Singles:
         log_pause, offset = features[:, LOG_PAUSE], features[:, RATED_LOG_ODDS]
         weights = np.zeros(N_SLOPES + width, np.float32)
         places = np.r_[:N_SLOPES, N_SLOPES + used]
@@ -91,7 +91,7 @@ def fit_recall(
 
     is_review = examples.features[:, LOG_PAUSE] > np.log1p(recall.longest_answer)
     used = np.setdiff1d([RATED_LOG_ODDS, CONSTANT, *range(N_BASIC, width)], TIMELY)
-    recall = recall._replace(in_practice=weights_of(used, *sample(~is_review), Prior()))
+    recall = recall._replace(in_practice=weights_of(used, *sample(~is_review), FadingPrior()))
     if not len(recall.retention):
         return recall
     features, correct = sample(is_review)
@@ -101,7 +101,7 @@ def fit_recall(
     features = features - centre
     variance = (features[:, used] ** 2).sum(axis=0) / max(len(correct), 1)
     precision = _IN_REVIEW * (variance + _LEAST_VARIANCE)
-    prior = Prior(slope_precision=1e6, weight_precision=precision)  # the curve stays as it is
+    prior = FadingPrior(slope_precision=1e6, weight_precision=precision)  # the curve stays as it is
     weights = weights_of(used, features, correct, prior)
     weights[N_SLOPES + CONSTANT] -= weights[N_SLOPES:] @ centre
     return recall._replace(in_review=weights)

@@ -15,7 +15,7 @@ _GROUP = 5.0  # the precision of the normal prior on a group's intercept
 _MOST_STEPS, _CLOSE = 12, 0.02  # in the log odds of a typical row
 
 
-class Prior(NamedTuple):
+class FadingPrior(NamedTuple):
     """Normal priors and bounds. Each is one number, or one for each slope or weight.
 
     The default precisions were chosen on a validation stretch of the flashcards, where they matter
@@ -36,7 +36,7 @@ def fit_fading(
     log_time: Singles,
     offset: Any,
     correct: Array,
-    prior: Prior,
+    prior: FadingPrior,
     group: Array | None = None,
     n_groups: int = 0,
     floor: float = 0.0,
