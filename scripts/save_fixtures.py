@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import save_allowances
 import save_measurements
 import save_tutoring
 from sklearn.pipeline import make_pipeline
@@ -123,6 +124,7 @@ def main(name: str) -> None:
         scores.to_csv(folder / "scorers" / f"{stem}.csv", lineterminator="\n")
     (FIXTURES / f"pickles-{name}.pkl").write_bytes(pickle.dumps(pickled_objects()))
     save_measurements.main(FIXTURES / f"measurements-{name}")
+    save_allowances.main(FIXTURES / f"allowances-{name}")
     save_tutoring.main(FIXTURES / f"tutoring-{name}")
 
 

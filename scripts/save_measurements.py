@@ -60,7 +60,11 @@ def results(model: Any) -> dict[str, Any]:
     """What a stored model reports, as JSON's types."""
     if isinstance(model, fastcf.Tracer):
         return {"predict_sequence": model.predict_sequence(LOG[:50]).tolist()}
-    log = ANSWERS if isinstance(model, fastcf.IRT) else MARKS
+    return reported(model, ANSWERS if isinstance(model, fastcf.IRT) else MARKS)
+
+
+def reported(model: Any, log: pd.DataFrame) -> dict[str, Any]:
+    """The same of an IRT model that was fitted to this log."""
     tables = {name: getattr(model, name) for name in _SUMMARIES if hasattr(model, name)}
     tables |= {"wle": model.abilities("wle"), "full_scores": model.full_scores(log[:40])}
     found = {name: table[-12:].reset_index().to_dict("list") for name, table in tables.items()}

@@ -5,6 +5,7 @@ import pickle
 from pathlib import Path
 
 import pytest
+import save_allowances
 import save_tutoring
 from save_measurements import continuation, results
 
@@ -12,6 +13,7 @@ import fastcf
 
 FOLDERS = sorted((Path(__file__).parents[1] / "fixtures").glob("measurements-*"))
 FILES = [path for folder in FOLDERS for path in sorted(folder.glob("*.npz"))]
+ALLOWANCES = sorted((Path(__file__).parents[1] / "fixtures").glob("allowances-*/*.npz"))
 TUTORING = sorted((Path(__file__).parents[1] / "fixtures").glob("tutoring-*"))
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -83,3 +85,9 @@ def test_a_tracer_with_memory_and_evidence_carries_on_the_same(folder, tmp_path)
         found = save_tutoring.continuation(session)
         assert_same(found[:-3], expected["continuation"][:-3])
         assert found[-3:] == pytest.approx(expected["continuation"][-3:], abs=1e-3, nan_ok=True)
+
+
+@pytest.mark.parametrize("path", ALLOWANCES, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_a_fit_that_made_an_allowance_reports_the_same(path, expected, tmp_path):
+    fastcf.load(path).save(tmp_path / "model")
+    assert_same(save_allowances.results(path.stem, fastcf.load(tmp_path / "model")), expected)
