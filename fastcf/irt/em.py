@@ -20,10 +20,10 @@ from fastcf.irt import rough
 from fastcf.irt.acceleration import Accelerator
 from fastcf.irt.blocks import invert
 from fastcf.irt.expectation import Point, Sample, Statistics, statistics
-from fastcf.irt.families import priors
-from fastcf.irt.families.blurred import Blurred
+from fastcf.irt.families import Family, priors
 from fastcf.irt.families.priors import NUDGE, ItemPriors
 from fastcf.irt.population import Population
+from fastcf.irt.raters.panel import Panel
 from fastcf.irt.specification import Estimate, Specification
 from fastcf.kernels.irt.binary import Derivatives
 from fastcf.progress import track
@@ -38,6 +38,67 @@ class Result(NamedTuple):
     log_likelihood: float
     n_iter: int
     change: float
+    panel: Panel | None = None
+    repeat_correlation: float | None = None  # if the E-step measures it
+
+    def rescaled(self, family: Family, origin: float, unit: float) -> Self:
+        """The same model, with abilities measured from `origin` in `unit`s."""
+        panel = self.panel and self.panel.rescaled(unit)
+        return self._replace(estimate=self.estimate.rescaled(family, origin, unit), panel=panel)
+
+
+class EStep:
+    """The exact E-step, and the hooks by which others differ from it.
+
+    One may have *nuisance* parameters of its own, which are accelerated with the estimate.
+    """
+
+    is_exact = True  # whether a fit may stop on its latest cycle
+    patience = 0  # if not 0, the fit ends with its stillest cycle, so many cycles after it
+    nuisance = nuisance_precision = np.empty(0)
+
+    def __init__(self, sample: Sample) -> None:
+        self.sample = sample
+
+    def cycle(self, spec: Specification, old: Estimate) -> "Cycle":
+        expected = self.sample.total(statistics, spec.point(old))
+        return Cycle(spec, old, expected, self.sample.threads)
+
+    def learn(self) -> tuple[Floats, float]:
+        """Better nuisance parameters, and how far anything else of its own moved in the cycle."""
+        return self.nuisance, 0.0
+
+    def move_on(self, nuisance: Floats, change: float) -> None:
+        """To the next cycle, after one that moved this far."""
+
+    def record(self, result: Result) -> Result:
+        """With what it has learned itself, as of the latest cycle."""
+        return result
+
+    def finish(self, spec: Specification, result: Result, is_latest: bool) -> Result:
+        return result
+
+    def log_likelihood(self, spec: Specification, result: Result) -> float:
+        return self.sample.total(statistics, spec.point(result.estimate)).log_likelihood
+
+
+class _RoughAtFirst(EStep):
+    """Quick cycles, until the end is near. See `rough.py`."""
+
+    def __init__(self, sample: Sample, n_rough: int, tol: float) -> None:
+        super().__init__(sample)
+        self._n_left, self._near, self.is_exact = n_rough, max(tol, _NEAR), n_rough <= 0
+
+    def cycle(self, spec: Specification, old: Estimate) -> "Cycle":
+        if self.is_exact:
+            return super().cycle(spec, old)
+        point = spec.point(coarse := old._replace(population=rough.on_fewer_nodes(old.population)))
+        expected = self.sample.total(rough.statistics, None, point)
+        return Cycle(spec, coarse, expected, self.sample.threads)
+
+    def move_on(self, nuisance: Floats, change: float) -> None:
+        self._n_left -= 1
+        self.is_exact |= self._n_left <= 0 or change <= self._near
 
 
 def fit(
@@ -48,24 +109,33 @@ def fit(
     max_iter: int,
     quiet: bool = False,
 ) -> Result:
-    """Iterate until a plain cycle moves no parameter by more than `tol`."""
-    accelerator, estimate = Accelerator(objective_is_fixed=not spec.priors), start
-    n_rough = min(_MOST_ROUGH_CYCLES, max_iter - 1) if rough.pays(sample, spec.family) else 0
+    """Iterate until an exact cycle moves no parameter by more than `tol`."""
+    e_step: EStep = sample.e_step or _RoughAtFirst(
+        sample, min(_MOST_ROUGH_CYCLES, max_iter - 1) * rough.pays(sample, spec.family), tol
+    )
+    accelerator = Accelerator(objective_is_fixed=not (spec.priors or len(e_step.nuisance)))
+    estimate, result = start, Result(start, np.nan, 0, np.inf)
     for iteration in track(range(1, max_iter + 1), "IRT", total=0, show=False if quiet else None):
-        is_rough = iteration <= n_rough
-        cycle = (Cycle.roughly if is_rough else Cycle.exactly)(sample, spec, estimate)
-        point, update = estimate.flat(), cycle.update().flat()
-        change = float(np.abs(update - point).max())
-        result = Result(estimate, cycle.log_likelihood, iteration, change)
-        if change <= tol and not is_rough:
+        cycle, point = e_step.cycle(spec, estimate), np.append(estimate.flat(), e_step.nuisance)
+        nuisance, drift = e_step.learn()
+        update = np.append(cycle.update().flat(), nuisance)
+        change = max(float(np.abs(update - point).max()), drift)
+        if not e_step.patience or change < result.change:
+            result = e_step.record(Result(estimate, cycle.log_likelihood, iteration, change))
+        if (change <= tol and e_step.is_exact) or iteration > result.n_iter + e_step.patience:
             break
-        if change <= max(tol, _NEAR):
-            n_rough = 0
-        weights = np.sqrt(cycle.precision())
-        estimate = spec.nearest(
-            accelerator.next(point, update, weights, cycle.log_likelihood), start
-        )
-    return result
+        weights = np.sqrt(np.append(cycle.precision(), e_step.nuisance_precision))
+        point = accelerator.next(point, update, weights, cycle.log_likelihood)
+        n_own = len(point) - len(nuisance)
+        estimate = spec.nearest(point[:n_own], start)
+        e_step.move_on(point[n_own:], change)
+    return e_step.finish(spec, result, is_latest=result.n_iter == iteration)
+
+
+def rescored(sample: Sample, spec: Specification, result: Result) -> Result:
+    """With the log-likelihood that its estimate has under this specification."""
+    e_step = sample.e_step or EStep(sample)
+    return result._replace(log_likelihood=e_step.log_likelihood(spec, result))
 
 
 def newton_step(
@@ -117,20 +187,11 @@ class Cycle:
             information = self.derivatives.fisher + self.priors.precision()
             self.covariance = invert(information, spec.free).blocks
 
-    @classmethod
-    def exactly(cls, sample: Sample, spec: Specification, old: Estimate) -> Self:
-        return cls(spec, old, sample.total(statistics, spec.point(old)), sample.threads)
-
-    @classmethod
-    def roughly(cls, sample: Sample, spec: Specification, old: Estimate) -> Self:
-        old = old._replace(population=rough.on_fewer_nodes(old.population))
-        return cls(spec, old, sample.total(rough.statistics, None, spec.point(old)), sample.threads)
-
     def update(self) -> Estimate:
         spec, prior = self.spec, self.old.prior
         items = newton_step(self.point, self.counts, self.derivatives, self.priors, self.threads)
         if spec.priors:
-            given = self.priors, items, self.covariance, self._occam, spec.n_users
+            given = self.priors, items, self.covariance, self._laplace_slope, spec.n_users
             prior = priors.learn(prior, *given)
         estimate = spec.on_convention(Estimate(items, self._population(), prior))
         return spec.nearest(estimate.flat(), self.old)
@@ -150,12 +211,14 @@ class Cycle:
         if spec.unit_is_held and not spec.has_unit_spread:
             return new.with_spreads(new.spreads / new.spreads[census.reference], census)
         if spec.priors and spec.is_anchored:
-            pull = self._occam(of_nodes=NUDGE * (old.nodes - old.grid.centre))
+            pull = self._laplace_slope(of_nodes=NUDGE * (old.nodes - old.grid.centre))
             stretch = np.exp(np.clip(pull / (2 * spec.n_users + 4), -1, 1))
             return new.with_spreads(new.spreads * stretch, census)
         return new
 
-    def _occam(self, of_items: Floats | float = 0.0, of_nodes: Floats | float = 0.0) -> float:
+    def _laplace_slope(
+        self, of_items: Floats | float = 0.0, of_nodes: Floats | float = 0.0
+    ) -> float:
         """The slope of -log det(information) / 2, along a nudge of the items or of the nodes.
 
         Integrating over the items adds that term to the log posterior at their modes. Without it,
@@ -164,10 +227,7 @@ class Cycle:
         """
         nudged = self._derivatives(self.old.items + of_items, self.old.population.nodes + of_nodes)
         change = nudged.fisher - self.derivatives.fisher
-        covariance, family = self.covariance, self.spec.family
-        if isinstance(family, Blurred):  # which has integrated over that much already
-            levels = family.is_intercept & family.used
-            covariance = covariance - levels[:, None] * levels * family.blur
+        covariance = self.spec.family.beyond_blur(self.covariance)
         return -float(np.einsum("ijk,ijk", covariance, change)) / (2 * NUDGE)
 
     def _derivatives(self, items: Floats, nodes: Floats) -> Derivatives:

@@ -11,7 +11,6 @@ from fastcf.arrays import Array, Codes, Floats, Rows
 from fastcf.blas import one_blas_thread
 from fastcf.data.grouping import to_csr
 from fastcf.irt.families import Family
-from fastcf.irt.families.blurred import Blurred
 from fastcf.irt.population import AbilitySums, Background, Census, Population
 from fastcf.irt.repeats import Repeats, layout_of, n_repeats, one_for_each_pair
 from fastcf.kernels.irt import quadrature
@@ -46,6 +45,7 @@ class Sample(Protocol):
     """The answers of some users, wherever they are kept."""
 
     threads: int
+    e_step: Any  # an `em.EStep` of its own, or None for the usual one
 
     def total(self, function: Callable[..., T], point: Point | None, *arguments: Any) -> T:
         """The sum over shards of `function(shard, *arguments)`, with each moved to `point`."""
@@ -60,6 +60,7 @@ class Sample(Protocol):
 class Shard:
     """Some users' answers, and their posteriors at the latest point."""
 
+    e_step: Any = None
     point: Point
     summary: Floats  # each user's log-likelihood, then their mean and variance in the grid's units
 
@@ -228,13 +229,21 @@ def expected_counts(shard: Shard) -> Floats:
 
 def statistics(shard: Shard) -> Statistics:
     """All that the M-step needs."""
-    family, counts = shard.point.family, expected_counts(shard)
-    means, variances = shard.abilities
-    if isinstance(family, Blurred):
-        lost = shard.evidence() @ family.softening[family.item_of_outcome]
-        variances = variances / (1 - variances * lost).clip(min=0.5)
-    population = shard.point.population
-    return statistics_of(shard, population, counts, shard.summary[0], means, variances)
+    counts, (means, variances) = expected_counts(shard), shard.abilities
+    variances = softened(variances, lost_precision(shard))
+    return statistics_of(shard, shard.point.population, counts, shard.summary[0], means, variances)
+
+
+def lost_precision(shard: Shard) -> Floats | float:
+    """By user: what doubt about the items of a thin log takes from their answers."""
+    family = shard.point.family
+    if family.softening is None:
+        return 0.0
+    return shard.evidence() @ family.softening[family.item_of_outcome]
+
+
+def softened(variances: Floats, lost: Floats | float) -> Floats:
+    return variances / (1 - variances * lost).clip(min=0.5)
 
 
 def statistics_of(

@@ -9,22 +9,17 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastcf.arrays import Array, Floats
 from fastcf.checks import warn
-from fastcf.data.ids import Vocabulary
-from fastcf.data.responses import NO_RATER
 from fastcf.irt import booklets, cautions, em, expectation, identification, second_trait, thin
 from fastcf.irt.calibration import Blueprint, Calibration, Convergence, LogFacts
 from fastcf.irt.covariates import Coding
-from fastcf.irt.expectation import Point, Sample, Shard, census, statistics
+from fastcf.irt.expectation import Sample, Shard, census, statistics
 from fastcf.irt.families import INTERCEPT, SLOPE, Family
 from fastcf.irt.grid import EDGE
 from fastcf.irt.population import Background, Census, Normal, Population
 from fastcf.irt.raters import estimation
-from fastcf.irt.raters.panel import Panel, RatedAnswers
-from fastcf.irt.raters.scoring import RatedShard
 from fastcf.irt.repeat_correlation import repeat_correlation
 from fastcf.irt.specification import Estimate, Specification
 from fastcf.irt.thin import Thinness
-from fastcf.irt.users import Users
 
 S = TypeVar("S", bound=Sample)
 
@@ -41,7 +36,7 @@ class Settings(NamedTuple):
     population: Normal | None
     tol: float
     max_iter: int
-    repeats_are_weights: bool = False  # as in a bootstrap sample
+    measures_repeats: bool = True  # not in a bootstrap sample, nor where the E-step does
 
 
 class _Fit(NamedTuple):
@@ -58,7 +53,7 @@ def calibrate(
 ) -> tuple[Calibration, S]:
     """Fit, and warn of whatever the answers could not settle. The users may come back in groups."""
     blueprint, spec, start = _set_out(blueprint, coding, sample, outcome_counts, settings)
-    if not settings.repeats_are_weights:
+    if settings.measures_repeats:
         correlation, start = repeat_correlation(sample, spec, start)
         if correlation:
             blueprint = replace(blueprint, repeat_correlation=correlation)
@@ -66,7 +61,9 @@ def calibrate(
 
     result, spec = identification.fit(sample, spec, start, settings.tol, settings.max_iter)
     estimate = spec.oriented(result.estimate, spec.family.by_item(outcome_counts))
-    fit, rival = _Fit(sample, coding, spec, result._replace(estimate=estimate)), None
+    if estimate is not result.estimate:
+        result = result.rescaled(spec.family, 0, -1)._replace(estimate=estimate)
+    fit, rival = _Fit(sample, coding, spec, result), None
     has_one_group = not len(coding.groups) and not len(coding.terms)
     may_change = spec.priors and not spec.unit_is_held
     if may_change and second_trait.is_measured(sample, spec, estimate, outcome_counts):
@@ -85,6 +82,8 @@ def calibrate(
     sample, (_, coding, spec, result) = cast(S, fit.sample), fit
     if spec.priors:
         result = _within_the_scale(sample, spec, result)
+    if result.repeat_correlation is not None:
+        blueprint = replace(blueprint, repeat_correlation=result.repeat_correlation)
     cautions.warn_of_weak_designs(sample, spec, outcome_counts, blueprint.items.ids)
     cautions.warn_of_runaways(blueprint, sample, spec, fit.result.estimate)
     cautions.warn_of_opposed_items(blueprint, spec, result.estimate)
@@ -95,56 +94,8 @@ def calibrate(
         _items_each(sample, spec, outcome_counts),
     )
     ending = _convergence(spec, result, settings)
-    return _calibration(blueprint, coding, spec, result.estimate, ending, facts), sample
-
-
-def calibrate_with_raters(
-    blueprint: Blueprint,
-    coding: Coding,
-    users: Users,
-    ids: Vocabulary,
-    settings: Settings,
-    threads: int,
-) -> Calibration:
-    """`ids` are the raters'."""
-    ratings = RatedAnswers(users.answers, users.marking)
-    is_ignored = ratings.give_one_mark(blueprint.family.offsets, len(ids))
-    if is_ignored.all():
-        raise ValueError("Each rater gives everybody the same mark, so the marks measure nothing.")
-    ratings = ratings.where(~np.append(is_ignored, False)[ratings.rater])
-    sample = Shard(ratings.answers, blueprint.family.offsets, users.background, threads)
-    counts = sample.outcome_counts
-    blueprint, spec, start = _set_out(blueprint, coding, sample, counts, settings)
-    result, manner, severity, linked_sets = estimation.fit(
-        sample, ratings, len(ids), spec, start, settings.tol, settings.max_iter
-    )
-    estimate = spec.oriented(result.estimate, spec.family.by_item(counts))
-    rated = ratings.answers.column[ratings.rater != NO_RATER]
-    panel = Panel(
-        ids,
-        severity.mean if estimate is result.estimate else -severity.mean,
-        severity.variance,
-        is_ignored,
-        manner.spread,
-        manner.halo,
-        np.bincount(rated, minlength=spec.family.n_items) > 0,
-    )
-    blueprint = replace(blueprint, repeat_correlation=manner.same_item)
-    scored = RatedShard(
-        users.answers, sample.offsets, users.background, threads, panel, users.marking
-    )
-    scored.at(Point(blueprint.family, estimate.items, estimate.population))
-    result = result._replace(log_likelihood=scored.log_likelihood)
-
-    panel.warn_of_weaknesses(linked_sets)
-    cautions.warn_of_runaways(blueprint, sample, spec, estimate)
-    cautions.warn_of_opposed_items(blueprint, spec, estimate)
-    thinness = Thinness.none(len(blueprint.items))
-    facts = LogFacts(
-        spec.family.by_item(counts) > 0, thinness, None, _items_each(sample, spec, counts)
-    )
-    ending = _convergence(spec, result, settings, n_more_parameters=len(ids) - 1)
-    return replace(_calibration(blueprint, coding, spec, estimate, ending, facts), panel=panel)
+    calibration = _calibration(blueprint, coding, spec, result.estimate, ending, facts)
+    return replace(calibration, panel=result.panel), sample
 
 
 def _items_each(sample: Sample, spec: Specification, outcome_counts: Array) -> float:
@@ -249,13 +200,11 @@ def _on_the_usual_scale(fit: _Fit, asked: Specification, is_pooled: bool) -> _Fi
         return fit
     population, reference = estimate.population, asked.census.reference
     origin, unit = population.pooled if is_pooled else (0.0, population.spreads[reference])
-    estimate = estimate.rescaled(asked.family, origin, unit if asked.has_unit_spread else 1.0)
-    return fit._replace(result=fit.result._replace(estimate=estimate))
+    unit = unit if asked.has_unit_spread else 1.0
+    return fit._replace(result=fit.result.rescaled(asked.family, origin, unit))
 
 
-def _convergence(
-    spec: Specification, result: em.Result, settings: Settings, n_more_parameters: int = 0
-) -> Convergence:
+def _convergence(spec: Specification, result: em.Result, settings: Settings) -> Convergence:
     if result.change > settings.tol and result.n_iter + estimation.PATIENCE < settings.max_iter:
         warn(
             f"IRT did not converge: parameters still moved by {result.change:.2g} in cycle "
@@ -269,7 +218,8 @@ def _convergence(
             f"by {result.change:.2g}. Raise max_iter, or {advice}.",
             ConvergenceWarning,
         )
-    deviance, n_parameters = -2 * result.log_likelihood, spec.n_parameters + n_more_parameters
+    n_severities = len(result.panel.ids) - 1 if result.panel else 0
+    deviance, n_parameters = -2 * result.log_likelihood, spec.n_parameters + n_severities
     return Convergence(
         result.log_likelihood,
         aic=deviance + 2 * n_parameters,
@@ -362,6 +312,4 @@ def _within_the_scale(sample: Sample, spec: Specification, result: em.Result) ->
     step = np.where(far & (step**2 * fisher < 1), step, 0)
     items = estimate.items - family.is_intercept * step * mean
     items[SLOPE] += step
-    estimate = estimate._replace(items=items)
-    log_likelihood = sample.total(statistics, spec.point(estimate)).log_likelihood
-    return result._replace(estimate=estimate, log_likelihood=log_likelihood)
+    return em.rescored(sample, spec, result._replace(estimate=estimate._replace(items=items)))

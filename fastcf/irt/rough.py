@@ -5,7 +5,6 @@ import numpy as np
 from fastcf.arrays import Floats
 from fastcf.irt.expectation import Point, Sample, Shard, Statistics, statistics_of
 from fastcf.irt.families import Family
-from fastcf.irt.families.blurred import Blurred
 from fastcf.irt.grid import Grid
 from fastcf.irt.population import Population
 from fastcf.kernels.irt import rough
@@ -16,7 +15,7 @@ _MOST_MARKS = 150  # in a record. More make a posterior so narrow that it falls 
 
 
 def pays(sample: Sample, family: Family) -> bool:
-    if family.repeat_correlation or isinstance(family, Blurred):
+    if family.repeat_correlation or family.softening is not None:
         return False
     n_answers, squared_lengths = sample.total(_record_lengths, None)
     marks_each = family.n_outcomes / family.n_items - 1

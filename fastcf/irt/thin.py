@@ -64,9 +64,8 @@ def refit(
         if np.abs(family.blur - before).mean() < _SETTLED:
             break
     result = em.fit(sample, replace(spec, family=family), result.estimate, tol, max_iter)
-    log_likelihood = sample.total(statistics, spec.point(result.estimate)).log_likelihood
     correction = abs(np.log(result.estimate.unit / plain.estimate.unit))
-    result = result._replace(log_likelihood=log_likelihood, n_iter=n_iter + result.n_iter)
+    result = em.rescored(sample, spec, result._replace(n_iter=n_iter + result.n_iter))
     return result, Thinness(family.blur, float(_OVERSHOOT * correction))
 
 
@@ -75,8 +74,7 @@ def _blurred(sample: Sample, spec: Specification, estimate: Estimate) -> tuple[B
     family, items, population = point = spec.point(estimate)
     counts = sample.total(statistics, point).counts
     fisher = family.derivatives(items, population.nodes, counts, sample.threads).fisher
-    if isinstance(family, Blurred):
-        fisher, family = fisher / family.retained, family.sharp
+    fisher, family = fisher / family.retained, family.sharp
     levels, n = 1.0 * (family.is_intercept & family.used), family.by_item(counts.sum(axis=1))
     information = np.einsum("ik,ijk,jk->k", levels, fisher, levels)
     priors = ItemPriors(estimate.prior, family, population, counts, spec.free)

@@ -25,10 +25,21 @@ class Blurred(Family):
     each answer; and `retained` is the share of the item's information that their doubt leaves.
     """
 
+    softening: Floats
+    retained: Floats
+
     def __init__(self, sharp: Family, blur: Floats, softening: Floats, retained: Floats) -> None:
         super().__init__(sharp.sizes, sharp.kinds.tolist(), sharp.names)
-        self.sharp, self.blur, self.softening, self.retained = sharp, blur, softening, retained
+        self._sharp, self.blur, self.softening, self.retained = sharp, blur, softening, retained
         self.used, self.repeat_correlation = sharp.used, sharp.repeat_correlation
+
+    @property
+    def sharp(self) -> Family:
+        return self._sharp
+
+    def beyond_blur(self, covariance: Floats) -> Floats:
+        levels = self.is_intercept & self.used
+        return covariance - levels[:, None] * levels * self.blur
 
     def select(self, items: Array) -> Self:
         by_item = self.blur[items], self.softening[items], self.retained[items]

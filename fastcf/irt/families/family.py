@@ -25,6 +25,9 @@ class Family:
     """
 
     repeat_correlation = 0.0  # between one user's answers to one item; see `repeats.py`
+    # By item, where the items are integrated over: see `Blurred`.
+    softening: Floats | None = None
+    retained: Floats | float = 1.0
 
     def __init__(self, sizes: Array, kinds: list[int], names: list[str]) -> None:
         self.sizes, self.kinds, self.names = sizes.astype(np.int64), np.array(kinds), names
@@ -91,6 +94,15 @@ class Family:
         return items - (self.is_intercept & self.used) * (items[SLOPE] * shifts)
 
     # What follows.
+
+    @property
+    def sharp(self) -> "Family":
+        """The same items, taken as known."""
+        return self
+
+    def beyond_blur(self, covariance: Floats) -> Floats:
+        """What is left of the items' doubt, once this family has integrated over some."""
+        return covariance
 
     @cached_property
     def item_of_outcome(self) -> Array:

@@ -146,13 +146,13 @@ def learn(
     priors: ItemPriors,
     items: Floats,
     covariance: Floats,
-    occam: Callable[[Floats], float],
+    laplace_slope: Callable[[Floats], float],
     n_users: float,
 ) -> Prior:
     """Empirical Bayes, with each item's posterior taken as normal about its mode.
 
-    The means take a Newton step. `occam(move)` is what integrating over the items adds to the
-    gradient along a move of their modes.
+    The means take a Newton step. `laplace_slope(move)` is what integrating over the items adds to
+    the gradient along a move of their modes.
     The variances follow MacKay (1992): the sum of squared gaps, over the number of parameters that
     the answers determine.
 
@@ -173,7 +173,7 @@ def learn(
     for kind in SLOPE, GUESS:  # the modes follow their prior's mean as far as it binds them
         if n_free[kind]:
             row = int(np.argmax(priors.kinds == kind))
-            pull[kind] += occam(NUDGE * priors.weight[row] * covariance[:, row])
+            pull[kind] += laplace_slope(NUDGE * priors.weight[row] * covariance[:, row])
     # The scale pins the slopes and intercepts, so they cannot follow their means as guesses do.
     resisting = np.append(n_free[:GUESS], n_determined[GUESS])
     shift = pull / (precision * resisting + firmness)

@@ -1,4 +1,4 @@
-"""Fits items, raters and population together: EM with expectation propagation (Minka 2001).
+"""The E-step for marks that raters gave, by expectation propagation (Minka 2001).
 
 Each script is treated as a user of its own, whose prior is what all the other scripts say of its
 ability less its severity. Its posterior gives the E-step's counts, and the normal that stands in
@@ -8,86 +8,72 @@ Marks are also alike for reasons that are neither ability nor severity: two of o
 essay's luck, and two by one rater share an impression. Both are discounted as in `repeats.py`.
 """
 
-from typing import NamedTuple
+import copy
+from collections.abc import Callable
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from fastcf.arrays import Array, Floats
+from fastcf.arrays import Array, Codes, Floats, Rows
 from fastcf.data.grouping import group
+from fastcf.data.ids import Vocabulary
 from fastcf.data.responses import NO_RATER
 from fastcf.irt import em
-from fastcf.irt.acceleration import Accelerator
-from fastcf.irt.expectation import Point, Shard, Statistics, expected_counts
+from fastcf.irt.expectation import (
+    Point,
+    Shard,
+    Statistics,
+    expected_counts,
+    lost_precision,
+    softened,
+)
 from fastcf.irt.families import SLOPE
 from fastcf.irt.grid import Grid
 from fastcf.irt.population import AbilitySums, Population
 from fastcf.irt.raters.network import Marginals, Normals, RaterNetwork, Sites
-from fastcf.irt.raters.panel import DiscountedShard, RatedAnswers
+from fastcf.irt.raters.panel import DiscountedShard, Panel, RatedAnswers
+from fastcf.irt.raters.scoring import RatedShard
 from fastcf.irt.specification import Estimate, Specification
+from fastcf.irt.users import Users
 from fastcf.kernels.irt import quadrature
-from fastcf.progress import track
 
 _USUAL_SPREAD, _PRIOR_RATERS = 0.5, 1.0  # of severities in logits, and what that belief is worth
 _FIRST_CORRELATION = 0.3
 _FEWEST_UNRELATED_PAIRS = 20
-_LEAST_PRECISION = 1e-6
+_LEAST_PRECISION, _LEAST_NOISE = 1e-6, 0.05
 PATIENCE = 40  # cycles
 
 
-class Manner(NamedTuple):
+class PanelHabits(NamedTuple):
     """How the panel as a whole marks."""
 
     spread: float
     same_item: float  # the correlation of two marks of one answer
     halo: float  # and of two marks by one rater
 
-    def bounded(self) -> "Manner":
-        return Manner(max(self.spread, 1e-3), *np.clip(self[1:], 0, 1).tolist())
+    def bounded(self) -> "PanelHabits":
+        return PanelHabits(max(self.spread, 1e-3), *np.clip(self[1:], 0, 1).tolist())
 
 
-class RatedResult(NamedTuple):
-    result: em.Result
-    manner: Manner
-    severity: Normals
-    linked_sets: Array
+class RatedSample(Shard):
+    """Marks to fit. Only its E-step knows the raters: to all else they are plain answers."""
 
+    def __init__(self, users: Users, offsets: Codes, rater_ids: Vocabulary, threads: int) -> None:
+        self.users, self.rater_ids = users, rater_ids
+        ratings = RatedAnswers(users.answers, users.marking)
+        self.is_ignored = ratings.give_one_mark(offsets, len(rater_ids))
+        if self.is_ignored.all():
+            raise ValueError(
+                "Each rater gives everybody the same mark, so the marks measure nothing."
+            )
+        ratings = ratings.where(~np.append(self.is_ignored, False)[ratings.rater])
+        super().__init__(ratings.answers, offsets, users.background, threads)
+        self.e_step = _Scripts(self, ratings)
 
-def fit(
-    sample: Shard,
-    ratings: RatedAnswers,
-    n_raters: int,
-    spec: Specification,
-    start: Estimate,
-    tol: float,
-    max_iter: int,
-) -> RatedResult:
-    """The cycle that moved least. Where raters all but agree, slopes soar and later ones swing."""
-    scripts = _Scripts(sample, ratings, RaterNetwork(ratings, n_raters, spec.family.n_items))
-    manner = Manner(_USUAL_SPREAD, *(_FIRST_CORRELATION * scripts.can_tell).tolist())
-    estimate, severity = start, np.zeros(n_raters)
-    accelerator, linked_sets = Accelerator(objective_is_fixed=False), scripts.network.linked_sets()
-    best: RatedResult | None = None
-    for iteration in track(range(1, max_iter + 1), "IRT", total=0):
-        estimate = estimate._replace(population=_widened(estimate.population, manner.spread))
-        expected = scripts.statistics(spec.point(estimate), manner)
-        cycle = em.Cycle(spec, estimate, expected, sample.threads)
-        point = np.append(estimate.flat(), manner)
-        update = np.append(cycle.update().flat(), scripts.learn(manner))
-        before, severity = severity, scripts.beliefs.severity.mean
-        change = float(np.abs(np.append(update - point, severity - before)).max())
-        if best is None or change < best.result.change:
-            result = em.Result(spec.nearest(estimate.flat(), start), np.nan, iteration, change)
-            best = RatedResult(result, manner, scripts.beliefs.severity, linked_sets)
-        if change <= tol or iteration > best.result.n_iter + PATIENCE:
-            break
-        precision = np.append(cycle.precision(), [n_raters, spec.n_users, spec.n_users])
-        point = accelerator.next(point, update, np.sqrt(precision), 0.0)
-        estimate = spec.nearest(point[: -len(manner)], start)
-        manner = Manner(*point[-len(manner) :].tolist()).bounded()
-    assert best is not None
-    if best.result.n_iter < iteration or (variance := scripts.network.exact_variances()) is None:
-        return best
-    return best._replace(severity=Normals(severity, variance))
+    def regrouped(self, groups_of: Callable[[Rows], Array]) -> Self:
+        background = self.background._replace(group=groups_of(self.answers))
+        users = self.users._replace(background=background)
+        return type(self)(users, self.offsets, self.rater_ids, self.threads)
 
 
 def _widened(population: Population, spread: float) -> Population:
@@ -112,15 +98,18 @@ class _ScriptShard(DiscountedShard):
         return self._given
 
 
-class _Scripts:
+class _Scripts(em.EStep):
     """The E-step. It keeps its beliefs, and goes on from them in the next cycle."""
 
+    patience = PATIENCE  # where raters all but agree, slopes soar and later cycles swing
+    sample: RatedSample
     beliefs: Marginals
     _cavity: Normals | None = None
 
-    def __init__(self, sample: Shard, ratings: RatedAnswers, network: RaterNetwork) -> None:
-        self.sample, self.ratings, self.network = sample, ratings, network
-        answers, n_items = ratings.answers, len(sample.offsets) - 1
+    def __init__(self, sample: RatedSample, ratings: RatedAnswers) -> None:
+        super().__init__(sample)
+        answers, n_items, n_raters = ratings.answers, len(sample.offsets) - 1, len(sample.rater_ids)
+        self.ratings, self.network = ratings, (network := RaterNetwork(ratings, n_raters, n_items))
         places = np.arange(len(answers.value), dtype=np.uint32)
         rows = group(ratings.script, answers.column, places, len(network.user), n_items)
         self.shard = _ScriptShard(
@@ -133,7 +122,55 @@ class _Scripts:
         )
         self._outcome = sample.offsets[answers.column] + answers.value
         self._is_rated = ratings.rater != NO_RATER
+        self._has_raters = np.bincount(answers.column[self._is_rated], minlength=n_items) > 0
         self.can_tell = self._measurable_correlations()
+        self.habits = PanelHabits(_USUAL_SPREAD, *(_FIRST_CORRELATION * self.can_tell).tolist())
+        self.nuisance_precision = np.array([n_raters, answers.n_rows, answers.n_rows])
+        self._severity = np.zeros(n_raters)
+
+    @property
+    def nuisance(self) -> Floats:  # type: ignore[override]
+        return np.array(self.habits)
+
+    def cycle(self, spec: Specification, old: Estimate) -> em.Cycle:
+        old = old._replace(population=_widened(old.population, self.habits.spread))
+        return em.Cycle(spec, old, self._statistics(spec.point(old)), self.sample.threads)
+
+    def learn(self) -> tuple[Floats, float]:
+        """The spread follows MacKay's rule, as the items' priors do."""
+        before, (mean, variance) = self._severity, self.beliefs.severity
+        self._severity, n_teams = mean, self.network.team.max() + 1
+        n_determined = max((1 - variance / self.habits.spread**2).sum() - n_teams, 0)
+        usual = _USUAL_SPREAD / max(np.abs(self.shard.point.items[SLOPE]).mean(), 0.1)
+        squares = (mean**2).sum() + _PRIOR_RATERS * usual**2
+        spread = float(np.sqrt(squares / (n_determined + _PRIOR_RATERS)))
+        habits = PanelHabits(spread, *self._correlations()).bounded()
+        return np.array(habits), float(np.abs(mean - before).max())
+
+    def move_on(self, nuisance: Floats, change: float) -> None:
+        self.habits = PanelHabits(*nuisance.tolist()).bounded()
+
+    def record(self, result: em.Result) -> em.Result:
+        (mean, variance), (spread, same_item, halo) = self.beliefs.severity, self.habits
+        ids, is_ignored = self.sample.rater_ids, self.sample.is_ignored
+        panel = Panel(ids, mean, variance, is_ignored, spread, halo, self._has_raters)
+        return result._replace(panel=panel, repeat_correlation=same_item)
+
+    def finish(self, spec: Specification, result: em.Result, is_latest: bool) -> em.Result:
+        assert result.panel is not None
+        if is_latest and (variance := self.network.exact_variances()) is not None:
+            result = result._replace(panel=result.panel._replace(variance=variance))
+        return em.rescored(self.sample, spec, result)
+
+    def log_likelihood(self, spec: Specification, result: em.Result) -> float:
+        assert result.panel is not None and result.repeat_correlation is not None
+        sample, (_, answers, background, marking) = self.sample, self.sample.users
+        family = copy.copy(spec.family)
+        family.repeat_correlation = result.repeat_correlation
+        scored = RatedShard(
+            answers, sample.offsets, background, sample.threads, result.panel, marking
+        )
+        return scored.at(spec.point(result.estimate)._replace(family=family)).log_likelihood
 
     def _measurable_correlations(self) -> Array:
         """Each is measured against pairs of marks that share neither item nor rater."""
@@ -145,28 +182,35 @@ class _Scripts:
             unrelated >= _FEWEST_UNRELATED_PAIRS
         )
 
-    def statistics(self, point: Point, manner: Manner) -> Statistics:
-        sample, network = self.sample, self.network
+    def _statistics(self, point: Point) -> Statistics:
+        sample, network, (spread, *correlations) = self.sample, self.network, self.habits
         means, spreads = point.population.priors(sample.background)
-        self.shard.correlate(manner[1:])
-        at_first = Normals(means[network.user], spreads[network.user] ** 2 + manner.spread**2)
+        self.shard.correlate(correlations)
+        at_first = Normals(means[network.user], spreads[network.user] ** 2 + spread**2)
         sites = self.shard.under(point, self._cavity or at_first)
-        self.beliefs = network.beliefs(sites, Normals(means, spreads**2), manner.spread)
+        self.beliefs = network.beliefs(sites, Normals(means, spreads**2), spread, self._sharpness())
         self._cavity = self.beliefs.cavity
         self.shard.under(point, self._cavity)
-        mean, variance = (each[sample.active] for each in self.beliefs.ability)
+        lost = np.broadcast_to(lost_precision(self.shard), len(network.user))
+        mean, variance = self.beliefs.ability
+        variance = softened(variance, np.bincount(network.user, lost, len(mean)))
         background, n_groups = sample.background.select(sample.active), len(point.population.means)
-        sums = AbilitySums.of(background, mean, variance, n_groups)
-        return Statistics(expected_counts(self.shard), np.nan, sums)
+        sums = AbilitySums.of(background, mean[sample.active], variance[sample.active], n_groups)
+        return Statistics(expected_counts(self.shard), 0.0, sums)
 
-    def learn(self, old: Manner) -> Manner:
-        """The spread follows MacKay's rule, as the items' priors do."""
-        mean, variance = self.beliefs.severity
-        n_determined = max((1 - variance / old.spread**2).sum() - self.network.team.max() - 1, 0)
-        usual = _USUAL_SPREAD / max(np.abs(self.shard.point.items[SLOPE]).mean(), 0.1)
-        squares = (mean**2).sum() + _PRIOR_RATERS * usual**2
-        spread = float(np.sqrt(squares / (n_determined + _PRIOR_RATERS)))
-        return Manner(spread, *self._correlations()).bounded()
+    def _sharpness(self) -> Floats:
+        """By user: how much more their marks say of the gaps between raters than of ability.
+
+        An answer's own luck is the same for all m who mark it, so it cancels from those gaps. A
+        mark that is discounted by 1 + (m - 1) r + (k - 1) h then has a noise of 1 - r + (k - 1) h.
+        """
+        (of_item, of_rater), (_, same_item, halo) = self.ratings.n_alike, self.habits
+        noise = (1 - same_item + (of_rater - 1) * halo).clip(min=_LEAST_NOISE)
+        gain = self._is_rated * (of_item > 1) * of_item * same_item / noise
+        n_users, user = self.ratings.answers.n_rows, self.ratings.user
+        return 1 + np.bincount(user, gain, n_users) / np.bincount(
+            user, self._is_rated, n_users
+        ).clip(min=1)
 
     def _correlations(self) -> list[float]:
         """Of two marks' scores for ability, d. Under the model that is 0, and given the data

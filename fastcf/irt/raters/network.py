@@ -57,22 +57,38 @@ class RaterNetwork:
         raters = np.where(self.is_rated, self.rater, self.n_raters)  # unrated items link users too
         return _sets(raters, self.user, self.n_raters + 1, self.n_users)[:-1]
 
-    def beliefs(self, sites: Sites, priors: Normals, spread: float) -> Marginals:
-        """Each call goes on from the last one's, so variances settle as the fit does."""
-        precision, of_raters = sites.precision, self.is_rated * sites.precision
+    def beliefs(self, sites: Sites, priors: Normals, spread: float, sharpness: Floats) -> Marginals:
+        """Each call goes on from the last one's, so variances settle as the fit does.
+
+        The gaps between a user's rated scripts are `sharpness` times as precise as their sites
+        say. Their mean is not, so for the severities they share some luck beside the ability.
+        """
+        precision, is_rated = sites.precision, self.is_rated
         to_user = precision / (1 + precision * self._doubt)
         ability_precision = 1 / priors.variance + self._by_user(to_user)
         ability_doubt = 1 / (ability_precision[self.user] - to_user)
-        to_rater = of_raters / (1 + precision * ability_doubt)
-        severity_precision = spread**-2 + self._by_rater(to_rater)
-        self._doubt = self.is_rated / (severity_precision[self.rater] - to_rater)
+        of_users = 1 / priors.variance + self._by_user(precision)
+        plain = (priors.mean / priors.variance + self._by_user(sites.pull)) / of_users
 
-        self._weigh(of_raters, 1 / priors.variance + self._by_user(precision), spread)
-        plain = (priors.mean / priors.variance + self._by_user(sites.pull)) / self._of_users
-        pull = self._by_rater(of_raters * plain[self.user] - self.is_rated * sites.pull)
+        # What the rated scripts share, as the prior and any unrated items tell of it.
+        unrated = 1 / priors.variance + self._by_user(~is_rated * precision)
+        centre = (priors.mean / priors.variance + self._by_user(~is_rated * sites.pull)) / unrated
+        luck = (1 - 1 / sharpness) / self._by_user(is_rated * precision).clip(min=1e-12)
+        of_shared, sharper = 1 / (1 / unrated + luck), is_rated * sharpness[self.user]
+        of_raters, pulls = sharper * precision, sharper * sites.pull
+
+        to_shared = of_raters / (1 + of_raters * self._doubt)
+        shared_doubt = 1 / ((of_shared + self._by_user(to_shared))[self.user] - to_shared)
+        to_rater = of_raters / (1 + of_raters * shared_doubt)
+        severity_precision = spread**-2 + self._by_rater(to_rater)
+        self._doubt = is_rated / (severity_precision[self.rater] - to_rater)
+
+        self._weigh(of_raters, of_shared + self._by_user(of_raters), spread)
+        shared = (centre * of_shared + self._by_user(pulls)) / self._of_users
+        pull = self._by_rater(of_raters * shared[self.user] - pulls)
         self._severity = severity = self._solve(pull, severity_precision)
         shifts = self.is_rated * severity[self.rater]
-        ability = plain + self._by_user(precision * shifts) / self._of_users
+        ability = plain + self._by_user(precision * shifts) / of_users
 
         difference, variance = ability[self.user] - shifts, ability_doubt + self._doubt
         return Marginals(

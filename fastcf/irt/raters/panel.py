@@ -72,6 +72,14 @@ class Panel(NamedTuple):
                 "marked twice or, if raters had their own classes, drop the column of raters."
             )
 
+    def rescaled(self, unit: float) -> Self:
+        """With abilities measured in this unit. A negative one mirrors the scale."""
+        return self._replace(
+            severity=self.severity / unit,
+            variance=self.variance / unit**2,
+            spread=self.spread / abs(unit),
+        )
+
     def select(self, kept: Array) -> Self:
         return self._replace(
             ids=Vocabulary(self.ids.ids[kept]),

@@ -89,6 +89,8 @@ class Resident:
 class ClusterSample:
     """The answers of a Dask frame, on the scheduler that is current when it is made."""
 
+    e_step = None
+
     def __init__(self, n_jobs: int | None) -> None:
         from dask import base, threaded
 

@@ -165,7 +165,7 @@ class IRT(MarginalIRT, RightWrong):
     # As a member of `Bagging`, which has coded the answers. `Unordered` has the same methods.
 
     def _learn_coded(self, users: Vocabulary, items: Vocabulary, answers: Rows) -> None:
-        settings = self._settings._replace(repeats_are_weights=True)
+        settings = self._settings._replace(measures_repeats=False)
         self._calibrate(self._blueprint(items, partial(tally, None)), users, answers, settings)
 
     def _share_ids(self, users: Vocabulary, items: Vocabulary) -> None:

@@ -12,8 +12,9 @@ from fastcf.data.responses import Responses
 from fastcf.irt.calibration import Blueprint, Calibration
 from fastcf.irt.covariates import Coding
 from fastcf.irt.expectation import Shard, outcome_counts
-from fastcf.irt.fitting import Settings, calibrate, calibrate_with_raters
+from fastcf.irt.fitting import Settings, calibrate
 from fastcf.irt.population import Background
+from fastcf.irt.raters.estimation import RatedSample
 from fastcf.irt.sampling import Sampling, refuse_weightless, with_sampling
 from fastcf.irt.users import Marking, Users
 from fastcf.models.irt.cluster import ClusterSample
@@ -72,7 +73,12 @@ def with_raters(
     marking = Marking(raters, 1.0 * responses.score).take(order)
     users = Users.nobody(len(coding.terms)).extended(responses.users, background)
     users = users.with_answers(*rows, len(test.items), marking)
-    calibration = calibrate_with_raters(test, coding, users, ids, settings, threads)
+    sample = RatedSample(users, test.family.offsets, ids, threads)
+    settings = settings._replace(measures_repeats=False)
+    calibration, sample = calibrate(test, coding, sample, sample.outcome_counts, settings)
+    assert calibration.panel is not None
+    calibration.panel.warn_of_weaknesses(sample.e_step.network.linked_sets())
+    users = sample.users
     store = UserStore(users, users.answers, training_marking=users.marking)
     return replace(calibration, sampling=sampling), store
 
