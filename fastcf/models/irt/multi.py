@@ -21,7 +21,7 @@ from fastcf.data.frames import split_pairs
 from fastcf.data.ids import Vocabulary
 from fastcf.data.responses import Responses
 from fastcf.data.skills import used_skills
-from fastcf.irt.categories import Categories
+from fastcf.irt.categories import MOST_CATEGORIES, Categories
 from fastcf.irt.expectation import Sample, Shard
 from fastcf.irt.multi import fitting
 from fastcf.irt.multi.calibration import MultiCalibration
@@ -341,7 +341,7 @@ class MultiIRT(RightWrong):
     def _plan(self, items: Vocabulary, tally: pd.DataFrame) -> tuple[Structure, Categories]:
         refuse_codes(tally, items.ids)
         models = np.full(len(items), "graded") if self.priors else None
-        categories = Categories.of(tally, items.ids, {}, models)
+        categories = Categories.of(tally, items.ids, {}, models, MOST_CATEGORIES)
         return Structure.of(items, self.skills, self.general, self.n_dimensions), categories
 
     def _calibrate(
