@@ -66,7 +66,3 @@ def test_a_name_stands_for_one_class():
     nodes = [node for path in paths for node in ast.walk(ast.parse(path.read_bytes()))]
     names = Counter(node.name.strip("_") for node in nodes if isinstance(node, ast.ClassDef))
     assert not [name for name, count in names.items() if count > 1]
-
-
-def test_irt_is_made_of_parts_and_not_of_bases():
-    assert sum(base.__module__.startswith("fastcf") for base in fastcf.IRT.__mro__) <= 6

@@ -129,8 +129,9 @@ class Categories(NamedTuple):
         if banded:
             first = banded[0]
             warn(
-                f"{len(banded):,} items have more than {MOST_CATEGORIES} distinct scores, which are "
-                f"not among {longest} even steps. These are merged into bands: the {bounds[first + 1] - bounds[first]:,} of item "
+                f"{len(banded):,} items have over {MOST_CATEGORIES} distinct scores, which are not "
+                f"among {longest} even steps. These are merged into bands: the "
+                f"{bounds[first + 1] - bounds[first]:,} of item "
                 f"{ids[[first]].tolist()[0]!r} into {len(scales[first].scores)}. See categories_."
             )
         if models is not None:

@@ -242,7 +242,7 @@ def lost_precision(shard: Shard) -> Floats | float:
     return shard.evidence() @ family.softening[family.item_of_outcome]
 
 
-def softened(variances: Floats, lost: Floats | float) -> Floats:
+def softened(variances: Floats, lost: Array | float) -> Floats:
     return variances / (1 - variances * lost).clip(min=0.5)
 
 

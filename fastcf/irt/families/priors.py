@@ -36,7 +36,7 @@ _LONGEST_SHIFT = 0.3
 # not depend on the unit. Eedi's and ASSISTments' training answers give 0.25 to 0.3.
 _SLOPE_SD_SHARE = 0.3
 _FLATTEST = 0.1
-_DRAWS_IN_A_LONG_SCALE = 2
+_DRAWS_IN_A_LONG_SCALE, _AT_THE_ENDS = 2, 1.0  # the second is a precision
 NUDGE = 1e-4  # for derivatives by differences
 
 
@@ -111,6 +111,9 @@ class ItemPriors:
             bends = np.diff(np.eye(len(free)), 2, axis=0)
             is_step = (family.is_intercept & family.used)[:, self._long]
             weights = (is_step[:-2] & is_step[2:]) * family.stiffness[self._long]
+            # Marks pile up at the floor and the ceiling, so the two end steps may leave the curve.
+            last = family.sizes[self._long] - 3
+            weights[1] = weights[last, range(len(last))] = _AT_THE_ENDS
             self._bending = np.einsum("bi,bj,bk->ijk", bends, bends, weights, optimize=True)
         self.weight = np.exp(-2 * prior.log_sds)[self.kinds, None] * free
         # The many steps of a long scale move together, and so are only a few draws from the prior.

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property, partial
 from types import MappingProxyType
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from fastcf.analysis.posteriors import Posteriors
 from fastcf.analysis.summary import Summariser, Summary
 from fastcf.arrays import Array, Floats, Rows
 from fastcf.blas import one_blas_thread
-from fastcf.checks import check_count, check_number
+from fastcf.checks import check_number
 from fastcf.data.columns import candidates
 from fastcf.data.ids import Vocabulary, factorize, refuse_row_numbers
 from fastcf.data.responses import Responses
@@ -28,17 +28,16 @@ from fastcf.irt.fitting import Settings, as_given, unweighted
 from fastcf.irt.population import Background, Normal
 from fastcf.irt.users import NO_MARKING, Marking, Users
 from fastcf.kernels.runtime.threads import thread_count
-from fastcf.models.base.partitions import Lazy, is_dask, refuse_dask
-from fastcf.models.base.right_wrong import Recommender
+from fastcf.models.base.partitions import is_dask
 from fastcf.models.irt import training, upgrades
+from fastcf.models.irt.base import BaseIRT
 from fastcf.models.irt.cluster import ClusterSample, one_frame
 from fastcf.models.irt.store import UserStore
 from fastcf.models.parameters import used_by_item
-from fastcf.numerics import check_flag
 from fastcf.storage.state import Saved
 
 
-class FittedIRT(Recommender):
+class FittedIRT(BaseIRT):
     """A subclass says how its answers are read, and what is known of its items before a fit."""
 
     _state_version = 3
@@ -53,33 +52,16 @@ class FittedIRT(Recommender):
         "guess": used_by_item,
     })  # fmt: skip
     _answer_column: ClassVar[str]
-    _read: ClassVar[Callable[..., Responses]]
 
-    priors: bool
     fixed_items: Any
     population: tuple[float, float] | None
     groups: Any
     covariates: Any
     weights: Any
     clusters: Any
-    tol: float
-    max_iter: int
-    n_jobs: int | None
 
     _calibration: Annotated[Calibration, Saved()]
-    _store: Annotated[UserStore, Saved()]
     _summary: Annotated[Summary | None, Saved()]  # once the training answers are gone
-
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn from answers.
-
-        Parameters
-        ----------
-        X : DataFrame, Dask DataFrame, or array of shape (n, 2)
-            The columns user_id and item_id, and the answers unless `y` is given.
-        y : array, optional
-        """
-        return self._fit_afresh(X, y)
 
     def fold_in(self, X: Any, y: Any = None, *, groups: Any = None, covariates: Any = None) -> Self:
         """A copy that also knows these answers, from new or known users, without a refit.
@@ -105,14 +87,12 @@ class FittedIRT(Recommender):
         has under 10 users, and any rater who has a user's id. New users come through `fold_in` or
         `session`.
         """
-        model: Self = self._copy_to_ship()
-        summary = self._summary or self._summariser.summary()
+        model: Self = self._emptied()
+        summary = cast(Summary, model._summary)
         sizes = None if summary.groups is None else summary.groups["n_users"].to_numpy()
         model._calibration = calibration = anonymous(self._calibration, self._users, sizes)
-        model._store, model._summary = (
-            UserStore.empty(len(calibration.coding.terms)),
-            summary.under(calibration),
-        )
+        model._store = UserStore.empty(len(calibration.coding.terms))
+        model._summary = summary.under(calibration)
         model.groups = model.covariates = model.weights = model.clusters = None
         return model
 
@@ -123,22 +103,9 @@ class FittedIRT(Recommender):
         self._check_fitted()
         return self._calibration
 
-    @property
-    def store_(self) -> UserStore:
-        self._check_fitted()
-        return self._store
-
     @cached_property
     def posteriors_(self) -> Posteriors:
         return Posteriors(self.calibration_, self._store.held, self._threads)
-
-    @property
-    def _users(self) -> Vocabulary:  # type: ignore[override]
-        return self.store_.held.ids
-
-    @property
-    def _items(self) -> Vocabulary:  # type: ignore[override]
-        return self.calibration_.items
 
     def _training(self, purpose: str) -> Shard:
         """For a check, which takes the answers as independent and counts each user once."""
@@ -168,9 +135,7 @@ class FittedIRT(Recommender):
     # Fitting.
 
     def check_parameters(self) -> None:
-        check_flag("priors", self.priors)
-        check_number("tol", self.tol, exclusive=True)
-        check_count("max_iter", self.max_iter)
+        super().check_parameters()
         if self.population is not None:
             if self.fixed_items is None or np.array(self.population, object).shape != (2,):
                 raise ValueError("population must be (mean, standard deviation), with fixed_items.")
@@ -257,11 +222,6 @@ class FittedIRT(Recommender):
 
     # New users and answers.
 
-    def _with_store(self, store: UserStore) -> Self:
-        model: Self = copy.copy(self)
-        model._store = store
-        return model
-
     def _backgrounds(self, users: Vocabulary, groups: Any, covariates: Any) -> Background:
         """From these tables, or else the model's own."""
         self._calibration.coding.check_tables(groups, covariates)
@@ -298,15 +258,6 @@ class FittedIRT(Recommender):
         known = self.store_.fetching(user_ids).held.among(ids)
         return self._with_newcomers(known, known.ids.extended(ids), groups, covariates)
 
-    def _usable(self, X: Any, y: Any) -> tuple[Responses, Array, Array] | None:
-        """The answers to known items, if there are any, with their codes and categories."""
-        categories, ids = self.calibration_.categories, self._items.ids
-        refuse_dask(f"This method of {type(self).__name__}", X, y)
-        if (known := self._known_answers(self._read(X, y))) is None:
-            return None
-        responses, items = known
-        return responses, items, categories.encode_later(items, responses.score, ids)
-
     def _marking_of(self, responses: Responses, items: Array) -> Marking:
         panel = self._calibration.panel
         return (
@@ -314,11 +265,6 @@ class FittedIRT(Recommender):
             if panel is None
             else Marking(panel.codes(responses, items), 1.0 * responses.score)
         )
-
-    def _scorable(self, X: Any, y: Any) -> tuple[Responses, Array, Array]:
-        if (usable := self._usable(X, y)) is None:
-            raise ValueError("The model knows none of these items.")
-        return usable
 
     def _shard_of(
         self, responses: Responses, items: Array, categories: Array, groups: Any, covariates: Any
@@ -358,26 +304,10 @@ class FittedIRT(Recommender):
         given = table_of, self._calibration, self.n_jobs
         return self._store.table(partial(_table_for, *given))
 
-    def _predict_partitions(self, method: str, partitions: list[Lazy]) -> list[Lazy]:
-        if not self._store.n_on_cluster:
-            return super()._predict_partitions(method, partitions)
-        light: Self = self._with_store(UserStore.empty(len(self._calibration.coding.terms)))
-        light._summary = None
-        return self._store.predict(partial(light._predict_for, method), partitions)
-
-    def _predict_for(self, method: str, users: Users, pairs: pd.DataFrame) -> Floats:
-        return getattr(self._with_store(UserStore(users)), method)(pairs)
-
     def _probabilities(self, users: Array, items: Array) -> Floats:
         return self.posteriors_.shares(users, items)
 
-    def _items_answered(self, user: int) -> Array:
-        return self._store.held.answers.select(np.array([user])).column
-
     # Files and pickles.
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return "_calibration" in vars(self)
 
     def _check_state(self) -> None:
         super()._check_state()

@@ -15,9 +15,8 @@ from fastcf.analysis.multi.summary import MultiSummariser, MultiSummary
 from fastcf.analysis.multi.users import ability_table, category_chances, shares
 from fastcf.arrays import Array, Floats
 from fastcf.blas import one_blas_thread
-from fastcf.checks import check_count, check_number, require
+from fastcf.checks import check_count, require
 from fastcf.data.codes import refuse_codes
-from fastcf.data.frames import split_pairs
 from fastcf.data.ids import Vocabulary
 from fastcf.data.responses import Responses
 from fastcf.data.skills import used_skills
@@ -29,9 +28,9 @@ from fastcf.irt.multi.structure import GENERAL, MOST_CORRELATED, Structure
 from fastcf.irt.population import Background
 from fastcf.irt.repeats import one_for_each_pair
 from fastcf.irt.users import Users
-from fastcf.models.base.model import warn_of_unscored_items
-from fastcf.models.base.partitions import Lazy, by_partition, is_dask, refuse_dask
+from fastcf.models.base.partitions import by_partition, is_dask
 from fastcf.models.base.right_wrong import RightWrong
+from fastcf.models.irt.base import BaseIRT, mean_log_probability
 from fastcf.models.irt.cluster import ClusterSample, one_frame
 from fastcf.models.irt.store import UserStore
 from fastcf.numerics import check_flag
@@ -40,7 +39,7 @@ from fastcf.storage.state import Saved
 
 
 @public
-class MultiIRT(RightWrong):
+class MultiIRT(BaseIRT, RightWrong):
     """IRT with several abilities, for right/wrong answers and ordered marks.
 
     The chance of category k or more is sigmoid(loadings . abilities + intercept_k), and each
@@ -80,9 +79,9 @@ class MultiIRT(RightWrong):
     """
 
     _used_parts = MappingProxyType({"skills": used_skills})
+    _read = Responses.of_marks
 
     _calibration: Annotated[MultiCalibration, Saved()]
-    _store: Annotated[UserStore, Saved()]
     _summary: Annotated[MultiSummary | None, Saved()]  # once the training answers are gone
 
     def __init__(
@@ -104,10 +103,6 @@ class MultiIRT(RightWrong):
         self.max_iter = max_iter
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn from answers or marks, in memory or in a Dask frame."""
-        return self._fit_afresh(X, y)
-
     def fold_in(self, X: Any, y: Any = None) -> Self:
         """A copy that also knows these answers, from new or known users, without a refit.
 
@@ -122,12 +117,7 @@ class MultiIRT(RightWrong):
 
     def without_users(self) -> Self:
         """A small copy with nothing about any user, which keeps the estimates and their errors."""
-        model: Self = self._copy_to_ship()
-        model._store, model._summary = (
-            UserStore.empty(0),
-            self._summary or self._summariser.summary(),
-        )
-        return model
+        return self._emptied()
 
     # Estimates.
 
@@ -256,21 +246,22 @@ class MultiIRT(RightWrong):
         if self.calibration_.is_right_or_wrong:
             return super().score(X, y, sample_weight)
         require(sample_weight is None, "sample_weight is only for right/wrong answers.")
-        if (usable := self._usable(X, y)) is None:
-            raise ValueError("The model knows none of these items.")
-        chances = self._chances(usable[0].to_frame())[0]
-        return float(np.log(chances[np.arange(len(chances)), usable[2]]).mean())
+        responses, _, categories = self._scorable(X, y)
+        chances = self._chances(responses.to_frame())[0]
+        return mean_log_probability(chances[np.arange(len(chances)), categories])
+
+    @property
+    def classes_(self) -> Array:
+        if not self.calibration_.is_right_or_wrong:
+            raise AttributeError(
+                "classes_ is only for right/wrong answers: items' categories differ."
+            )
+        return super().classes_
 
     def _chances(self, X: Any) -> tuple[Floats, Array]:
-        user_ids, item_ids = split_pairs(X)
-        model: Self = self._with_users(user_ids)
-        warn_of_unscored_items(items := self._items.encode(item_ids), item_ids)
-        given = (
-            self._calibration.parameters,
-            model._store.held.answers,
-            model._codes("user", user_ids),
-        )
-        return category_chances(*given, items, self._threads), items
+        model, users, items = self._marked_pairs(X)
+        parameters, answers = self._calibration.parameters, model.store_.held.answers
+        return category_chances(parameters, answers, users, items, self._threads), items
 
     def _probabilities(self, users: Array, items: Array) -> Floats:
         return shares(
@@ -281,23 +272,11 @@ class MultiIRT(RightWrong):
     def _outlook(self) -> str:  # type: ignore[override]
         return "probability" if self.calibration_.is_right_or_wrong else "expected_share"
 
-    def _items_answered(self, user: int) -> Array:
-        return self._store.held.answers.select(np.array([user])).column
-
-    def _predict_partitions(self, method: str, partitions: list[Lazy]) -> list[Lazy]:
-        light: Self = self._with_store(UserStore.empty(0))
-        return self._store.predict(
-            lambda users, pairs: getattr(light._with_store(UserStore(users)), method)(pairs),
-            partitions,
-        )
-
     # Fitting.
 
     def check_parameters(self) -> None:
-        for name in "general", "priors":
-            check_flag(name, getattr(self, name))
-        check_number("tol", self.tol, exclusive=True)
-        check_count("max_iter", self.max_iter)
+        super().check_parameters()
+        check_flag("general", self.general)
         if self.n_dimensions is not None:
             check_count("n_dimensions", self.n_dimensions, high=MOST_CORRELATED)
             if self.skills is not None:
@@ -352,15 +331,6 @@ class MultiIRT(RightWrong):
 
     # The parts.
 
-    @property
-    def _users(self) -> Vocabulary:  # type: ignore[override]
-        self._check_fitted()
-        return self._store.held.ids
-
-    @property
-    def _items(self) -> Vocabulary:  # type: ignore[override]
-        return self.calibration_.items
-
     @cached_property
     def _summariser(self) -> MultiSummariser:
         given = self.calibration_.categories, self._store, self._threads
@@ -377,25 +347,6 @@ class MultiIRT(RightWrong):
         return pd.DataFrame(
             matrix if matrix.size else diagonal * np.eye(len(names)), names, names, copy=True
         )
-
-    def _usable(self, X: Any, y: Any) -> tuple[Responses, Array, Array] | None:
-        categories = self.calibration_.categories
-        refuse_dask("This method of MultiIRT", X, y)
-        if (known := self._known_answers(Responses.of_marks(X, y))) is None:
-            return None
-        return *known, categories.encode_later(known[1], known[0].score, self._items.ids)
-
-    def _with_store(self, store: UserStore) -> Self:
-        model: Self = copy.copy(self)
-        model._store = store
-        return model
-
-    def _with_users(self, user_ids: pd.Series) -> Self:
-        store = self._store.fetching(user_ids)
-        return self if store is self._store else self._with_store(store)
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return "_calibration" in vars(self)
 
     def _check_state(self) -> None:
         super()._check_state()

@@ -3,20 +3,18 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
-import numpy as np
 import pandas as pd
 
 from fastcf.analysis.adaptive.tracker import MarksTracker
 from fastcf.analysis.posteriors import Posteriors
 from fastcf.arrays import Array, Floats
-from fastcf.data.frames import split_pairs
 from fastcf.data.ids import Vocabulary
 from fastcf.data.responses import Responses
 from fastcf.irt import item_models
 from fastcf.irt.bank import Bank
 from fastcf.irt.calibration import Blueprint
-from fastcf.models.base.model import warn_of_unscored_items
 from fastcf.models.base.partitions import by_partition
+from fastcf.models.irt.base import mean_log_probability
 from fastcf.models.irt.marginal import MarginalIRT
 from fastcf.registry import public
 
@@ -25,7 +23,8 @@ from fastcf.registry import public
 class OrdinalIRT(MarginalIRT):
     """IRT for marks with partial credit, among which right/wrong items may be mixed.
 
-    An item's distinct scores, in order, are its categories. More than 12 are merged into bands.
+    An item's distinct scores, in order, are its categories. A long scale, such as an essay's, has
+    thresholds that follow a smooth curve.
 
     Parameters
     ----------
@@ -120,14 +119,11 @@ class OrdinalIRT(MarginalIRT):
         responses, items, categories = self._scorable(X, y)
         posteriors = self._with_users(pd.Series(responses.users.ids)).posteriors_
         users = posteriors.users.ids.find(responses.users.ids)[responses.user]
-        return float(np.log(posteriors.chances(users, items, categories).clip(1e-15)).mean())
+        return mean_log_probability(posteriors.chances(users, items, categories))
 
     def _pairs(self, X: Any) -> tuple[Posteriors, Array, Array]:
-        self._check_fitted()
-        user_ids, item_ids = split_pairs(X)
-        model: Self = self._with_users(user_ids)
-        warn_of_unscored_items(items := self._items.encode(item_ids), item_ids)
-        return model.posteriors_, model._codes("user", user_ids), items
+        model, users, items = self._marked_pairs(X)
+        return model.posteriors_, users, items
 
     def check_parameters(self) -> None:
         item_models.check_models(self.model)

@@ -38,6 +38,9 @@ class UserStore:
         """For a population with this many covariates."""
         return cls(Users.nobody(n_terms), NO_ANSWERS, sum(cluster.sizes) if cluster else 0, cluster)
 
+    def emptied(self) -> Self:
+        return self.empty(self.held.background.covariates.shape[1])
+
     def training_answers(self, purpose: str) -> Rows:
         if not len(self.training.value):
             raise ValueError(
