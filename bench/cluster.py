@@ -25,8 +25,8 @@ from distributed import Client, LocalCluster
 from scipy.special import expit
 
 from fastcf import IRT
-from fastcf.irt import em
-from fastcf.irt.expectation import statistics
+from fastcf.irt.fit import em
+from fastcf.irt.fit.expectation import statistics
 from fastcf.models.irt import cluster as shards
 
 N_ITEMS, ANSWERS_FOR_A_USER, ROWS_IN_A_FILE = 10_000, 100, 1_000_000

@@ -15,7 +15,7 @@ from scipy.special import expit
 
 from bench.exams import print_table
 from fastcf import read_marks
-from fastcf.analysis.items import MISKEYED
+from fastcf.irt.inference.items import MISKEYED
 from fastcf.report.choices import versions_by_question
 from fastcf.report.model import fit_model
 from fastcf.report.sitting import sitting_of

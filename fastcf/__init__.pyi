@@ -12,14 +12,6 @@ from fastcf.evaluation.splitters import UserKFold as UserKFold
 from fastcf.evaluation.splitters import WithinUserKFold as WithinUserKFold
 from fastcf.impute import KNNImputer as KNNImputer
 from fastcf.impute import nan_euclidean_distances as nan_euclidean_distances
-from fastcf.measurement.dif import dif as dif
-from fastcf.measurement.leaderboard import leaderboard as leaderboard
-from fastcf.measurement.learning_curves import learning_curves as learning_curves
-from fastcf.measurement.linking import equate as equate
-from fastcf.measurement.linking import link as link
-from fastcf.measurement.options import option_counts as option_counts
-from fastcf.measurement.short_form import ShortForm as ShortForm
-from fastcf.measurement.simulated_tests import simulate_tests as simulate_tests
 from fastcf.models.als import ALS as ALS
 from fastcf.models.autoencoder import Autoencoder as Autoencoder
 from fastcf.models.bagging import Bagging as Bagging
@@ -34,6 +26,14 @@ from fastcf.models.item_mean import ItemMean as ItemMean
 from fastcf.models.knn import KNN as KNN
 from fastcf.models.tracer import Tracer as Tracer
 from fastcf.report import write_report as write_report
+from fastcf.scores.dif import dif as dif
+from fastcf.scores.leaderboard import leaderboard as leaderboard
+from fastcf.scores.learning_curves import learning_curves as learning_curves
+from fastcf.scores.linking import equate as equate
+from fastcf.scores.linking import link as link
+from fastcf.scores.options import option_counts as option_counts
+from fastcf.scores.short_form import ShortForm as ShortForm
+from fastcf.scores.simulated_tests import simulate_tests as simulate_tests
 
 __version__: str
 __all__: list[str]

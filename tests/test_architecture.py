@@ -1,6 +1,7 @@
 """Imports point one way, and only the kernels know of Numba."""
 
 import ast
+import re
 from collections import Counter
 from importlib.util import resolve_name
 from pathlib import Path
@@ -14,9 +15,8 @@ LAYERS = [
     {"data", "kernels"},
     {"storage", "tracking"},
     {"irt"},
-    {"analysis"},
     {"models", "impute"},
-    {"evaluation", "measurement"},
+    {"evaluation", "scores"},
     {"plots"},
     {"report"},
     {"cli"},
@@ -48,6 +48,14 @@ def test_imports_point_down():
     assert not [edge for edge in edges if "reference" in edge]
     assert not {(a, b) for a, b in edges if HEIGHT.get(a, 0) < HEIGHT.get(b, 0)}
     assert not edges & {("data", "kernels"), ("kernels", "data")}
+
+
+def test_irt_is_layered_too():
+    """Its subjects, such as linking, stand above these three."""
+    core = ["model", "fit", "inference"]
+    for height, part in enumerate(core):
+        source = "".join(path.read_text() for path in (PACKAGE / "irt" / part).rglob("*.py"))
+        assert set(re.findall(r"from fastcf\.irt\.(\w+)", source)) <= {*core[: height + 1]}, part
 
 
 def test_only_kernels_import_numba():

@@ -11,8 +11,8 @@ from scipy.special import expit
 
 import fastcf
 from bench.races import Race, race
-from fastcf.analysis.adaptive.rules import Rules
 from fastcf.arrays import Floats
+from fastcf.irt.adaptive.rules import Rules
 from fastcf.kernels.irt import adaptive
 from fastcf.kernels.irt.quadrature import NODES
 from fastcf.reference.irt import adaptive as plain

@@ -14,9 +14,9 @@ from bench.races import Race, race
 from fastcf.arrays import Rows
 from fastcf.data.grouping import group, transpose
 from fastcf.evaluation.metrics import losses
-from fastcf.irt.expectation import Point, Shard, statistics
-from fastcf.irt.families import Binary
-from fastcf.irt.population import Background, Population
+from fastcf.irt.fit.expectation import Point, Shard, statistics
+from fastcf.irt.model.families import Binary
+from fastcf.irt.model.population import Background, Population
 from fastcf.kernels.bootstrap.counts import bootstrap_counts
 from fastcf.kernels.bootstrap.scores import bootstrap_scores
 from fastcf.kernels.factors import draws, priors, updates

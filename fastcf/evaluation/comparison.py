@@ -18,7 +18,7 @@ from fastcf.data.ids import Vocabulary
 from fastcf.data.responses import Responses
 from fastcf.evaluation.metrics import calibration_curve, losses, metrics, refuse_partial_credit
 from fastcf.evaluation.splitters import TimeSplit, UserKFold, WithinUserKFold
-from fastcf.irt.covariates import trusted
+from fastcf.irt.model.covariates import trusted
 from fastcf.kernels.bootstrap.scores import bootstrap_scores
 from fastcf.kernels.runtime.threads import thread_count
 from fastcf.models.als import ALS

@@ -1,1 +1,1 @@
-"""The mathematics of item response theory. It knows no estimator, file or cluster."""
+"""Item response theory. It knows no estimator, file or cluster."""

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastcf.checks import check_choice
-from fastcf.measurement.simulated_tests import SimulatedTests
 from fastcf.plots.canvas import axes, by_name, label
+from fastcf.scores.simulated_tests import SimulatedTests
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from fastcf.measurement.linking import Link
 from fastcf.plots.canvas import axes, label
+from fastcf.scores.linking import Link
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

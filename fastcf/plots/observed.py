@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastcf.analysis.items import rest_forecasts
 from fastcf.arrays import Array, Floats
-from fastcf.irt.calibration import Calibration
+from fastcf.irt.fit.calibration import Calibration
+from fastcf.irt.inference.items import rest_forecasts
 from fastcf.models.gradient_irt import GradientIRT
 from fastcf.models.irt import IRT, OrdinalIRT
 from fastcf.numerics import rank_bins

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from fastcf.analysis.classical import rest_abilities
 from fastcf.data.ids import UNSEEN, Vocabulary, listed
 from fastcf.data.responses import Responses
 from fastcf.numerics import rank_bins
 from fastcf.plots.canvas import axes, label
+from fastcf.scores.classical import rest_abilities
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -9,7 +9,7 @@ import pandas as pd
 from fastcf.arrays import Array
 from fastcf.data.ids import Vocabulary
 from fastcf.data.responses import Responses
-from fastcf.measurement.options import count_options
+from fastcf.scores.options import count_options
 
 _MOST_VERSIONS = 6  # past that, as with random numbers, each student had a question of their own
 

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 import fastcf
-from fastcf.analysis import items as diagnostics
-from fastcf.analysis.dependence import COPIES
 from fastcf.extras import import_extra
+from fastcf.irt.inference import items as diagnostics
+from fastcf.irt.inference.dependence import COPIES
 from fastcf.report import charts, tables
 from fastcf.report.choices import versions_by_question
 from fastcf.report.grid import answer_grid

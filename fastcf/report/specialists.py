@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from fastcf.analysis.items import TOO_FEW
-from fastcf.measurement.dif import dif
+from fastcf.irt.inference.items import TOO_FEW
 from fastcf.report.model import Estimates, collecting
+from fastcf.scores.dif import dif
 
 _MOST_ROWS = 200
 

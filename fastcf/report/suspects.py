@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fastcf.analysis.classical import rest_abilities
-from fastcf.analysis.items import ALL_RIGHT, ALL_WRONG, FLAT, MISKEYED, OPPOSED
 from fastcf.arrays import Array, Floats
 from fastcf.data.responses import Responses
+from fastcf.irt.inference.items import ALL_RIGHT, ALL_WRONG, FLAT, MISKEYED, OPPOSED
 from fastcf.numerics import rank_bins
 from fastcf.report import charts
 from fastcf.report.choices import Version
+from fastcf.scores.classical import rest_abilities
 
 DOUBTED = "check the key, or teach this again"
 

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from fastcf.analysis.classical import residuals
-from fastcf.analysis.items import ALL_RIGHT, ALL_WRONG, OFF_SCALE, TOO_FEW
+from fastcf.irt.inference.items import ALL_RIGHT, ALL_WRONG, OFF_SCALE, TOO_FEW
 from fastcf.report.charts import across
 from fastcf.report.sitting import Sitting
+from fastcf.scores.classical import residuals
 
 MARGIN = 1.96  # standard errors in a 95% interval
 

@@ -7,10 +7,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastcf.data.grouping import group, to_csr, transpose
-from fastcf.irt import blocks
-from fastcf.irt.expectation import Point, Shard
-from fastcf.irt.families import Binary, Graded, PartialCredit
-from fastcf.irt.population import Background, Population
+from fastcf.irt.fit import blocks
+from fastcf.irt.fit.expectation import Point, Shard
+from fastcf.irt.model.families import Binary, Graded, PartialCredit
+from fastcf.irt.model.population import Background, Population
 from fastcf.kernels.irt import links, pairs, quadrature, residuals, scores
 from fastcf.kernels.irt.quadrature import NODES
 from fastcf.reference.irt import links as plain_links

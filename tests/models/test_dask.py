@@ -21,7 +21,7 @@ from sklearn.base import clone
 
 from fastcf import IRT, ItemMean, OrdinalIRT, Tracer, UnseenIdsWarning, load
 from fastcf.cli.commands.fit import fit as fit_command
-from fastcf.irt import em
+from fastcf.irt.fit import em
 from fastcf.models.irt import cluster as shards
 from fastcf.models.irt import sharding
 from tests.models.conftest import of_pairs

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from fastcf.arrays import Floats
 from fastcf.checks import require
 from fastcf.data.ids import Vocabulary
-from fastcf.irt.categories import Categories
+from fastcf.irt.model.categories import Categories
 from fastcf.irt.multi.parameters import Parameters
 from fastcf.irt.multi.priors import Priors
 from fastcf.irt.multi.structure import EXPLORATORY, GENERAL

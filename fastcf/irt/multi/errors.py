@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from fastcf.arrays import Floats
-from fastcf.irt.expectation import Sample
+from fastcf.irt.fit.expectation import Sample
 from fastcf.irt.multi import rotation, sums
 from fastcf.irt.multi.calibration import MultiCalibration
 from fastcf.irt.multi.structure import BY_SKILLS, EXPLORATORY

@@ -10,8 +10,8 @@ from sklearn.exceptions import ConvergenceWarning
 from fastcf.arrays import Array, Floats
 from fastcf.checks import warn
 from fastcf.data.ids import Vocabulary
-from fastcf.irt.categories import Categories
-from fastcf.irt.expectation import Sample
+from fastcf.irt.fit.expectation import Sample
+from fastcf.irt.model.categories import Categories
 from fastcf.irt.multi import sums
 from fastcf.irt.multi.calibration import MultiCalibration
 from fastcf.irt.multi.parameters import LARGEST, Parameters

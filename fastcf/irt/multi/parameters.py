@@ -13,7 +13,7 @@ from scipy.special import expit, ndtri
 from scipy.stats.qmc import Sobol
 
 from fastcf.arrays import Array, Floats
-from fastcf.irt.categories import Categories
+from fastcf.irt.model.categories import Categories
 from fastcf.irt.multi.structure import GENERAL, Structure
 from fastcf.kernels.irt.propagation import NODES, WEIGHTS, Items
 from fastcf.storage.state import Saved

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import logit
 
 from fastcf.arrays import Array, Floats
-from fastcf.irt.categories import Categories
-from fastcf.irt.expectation import Sample
+from fastcf.irt.fit.expectation import Sample
+from fastcf.irt.model.categories import Categories
 from fastcf.irt.multi import sums
 from fastcf.irt.multi.parameters import LOGISTIC_SCALE, Parameters
 from fastcf.irt.multi.structure import BY_SKILLS, EXPLORATORY, GENERAL, Structure

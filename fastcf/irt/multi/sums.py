@@ -9,10 +9,10 @@ from scipy.special import logsumexp
 
 from fastcf.arrays import Array, Floats, Rows
 from fastcf.data.grouping import to_csr
-from fastcf.irt.expectation import Shard
+from fastcf.irt.fit.expectation import Shard
+from fastcf.irt.fit.repeats import one_for_each_pair
 from fastcf.irt.multi.parameters import LARGEST, Parameters
 from fastcf.irt.multi.structure import BY_SKILLS, GENERAL
-from fastcf.irt.repeats import one_for_each_pair
 from fastcf.kernels.irt.propagation import Beliefs, beliefs, gradient_sums
 from fastcf.kernels.runtime.threads import balanced_spans, run
 from fastcf.numerics import add

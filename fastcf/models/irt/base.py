@@ -13,7 +13,7 @@ from fastcf.checks import check_count, check_number
 from fastcf.data.frames import split_pairs
 from fastcf.data.ids import Vocabulary
 from fastcf.data.responses import Responses
-from fastcf.irt.users import Users
+from fastcf.irt.model.users import Users
 from fastcf.models.base.model import warn_of_unscored_items
 from fastcf.models.base.partitions import Lazy, refuse_dask
 from fastcf.models.base.right_wrong import Recommender

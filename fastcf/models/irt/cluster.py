@@ -19,10 +19,10 @@ from fastcf.arrays import Array, Codes, Floats, Rows
 from fastcf.data.columns import KNOWN_NAMES, simplified
 from fastcf.data.frames import split_pairs
 from fastcf.data.ids import UNSEEN, Vocabulary, factorize, index_of
-from fastcf.irt.categories import Categories
-from fastcf.irt.expectation import Point, Shard
-from fastcf.irt.population import Background
-from fastcf.irt.users import Users
+from fastcf.irt.fit.expectation import Point, Shard
+from fastcf.irt.model.categories import Categories
+from fastcf.irt.model.population import Background
+from fastcf.irt.model.users import Users
 from fastcf.kernels.irt.quadrature import node_array
 from fastcf.kernels.runtime.threads import thread_count
 from fastcf.models.base.model import warn_of_unknown_items

@@ -8,17 +8,17 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from fastcf.analysis.adaptive.tracker import AdaptiveTracker
 from fastcf.arrays import Array, Floats, Rows
 from fastcf.checks import check_choice, require
 from fastcf.data.ids import Vocabulary
 from fastcf.data.responses import Responses
-from fastcf.irt.bank import Bank
-from fastcf.irt.calibration import Blueprint
-from fastcf.irt.categories import Categories, tally
-from fastcf.irt.families import BINARY, GUESS, INTERCEPT
+from fastcf.irt.adaptive.tracker import AdaptiveTracker
+from fastcf.irt.fit.calibration import Blueprint
+from fastcf.irt.model.categories import Categories, tally
+from fastcf.irt.model.families import BINARY, GUESS, INTERCEPT
 from fastcf.models.base import RightWrong
 from fastcf.models.base.partitions import refuse_dask
+from fastcf.models.irt.bank import Bank
 from fastcf.models.irt.marginal import MarginalIRT
 from fastcf.models.parameters import Guess, guess_by_item
 from fastcf.registry import public

@@ -10,26 +10,26 @@ from typing import Annotated, Any, ClassVar, Self, cast
 import numpy as np
 import pandas as pd
 
-from fastcf.analysis.posteriors import Posteriors
-from fastcf.analysis.summary import Summariser, Summary
 from fastcf.arrays import Array, Floats, Rows
 from fastcf.blas import one_blas_thread
 from fastcf.checks import check_number
 from fastcf.data.columns import candidates
 from fastcf.data.ids import Vocabulary, factorize, refuse_row_numbers
 from fastcf.data.responses import Responses
-from fastcf.irt.anonymity import anonymous
-from fastcf.irt.bank import Bank, used_parameters
-from fastcf.irt.calibration import Blueprint, Calibration
-from fastcf.irt.categories import tally
-from fastcf.irt.covariates import indexed_by_user, used_by_user
-from fastcf.irt.expectation import Shard
-from fastcf.irt.fitting import Settings, as_given, unweighted
-from fastcf.irt.population import Background, Normal
-from fastcf.irt.users import NO_MARKING, Marking, Users
+from fastcf.irt.fit.calibration import Blueprint, Calibration
+from fastcf.irt.fit.expectation import Shard
+from fastcf.irt.fit.fitting import Settings, as_given, unweighted
+from fastcf.irt.inference.posteriors import Posteriors
+from fastcf.irt.inference.summary import Summariser, Summary
+from fastcf.irt.model.categories import tally
+from fastcf.irt.model.covariates import indexed_by_user, used_by_user
+from fastcf.irt.model.population import Background, Normal
+from fastcf.irt.model.users import NO_MARKING, Marking, Users
 from fastcf.kernels.runtime.threads import thread_count
 from fastcf.models.base.partitions import is_dask
 from fastcf.models.irt import training, upgrades
+from fastcf.models.irt.anonymity import anonymous
+from fastcf.models.irt.bank import Bank, used_parameters
 from fastcf.models.irt.base import BaseIRT
 from fastcf.models.irt.cluster import ClusterSample, one_frame
 from fastcf.models.irt.store import UserStore

@@ -1,4 +1,4 @@
-"""What `IRT` and `OrdinalIRT` can both be asked. Each answer comes from `fastcf.analysis`."""
+"""What `IRT` and `OrdinalIRT` can both be asked. Each answer comes from `fastcf.irt`."""
 
 from functools import cached_property, partial
 from operator import attrgetter
@@ -6,22 +6,22 @@ from typing import Any, ClassVar, Self, Unpack
 
 import pandas as pd
 
-from fastcf.analysis import abilities, dependence, dimensions, overall_fit, totals
-from fastcf.analysis.adaptive.examiner import Examiner
-from fastcf.analysis.adaptive.rules import RuleArguments, Rules
-from fastcf.analysis.adaptive.tracker import AdaptiveTracker
-from fastcf.analysis.classification import classification_table
-from fastcf.analysis.full_scores import Curves, full_scores
-from fastcf.analysis.item_fit import item_fit
-from fastcf.analysis.items import information_table
-from fastcf.analysis.person_fit import person_fit
-from fastcf.analysis.posteriors import Posteriors
-from fastcf.analysis.survey.tables import plausible_table, summary_table
 from fastcf.checks import check_choice, check_count, warn
 from fastcf.data.ids import listed
-from fastcf.irt.errors import ItemCovariance
-from fastcf.irt.expectation import Shard
-from fastcf.irt.guessing import with_guessing
+from fastcf.irt.adaptive.examiner import Examiner
+from fastcf.irt.adaptive.rules import RuleArguments, Rules
+from fastcf.irt.adaptive.tracker import AdaptiveTracker
+from fastcf.irt.fit.expectation import Shard
+from fastcf.irt.fit.guessing import with_guessing
+from fastcf.irt.inference import abilities, dependence, dimensions, overall_fit, totals
+from fastcf.irt.inference.classification import classification_table
+from fastcf.irt.inference.errors import ItemCovariance
+from fastcf.irt.inference.full_scores import Curves, full_scores
+from fastcf.irt.inference.item_fit import item_fit
+from fastcf.irt.inference.items import information_table
+from fastcf.irt.inference.person_fit import person_fit
+from fastcf.irt.inference.posteriors import Posteriors
+from fastcf.irt.survey.tables import plausible_table, summary_table
 from fastcf.models.base import UnseenIdsWarning
 from fastcf.models.base.session import Session
 from fastcf.models.irt.fitted import FittedIRT

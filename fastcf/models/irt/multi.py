@@ -9,10 +9,6 @@ from typing import Annotated, Any, Self
 import numpy as np
 import pandas as pd
 
-from fastcf.analysis import overall_fit
-from fastcf.analysis.multi import tables
-from fastcf.analysis.multi.summary import MultiSummariser, MultiSummary
-from fastcf.analysis.multi.users import ability_table, category_chances, shares
 from fastcf.arrays import Array, Floats
 from fastcf.blas import one_blas_thread
 from fastcf.checks import check_count, require
@@ -20,14 +16,16 @@ from fastcf.data.codes import refuse_codes
 from fastcf.data.ids import Vocabulary
 from fastcf.data.responses import Responses
 from fastcf.data.skills import used_skills
-from fastcf.irt.categories import MOST_CATEGORIES, Categories
-from fastcf.irt.expectation import Sample, Shard
-from fastcf.irt.multi import fitting
+from fastcf.irt.fit.expectation import Sample, Shard
+from fastcf.irt.fit.repeats import one_for_each_pair
+from fastcf.irt.model.categories import MOST_CATEGORIES, Categories
+from fastcf.irt.model.population import Background
+from fastcf.irt.model.users import Users
+from fastcf.irt.multi import fitting, overall_fit, tables
 from fastcf.irt.multi.calibration import MultiCalibration
 from fastcf.irt.multi.structure import GENERAL, MOST_CORRELATED, Structure
-from fastcf.irt.population import Background
-from fastcf.irt.repeats import one_for_each_pair
-from fastcf.irt.users import Users
+from fastcf.irt.multi.summary import MultiSummariser, MultiSummary
+from fastcf.irt.multi.users import ability_table, category_chances, shares
 from fastcf.models.base.partitions import by_partition, is_dask
 from fastcf.models.base.right_wrong import RightWrong
 from fastcf.models.irt.base import BaseIRT, mean_log_probability

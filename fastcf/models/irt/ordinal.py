@@ -5,15 +5,15 @@ from typing import Any, Self
 
 import pandas as pd
 
-from fastcf.analysis.adaptive.tracker import MarksTracker
-from fastcf.analysis.posteriors import Posteriors
 from fastcf.arrays import Array, Floats
 from fastcf.data.ids import Vocabulary
 from fastcf.data.responses import Responses
-from fastcf.irt import item_models
-from fastcf.irt.bank import Bank
-from fastcf.irt.calibration import Blueprint
+from fastcf.irt.adaptive.tracker import MarksTracker
+from fastcf.irt.fit.calibration import Blueprint
+from fastcf.irt.inference.posteriors import Posteriors
 from fastcf.models.base.partitions import by_partition
+from fastcf.models.irt import item_models
+from fastcf.models.irt.bank import Bank
 from fastcf.models.irt.base import mean_log_probability
 from fastcf.models.irt.marginal import MarginalIRT
 from fastcf.registry import public

@@ -12,8 +12,8 @@ from fastcf.data.frames import as_frame, split_pairs
 from fastcf.data.grouping import group_sorted
 from fastcf.data.ids import UNSEEN, Vocabulary, factorize
 from fastcf.data.responses import Responses
-from fastcf.irt import categories
-from fastcf.irt.categories import Categories
+from fastcf.irt.model import categories
+from fastcf.irt.model.categories import Categories
 
 Reader = Callable[[pd.DataFrame], Responses]
 

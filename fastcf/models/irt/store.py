@@ -12,10 +12,10 @@ from fastcf.checks import require, warn
 from fastcf.data.ids import UNSEEN, Vocabulary, factorize
 from fastcf.data.reruns import are_held
 from fastcf.data.responses import Responses
-from fastcf.irt.calibration import Calibration
-from fastcf.irt.expectation import Shard
-from fastcf.irt.population import Background
-from fastcf.irt.users import NO_ANSWERS, NO_MARKING, Marking, Users
+from fastcf.irt.fit.calibration import Calibration
+from fastcf.irt.fit.expectation import Shard
+from fastcf.irt.model.population import Background
+from fastcf.irt.model.users import NO_ANSWERS, NO_MARKING, Marking, Users
 from fastcf.models.base import UnseenIdsWarning
 from fastcf.models.base.partitions import Lazy, each
 from fastcf.models.irt.cluster import ClusterSample, Predict

@@ -9,14 +9,14 @@ from fastcf.arrays import Array, Rows
 from fastcf.checks import check_memory
 from fastcf.data.ids import Vocabulary
 from fastcf.data.responses import Responses
-from fastcf.irt.calibration import Blueprint, Calibration
-from fastcf.irt.covariates import Coding
-from fastcf.irt.expectation import Shard, outcome_counts
-from fastcf.irt.fitting import Settings, calibrate
-from fastcf.irt.population import Background
-from fastcf.irt.raters.estimation import RatedSample
-from fastcf.irt.sampling import Sampling, refuse_weightless, with_sampling
-from fastcf.irt.users import Marking, Users
+from fastcf.irt.fit.calibration import Blueprint, Calibration
+from fastcf.irt.fit.expectation import Shard, outcome_counts
+from fastcf.irt.fit.fitting import Settings, calibrate
+from fastcf.irt.fit.raters.estimation import RatedSample
+from fastcf.irt.model.covariates import Coding
+from fastcf.irt.model.population import Background
+from fastcf.irt.model.sampling import Sampling, refuse_weightless, with_sampling
+from fastcf.irt.model.users import Marking, Users
 from fastcf.models.irt.cluster import ClusterSample
 from fastcf.models.irt.store import UserStore
 

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from fastcf.irt.calibration import LogFacts
-from fastcf.irt.categories import Categories
-from fastcf.irt.covariates import Coding
-from fastcf.irt.families import BINARY, GRADED, PARTIAL_CREDIT
-from fastcf.irt.families.priors import Prior
-from fastcf.irt.population import Background
-from fastcf.irt.sampling import Sampling
-from fastcf.irt.users import NO_MARKING
+from fastcf.irt.fit.calibration import LogFacts
+from fastcf.irt.model.categories import Categories
+from fastcf.irt.model.covariates import Coding
+from fastcf.irt.model.families import BINARY, GRADED, PARTIAL_CREDIT
+from fastcf.irt.model.families.priors import Prior
+from fastcf.irt.model.population import Background
+from fastcf.irt.model.sampling import Sampling
+from fastcf.irt.model.users import NO_MARKING
 from fastcf.storage.state import state_of
 
 NAMES_IN_VERSION_1 = frozenset({

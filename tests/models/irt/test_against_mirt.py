@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 from fastcf import IRT, read_responses
-from fastcf.irt import errors as standard_errors
+from fastcf.irt.inference import errors as standard_errors
 
 # How many people gave each pattern of five answers, from 00000 to 11111.
 LSAT7 = [12, 19, 1, 7, 3, 19, 3, 17, 10, 5, 3, 7, 7, 23, 8, 28]

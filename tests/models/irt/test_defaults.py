@@ -14,7 +14,7 @@ from bench.designs import Truth, by_year, thin
 from bench.exams import covered
 from fastcf import IRT, OrdinalIRT, dif, load, read_responses, simulate
 from fastcf.data.grouping import group_sorted
-from fastcf.irt.repeats import one_for_each_pair
+from fastcf.irt.fit.repeats import one_for_each_pair
 from fastcf.plots.observed import observed_proportions
 
 LOG = simulate(400, 12, 4800, random_state=0).responses

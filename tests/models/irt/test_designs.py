@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose
 from bench.designs import Truth, adaptive, booklets, by_year
 from bench.exams import covered
 from fastcf import IRT, evaluate, simulate
-from fastcf.analysis import items as diagnostics
-from fastcf.irt.acceleration import Accelerator
+from fastcf.irt.fit.acceleration import Accelerator
+from fastcf.irt.inference import items as diagnostics
 
 pytestmark = pytest.mark.filterwarnings("error")
 

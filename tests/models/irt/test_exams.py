@@ -11,8 +11,8 @@ from pandas.testing import assert_frame_equal
 
 from bench.exams import covered, exam
 from fastcf import IRT, OrdinalIRT, UnseenIdsWarning, load, plots, read_marks, simulate
-from fastcf.analysis import items as diagnostics
-from fastcf.irt import errors as standard_errors
+from fastcf.irt.inference import errors as standard_errors
+from fastcf.irt.inference import items as diagnostics
 
 pytestmark = pytest.mark.filterwarnings("error")
 

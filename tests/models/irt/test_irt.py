@@ -9,7 +9,7 @@ from scipy.special import expit
 from sklearn.exceptions import ConvergenceWarning
 
 from fastcf import IRT, simulate
-from fastcf.analysis import items as diagnostics
+from fastcf.irt.inference import items as diagnostics
 
 pytestmark = pytest.mark.filterwarnings("error")
 

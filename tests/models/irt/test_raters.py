@@ -13,8 +13,8 @@ from pandas.testing import assert_frame_equal
 from bench.exams import covered
 from bench.programmes import mixed_items, rated, sit
 from fastcf import OrdinalIRT, load, read_marks
-from fastcf.analysis import weighted_likelihood
-from fastcf.irt.raters import network
+from fastcf.irt.fit.raters import network
+from fastcf.irt.inference import weighted_likelihood
 
 MARKS, ABILITY, SEVERITY = rated(400, 12, 4, 2)
 

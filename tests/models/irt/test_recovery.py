@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from fastcf import IRT, evaluate, read_responses, simulate
-from fastcf.irt import errors as standard_errors
+from fastcf.irt.inference import errors as standard_errors
 
 
 def covered(estimates, truth, name):

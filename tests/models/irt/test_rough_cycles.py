@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fastcf
-from fastcf.irt import rough
+from fastcf.irt.fit import rough
 
 SIMULATED = fastcf.simulate(1500, 60, 45_000, unevenness=0, random_state=0)
 LOG, ABILITY = SIMULATED.responses, SIMULATED.users["ability"]

@@ -15,8 +15,8 @@ from scipy.special import log_expit, softmax
 from bench import programmes
 from bench.exams import covered
 from fastcf import IRT, OrdinalIRT, dif, load, read_marks, simulate
-from fastcf.irt import errors
-from fastcf.irt.guessing import with_guessing
+from fastcf.irt.fit.guessing import with_guessing
+from fastcf.irt.inference import errors
 from fastcf.models.irt import cluster
 
 MARKS, USERS, ITEMS = programmes.survey(0, n_schools=32, size=25)

@@ -1,1 +1,0 @@
-"""What is asked of a `Calibration` and its users' answers."""

@@ -1,1 +1,0 @@
-"""What is asked of a fit of several abilities."""

@@ -1,0 +1,1 @@
+"""Tests of whether an item is harder for one group than its ability explains."""

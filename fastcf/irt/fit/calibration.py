@@ -1,0 +1,207 @@
+"""A fitted test: its items and their population, with nothing about any one user."""
+
+from dataclasses import dataclass, field
+from functools import cached_property, reduce
+from typing import Annotated, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fastcf.arrays import Array, Floats, Rows, UInt8s
+from fastcf.checks import require
+from fastcf.data.ids import Vocabulary
+from fastcf.data.responses import full_marks
+from fastcf.irt.fit.expectation import Point, Sample, Shard, census
+from fastcf.irt.fit.raters.panel import Panel
+from fastcf.irt.fit.raters.scoring import RatedShard
+from fastcf.irt.fit.specification import Constraints, Estimate, Specification
+from fastcf.irt.fit.thin import Thinness
+from fastcf.irt.model.categories import Categories
+from fastcf.irt.model.covariates import Coding
+from fastcf.irt.model.families import BINARY, GRADED, Family, family_of
+from fastcf.irt.model.families.blurred import shifted
+from fastcf.irt.model.families.mixed import Mixed
+from fastcf.irt.model.families.priors import Prior
+from fastcf.irt.model.population import Background, Population
+from fastcf.irt.model.sampling import Sampling
+from fastcf.irt.model.users import Marking
+from fastcf.storage.state import Saved, SavedBool, SavedFloat
+
+
+@dataclass(frozen=True, eq=False)
+class Blueprint:
+    """What is known of the items before they are fitted."""
+
+    items: Annotated[Vocabulary, Saved("items")]
+    categories: Annotated[Categories, Saved()]
+    families: Annotated[UInt8s, Saved("items", within=(BINARY, GRADED))]
+    # The parameters that are held, as they are reported, and NaN for the others.
+    given: Annotated[Floats, Saved("parameters", "items", nan=True)]
+    repeat_correlation: Annotated[float, Saved(within=(0, 1))] = field(default=0.0, kw_only=True)
+
+    @cached_property
+    def family(self) -> Family:
+        family = family_of(self.families, self.categories.sizes, guess=self.given[-1])
+        family.repeat_correlation = self.repeat_correlation
+        return family
+
+    @property
+    def is_right_or_wrong(self) -> bool:
+        is_binary = (self.families == BINARY).all()
+        return bool(is_binary and (self.categories.scores == self.family.category_of_outcome).all())
+
+    @property
+    def labels(self) -> pd.Index:
+        """For the rows of a table by item."""
+        return self.items.ids.rename("item_id")
+
+
+class Convergence(NamedTuple):
+    """How the fit ended. A bank of given items has NaN for the likelihoods."""
+
+    log_likelihood: Annotated[float, Saved(nan=True)]
+    aic: Annotated[float, Saved(nan=True)]
+    bic: Annotated[float, Saved(nan=True)]
+    converged: SavedBool
+    n_iter: Annotated[int, Saved()]
+
+    @property
+    def n_users(self) -> float:
+        """From the penalties, which are 2 and log(users) for each parameter."""
+        deviance = -2 * self.log_likelihood
+        return float(np.exp(2 * (self.bic - deviance) / (self.aic - deviance)))
+
+
+class LogFacts(NamedTuple):
+    """What the fit found out about the log, beyond the parameters."""
+
+    is_on_test: Annotated[NDArray[np.bool_], Saved("items")]  # an anchor may not be
+    thinness: Annotated[Thinness, Saved()]
+    # The items of a fit that measured a second trait, and was set aside.
+    second_trait: Annotated[Floats | None, Saved("parameters", "items")]
+    answers_each: SavedFloat = 0.0  # of the average user, where that is known
+
+    @classmethod
+    def none(cls, n_items: int) -> Self:
+        return cls(np.ones(n_items, bool), Thinness.none(n_items), None)
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration(Blueprint):
+    parameters: Annotated[Floats, Saved("parameters", "items")]  # as `Family` has them
+    population: Annotated[Population, Saved()]
+    prior: Annotated[Prior, Saved()]
+    coding: Annotated[Coding, Saved()]
+    constraints: Annotated[Constraints, Saved()]
+    convergence: Annotated[Convergence, Saved()]
+    facts: Annotated[LogFacts, Saved()]
+    sampling: Annotated[Sampling, Saved()] = field(default=Sampling(), kw_only=True)
+    panel: Annotated[Panel | None, Saved()] = field(default=None, kw_only=True)
+
+    @cached_property
+    def point(self) -> Point:
+        return Point(self.family, self.parameters, self.population)
+
+    @property
+    def estimate(self) -> Estimate:
+        return Estimate(self.parameters, self.population, self.prior)
+
+    def specification(self, training: Sample) -> Specification:
+        users = training.total(census, None, len(self.population.means))
+        return Specification(**vars(self.constraints), family=self.family, census=users)
+
+    def shard(self, answers: Rows, background: Background, threads: int, marking: Marking) -> Shard:
+        """These users' answers, with their posteriors."""
+        given = answers, self.family.offsets, background, threads
+        if self.panel is None or not len(marking.rater):
+            return Shard(*given).at(self.point)
+        return RatedShard(*given, self.panel, marking).at(self.point)
+
+    # Curves.
+
+    @cached_property
+    def chances(self) -> Floats:
+        """Of each outcome at each node, allowing for doubt about the items of a thin log."""
+        family, items, population = self.point
+        blur = self.facts.thinness.blur
+        versions = shifted(family, items, blur) if blur.any() else [(1.0, items)]
+        tables = (
+            weight * np.exp(family.log_table(each, population.nodes)) for weight, each in versions
+        )
+        return reduce(np.add, tables)
+
+    @cached_property
+    def outcome_shares(self) -> Floats:
+        """Where each outcome lies on its item's scale, from 0 to 1."""
+        categories, item = self.categories, self.family.item_of_outcome
+        lowest = categories.minima[item]
+        return (categories.scores - lowest) / (categories.maxima[item] - lowest)
+
+    @cached_property
+    def shares(self) -> Floats:
+        """The expected share of each item's marks at each node, and then the items' mean."""
+        shares = self.family.by_item(self.chances * self.outcome_shares[:, None])
+        return np.vstack([shares, shares.mean(axis=0)])
+
+    def expected_shares(self, items: Array, abilities: Floats) -> Floats:
+        """[item, ability]."""
+        family, outcomes = self.family.select(items), self.family.outcomes_of(items)
+        chances = np.exp(family.log_table(self.parameters[:, items], abilities))
+        return family.by_item(chances * self.outcome_shares[outcomes, None])
+
+    # Tables.
+
+    def parameter_table(self) -> pd.DataFrame:
+        """By item: the parameters, and whatever else a bank needs to score it as this does."""
+        family, (sizes, scores, floors, maxima, is_capped) = self.family, self.categories
+        values = np.where(np.isnan(self.given), family.reported(self.parameters), self.given)
+        table = pd.DataFrame(values.T, self.labels, family.names)
+        has_bands = (floors != scores).any()
+        extras = {"score": scores} if (scores != family.category_of_outcome).any() else {}
+        for name, by_outcome in (extras | ({"floor": floors} if has_bands else {})).items():
+            values = np.full((family.n_items, sizes.max()), np.nan)
+            values[family.item_of_outcome, family.category_of_outcome] = by_outcome
+            table[[f"{name}_{k}" for k in range(sizes.max())]] = values
+        is_unusual = maxima != full_marks(scores[family.offsets[1:] - 1], np.nan)
+        if has_bands or (is_capped & is_unusual).any():
+            table["max_score"] = np.where(is_capped, maxima, np.nan)
+        is_graded = self.families == GRADED
+        if (sizes > 2).any() and (is_graded.any() or isinstance(family, Mixed)):
+            table["graded"] = is_graded.astype(int)
+        return table
+
+    def category_table(self) -> pd.DataFrame:
+        return pd.DataFrame({
+            "item_id": self.items.ids[self.family.item_of_outcome],
+            "category": self.family.category_of_outcome,
+            "score": self.categories.scores,
+            "floor": self.categories.floors,
+        })  # fmt: skip
+
+    def check(self) -> None:
+        """Raise ValueError unless the parts of a loaded calibration agree with each other."""
+        family, population, categories = self.family, self.population, self.categories
+        spreads = *population.spreads, population.pooled.sd, population.ungrouped.sd
+        require(min(*spreads, population.grid.unit) >= 1e-6, "the population has no spread")
+        self.coding.check(len(population.means), len(population.coefficients))
+        require(len(self.parameters) == len(family.kinds), "the parameters have the wrong shape")
+        fits = (family.sizes == categories.sizes).all() and len(
+            categories.scores
+        ) == family.n_outcomes
+        require(
+            fits and (categories.sizes[self.families == BINARY] == 2).all(),
+            "the categories do not match",
+        )
+        steps = np.diff([categories.scores, categories.floors])[
+            :, family.category_of_outcome[1:] > 0
+        ]
+        highest = categories.scores[family.offsets[1:] - 1]
+        require(
+            (steps > 0).all() and (categories.maxima >= highest).all(),
+            "the scores are out of order",
+        )
+        is_guess, free = family.is_guess & family.used, self.constraints.free
+        held, learned = self.given[is_guess & ~free], self.given[is_guess & free]
+        require(((held >= 0) & (held < 1)).all(), "an item has a guess out of range")
+        require(np.isnan(learned).all(), "an item has a guess that is both held and learned")

@@ -1,0 +1,261 @@
+"""The E-step. It knows only outcomes and priors, and all that it returns adds over users."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from fastcf.arrays import Array, Codes, Floats, Rows
+from fastcf.blas import one_blas_thread
+from fastcf.data.grouping import to_csr
+from fastcf.irt.fit.repeats import Repeats, layout_of, n_repeats, one_for_each_pair
+from fastcf.irt.model.families import Family
+from fastcf.irt.model.population import AbilitySums, Background, Census, Population
+from fastcf.kernels.irt import quadrature
+from fastcf.kernels.runtime.threads import Span, balanced_spans
+
+T = TypeVar("T")
+
+
+class Point(NamedTuple):
+    """A model's parameters: all that posteriors depend on, apart from the users themselves."""
+
+    family: Family
+    items: Floats
+    population: Population
+
+    def is_same(self, other: "Point | None") -> bool:
+        return other is not None and all(a is b for a, b in zip(self, other, strict=True))
+
+
+class Statistics(NamedTuple):
+    counts: Floats  # the posterior weights of each outcome's users: [outcome, node]
+    log_likelihood: float
+    ability_sums: AbilitySums
+
+
+class Discount(NamedTuple):
+    repeats: Repeats
+    weights: csr_array  # [kind, outcome]
+
+
+class Sample(Protocol):
+    """The answers of some users, wherever they are kept."""
+
+    threads: int
+    e_step: Any  # an `em.EStep` of its own, or None for the usual one
+
+    def total(self, function: Callable[..., T], point: Point | None, *arguments: Any) -> T:
+        """The sum over shards of `function(shard, *arguments)`, with each moved to `point`."""
+
+    def of_one_shard(self, function: Callable[..., T], point: Point, *arguments: Any) -> T:
+        """For what does not add over users. A shard's users are a random sample of them all."""
+
+    def regrouped(self, groups_of: Callable[[Rows], Array]) -> Self:
+        """The same users, in the groups that a function of their answers gives."""
+
+
+class Shard:
+    """Some users' answers, and their posteriors at the latest point."""
+
+    e_step: Any = None
+    point: Point
+    summary: Floats  # each user's log-likelihood, then their mean and variance in the grid's units
+
+    def __init__(self, answers: Rows, offsets: Codes, background: Background, threads: int) -> None:
+        self.answers, self.offsets = answers, offsets
+        self.background, self.threads = background, threads
+        self.n_outcomes = int(offsets[-1])
+        is_binary = self.n_outcomes == 2 * (len(offsets) - 1)
+        outcomes = 2 * answers.column if is_binary else offsets.take(answers.column)
+        outcomes += answers.value
+        self.by_user = answers._replace(column=outcomes)
+        self.user_spans = quadrature.user_spans(answers)
+        # A user with no answers adds nothing to the likelihood.
+        self.active = slice(None) if answers.lengths.all() else np.flatnonzero(answers.lengths)
+        self.table = quadrature.node_array(self.n_outcomes)
+        self.weights = quadrature.node_array(answers.n_rows)
+
+    def total(self, function: Callable[..., T], point: Point | None, *arguments: Any) -> T:
+        return function(self if point is None else self.at(point), *arguments)
+
+    of_one_shard = total
+
+    def regrouped(self, groups_of: Callable[[Rows], Array]) -> Self:
+        background = self.background._replace(group=groups_of(self.answers))
+        return type(self)(self.answers, self.offsets, background, self.threads)
+
+    def at(self, point: Point) -> Self:
+        if not point.is_same(vars(self).get("point")):
+            self.update(point)
+        return self
+
+    def update(self, point: Point) -> None:
+        """Find the posteriors."""
+        family, items, population = point
+        family.write_log_table(items, population.nodes, self.table, self.threads)
+        by_user, table, priors = self.by_user, self.table, self.priors(population)
+        if discount := self.discount(family):
+            by_user, table = discount.repeats.by_user, discount.weights @ table
+        self.summary = quadrature.posteriors(
+            by_user, self.user_spans, table, self.weights, self.threads, priors
+        )
+        self.point = point
+
+    def priors(self, population: Population) -> Floats:
+        if population.is_one_normal:
+            return quadrature.STANDARD
+        return population.priors_on_grid(self.background)
+
+    @cached_property
+    def is_weighted(self) -> bool:
+        return bool((self.background.weight != 1).any())
+
+    def weighted_posteriors(self, power: float = 1.0) -> Floats:
+        """`weights`, times that power of each user's sampling weight."""
+        if not self.is_weighted:
+            return self.weights
+        out = quadrature.node_array(len(self.weights))
+        return np.multiply(self.weights, self.background.weight[:, None] ** power, out=out)
+
+    @cached_property
+    def repeats(self) -> Repeats | None:
+        if not self.answers.repeats.any():
+            return None
+        return Repeats(self.by_user, self.n_outcomes, [n_repeats(self.answers)])
+
+    def discount(self, family: Family) -> Discount | None:
+        """None if every answer counts in full."""
+        if not family.repeat_correlation or self.repeats is None:
+            return None
+        return Discount(self.repeats, self.repeats.weights([family.repeat_correlation]))
+
+    def unrated(self) -> "Shard":
+        """The answers as the items' own curves would give them, whoever marked them."""
+        return self
+
+    def independent(self) -> "Shard":
+        """With one answer to each pair if repeats are alike, for checks that assume otherwise."""
+        if self.discount(self.point.family) is None:
+            return self
+        answers = one_for_each_pair(self.answers)
+        return Shard(answers, self.offsets, self.background, self.threads).at(self.point)
+
+    def evidence(self, users: Array | None = None) -> csr_array:
+        """[user, outcome]: how many answers each counts as."""
+        discount = self.discount(self.point.family)
+        by_user = discount.repeats.by_user if discount else self.by_user
+        by_user = by_user if users is None else by_user.select(users)
+        if discount is None:
+            return to_csr(by_user, self.n_outcomes)
+        return to_csr(by_user, discount.weights.shape[0]) @ discount.weights
+
+    @cached_property
+    def outcomes(self) -> quadrature.Outcomes:
+        return layout_of(self.by_user, self.n_outcomes)
+
+    @cached_property
+    def outcome_counts(self) -> Array:
+        """The answers in each outcome."""
+        if "outcomes" in vars(self):
+            return self.outcomes.sizes
+        return np.bincount(self.by_user.column, minlength=self.n_outcomes)
+
+    @cached_property
+    def sum_spans(self) -> list[Span]:
+        """Of users, each with enough answers to pay for its own sums by outcome."""
+        return balanced_spans(self.answers.lengths + 5, max(150_000, 30 * self.n_outcomes))
+
+    @cached_property
+    def room_for_counts(self) -> Floats:
+        return quadrature.node_array(self.n_outcomes)
+
+    def log_likelihoods(self, users: Array) -> Floats:
+        """Of some users' answers at each node."""
+        return self.evidence(users) @ self.table
+
+    def log_posteriors(self, users: Array) -> Floats:
+        """Of some users at each node, up to a constant."""
+        mean, spread = self.point.population.priors_on_grid(self.background.select(users))[
+            :, :, None
+        ]
+        of_answers = self.log_likelihoods(users % self.answers.n_rows)
+        return of_answers - ((quadrature.NODES - mean) / spread) ** 2 / 2
+
+    @property
+    def log_likelihood(self) -> float:
+        return float((self.background.weight * self.summary[0])[self.active].sum())
+
+    @property
+    def abilities(self) -> tuple[Floats, Floats]:
+        """Each user's posterior mean and variance."""
+        grid = self.point.population.grid
+        return grid.abilities(self.summary[1]), grid.unit**2 * self.summary[2]
+
+
+def outcome_counts(shard: Shard) -> Array:
+    return shard.outcome_counts
+
+
+def repeat_count(shard: Shard) -> int:
+    """The answers to pairs that already have one."""
+    return int(shard.answers.repeats.sum())
+
+
+def weighted_outcome_counts(shard: Shard) -> Array:
+    if not shard.is_weighted:
+        return shard.outcome_counts
+    return to_csr(shard.by_user, shard.n_outcomes).T @ shard.background.weight
+
+
+@one_blas_thread()
+def census(shard: Shard, n_groups: int) -> Census:
+    return Census.of(shard.background.select(shard.active), n_groups)
+
+
+def expected_counts(shard: Shard) -> Floats:
+    """They last until the shard is next asked for them."""
+    counts, posteriors = shard.room_for_counts, shard.weighted_posteriors()
+    if discount := shard.discount(shard.point.family):
+        by_kind = quadrature.node_array(discount.weights.shape[0])
+        quadrature.expected_counts(discount.repeats.layout, posteriors, by_kind, shard.threads)
+        counts[:] = discount.weights.T @ by_kind
+    else:
+        quadrature.expected_counts(shard.outcomes, posteriors, counts, shard.threads)
+    return counts
+
+
+def statistics(shard: Shard) -> Statistics:
+    """All that the M-step needs."""
+    counts, (means, variances) = expected_counts(shard), shard.abilities
+    variances = softened(variances, lost_precision(shard))
+    return statistics_of(shard, shard.point.population, counts, shard.summary[0], means, variances)
+
+
+def lost_precision(shard: Shard) -> Floats | float:
+    """By user: what doubt about the items of a thin log takes from their answers."""
+    family = shard.point.family
+    if family.softening is None:
+        return 0.0
+    return shard.evidence() @ family.softening[family.item_of_outcome]
+
+
+def softened(variances: Floats, lost: Array | float) -> Floats:
+    return variances / (1 - variances * lost).clip(min=0.5)
+
+
+def statistics_of(
+    shard: Shard,
+    population: Population,
+    counts: Floats,
+    log_likelihoods: Floats,
+    means: Floats,
+    variances: Floats,
+) -> Statistics:
+    """From each user's log-likelihood and posterior moments."""
+    active = shard.active
+    users = shard.background.select(active)
+    ability_sums = AbilitySums.of(users, means[active], variances[active], len(population.means))
+    return Statistics(counts, float((users.weight * log_likelihoods[active]).sum()), ability_sums)

@@ -1,0 +1,146 @@
+"""Item fit: observed against expected categories, among users of like standing."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import chdtrc
+
+from fastcf.arrays import Array, Floats
+from fastcf.data.grouping import row_sums
+from fastcf.irt.fit.calibration import Calibration
+from fastcf.irt.fit.expectation import Shard
+from fastcf.irt.inference.items import TOO_FEW, Slopes, rest_forecasts, rest_sums
+from fastcf.irt.inference.totals import total_score_chances
+from fastcf.kernels.irt.quadrature import NODES
+from fastcf.numerics import benjamini_hochberg, rank_bins
+
+_MOST_MARKS = 200  # past this, totals are spread more finely than the grid can follow
+_FEWEST_ANSWERS = 100
+_ANSWERS_IN_A_BIN, _MOST_BINS = 30, 20
+_FEWEST_EXPECTED = (
+    4.0  # in a cell of the table. With fewer, the far tail is heavier than chi-square's
+)
+_FALSE_DISCOVERIES = 0.025
+_NOTICEABLE = 0.05  # in the share of the marks
+
+
+class _Bins(NamedTuple):
+    """Counts as [bin, category], by item and then by rising standing."""
+
+    item: Array
+    observed: Floats
+    expected: Floats
+
+
+def item_fit(calibration: Calibration, shard: Shard) -> pd.DataFrame:
+    family, _, population = shard.point
+    by_total = is_complete(shard) and population.is_one_normal
+    by_total &= family.n_outcomes - family.n_items <= _MOST_MARKS
+    bins = _by_total_score(shard) if by_total else _by_other_answers(shard)
+    bounds = np.searchsorted(bins.item, np.arange(family.n_items + 1))
+    statistic, df, rmsd = np.full((3, family.n_items), np.nan)
+    enough = np.flatnonzero(family.by_item(shard.outcome_counts) >= _FEWEST_ANSWERS)
+    for item in enough[np.diff(bounds)[enough] > 1].tolist():
+        own = slice(bounds[item], bounds[item + 1]), slice(family.sizes[item])
+        statistic[item], df[item], rmsd[item] = _pearson(bins.observed[own], bins.expected[own])
+    df -= calibration.constraints.free.sum(axis=0)
+    statistic, df, rmsd = np.where(df >= 1, [statistic, df, rmsd], np.nan)
+    p_values = chdtrc(df, statistic)
+    flag = benjamini_hochberg(p_values, _FALSE_DISCOVERIES)
+    tests = [np.isnan(p_values), ~flag, rmsd < _NOTICEABLE]
+    return pd.DataFrame({
+        "statistic": statistic,
+        "df": df,
+        "p_value": p_values,
+        "rmsd": rmsd,
+        "flag": flag,
+        "verdict": np.select(tests, [TOO_FEW, "fits", "misfits slightly"], "misfits"),
+        "suspicion": Slopes.of(calibration, shard, rest_sums(shard)).suspicion,
+    }, calibration.labels)  # fmt: skip
+
+
+def is_complete(shard: Shard) -> bool:
+    """Whether every user answered every item once."""
+    answers = shard.answers
+    return bool((answers.lengths == len(shard.offsets) - 1).all() and not answers.repeats.any())
+
+
+def _by_total_score(shard: Shard) -> _Bins:
+    """Orlando and Thissen (2000): P(k | total) follows from the totals on the other items."""
+    family, answers = shard.point.family, shard.answers
+    chances, prior = np.exp(shard.table), np.exp(-(NODES**2) / 2)
+    totals = row_sums(answers, answers.value).astype(np.int64)
+    shape = family.n_items, family.n_outcomes - family.n_items + 1, family.sizes.max()
+    place = np.ravel_multi_index((answers.column, totals[answers.row], answers.value), shape)
+    observed, expected = (
+        np.bincount(place, minlength=np.prod(shape)).reshape(shape),
+        np.zeros(shape),
+    )
+    for item in range(family.n_items):
+        others = np.delete(np.arange(family.n_items), item)
+        rest = total_score_chances(family.offsets, chances, family.category_of_outcome, others)
+        for k in range(family.sizes[item]):
+            expected[item, k : k + len(rest), k] = rest @ (
+                prior * chances[family.offsets[item] + k]
+            )
+    expected *= observed.sum(axis=2, keepdims=True) / expected.sum(axis=2, keepdims=True).clip(
+        1e-300
+    )
+    inner = slice(1, -1)  # the lowest and the highest total leave nothing to chance
+    owner = np.repeat(np.arange(family.n_items), shape[1] - 2)
+    return _Bins(
+        owner, *(counts[:, inner].reshape(-1, shape[2]) for counts in (observed, expected))
+    )
+
+
+def _by_other_answers(shard: Shard) -> _Bins:
+    """Given a user's other answers, the model gives the exact chance of each category."""
+    family, answers, size = shard.point.family, shard.answers, shard.point.family.sizes.max()
+    asked = np.zeros((family.n_items, size + 1, len(NODES)))
+    asked[family.item_of_outcome, family.category_of_outcome], asked[:, size] = (
+        np.exp(shard.table),
+        NODES,
+    )
+    forecasts = rest_forecasts(shard, asked)
+    bin_, item = strata(answers.column, forecasts[:, size], family.n_items, _ANSWERS_IN_A_BIN)
+    observed = np.bincount(bin_ * size + answers.value, minlength=len(item) * size)
+    expected = [np.bincount(bin_, forecasts[:, k], len(item)) for k in range(size)]
+    return _Bins(item, observed.reshape(-1, size).astype(np.float64), np.column_stack(expected))
+
+
+def strata(items: Array, standing: Floats, n_items: int, size: int) -> tuple[Array, Array]:
+    """Split each item's answers by standing, about `size` to a bin. Also return each bin's item."""
+    counts = np.bincount(items, minlength=n_items)
+    n_bins = (counts // size).clip(1, _MOST_BINS)
+    own = rank_bins(standing, n_bins[items], items, ties="first")
+    bins = (n_bins.cumsum() - n_bins)[items] + own
+    return bins, np.repeat(np.arange(n_items), n_bins)
+
+
+def _pearson(observed: Floats, expected: Floats) -> tuple[float, int, float]:
+    """Chi-square, its free cells and the root mean square gap, with thin cells merged."""
+    shares = np.linspace(0, 1, observed.shape[1])
+    statistic, n_free, squares = 0.0, 0, 0.0
+    # A bin needs a second category that is well filled. Then its thin categories are merged.
+    starts = _runs(expected, lambda cells: cells.sum() - cells.max())
+    for seen, due in zip(*(np.add.reduceat(x, starts) for x in (observed, expected)), strict=True):
+        if not (n := seen.sum()):
+            continue
+        variance = due @ shares**2 - (due @ shares) ** 2 / n
+        squares += (((seen - due) @ shares) ** 2 - variance) / n
+        merged = _runs(due, float)
+        seen, due = np.add.reduceat(seen, merged), np.add.reduceat(due, merged)
+        statistic, n_free = statistic + ((seen - due) ** 2 / due).sum(), n_free + len(due) - 1
+    return statistic, n_free, np.sqrt(max(squares, 0) / max(observed.sum(), 1))
+
+
+def _runs(expected: Floats, fill: Callable[[Any], float]) -> list[int]:
+    """Where runs start that each `fill` to the fewest expected. What is left joins the last."""
+    starts, held = [0], 0.0 * expected[0]
+    for position, cells in enumerate(expected):
+        held = held + cells
+        if fill(held) >= _FEWEST_EXPECTED:
+            starts, held = [*starts, position + 1], 0.0 * held
+    return starts[:-1] or [0]

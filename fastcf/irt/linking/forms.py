@@ -1,0 +1,73 @@
+"""A form's curves, and how they move with its parameters. Errors follow by the delta method."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from fastcf.arrays import Array, Floats
+from fastcf.irt.fit.calibration import Calibration
+from fastcf.irt.inference.errors import ItemCovariance
+
+
+class CalibratedForm(NamedTuple):
+    calibration: Calibration
+    covariance: ItemCovariance | None  # a table's parameters are taken as exact
+
+    def variances(self, gradients: Floats, items: Array) -> Floats:
+        """Of functions of these items. `gradients` is [function, parameter, item]."""
+        if self.covariance is None:
+            return np.zeros(len(gradients))
+        return ItemCovariance(*(part[..., items] for part in self.covariance)).variances(gradients)
+
+
+class FormCurves:
+    """Of some of a form's items, at some abilities. Arrays are [outcome, ability] unless said."""
+
+    def __init__(self, form: CalibratedForm, items: Array, abilities: Floats) -> None:
+        calibration = form.calibration
+        self.family, self._abilities = calibration.family.select(items), abilities
+        self._parameters = calibration.parameters[:, items]
+        self.worth = calibration.categories.scores[calibration.family.outcomes_of(items), None]
+        categories, last = calibration.categories, self.family.offsets[1:] - 1
+        first = self.family.offsets[:-1]
+        self._ends = np.append(first, last)
+        self._past_ends = np.tile(categories.has_bands[items], 2) * np.abs(
+            np.append(categories.minima[items], categories.maxima[items])
+            - self.worth[self._ends, 0]
+        )
+        self.chances = np.exp(self.family.log_table(self._parameters, abilities))
+
+    @property
+    def expected(self) -> Floats:
+        """Scores: [item, ability]."""
+        return self.family.by_item(self.chances * self.worth)
+
+    @cached_property
+    def rises(self) -> Floats:
+        """The derivative of each chance in the ability."""
+        return self.chances * self.family.ability_scores(self._parameters, self._abilities)
+
+    @property
+    def expected_rises(self) -> Floats:
+        return self.family.by_item(self.rises * self.worth)
+
+    @property
+    def band_error(self) -> Floats:
+        """Of the expected total. A user who is nearly sure of an item's lowest or highest band is
+        past that band's mean by an unknown part of what is left, taken here as half."""
+        return self._past_ends / 2 @ self.chances[self._ends] ** 2
+
+    def gradients(self, weights: Floats) -> Floats:
+        """Of sums of weights * chances, from [sum, outcome, ability] to [sum, parameter, item]."""
+        by_outcome = np.einsum("soq,poq->osp", weights, self._moves)
+        return self.family.by_item(by_outcome).transpose(1, 2, 0)
+
+    def expected_gradients(self, weights: Floats) -> Floats:
+        """The same for sums of each item's expected score, from weights that are [sum, ability]."""
+        by_item = self.family.by_item((self._moves * self.worth).transpose(1, 0, 2))
+        return (by_item @ weights.T).transpose(2, 1, 0)
+
+    @cached_property
+    def _moves(self) -> Floats:
+        return self.chances * self.family.scores(self._parameters, self._abilities)

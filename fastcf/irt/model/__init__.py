@@ -1,0 +1,1 @@
+"""What a model is: the items' families and categories, and the population of users."""

@@ -1,0 +1,88 @@
+"""How the users were sampled: from the `weights` and `clusters` parameters to numbers."""
+
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.stats import norm, t
+
+from fastcf.arrays import Array, Floats
+from fastcf.data.ids import Vocabulary
+from fastcf.irt.model.covariates import MISSING, Coding, column_by_user, texts
+from fastcf.irt.model.population import Background
+from fastcf.storage.state import Saved, SavedBool
+
+
+class Sampling(NamedTuple):
+    is_weighted: SavedBool = False
+    n_clusters: Annotated[int, Saved(within=(0, 2**31))] = 0
+
+    @property
+    def is_simple(self) -> bool:
+        return not (self.is_weighted or self.n_clusters)
+
+
+def with_sampling(
+    background: Background, weights: Any, clusters: Any, users: Vocabulary, active: Array
+) -> tuple[Background, Sampling]:
+    """Each of the `active` users, who are those with answers, must be in both tables."""
+    sampling = Sampling()
+    if weights is not None:
+        weight = checked_weights(
+            column_by_user(weights, users, "weights")[active], users, "weights"
+        )
+        if not weight.any():
+            raise ValueError("weights are all 0, so no user would count.")
+        background = background._replace(weight=np.ones(len(users)))
+        background.weight[active] = weight / weight[weight > 0].mean()
+        sampling = sampling._replace(is_weighted=bool(np.ptp(weight) > 0))
+    if clusters is not None:
+        labels = texts(column_by_user(clusters, users, "clusters"))
+        _refuse(active & (labels == MISSING).to_numpy(), users.ids, "clusters has no value for")
+        codes, names = pd.factorize(labels, sort=True)
+        if len(np.unique(codes[active & (background.weight > 0)])) < 2:
+            raise ValueError(
+                "clusters puts every user in one cluster, which cannot show how clusters differ. "
+                "Leave it out, and take the errors as those within that cluster."
+            )
+        background = background._replace(cluster=codes.astype(np.int32))
+        sampling = sampling._replace(n_clusters=len(names))
+    return background, sampling
+
+
+def refuse_weightless(coding: Coding, background: Background) -> None:
+    counted = background.select(background.weight > 0)
+    is_empty = np.bincount(counted.group, minlength=len(coding.groups))[: len(coding.groups)] == 0
+    is_constant = np.ptp(counted.covariates, axis=0) == 0
+    if names := [*coding.groups[is_empty], *np.array(coding.names)[is_constant].tolist()]:
+        raise ValueError(
+            f"The weights leave no users to estimate {names[0]!r} from. Leave those users out of "
+            "the fit, and score them with fold_in."
+        )
+
+
+def checked_weights(values: pd.Series, users: Vocabulary, name: str) -> Floats:
+    """`values` is indexed by the users' codes."""
+    weight = pd.to_numeric(values.astype(object), errors="coerce").to_numpy(float, na_value=np.nan)
+    ids = users.ids[values.index]
+    advice = " A weight of 0 leaves a user out of the estimates, and still scores them."
+    _refuse(values.isna().to_numpy(), ids, f"{name} has no value for", advice)
+    _refuse(~np.isfinite(weight), ids, f"{name} holds something other than a finite number for")
+    _refuse(weight < 0, ids, f"{name} is negative for", advice)
+    return weight
+
+
+def few_clusters_factor(shares: Any) -> Any:
+    """What widens an error so that 1.96 of them are Student's interval.
+
+    `shares` holds the sum of the clusters' squared shares of the weight. Its inverse is Kish's
+    effective number of clusters, and one cluster gives inf.
+    """
+    df = 1 / np.maximum(shares, 1e-12) - 1
+    return np.where(df > 0.1, t.ppf(0.975, np.maximum(df, 0.1)) / norm.ppf(0.975), np.inf)
+
+
+def _refuse(bad: Array, ids: pd.Index, problem: str, advice: str = "") -> None:
+    if bad.any():
+        example = ids[bad][:1].tolist()[0]
+        raise ValueError(f"{problem} {bad.sum():,} of the users, such as {example!r}.{advice}")

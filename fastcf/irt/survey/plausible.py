@@ -1,0 +1,168 @@
+"""Plausible values (Mislevy 1991): draws of each user's ability, for figures about populations.
+
+A Gibbs sampler holds the items, and draws the abilities and their population in turn. That has the
+model's groups and covariates, and an effect for each cluster. A draw knows only of the differences
+that its population has, and understates any other.
+"""
+
+import math
+
+import numpy as np
+
+from fastcf.arrays import Array, Floats
+from fastcf.checks import check_memory
+from fastcf.irt.fit.expectation import Shard
+from fastcf.irt.fit.raters.scoring import RatedShard
+from fastcf.irt.fit.raters.shared_error import SharedError, shifts_of_newcomers
+from fastcf.irt.model import population as populations
+from fastcf.irt.model.population import AbilitySums, Background, Census, Population
+from fastcf.kernels.irt.draws import posterior_quantiles
+from fastcf.kernels.irt.quadrature import N_NODES, NODES, STEP, node_array
+from fastcf.kernels.runtime.threads import even_spans
+
+_REACH = 7.0  # posterior standard deviations
+_BURN_IN, _MOST_THINNING = 8, 25
+_FOLLOWING_RATERS = 3  # steps for the population to follow each draw of the severities
+_FIRST_CLUSTER_SHARE = 0.1  # of the variance; it also counts as one cluster in the prior
+FEWEST_FOR_A_POPULATION = 20  # users. With a handful, its spread drifts to zero
+
+
+def plausible_values(
+    shard: Shard,
+    users: Array,
+    n: int,
+    rng: np.random.Generator,
+    *,
+    are_fitted: bool,
+    is_clustered: bool,
+    by: Array | None = None,
+) -> Floats:
+    """[draw, user]. Each label in `by` gets a population of its own within each group.
+
+    A few users keep the priors that the model gives them.
+    """
+    check_memory((8 * n + 1100) * len(users), "These plausible values")
+    likelihoods, background = _Likelihoods(shard, users), shard.background.select(users)
+    population = _DrawnPopulation(shard.point.population, background, by, is_clustered, rng)
+    # The less the answers say, the more each draw depends on the one before.
+    reliability = 1 - np.mean(shard.abilities[1][users]) / shard.point.population.pooled.sd**2
+    thinning = min(math.ceil(0.6 / max(reliability, 0.1) ** 2), _MOST_THINNING)
+
+    shifts = np.zeros((_BURN_IN + n, 1))
+    if isinstance(shard, RatedShard):
+        thinning = max(thinning, _FOLLOWING_RATERS)
+        if are_fitted:
+            shifts = SharedError(shard, users, population.users).shifts(len(shifts), rng)
+        else:
+            shifts = shifts_of_newcomers(shard, len(shifts), rng)[:, users]
+
+    draws, has_own_population = [], len(users) >= FEWEST_FOR_A_POPULATION
+    for shift in shifts:
+        for _ in range(thinning):
+            means, spreads = population.priors
+            abilities = likelihoods.draw(means - shift, spreads, rng) + shift
+            if has_own_population:
+                population.draw(abilities)
+        draws.append(abilities)
+    return np.array(draws[_BURN_IN:])
+
+
+class _Likelihoods:
+    """Each user's, in steps that span their own posterior, however narrow that is."""
+
+    def __init__(self, shard: Shard, users: Array) -> None:
+        self._threads, grid = shard.threads, shard.point.population.grid
+        _, mean, variance = shard.summary[:, users]
+        low, high = (mean + np.outer([-_REACH, _REACH], np.sqrt(variance))).clip(
+            NODES[0], NODES[-1]
+        )
+        width = np.maximum(high - low, 1e-9) / N_NODES
+        self._low, self._width = grid.abilities(low), grid.unit * width
+        self._logs = node_array(len(users))
+        for span in (slice(*each) for each in even_spans(len(users), 500)):
+            positions = low[span, None] + width[span, None] * (np.arange(N_NODES) + 0.5)
+            self._logs[span] = _interpolated(shard.log_likelihoods(users[span]), positions)
+
+    def draw(self, means: Floats, spreads: Floats, rng: np.random.Generator) -> Floats:
+        priors = (means - self._low) / self._width, spreads / self._width
+        places = posterior_quantiles(self._logs, *priors, rng.random(len(means)), self._threads)
+        return self._low + self._width * places
+
+
+def _interpolated(at_nodes: Floats, positions: Floats) -> Floats:
+    """Each row at its own positions, by Newton's cubic through the four nearest nodes."""
+    place = (positions - NODES[0]) / STEP
+    first = (place.astype(np.intp) - 1).clip(0, N_NODES - 4)
+    t, first = place - first, first + N_NODES * np.arange(len(first))[:, None]
+    value, d1, d2, d3 = (np.diff(at_nodes.ravel(), k).take(first) for k in range(4))
+    return value + t * (d1 + (t - 1) / 2 * (d2 + (t - 2) / 3 * d3))
+
+
+class _DrawnPopulation:
+    """The users' priors, drawn afresh from their posterior given each set of abilities."""
+
+    priors: tuple[Floats, Floats]
+
+    def __init__(
+        self,
+        fitted: Population,
+        users: Background,
+        by: Array | None,
+        is_clustered: bool,
+        rng: np.random.Generator,
+    ) -> None:
+        self.priors, self._rng = fitted.priors(users), rng
+        labels = users.group if by is None else users.group.astype(np.int64) * (by.max() + 1) + by
+        _, first, cell = np.unique(labels, return_index=True, return_inverse=True)
+        self.users = users._replace(group=cell.astype(np.int32))
+        self._census = Census.of(self.users, len(first))
+        without_terms = users.select(first)._replace(covariates=0 * users.covariates[first])
+        self._latest = Population.of(
+            *fitted.priors(without_terms), fitted.coefficients, self._census
+        )
+        # Unequal weights leave a group with Kish's effective number of users.
+        sums, squares = (np.bincount(cell, users.weight**power) for power in (1, 2))
+        effective = self.users._replace(
+            weight=users.weight * (sums / squares.clip(min=1e-300))[cell]
+        )
+        information = populations.information(self._latest, Census.of(effective, len(first)), True)
+        self._error = np.linalg.inv(np.linalg.cholesky(information)).T
+        self._clusters = _Clusters(users, fitted.ungrouped.sd) if is_clustered else None
+
+    def draw(self, abilities: Floats) -> None:
+        users, census, old, effects = self.users, self._census, self._latest, np.zeros(1)
+        if self._clusters is not None:
+            means, spreads = old.priors(users)
+            effects = self._clusters.draw(abilities - means, spreads, self._rng)
+        sums = AbilitySums.of(users, abilities - effects, np.zeros(1), n_groups := len(census.n))
+        best = populations.maximise(old, census, sums, n_groups > 1, old.pooled.sd)
+        error = self._error @ self._rng.normal(size=len(self._error))
+        of_means, of_spreads, of_terms = np.split(error, [n_groups, 2 * n_groups])
+        self._latest = best._replace(
+            means=best.means + of_means,
+            spreads=(best.spreads * np.exp(of_spreads)).clip(min=0.01 * old.grid.unit),
+            coefficients=best.coefficients + of_terms,
+        )
+        means, spreads = self._latest.priors(users)
+        self.priors = means + effects, spreads
+
+
+class _Clusters:
+    """A normal effect on ability for each."""
+
+    def __init__(self, users: Background, spread: float) -> None:
+        _, self._cluster, sizes = np.unique(users.cluster, return_inverse=True, return_counts=True)
+        # A cluster's weight does not make its own mean any better known.
+        usual = np.bincount(self._cluster, users.weight) / sizes
+        self._weight = users.weight / usual.clip(min=1e-300)[self._cluster]
+        self._variance = self._prior_variance = _FIRST_CLUSTER_SHARE * spread**2
+
+    def draw(self, residuals: Floats, spreads: Floats, rng: np.random.Generator) -> Floats:
+        """By user."""
+        precisions = self._weight / spreads**2
+        precision = np.bincount(self._cluster, precisions) + 1 / self._variance
+        means = np.bincount(self._cluster, precisions * residuals) / precision
+        effects = rng.normal(means, precision**-0.5)
+        squares = (effects**2).sum() + self._prior_variance
+        self._variance = squares / rng.chisquare(len(effects) + 1)
+        return effects[self._cluster]

@@ -1,1 +1,0 @@
-"""What is asked of a test once it has been sat."""

@@ -1,0 +1,1 @@
+"""Jobs that need no estimator, or that fit their own."""
