@@ -33,7 +33,7 @@ from fastcf.kernels.tracing.network import (
     layers,
     standardise,
 )
-from fastcf.kernels.tracing.recall import add_to_log_odds
+from fastcf.kernels.tracing.recall import add_to_log_odds, is_strange_to_networks
 from fastcf.kernels.tracing.repeats import NEVER
 
 UNMET = 0  # the place of the record, all zeros, that stands for any item not yet met
@@ -156,16 +156,18 @@ def _batch_chances(
     out: Floats,
 ) -> None:
     """Of items of one kind."""
-    are_alike, n_rows = asked.kinds[batch[0]] != _MET, 0
+    place, n_rows = locate(model.course, model.easiness, asked.items[batch[0]], NEVER)[1], 0
+    is_strange = is_strange_to_networks(model.course, place, model.recall)
+    are_alike = asked.kinds[batch[0]] != _MET and not is_strange
     for at in batch[:1] if are_alike else batch:
         record, features = asked.records[asked.places[at]], room.features[n_rows]
         item, time, tokens = asked.items[at], asked.times[at], room.tokens[n_rows]
-        is_settled, lasting = prepare(state, notes, model, item, record, time, features, tokens)
+        is_settled, log_odds = prepare(state, notes, model, item, record, time, features, tokens)
         if not is_settled:
             room.waiting[n_rows] = at
             n_rows += 1
         else:
-            out[at] = as_chance(lasting)
+            out[at] = as_chance(log_odds)
     corrections = room.corrections[: len(batch) if are_alike else n_rows]
     corrections[:] = 0
     if are_alike:

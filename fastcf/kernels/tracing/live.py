@@ -22,7 +22,13 @@ from fastcf.kernels.tracing.network import (
     correct_batch,
 )
 from fastcf.kernels.tracing.ratings import sigmoid
-from fastcf.kernels.tracing.recall import Recall, recall, rests_on_retention, take_in
+from fastcf.kernels.tracing.recall import (
+    Recall,
+    is_strange_to_networks,
+    recall,
+    rests_on_retention,
+    take_in,
+)
 from fastcf.kernels.tracing.repeats import (
     HORIZON,
     IN_A_ROW,
@@ -79,7 +85,7 @@ def prepare(
     features: Singles,
     tokens: Codes,
 ) -> tuple[bool, float]:
-    """Whether retention settles the log odds, and those. If not, write the networks' input."""
+    """Whether the log odds are settled with no network, and those. If not, write its input."""
     course, weights, repeat = model.course, model.recall, _repeat(state, record)
     slot, place = locate(course, model.easiness, item, repeat)
     memory, time = record[N_REPEAT:], asked_at(state[ALL].time, time, weights.longest_answer)
@@ -91,7 +97,7 @@ def prepare(
     if len(memory):
         recall(memory, notes, course, place, weights, time, features)
     name_tokens(state, course, place, repeat[IN_A_ROW], tokens)
-    return False, 0.0
+    return is_strange_to_networks(course, place, weights), np.float64(features[RATED_LOG_ODDS])
 
 
 @kernel
@@ -100,9 +106,9 @@ def next_chance(
 ) -> float:
     width = model.networks.scaling.shape[1]
     features, tokens = np.empty((1, width), np.float32), np.empty((1, N_TOKENS), np.uint32)
-    is_settled, lasting = prepare(state, notes, model, item, record, time, features[0], tokens[0])
+    is_settled, log_odds = prepare(state, notes, model, item, record, time, features[0], tokens[0])
     if is_settled:
-        return as_chance(lasting)
+        return as_chance(log_odds)
     inputs, hidden = np.empty((1, width), np.float32), np.empty((1, N_HIDDEN), np.float32)
     top, out = np.empty((1, N_TOP), np.float32), np.zeros(1)
     correct_batch(model.networks, features, tokens, inputs, hidden, top, out)

@@ -9,7 +9,14 @@ from fastcf.kernels.runtime.jit import inline, kernel, subroutine
 from fastcf.kernels.runtime.simd import SINGLES, load, splat, total
 from fastcf.kernels.runtime.threads import run
 from fastcf.kernels.tracing.fading import N_SLOPES, fall
-from fastcf.kernels.tracing.features import N_BASIC, RATED_LOG_ODDS, asked_at, log1p, time_of
+from fastcf.kernels.tracing.features import (
+    N_BASIC,
+    RATED_LOG_ODDS,
+    SKILL_SET,
+    asked_at,
+    log1p,
+    time_of,
+)
 from fastcf.kernels.tracing.layout import UNANSWERED, Course, Sequences
 from fastcf.kernels.tracing.memory import (
     COUNT,
@@ -67,21 +74,21 @@ def recall_rows(
 ) -> Floats:
     """Add memory and evidence to the `features` of each user's rows after their first `known`.
 
-    Return the log odds of each that `rests_on_retention`, and NaN for the others. The answers'
-    items may lie past the course.
+    Return the log odds of each row that no network may correct, and NaN for the others. The
+    answers' items may lie past the course.
     """
-    lasting = np.full(len(features), np.nan)
+    settled = np.full(len(features), np.nan)
     if features.shape[1] == N_BASIC:
-        return lasting
+        return settled
     asked = np.concatenate([[0], np.cumsum(answers.lengths - known)])
 
     def task(first: int, last: int) -> None:
         users, rows = answers.between(first, last), slice(asked[first], asked[last])
         room = _room(users, course)
-        _recall_rows(users, course, weights, known[first:last], room, features[rows], lasting[rows])
+        _recall_rows(users, course, weights, known[first:last], room, features[rows], settled[rows])
 
     run(task, answers.spans(), threads)
-    return lasting
+    return settled
 
 
 def reviews(answers: Sequences, course: Course, longest_answer: float) -> tuple[Singles, Floats]:
@@ -128,6 +135,16 @@ def rests_on_retention(memory: Floats, weights: Recall, last_time: float, time: 
     """Whether an item is met again at the start of a sitting, when the last one no longer tells."""
     is_break = time - last_time > weights.longest_answer
     return is_break and len(weights.retention) > 0 and memory[COUNT] > 0
+
+
+@inline
+def is_strange_to_networks(course: Course, item: int, weights: Recall) -> bool:
+    """Whether an item has no skills, in a timed log whose items all but always had some.
+
+    The networks would read its lack of pauses in any skill as something that they have seen.
+    """
+    is_untagged = course.n_skills > 0 and len(skills_of(course, item)) == 0
+    return is_untagged and course.tokens[item, SKILL_SET] == 0 and len(weights.retention) > 0
 
 
 @inline
@@ -228,7 +245,7 @@ def _recall_rows(
     known: Array,
     room: _Room,
     features: Singles,
-    lasting: Floats,
+    settled: Floats,
 ) -> None:
     asked, notes = 0, room.notes
     for user in range(len(known)):
@@ -240,7 +257,9 @@ def _recall_rows(
                 time = asked_at(last_time, time_of(answers, row), weights.longest_answer)
                 recall(memory, notes, course, item, weights, time, features[asked])
                 if rests_on_retention(memory, weights, last_time, time):
-                    lasting[asked] = retained(memory, notes, course, item, weights.retention, time)
+                    settled[asked] = retained(memory, notes, course, item, weights.retention, time)
+                elif is_strange_to_networks(course, item, weights):
+                    settled[asked] = features[asked, RATED_LOG_ODDS]
                 asked += 1
             if answers.correct[row] != UNANSWERED:
                 _take_row(answers, course, weights, room, row)

@@ -58,10 +58,10 @@ class Predictor(NamedTuple):
             features, tokens = describe_rows(
                 placed, self.course, seen, self.profile[slot], known, width, longest_answer, threads
             )
-            lasting = recall_rows(answers, self.course, self.recall, known, features, threads)
+            settled = recall_rows(answers, self.course, self.recall, known, features, threads)
             correction = corrections(self.networks, features, tokens, threads)
             parts.append(
-                np.where(np.isnan(lasting), features[:, RATED_LOG_ODDS] + correction, lasting)
+                np.where(np.isnan(settled), features[:, RATED_LOG_ODDS] + correction, settled)
             )
         return expit(np.concatenate(parts).clip(-SUREST, SUREST))
 

@@ -172,6 +172,25 @@ def test_many_chances_at_once_are_those_of_each(request, strangers, name, pause)
     assert_allclose(found, [session.predict(item, time) for item in items], atol=1e-6)
 
 
+def test_items_with_no_skills_are_typical_where_all_others_had_some():
+    log, _, _, skills = fastcf.simulate(
+        500, 80, 20_000, learning=0.3, forgetting=0.5, random_state=0
+    )
+    train, test = log.query("user_id >= 100 and item_id >= 20"), log.query("user_id < 100")
+    tracer, is_new = (
+        Tracer(skills.query("item_id >= 20"), random_state=0).fit(train),
+        test["item_id"] < 20,
+    )
+    chances = pd.Series(tracer.predict_sequence(test), test.index)
+    assert chances[is_new].mean() == pytest.approx(train["correct"].mean(), abs=0.04)
+    rows, session = test.query("user_id == 5"), tracer.session()
+    assert_allclose(replay(session, rows, rows["time"]).live, chances[rows.index], atol=1e-6)
+    items = np.array([1000, 1001, 3])  # two strangers that it has not met, and a known item
+    each = [session._tracker.predict(item, None) for item in items]
+    found = session._tracker._chances(items, session._tracker._when_asked(None))
+    assert_allclose(found, each, atol=1e-6)
+
+
 def test_mastery_fades_past_the_end_of_the_log():
     log, _, _, skills = fastcf.simulate(300, 40, 6000, learning=0.3, random_state=0)
     log["time"] = 20 * log.groupby("user_id").cumcount()  # one sitting each

@@ -199,7 +199,7 @@ class _Scripts(em.EStep):
         sums = AbilitySums.of(background, mean[sample.active], variance[sample.active], n_groups)
         return Statistics(expected_counts(self.shard), 0.0, sums)
 
-    def _sharpness(self) -> Floats:
+    def _sharpness(self) -> Array:
         """By user: how much more their marks say of the gaps between raters than of ability.
 
         An answer's own luck is the same for all m who mark it, so it cancels from those gaps. A
