@@ -178,17 +178,16 @@ def test_tables_of_noisy_estimates_rarely_name_a_sound_anchor():
 
 
 @pytest.mark.filterwarnings("ignore:.*merged into bands")
-@pytest.mark.parametrize(("model", "decimals"), [("graded", 0), ("gpcm", 1)])
-def test_long_scales_are_equated_to_their_ends_and_so_are_bands(model, decimals):
+def test_errors_allow_for_what_bands_hide():
     rng, difficulty = np.random.default_rng(0), np.linspace(0.8, -0.8, 11)
 
     def marks(abilities, items):
         level = abilities[:, None] - difficulty[items] + rng.normal(0, 0.8, (len(abilities), 8))
-        return pd.DataFrame((11 + level * 20 / 6).round(decimals).clip(0, 20), columns=list(items))
+        return pd.DataFrame((11 + level * 20 / 6).round().clip(0, 20), columns=list(items))
 
     forms, abilities = (range(3, 11), range(8)), np.linspace(-5, 5, 41)
     new, old = (
-        OrdinalIRT(model).fit(read_marks(marks(rng.normal(size=3000), items), layout="wide"))
+        OrdinalIRT().fit(read_marks(marks(rng.normal(size=3000), items), layout="wide"))
         for items in forms
     )
     totals = (

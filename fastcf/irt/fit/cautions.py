@@ -10,7 +10,7 @@ from fastcf.arrays import Array, Floats
 from fastcf.checks import warn
 from fastcf.data.grouping import keep_entries, to_csr, without_repeats
 from fastcf.irt.fit.calibration import Blueprint
-from fastcf.irt.fit.expectation import Point, Sample, Shard
+from fastcf.irt.fit.expectation import Point, Sample, Shard, repeat_count
 from fastcf.irt.fit.identification import targeting
 from fastcf.irt.fit.specification import Estimate, Specification
 from fastcf.irt.model.families import INTERCEPT, SLOPE
@@ -50,7 +50,9 @@ def warn_of_weak_designs(
             "assumed to be equally able. Compare abilities and difficulties only within a part."
         )
     n_users, n_items = spec.n_users, np.count_nonzero(spec.family.by_item(outcome_counts))
-    needed = 0 if spec.is_anchored else 3 if spec.has_unit_spread else 2
+    # Raters who mark one answer twice stand in for further items.
+    is_marked_twice = sample.e_step is not None and sample.total(repeat_count, None) > 0
+    needed = 0 if spec.is_anchored or is_marked_twice else 3 if spec.has_unit_spread else 2
     if (
         n_users >= _ENOUGH_USERS
         and needed

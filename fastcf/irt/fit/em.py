@@ -31,7 +31,6 @@ from fastcf.progress import track
 _SAFE_STEP = 0.3  # a shorter Newton step is taken on trust
 _NEAR = 1e-3  # after a cycle that moves less, the next is likely to be the last
 _MOST_ROUGH_CYCLES = 30
-_MARKS_TO_A_LOGIT = 20  # essays out of 20, 40 and 100 have spreads of about 1, 0.5 and 0.2
 
 
 class Result(NamedTuple):
@@ -207,9 +206,7 @@ class Cycle:
         spec, old, census = self.spec, self.old.population, self.spec.census
         if spec.population_is_given:
             return old
-        # On long scales a logit is worth many marks, and users differ by less than one.
-        logit = min(_MARKS_TO_A_LOGIT / spec.family.sizes.mean(), 1.0)
-        logit = 1 / self.old.prior.typical_slope if spec.has_unit_spread else logit
+        logit = 1 / self.old.prior.typical_slope if spec.has_unit_spread else 1.0
         new = populations.maximise(old, census, self.ability_sums, spec.priors, logit)
         if spec.unit_is_held and not spec.has_unit_spread:
             return new.with_spreads(new.spreads / new.spreads[census.reference], census)

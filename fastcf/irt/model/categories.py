@@ -11,8 +11,7 @@ from fastcf.checks import warn
 from fastcf.data.responses import Responses, full_marks
 from fastcf.storage.state import Saved
 
-MOST_CATEGORIES = 12  # that each have a threshold of their own
-LONGEST_SCALE = 121  # evenly spaced scores, whose thresholds follow a smooth curve
+MOST_CATEGORIES = 12
 _MOST_BANDS, _ANSWERS_IN_A_BAND = 10, 8
 
 
@@ -30,17 +29,13 @@ class Scale(NamedTuple):
     is_capped: bool  # whether a later score above the maximum is an error
 
     @classmethod
-    def of(cls, scores: Floats, counts: Array, stated_maximum: float, longest: int) -> Self:
-        """From an item's distinct scores, in order, and how often each was given.
-
-        Many scores are merged into bands, unless they lie among `longest` evenly spaced ones.
-        """
+    def of(cls, scores: Floats, counts: Array, stated_maximum: float) -> Self:
+        """From an item's distinct scores, in order, and how often each was given."""
         maximum = float(full_marks(scores[-1], stated_maximum))
         if len(scores) == 1:  # the other category, which nobody had
             scores = np.array([scores[0], maximum] if scores[0] < maximum else [0.0, maximum])
-        scale = cls(scores, scores, maximum, not np.isnan(stated_maximum))
-        if len(scores) <= MOST_CATEGORIES or scale.with_unseen(scale.step, longest).fits(longest):
-            return scale
+        if len(scores) <= MOST_CATEGORIES:
+            return cls(scores, scores, maximum, not np.isnan(stated_maximum))
         # Bands with about equal numbers of answers. The lowest and highest scores never share one.
         n_bands = np.clip(counts.sum() // _ANSWERS_IN_A_BAND, 2, _MOST_BANDS)
         band = np.unique(
@@ -66,14 +61,6 @@ class Scale(NamedTuple):
                 lattice[places.round().astype(int)] = scores
                 scores = lattice
         return self._replace(scores=scores, floors=scores)
-
-    @property
-    def step(self) -> float:
-        return float(np.diff(self.scores).min())
-
-    def fits(self, longest: int) -> bool:
-        """Whether its scores are evenly spaced, and no more than that many."""
-        return len(self.scores) <= longest and np.allclose(np.diff(self.scores), self.step)
 
     @property
     def limits(self) -> tuple[float, float]:
@@ -103,12 +90,7 @@ class Categories(NamedTuple):
 
     @classmethod
     def of(
-        cls,
-        tally: pd.DataFrame,
-        ids: pd.Index,
-        given: dict[int, Scale],
-        models: Array | None,
-        longest: int = LONGEST_SCALE,
+        cls, tally: pd.DataFrame, ids: pd.Index, given: dict[int, Scale], models: Array | None
     ) -> Self:
         """`tally` is as the function of that name gives it.
 
@@ -124,14 +106,13 @@ class Categories(NamedTuple):
             if code in given:
                 scales.append(given[code])
                 continue
-            scales.append(Scale.of(score[own], count[own], np.fmax.reduce(stated[own]), longest))
+            scales.append(Scale.of(score[own], count[own], np.fmax.reduce(stated[own])))
             banded += [code] * (len(scales[-1].scores) < len(score[own]))
         if banded:
             first = banded[0]
             warn(
-                f"{len(banded):,} items have over {MOST_CATEGORIES} distinct scores, which are not "
-                f"among {longest} even steps. These are merged into bands: the "
-                f"{bounds[first + 1] - bounds[first]:,} of item "
+                f"{len(banded):,} items have more than {MOST_CATEGORIES} distinct scores, so these "
+                f"are merged into bands: the {bounds[first + 1] - bounds[first]:,} of item "
                 f"{ids[[first]].tolist()[0]!r} into {len(scales[first].scores)}. See categories_."
             )
         if models is not None:
@@ -205,21 +186,14 @@ def _with_unseen_scores(scales: list[Scale], given: dict[int, Scale], models: Ar
     In a graded model only the order counts, so it needs just the ends.
     """
     own = {code: scale for code, scale in enumerate(scales) if code not in given}
-    steps = [scale.step for scale in scales]
+    steps = [float(np.diff(scale.scores).min()) for scale in scales]
     finest = min(steps)
     if (models == "pcm").all():
-        # A few scores far apart are a weighted question, and no scale.
-        even = {
-            code: scale.with_unseen(
-                finest, LONGEST_SCALE if len(scale.scores) > 6 else MOST_CATEGORIES
-            )
-            for code, scale in own.items()
-        }
+        even = {code: scale.with_unseen(finest, MOST_CATEGORIES) for code, scale in own.items()}
         if all(np.allclose(np.diff(scale.scores), finest) for scale in even.values()):
             return [even.get(code, scale) for code, scale in enumerate(scales)]
     for code, scale in own.items():  # at most as many again, or the steps are a guess
-        is_long = len(scale.scores) > MOST_CATEGORIES
-        most = LONGEST_SCALE if is_long else min(2 * len(scale.scores), MOST_CATEGORIES)
+        most = min(2 * len(scale.scores), MOST_CATEGORIES)
         own[code] = scale.with_unseen(None if models[code] == "graded" else steps[code], most)
     return [own.get(code, scale) for code, scale in enumerate(scales)]
 

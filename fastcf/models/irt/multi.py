@@ -18,7 +18,7 @@ from fastcf.data.responses import Responses
 from fastcf.data.skills import used_skills
 from fastcf.irt.fit.expectation import Sample, Shard
 from fastcf.irt.fit.repeats import one_for_each_pair
-from fastcf.irt.model.categories import MOST_CATEGORIES, Categories
+from fastcf.irt.model.categories import Categories
 from fastcf.irt.model.population import Background
 from fastcf.irt.model.users import Users
 from fastcf.irt.multi import fitting, overall_fit, tables
@@ -318,7 +318,7 @@ class MultiIRT(BaseIRT, RightWrong):
     def _plan(self, items: Vocabulary, tally: pd.DataFrame) -> tuple[Structure, Categories]:
         refuse_codes(tally, items.ids)
         models = np.full(len(items), "graded") if self.priors else None
-        categories = Categories.of(tally, items.ids, {}, models, MOST_CATEGORIES)
+        categories = Categories.of(tally, items.ids, {}, models)
         return Structure.of(items, self.skills, self.general, self.n_dimensions), categories
 
     def _calibrate(

@@ -23,8 +23,7 @@ from fastcf.registry import public
 class OrdinalIRT(MarginalIRT):
     """IRT for marks with partial credit, among which right/wrong items may be mixed.
 
-    An item's distinct scores, in order, are its categories. A long scale, such as an essay's, has
-    thresholds that follow a smooth curve.
+    An item's distinct scores, in order, are its categories. More than 12 are merged into bands.
 
     Parameters
     ----------

@@ -1,4 +1,4 @@
-"""What a fit allows for holds beside raters, and on long scales."""
+"""What a fit allows for holds beside raters."""
 
 import numpy as np
 import pandas as pd
@@ -55,34 +55,30 @@ def test_papers_that_every_rater_marks_tell_their_severities():
     assert np.mean(gains) > -0.002
 
 
-def essays(n_users, top, seed=0):
+def close_raters(seed, n_essays=3):
+    """Marks out of 10 by two of eight raters, who all but agree apart from their severities."""
     rng = np.random.default_rng(seed)
-    ability = rng.normal(size=n_users)
-    level = ability[:, None] + rng.normal(0, 0.6, (n_users, 3))
-    scores = pd.DataFrame((top * (0.55 + 0.15 * level)).round().clip(0, top))
-    return read_marks(scores, layout="wide").assign(max_score=top), ability
+    ability, severity = rng.normal(size=400), rng.normal(0, 0.4, 8)
+    user, item, turn = np.indices((400, n_essays, 2)).reshape(3, -1)
+    rater = rng.random((400, 8)).argsort()[user, turn]
+    level = ability[user] - severity[rater] + rng.normal(0, 0.5, (400, n_essays))[user, item]
+    score = (5.5 + 1.6 * (level + rng.normal(0, 0.1, len(user)))).round().clip(0, 10)
+    marks = pd.DataFrame({"user_id": user, "item_id": item, "rater": rater, "score": score})
+    return marks.assign(max_score=10), severity - severity.mean()
 
 
-@pytest.mark.parametrize(("n_users", "top"), [(12, 40), (30, 20), (1000, 40), (300, 100)])
-def test_every_mark_of_a_long_scale_counts(n_users, top):
-    marks = essays(n_users, top)[0]
-    model = OrdinalIRT("pcm").fit(marks)
-    by_total = model.users_["ability"].groupby(marks.groupby("user_id")["score"].sum())
-    assert (by_total.min().to_numpy()[1:] > by_total.max().to_numpy()[:-1]).all()
-    assert len(model.categories_) == 3 * (top + 1)
+def test_sharp_severities_still_allow_for_doubt_about_the_unit():
+    hits = [
+        covered(OrdinalIRT().fit(marks).raters_, severity, "severity")
+        for marks, severity in map(close_raters, range(12))
+    ]
+    assert np.mean(hits) > 0.9
 
 
-@pytest.mark.parametrize("kind", ["pcm", "gpcm", "graded"])
-def test_its_errors_and_pass_rates_hold(kind):
-    marks, ability = essays(1000, 40)
-    model, totals = OrdinalIRT(kind).fit(marks), marks.groupby("user_id")["score"].sum()
-    truth = (ability - ability.mean()) / ability.std() * model.population_[1]
-    assert 0.92 < covered(model.users_, truth, "ability").mean() < 0.97
-    assert model.classification(45)["pass_rate"][45] == pytest.approx(
-        (totals >= 45).mean(), abs=0.015
-    )
+def test_one_essay_with_two_raters_is_no_weak_design(recwarn):
+    OrdinalIRT().fit(close_raters(0, n_essays=1)[0])
+    assert not any("needs at least" in str(each.message) for each in recwarn)
 
 
 def test_partial_credit_has_no_two_classes():
-    marks = essays(200, 4)[0]
-    assert not hasattr(MultiIRT(1).fit(marks), "classes_")
+    assert not hasattr(MultiIRT(1).fit(close_raters(0)[0].drop(columns="rater")), "classes_")

@@ -22,7 +22,7 @@ LOG = fastcf.simulate(300, 24, 7200, random_state=0).responses
 LOG = LOG.assign(user_id="pupil-" + LOG["user_id"].astype(str))
 MARKS = LOG.groupby(["user_id", LOG["item_id"] // 3])["correct"].sum().rename("score").reset_index()
 HALVES = MARKS.assign(score=MARKS["score"].map({0: -1, 1: 0.5, 2: 2, 3: 5}))
-ESSAYS = MARKS.assign(score=20 * MARKS["score"] + 20 * RNG.random(len(MARKS)), max_score=100)
+ESSAYS = MARKS.assign(score=20 * MARKS["score"] + RNG.integers(20, size=len(MARKS)), max_score=100)
 USERS = pd.Index(LOG["user_id"].unique(), name="user_id")
 TRAITS = {
     "groups": pd.Series(RNG.choice(["north", "south"], 300), USERS),

@@ -115,13 +115,13 @@ def test_categories_are_the_distinct_scores(kind, tmp_path):
         assert_allclose(twin.predict(marks), model.predict(marks))
 
 
-def test_scores_on_no_even_scale_are_merged_into_bands():
+def test_an_essay_is_merged_into_bands():
     noise = np.random.default_rng(0).normal(size=600)
     essay = pd.DataFrame(
         {
             "user_id": range(600),
             "item_id": "essay",
-            "score": (15 + 4 * (USERS["ability"] + noise)).round(2).clip(0, 35),
+            "score": (15 + 4 * (USERS["ability"] + noise)).round().clip(0, 35),
         }
     )
     with pytest.warns(UserWarning, match="merged into bands.*'essay' into 10"):

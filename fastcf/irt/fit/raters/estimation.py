@@ -41,7 +41,10 @@ from fastcf.kernels.irt import quadrature
 _USUAL_SPREAD, _PRIOR_RATERS = 0.5, 1.0  # of severities in logits, and what that belief is worth
 _FIRST_CORRELATION = 0.3
 _FEWEST_UNRELATED_PAIRS = 20
-_LEAST_PRECISION, _LEAST_NOISE = 1e-6, 0.05
+_LEAST_PRECISION = 1e-6
+# Where raters all but agree, the model's own misfit limits their severities. On simulated essays,
+# intervals covered 74% with a floor of 0.05, 82% with 0.3, and 92% or more with this.
+_LEAST_NOISE = 0.6
 PATIENCE = 40  # cycles
 
 
@@ -161,7 +164,12 @@ class _Scripts(em.EStep):
         assert result.panel is not None
         if is_latest and (variance := self.network.exact_variances()) is not None:
             result = result._replace(panel=result.panel._replace(variance=variance))
-        return em.rescored(self.sample, spec, result)
+        result = em.rescored(self.sample, spec, result)
+        if (panel := result.panel) is None or not spec.has_unit_spread:
+            return result
+        # Severities are in the users' own spread, whose log has a variance of about 1 / (2 n).
+        of_unit = panel.severity**2 / (2 * spec.census.n[spec.census.reference])
+        return result._replace(panel=panel._replace(variance=panel.variance + of_unit))
 
     def log_likelihood(self, spec: Specification, result: em.Result) -> float:
         assert result.panel is not None and result.repeat_correlation is not None

@@ -37,10 +37,6 @@ class Blurred(Family):
     def sharp(self) -> Family:
         return self._sharp
 
-    @property
-    def stiffness(self) -> Floats:
-        return self.sharp.stiffness
-
     def beyond_blur(self, covariance: Floats) -> Floats:
         levels = self.is_intercept & self.used
         return covariance - levels[:, None] * levels * self.blur

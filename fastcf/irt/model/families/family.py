@@ -100,11 +100,6 @@ class Family:
         """The same items, taken as known."""
         return self
 
-    @property
-    def stiffness(self) -> Floats:
-        """By item: the prior precision of each second difference of its intercepts."""
-        return np.zeros(self.n_items)
-
     def beyond_blur(self, covariance: Floats) -> Floats:
         """What is left of the items' doubt, once this family has integrated over some."""
         return covariance

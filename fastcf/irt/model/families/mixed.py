@@ -54,13 +54,6 @@ class Mixed(Family):
             used[part.block] = part.family.used
         return used
 
-    @property
-    def stiffness(self) -> Floats:
-        stiffness = np.zeros(self.n_items)
-        for part in self.parts:
-            stiffness[part.items] = part.family.stiffness
-        return stiffness
-
     def select(self, items: Array) -> Self:
         n_steps = len(self.kinds) - 2
         return type(self)(self.codes[items], self.sizes[items], self.guess[items], n_steps)

@@ -6,15 +6,11 @@ import numpy as np
 from scipy.special import expit, logit
 
 from fastcf.arrays import Array, Floats
-from fastcf.irt.model.categories import MOST_CATEGORIES
 from fastcf.irt.model.families.family import INTERCEPT, SLOPE, Family
 from fastcf.kernels.irt import ordinal
 from fastcf.kernels.irt.binary import Derivatives
 
 _NARROWEST_GAP = 1e-4  # between a graded item's intercepts
-# A scale of k scores has steps that span about 100 / k in log odds. Over k, this is how far their
-# slope may change from end to end. On simulated essays, from 20 to 200 did equally well.
-_BENDING = 100.0
 
 
 class _Ordinal(Family):
@@ -50,11 +46,6 @@ class PartialCredit(_Ordinal):
     """Each intercept gives the log odds of a category against the one below it."""
 
     _graded = False
-
-    @property
-    def stiffness(self) -> Floats:
-        """A long scale's steps follow a curve whose slope is a random walk, as a spline's is."""
-        return (self.sizes > MOST_CATEGORIES) * self.sizes**5.0 / _BENDING**2
 
     def start(self, outcome_counts: Array) -> Floats:
         logs = self._by_category(np.log(outcome_counts + 0.5))

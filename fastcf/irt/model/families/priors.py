@@ -8,8 +8,6 @@ where its lead is how far its takers' mean ability lies above the population's. 
 at random, `targeting` comes to 0 and this is a prior on the intercepts. In an adaptive test each
 item's difficulty follows its takers, and it comes to 1. A prior on the intercepts themselves would
 then pull the items together, and the whole scale with them.
-
-The steps of a long scale are also drawn towards a straight line: see `Family.stiffness`.
 """
 
 from collections.abc import Callable
@@ -18,7 +16,6 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fastcf.arrays import Array, Floats
-from fastcf.irt.model.categories import MOST_CATEGORIES
 from fastcf.irt.model.families.binary import USUAL_GUESS
 from fastcf.irt.model.families.family import GUESS, INTERCEPT, SLOPE, Family
 from fastcf.irt.model.population import Population
@@ -36,7 +33,6 @@ _LONGEST_SHIFT = 0.3
 # not depend on the unit. Eedi's and ASSISTments' training answers give 0.25 to 0.3.
 _SLOPE_SD_SHARE = 0.3
 _FLATTEST = 0.1
-_DRAWS_IN_A_LONG_SCALE, _AT_THE_ENDS = 2, 1.0  # the second is a precision
 NUDGE = 1e-4  # for derivatives by differences
 
 
@@ -103,22 +99,9 @@ class ItemPriors:
     ) -> None:
         self.kinds, self.free = family.kinds, free
         self.shear = self.centre = self.lead = self.weight = np.zeros((len(free), 1))
-        self._long, self._bending = np.empty(0, np.intp), np.empty((len(free), len(free), 0))
         if prior is None:
             return
-        self._long = np.flatnonzero(family.stiffness * free[INTERCEPT])
-        if len(self._long):
-            bends = np.diff(np.eye(len(free)), 2, axis=0)
-            is_step = (family.is_intercept & family.used)[:, self._long]
-            weights = (is_step[:-2] & is_step[2:]) * family.stiffness[self._long]
-            # Marks pile up at the floor and the ceiling, so the two end steps may leave the curve.
-            last = family.sizes[self._long] - 3
-            weights[1] = weights[last, range(len(last))] = _AT_THE_ENDS
-            self._bending = np.einsum("bi,bj,bk->ijk", bends, bends, weights, optimize=True)
         self.weight = np.exp(-2 * prior.log_sds)[self.kinds, None] * free
-        # The many steps of a long scale move together, and so are only a few draws from the prior.
-        is_long = family.is_intercept & (family.sizes > MOST_CATEGORIES)
-        self.weight *= np.where(is_long, _DRAWS_IN_A_LONG_SCALE / (family.sizes - 1), 1)
         self.centre = prior.means[self.kinds, None]
         n = family.by_item(np.einsum("cq->c", counts))
         leads = np.einsum("cq,q", counts, population.nodes - population.pooled.mean)
@@ -131,20 +114,12 @@ class ItemPriors:
 
     def log_density(self, items: Floats) -> Floats:
         """By item, without its constant."""
-        return (
-            -(self.weight * self.gaps(items) ** 2 + items * self._straightening(items)).sum(axis=0)
-            / 2
-        )
+        return -(self.weight * self.gaps(items) ** 2).sum(axis=0) / 2
 
     def gradient(self, items: Floats) -> Floats:
         gradient = -self.weight * self.gaps(items)
         gradient[SLOPE] += (self.shear * gradient).sum(axis=0)
-        return gradient - self._straightening(items)
-
-    def _straightening(self, items: Floats) -> Floats:
-        pull = np.zeros_like(items)
-        pull[:, self._long] = np.einsum("ijk,jk->ik", self._bending, items[:, self._long])
-        return pull
+        return gradient
 
     def precision(self) -> Floats:
         """Minus the Hessian: [parameter, parameter, item]."""
@@ -153,7 +128,6 @@ class ItemPriors:
         blocks[SLOPE] = blocks[:, SLOPE] = self.weight * self.shear
         blocks[size, size] = self.weight + 1e-9
         blocks[SLOPE, SLOPE] += (self.weight * self.shear**2).sum(axis=0)
-        blocks[:, :, self._long] += self._bending
         return blocks
 
     def determined(self, covariance: Floats) -> Floats:
