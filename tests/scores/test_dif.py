@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from bench.exams import exam
 from fastcf import IRT, KNN, OrdinalIRT, dif, load, read_marks, read_responses
 from fastcf.cli import main
-from fastcf.scores.dif import likelihood_ratio
+from fastcf.irt.dif import likelihood_ratio
 
 
 def biased(items, size=0.8):
