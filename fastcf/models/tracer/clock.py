@@ -56,7 +56,8 @@ class Clock:
         moving = float(np.median(gaps[gaps > 0]))
         first, last = float(answers.time.min()), float(answers.time.max())
         is_from_1970 = first >= max(EARLIEST_EPOCH, last / 2)
-        scale = _seconds_in_a_unit(answers, first * is_from_1970) if kind == NUMBERS else 1.0
+        since_1970 = first * is_from_1970
+        scale = _seconds_in_a_unit(answers, gaps, moving, since_1970) if kind == NUMBERS else 1.0
         usual = float(np.median(gaps))
         longest_answer = float(np.clip(_SLOWEST * usual * scale, *_LONGEST_ANSWER))
         clock = replace(plain, usual_gap=usual, scale=scale, longest_answer=longest_answer)
@@ -125,15 +126,16 @@ class Clock:
         return answers._replace(time=answers.time * self.scale)
 
 
-def _seconds_in_a_unit(answers: Sequences, since_1970: float) -> float:
-    """Of times that are numbers. `since_1970` is one of them, or 0 if they do not count from it."""
-    gaps = _gaps(answers)
-    moving = gaps[gaps > 0]
-    usual = float(np.median(moving))
+def _seconds_in_a_unit(answers: Sequences, gaps: Floats, usual: float, since_1970: float) -> float:
+    """Of times that are numbers.
+
+    `usual` is the median of the gaps above 0. `since_1970` is one of the times, or 0 if they do not
+    count from it.
+    """
     for unit in _UNITS:
         if _RECENT_YEARS[0] < since_1970 * unit < _RECENT_YEARS[1]:
             return unit
-    if len(moving) < len(gaps) / 4:  # times that nearly all tie name the day, or the minute
+    if (gaps > 0).sum() < len(gaps) / 4:  # times that nearly all tie name the day, or the minute
         tick = 60 if _tick_by_the_minute(answers, gaps, usual) else DAY
         return float(np.clip(tick / usual, 1e-12, 1e12))
     for unit in _UNITS[:2]:

@@ -35,6 +35,7 @@ from fastcf.models.tracer.evidence import (
     quantiles_of,
     shared_range,
     standardised,
+    warn_of_flattened,
     within,
 )
 from fastcf.models.tracer.fitted import FittedTracer
@@ -328,12 +329,7 @@ class Tracer(RightWrong, FittedTracer):
         self._evidence_names = evidence_names(self.evidence)
         evidence = evidence_columns(X, self._evidence_names)
         self._evidence_limits = limits = shared_range(evidence, responses.user)
-        varies = np.fmax.reduce(evidence) > np.fmin.reduce(evidence)
-        for column in np.flatnonzero(varies & (limits[:, 0] == limits[:, 1])):
-            warn(
-                f"The evidence {self._evidence_names[column]!r} varies in too few users or answers "
-                "to learn from without keeping their own values, so it has no effect."
-            )
+        warn_of_flattened(evidence, limits, self._evidence_names)
         self._evidence_quantiles = quantiles_of(evidence.clip(*limits.T))
         answers = self._in_order(X, responses, responses.user, responses.item)[0]
         self._clock = Clock.of(clock, answers)

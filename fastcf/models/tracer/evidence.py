@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fastcf.arrays import Array, Floats, Singles
+from fastcf.checks import warn
 from fastcf.data.frames import as_frame, numbers
 from fastcf.kernels.tracing.features import MOST_EVIDENCE
 
@@ -61,6 +62,16 @@ def shared_range(values: Array, user: Array) -> Floats:
                 of_users, own.nsmallest(_several_of(own.count())).iloc[-1]
             )
     return np.sort(limits)
+
+
+def warn_of_flattened(values: Floats, limits: Floats, names: list[str]) -> None:
+    """Of columns that vary, but not within their `shared_range`."""
+    varies = np.fmax.reduce(values) > np.fmin.reduce(values)
+    for column in np.flatnonzero(varies & (limits[:, 0] == limits[:, 1])):
+        warn(
+            f"The evidence {names[column]!r} varies in too few users or answers to learn from "
+            "without keeping their own values, so it has no effect."
+        )
 
 
 def _several_of(count: int) -> int:
