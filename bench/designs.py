@@ -104,7 +104,7 @@ DESIGNS: dict[str, tuple[int, int, int, Callable[[Truth], pd.DataFrame]]] = {
     "Adaptive, 12 answers each": (3000, 300, 4, lambda t: adaptive(t, 12)),
     "Adaptive, 5 of 25 at random": (3000, 300, 4, lambda t: adaptive(t, 25, 5)),
     "Booklets, in rotation": (1800, 60, 10, booklets),
-    "Booklets by school year": (1800, 60, 10, lambda t: by_year(t, named=False)),
+    "Booklets by school year": (1800, 60, 40, lambda t: by_year(t, named=False)),
     "The same, with `groups=year`": (1800, 60, 40, lambda t: by_year(t, named=True)),
     "Two forms with no link": (1000, 40, 10, lambda t: booklets(t, 2, 1)),
     "Thin, 7 answers each": (5000, 5000, 4, lambda t: thin(t, 7)),

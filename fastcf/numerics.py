@@ -80,3 +80,8 @@ def add(parts: list[Any]) -> Any:
         sums = [add(list(field)) for field in zip(*parts, strict=True)]
         return first._make(sums) if hasattr(first, "_make") else tuple(sums)
     return reduce(operator.iadd, others[1:], first + others[0]) if others else first
+
+
+def ramp(value: float, start: float, end: float) -> float:
+    """0 up to `start`, and 1 from `end`: a weight that stands in for a test, with no cliff."""
+    return float(np.clip((value - start) / (end - start), 0, 1))

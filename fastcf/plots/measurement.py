@@ -63,7 +63,8 @@ def response_curves(
 def category_curves(model: IRT | OrdinalIRT, item: Any, *, ax: "Axes | None" = None) -> "Axes":
     """The chance of each of one item's scores against ability.
 
-    A score whose curve is never the highest is one that the marking scheme could do without.
+    A score whose curve is never the highest is one that the marking scheme could do without. A long
+    scale is drawn in a few bands.
     """
     if not isinstance(model, IRT | OrdinalIRT):
         raise ValueError(f"model must be an IRT or an OrdinalIRT; got {type(model).__name__}.")
@@ -73,12 +74,15 @@ def category_curves(model: IRT | OrdinalIRT, item: Any, *, ax: "Axes | None" = N
         model.calibration_,
     )
     family, parameters = calibration.family.select(position), calibration.parameters[:, position]
-    scores = calibration.categories.scores[calibration.family.outcomes_of(position)]
+    outcomes = calibration.family.outcomes_of(position)
+    scores, bands = calibration.categories.scores[outcomes], calibration.coarse_categories[outcomes]
+    chances = np.exp(family.log_table(parameters, abilities))
     ax = axes(
         ax, xlabel="Ability", ylabel="Chance", ylim=(-0.03, 1.03), title=label("Item " + str(item))
     )
-    for score, logs in zip(scores, family.log_table(parameters, abilities), strict=True):
-        ax.plot(abilities, np.exp(logs), label=f"{score:.3g}")
+    for own in np.unique(bands)[:, None] == bands:
+        name = " to ".join(f"{score:.3g}" for score in np.unique(scores[own][[0, -1]]))
+        ax.plot(abilities, chances[own].sum(axis=0), label=name)
     ax.legend(title="Score", loc="center left", bbox_to_anchor=(1, 0.5))
     return ax
 
@@ -116,6 +120,11 @@ def wright_map(model: Measuring, *, names: bool | None = None, ax: "Axes | None"
     ability, margin = model.users_["ability"], (high - low) / 4
     table = model.items_ if isinstance(model, GradientIRT) else model.parameters_
     steps = table.filter(regex="^(difficulty|threshold_)").to_numpy()
+    if isinstance(model, OrdinalIRT):  # of a long scale, only those between its bands
+        family, bands = model.calibration_.family, model.calibration_.coarse_categories
+        within = 1 + np.flatnonzero(np.diff(bands) == 0)
+        steps = steps.copy()
+        steps[family.item_of_outcome[within], family.category_of_outcome[within] - 1] = np.nan
     difficulty = steps[~np.isnan(steps)].clip(low - margin, high + margin)
     edges = np.histogram_bin_edges(np.concatenate([ability, difficulty]), 30)
     names = len(difficulty) <= _MOST_NAMES if names is None else names
@@ -160,7 +169,7 @@ def _curves(model: Measuring, items: Array, abilities: Floats) -> Floats:
 
 
 def _ability_grid(*models: Any) -> Floats:
-    """Abilities that cover every user, and three logits either side of the average one."""
+    """Abilities that cover every user, and up to three logits either side of the average one."""
     ends = []
     for model in models:
         if not isinstance(model, Measuring):
@@ -168,7 +177,8 @@ def _ability_grid(*models: Any) -> Floats:
         ability = model.users_["ability"]
         if ability.empty:  # a bank
             ability = pd.Series(model.population_[:1])
-        ends += [ability.min(), ability.max(), ability.mean() - 3, ability.mean() + 3]
+        reach = 3 if isinstance(model, GradientIRT) else min(3, 5 * model.population_[1])
+        ends += [ability.min(), ability.max(), ability.mean() - reach, ability.mean() + reach]
     return np.linspace(min(ends), max(ends), 121)
 
 

@@ -23,9 +23,7 @@ def test_it_equals_members_fitted_to_explicit_resamples(
     member, tolerance, train, held_out, monkeypatch
 ):
     # A plain fit would count a resample's copies once.
-    monkeypatch.setattr(
-        "fastcf.irt.fit.fitting.repeat_correlation", lambda _, __, start: (0, start)
-    )
+    monkeypatch.setattr("fastcf.irt.fit.repeat_correlation.allow_for", lambda fit: fit)
     log = train.sort_values(["user_id", "item_id"])
     seeds = np.random.default_rng(0).integers(2**63, size=18, dtype=np.uint64)  # two batches
     samples = (log.loc[log.index.repeat(counts)] for counts in bootstrap_counts(seeds, len(log)))

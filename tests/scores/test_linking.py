@@ -178,12 +178,15 @@ def test_tables_of_noisy_estimates_rarely_name_a_sound_anchor():
 
 
 @pytest.mark.filterwarnings("ignore:.*merged into bands")
-def test_errors_allow_for_what_bands_hide():
+@pytest.mark.parametrize("jitter", [0, 0.01], ids=["long scales", "bands"])
+def test_errors_hold_on_essays(jitter):
     rng, difficulty = np.random.default_rng(0), np.linspace(0.8, -0.8, 11)
 
     def marks(abilities, items):
         level = abilities[:, None] - difficulty[items] + rng.normal(0, 0.8, (len(abilities), 8))
-        return pd.DataFrame((11 + level * 20 / 6).round().clip(0, 20), columns=list(items))
+        scores = (11 + level * 20 / 6).round().clip(0, 20)
+        scores[0] = np.linspace(10, 10 + jitter, 9)[1:]  # one odd mark leaves no even steps
+        return pd.DataFrame(scores, columns=list(items))
 
     forms, abilities = (range(3, 11), range(8)), np.linspace(-5, 5, 41)
     new, old = (
@@ -194,7 +197,10 @@ def test_errors_allow_for_what_bands_hide():
         [marks(np.full(2000, x), items).sum(axis=1).mean() for x in abilities] for items in forms
     )
     table = equate(new, old).loc[20:145]
-    assert covered(table, np.interp(table.index, *totals), "equated").mean() > 0.9
+    truth = pd.Series(np.interp(table.index, *totals), table.index)
+    assert (table["equated"] - truth).abs().max() < 3
+    # The model's own misfit at the ends is within a band's error, but not a long scale's.
+    assert covered(table if jitter else table.loc[55:125], truth, "equated").mean() > 0.9
 
 
 def test_a_choice_of_questions_is_noticed():

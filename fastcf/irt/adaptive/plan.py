@@ -72,8 +72,15 @@ class Plan:
     ) -> adaptive.Sittings:
         """`abilities` and the estimates are on the grid."""
         seeds = rng.integers(2**64, size=len(abilities), dtype=np.uint64)
-        given = self.tables.point.family.offsets, self.eligibility, self.log_prior
-        return adaptive.simulate(self.pool, *given, abilities, seeds, threads)
+        return adaptive.simulate(
+            self.pool,
+            self.tables.point.family.offsets,
+            self.eligibility,
+            self.log_prior,
+            abilities,
+            seeds,
+            threads,
+        )
 
     def _hold_to(self, cap: float, threads: int) -> None:
         rng = np.random.default_rng(0)  # fixed, so that every process finds the same chances

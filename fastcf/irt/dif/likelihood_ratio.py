@@ -144,7 +144,7 @@ def _effects(study: Study, base: Refit, items: Floats) -> Floats:
 
 def _mean_abilities(study: Study, base: Refit) -> Floats:
     census, population = study.spec.census, base.estimate.population
-    return population.means + census.x @ population.coefficients / census.n
+    return population.means + census.x @ population.regression / census.n
 
 
 def _errors(study: Study, base: Refit, items: Floats, free: Array) -> Floats:

@@ -12,21 +12,25 @@ from fastcf.arrays import Array, Floats, Rows, UInt8s
 from fastcf.checks import require
 from fastcf.data.ids import Vocabulary
 from fastcf.data.responses import full_marks
+from fastcf.irt.fit.allowances import NAMES
 from fastcf.irt.fit.expectation import Point, Sample, Shard, census
 from fastcf.irt.fit.raters.panel import Panel
 from fastcf.irt.fit.raters.scoring import RatedShard
 from fastcf.irt.fit.specification import Constraints, Estimate, Specification
 from fastcf.irt.fit.thin import Thinness
-from fastcf.irt.model.categories import Categories
+from fastcf.irt.model.categories import MOST_CATEGORIES, Categories, equal_bands
 from fastcf.irt.model.covariates import Coding
-from fastcf.irt.model.families import BINARY, GRADED, Family, family_of
+from fastcf.irt.model.families import BINARY, GRADED, Family, Membership, family_of
 from fastcf.irt.model.families.blurred import shifted
-from fastcf.irt.model.families.mixed import Mixed
+from fastcf.irt.model.families.long import N_KNOTS, knots
 from fastcf.irt.model.families.priors import Prior
 from fastcf.irt.model.population import Background, Population
 from fastcf.irt.model.sampling import Sampling
 from fastcf.irt.model.users import Marking
+from fastcf.kernels.irt.quadrature import NODES
 from fastcf.storage.state import Saved, SavedBool, SavedFloat
+
+_N_BANDS = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,15 +40,17 @@ class Blueprint:
     items: Annotated[Vocabulary, Saved("items")]
     categories: Annotated[Categories, Saved()]
     families: Annotated[UInt8s, Saved("items", within=(BINARY, GRADED))]
+    gains: Annotated[Floats, Saved("items", within=(0, 1))]  # 0 unless it has smooth thresholds
     # The parameters that are held, as they are reported, and NaN for the others.
     given: Annotated[Floats, Saved("parameters", "items", nan=True)]
     repeat_correlation: Annotated[float, Saved(within=(0, 1))] = field(default=0.0, kw_only=True)
 
     @cached_property
     def family(self) -> Family:
-        family = family_of(self.families, self.categories.sizes, guess=self.given[-1])
-        family.repeat_correlation = self.repeat_correlation
-        return family
+        family = family_of(
+            Membership(self.families, self.categories.sizes, self.gains, self.given[-1])
+        )
+        return family.with_repeats(self.repeat_correlation)
 
     @property
     def is_right_or_wrong(self) -> bool:
@@ -80,11 +86,14 @@ class LogFacts(NamedTuple):
     thinness: Annotated[Thinness, Saved()]
     # The items of a fit that measured a second trait, and was set aside.
     second_trait: Annotated[Floats | None, Saved("parameters", "items")]
+    allowances: Annotated[Floats, Saved(len(NAMES), 3, nan=True)]  # NaN where nobody looked
     answers_each: SavedFloat = 0.0  # of the average user, where that is known
 
     @classmethod
     def none(cls, n_items: int) -> Self:
-        return cls(np.ones(n_items, bool), Thinness.none(n_items), None)
+        return cls(
+            np.ones(n_items, bool), Thinness.none(n_items), None, np.full((len(NAMES), 3), np.nan)
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,10 +122,11 @@ class Calibration(Blueprint):
 
     def shard(self, answers: Rows, background: Background, threads: int, marking: Marking) -> Shard:
         """These users' answers, with their posteriors."""
-        given = answers, self.family.offsets, background, threads
         if self.panel is None or not len(marking.rater):
-            return Shard(*given).at(self.point)
-        return RatedShard(*given, self.panel, marking).at(self.point)
+            return Shard(answers, self.family.offsets, background, threads).at(self.point)
+        return RatedShard(
+            answers, self.family.offsets, background, threads, self.panel, marking
+        ).at(self.point)
 
     # Curves.
 
@@ -130,6 +140,16 @@ class Calibration(Blueprint):
             weight * np.exp(family.log_table(each, population.nodes)) for weight, each in versions
         )
         return reduce(np.add, tables)
+
+    @cached_property
+    def coarse_categories(self) -> Array:
+        """By outcome, with a long scale in a few bands: for plots, and for checks of fit, which
+        should not mind that markers favour round numbers."""
+        family, coarse = self.family, self.family.category_of_outcome.copy()
+        for item in np.flatnonzero(family.sizes > MOST_CATEGORIES):
+            own = slice(*family.offsets[item : item + 2])
+            coarse[own] = equal_bands(self.chances[own] @ np.exp(-(NODES**2) / 2), _N_BANDS)
+        return coarse
 
     @cached_property
     def outcome_shares(self) -> Floats:
@@ -152,11 +172,27 @@ class Calibration(Blueprint):
 
     # Tables.
 
+    def by_parameter(self, values: Floats) -> pd.DataFrame:
+        """A table of values that are [parameter, item], with a column for every threshold."""
+        family, sizes = self.family, self.family.sizes
+        given, steps = (
+            values[family.is_intercept[:, 0]],
+            np.full((sizes.max() - 1, len(sizes)), np.nan),
+        )
+        steps[: len(given)] = given
+        for item, size in zip(np.flatnonzero(family.is_long), sizes[family.is_long], strict=True):
+            steps[: size - 1, item] = np.interp(range(1, size), knots(size), given[:N_KNOTS, item])
+        names = [f"threshold_{k + 1}" for k in range(len(steps))]
+        names = ["difficulty"] if (self.families == BINARY).all() else names
+        guesses = values[family.is_guess[:, 0]]
+        columns = ["discrimination", *names, *["guess"] * len(guesses)]
+        return pd.DataFrame(np.vstack([values[:1], steps, guesses]).T, self.labels, columns)
+
     def parameter_table(self) -> pd.DataFrame:
         """By item: the parameters, and whatever else a bank needs to score it as this does."""
         family, (sizes, scores, floors, maxima, is_capped) = self.family, self.categories
         values = np.where(np.isnan(self.given), family.reported(self.parameters), self.given)
-        table = pd.DataFrame(values.T, self.labels, family.names)
+        table = self.by_parameter(values)
         has_bands = (floors != scores).any()
         extras = {"score": scores} if (scores != family.category_of_outcome).any() else {}
         for name, by_outcome in (extras | ({"floor": floors} if has_bands else {})).items():
@@ -167,7 +203,7 @@ class Calibration(Blueprint):
         if has_bands or (is_capped & is_unusual).any():
             table["max_score"] = np.where(is_capped, maxima, np.nan)
         is_graded = self.families == GRADED
-        if (sizes > 2).any() and (is_graded.any() or isinstance(family, Mixed)):
+        if (sizes > 2).any() and (is_graded.any() or np.ptp(self.families)):
             table["graded"] = is_graded.astype(int)
         return table
 
@@ -181,7 +217,11 @@ class Calibration(Blueprint):
 
     def check(self) -> None:
         """Raise ValueError unless the parts of a loaded calibration agree with each other."""
-        family, population, categories = self.family, self.population, self.categories
+        population, categories = self.population, self.categories
+        require(
+            (categories.sizes[self.gains > 0] > MOST_CATEGORIES).all(), "a long scale is too short"
+        )
+        family = self.family
         spreads = *population.spreads, population.pooled.sd, population.ungrouped.sd
         require(min(*spreads, population.grid.unit) >= 1e-6, "the population has no spread")
         self.coding.check(len(population.means), len(population.coefficients))

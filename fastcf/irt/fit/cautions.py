@@ -11,13 +11,13 @@ from fastcf.checks import warn
 from fastcf.data.grouping import keep_entries, to_csr, without_repeats
 from fastcf.irt.fit.calibration import Blueprint
 from fastcf.irt.fit.expectation import Point, Sample, Shard, repeat_count
-from fastcf.irt.fit.identification import targeting
+from fastcf.irt.fit.exposure import Targeting
 from fastcf.irt.fit.specification import Estimate, Specification
 from fastcf.irt.model.families import INTERCEPT, SLOPE
 from fastcf.irt.model.population import FEW_USERS
 from fastcf.kernels.irt.links import linked_items
 
-_STREAMED = 0.02  # of `targeting`; in bench/designs.py, booklets by school year give 0.04 or more
+_STREAMED = 0.02  # of `Targeting.share`; simulated booklets by school year give 0.04 or more
 _ENOUGH_USERS = 30  # for a thin design to be no mere toy
 _STEEPEST = 20  # how many items are searched for copies
 _CLEARLY_FALLING, _NEARLY_AS_MANY = -0.5, 0.6
@@ -25,7 +25,7 @@ _CLEARLY_FALLING, _NEARLY_AS_MANY = -0.5, 0.6
 
 def warn_of_streaming(sample: Sample, point: Point) -> None:
     """One normal population assumes that nothing but earlier answers decided who got what."""
-    if point.population.is_one_normal and targeting(sample, point) > _STREAMED:
+    if point.population.is_one_normal and Targeting.of(sample, point).share > _STREAMED:
         warn(
             "Abler users were given different items from the others. That is sound if only their "
             "earlier answers in this log decided it. If a school year, a track or a teacher did, "
@@ -50,8 +50,8 @@ def warn_of_weak_designs(
             "assumed to be equally able. Compare abilities and difficulties only within a part."
         )
     n_users, n_items = spec.n_users, np.count_nonzero(spec.family.by_item(outcome_counts))
-    # Raters who mark one answer twice stand in for further items.
-    is_marked_twice = sample.e_step is not None and sample.total(repeat_count, None) > 0
+    # Several marks of one answer, as by two raters, stand in for further items.
+    is_marked_twice = sample.total(repeat_count, None) > 0 and spec.family.answers_count_in_full
     needed = 0 if spec.is_anchored or is_marked_twice else 3 if spec.has_unit_spread else 2
     if (
         n_users >= _ENOUGH_USERS

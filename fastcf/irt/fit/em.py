@@ -22,7 +22,7 @@ from fastcf.irt.fit.expectation import Point, Sample, Statistics, statistics
 from fastcf.irt.fit.raters.panel import Panel
 from fastcf.irt.fit.specification import Estimate, Specification
 from fastcf.irt.model import population as populations
-from fastcf.irt.model.families import Family, priors
+from fastcf.irt.model.families import SLOPE, Family, priors
 from fastcf.irt.model.families.priors import NUDGE, ItemPriors
 from fastcf.irt.model.population import Population
 from fastcf.kernels.irt.binary import Derivatives
@@ -31,13 +31,16 @@ from fastcf.progress import track
 _SAFE_STEP = 0.3  # a shorter Newton step is taken on trust
 _NEAR = 1e-3  # after a cycle that moves less, the next is likely to be the last
 _MOST_ROUGH_CYCLES = 30
+_MARKS_TO_A_LOGIT = (
+    12  # at slopes of 1, essays out of 40 and 100 spread users by about 0.3 and 0.12
+)
 
 
 class Result(NamedTuple):
     estimate: Estimate
-    log_likelihood: float
-    n_iter: int
-    change: float
+    log_likelihood: float = np.nan
+    n_iter: int = 0
+    change: float = np.inf
     panel: Panel | None = None
     repeat_correlation: float | None = None  # if the E-step measures it
 
@@ -114,7 +117,7 @@ def fit(
         sample, min(_MOST_ROUGH_CYCLES, max_iter - 1) * rough.pays(sample, spec.family), tol
     )
     accelerator = Accelerator(objective_is_fixed=not (spec.priors or len(e_step.nuisance)))
-    estimate, result = start, Result(start, np.nan, 0, np.inf)
+    estimate, result = start, Result(start)
     for iteration in track(range(1, max_iter + 1), "IRT", total=0, show=False if quiet else None):
         cycle, point = e_step.cycle(spec, estimate), np.append(estimate.flat(), e_step.nuisance)
         nuisance, drift = e_step.learn()
@@ -160,7 +163,7 @@ def newton_step(
         return likelihood + prior.log_density(trial)[chosen]
 
     invalid = (family.made_valid(items + move) != items + move).any(axis=0)
-    doubtful = np.flatnonzero((np.abs(move).max(axis=0) > _SAFE_STEP) | invalid)
+    doubtful = np.flatnonzero((np.abs(move).max(axis=0) > _SAFE_STEP) | invalid | family.is_long)
     before = objective(items, doubtful) if len(doubtful) else np.empty(0)
     for _ in range(8):
         if not len(doubtful):
@@ -191,8 +194,9 @@ class Cycle:
         spec, prior = self.spec, self.old.prior
         items = newton_step(self.point, self.counts, self.derivatives, self.priors, self.threads)
         if spec.priors:
-            given = self.priors, items, self.covariance, self._laplace_slope, spec.n_users
-            prior = priors.learn(prior, *given)
+            prior = priors.learn(
+                prior, self.priors, items, self.covariance, self._laplace_slope, spec.n_users
+            )
         estimate = spec.on_convention(Estimate(items, self._population(), prior))
         return spec.nearest(estimate.flat(), self.old)
 
@@ -207,6 +211,8 @@ class Cycle:
         if spec.population_is_given:
             return old
         logit = 1 / self.old.prior.typical_slope if spec.has_unit_spread else 1.0
+        if not spec.free[SLOPE].any():
+            logit = min(_MARKS_TO_A_LOGIT / spec.family.sizes.mean(), 1.0)
         new = populations.maximise(old, census, self.ability_sums, spec.priors, logit)
         if spec.unit_is_held and not spec.has_unit_spread:
             return new.with_spreads(new.spreads / new.spreads[census.reference], census)

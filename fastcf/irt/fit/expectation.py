@@ -11,6 +11,7 @@ from fastcf.arrays import Array, Codes, Floats, Rows
 from fastcf.blas import one_blas_thread
 from fastcf.data.grouping import to_csr
 from fastcf.irt.fit.repeats import Repeats, layout_of, n_repeats, one_for_each_pair
+from fastcf.irt.model.categories import Categories
 from fastcf.irt.model.families import Family
 from fastcf.irt.model.population import AbilitySums, Background, Census, Population
 from fastcf.kernels.irt import quadrature
@@ -53,8 +54,14 @@ class Sample(Protocol):
     def of_one_shard(self, function: Callable[..., T], point: Point, *arguments: Any) -> T:
         """For what does not add over users. A shard's users are a random sample of them all."""
 
-    def regrouped(self, groups_of: Callable[[Rows], Array]) -> Self:
-        """The same users, in the groups that a function of their answers gives."""
+    def unrated(self) -> "Sample":
+        """The answers as the items' own curves would give them, whoever marked them."""
+
+    def raters_effects(self) -> Floats | None:
+        """[draw, group or term]: what doubt about any raters' severities does to the population."""
+
+    def describe(self, background_of: Callable[["Shard"], Background]) -> None:
+        """Replace what is known of the users with a function of their shard."""
 
 
 class Shard:
@@ -83,9 +90,9 @@ class Shard:
 
     of_one_shard = total
 
-    def regrouped(self, groups_of: Callable[[Rows], Array]) -> Self:
-        background = self.background._replace(group=groups_of(self.answers))
-        return type(self)(self.answers, self.offsets, background, self.threads)
+    def describe(self, background_of: Callable[["Shard"], Background]) -> None:
+        self.background = background_of(self)
+        vars(self).pop("point", None)
 
     def at(self, point: Point) -> Self:
         if not point.is_same(vars(self).get("point")):
@@ -96,13 +103,16 @@ class Shard:
         """Find the posteriors."""
         family, items, population = point
         family.write_log_table(items, population.nodes, self.table, self.threads)
-        by_user, table, priors = self.by_user, self.table, self.priors(population)
-        if discount := self.discount(family):
-            by_user, table = discount.repeats.by_user, discount.weights @ table
-        self.summary = quadrature.posteriors(
-            by_user, self.user_spans, table, self.weights, self.threads, priors
-        )
         self.point = point
+        self.summary = self.summary_under(self.table, self.weights)
+
+    def summary_under(self, table: Floats, weights: Floats | None = None) -> Floats:
+        """`summary` for these log-probabilities. The posteriors are written to any `weights`."""
+        by_user, priors = self.by_user, self.priors(self.point.population)
+        if discount := self.discount(self.point.family):
+            by_user, table = discount.repeats.by_user, discount.weights @ table
+        weights = quadrature.node_array(by_user.n_rows) if weights is None else weights
+        return quadrature.posteriors(by_user, self.user_spans, table, weights, self.threads, priors)
 
     def priors(self, population: Population) -> Floats:
         if population.is_one_normal:
@@ -132,9 +142,28 @@ class Shard:
             return None
         return Discount(self.repeats, self.repeats.weights([family.repeat_correlation]))
 
+    # What raters change. See `raters/scoring.py`.
+
+    doubt: Array | float = 0.0
+
     def unrated(self) -> "Shard":
-        """The answers as the items' own curves would give them, whoever marked them."""
         return self
+
+    def as_marked(self) -> "Shard":
+        return self
+
+    def raters_effects(self) -> Floats | None:
+        return None
+
+    def raters_shifts(
+        self, users: Array, fitted: Background | None, n: int, rng: np.random.Generator
+    ) -> Floats:
+        return np.zeros((n, 1))
+
+    def fair_scores(self, categories: Categories) -> dict[str, Array]:
+        return {}
+
+    # The posteriors.
 
     def independent(self) -> "Shard":
         """With one answer to each pair if repeats are alike, for checks that assume otherwise."""
@@ -230,16 +259,8 @@ def expected_counts(shard: Shard) -> Floats:
 def statistics(shard: Shard) -> Statistics:
     """All that the M-step needs."""
     counts, (means, variances) = expected_counts(shard), shard.abilities
-    variances = softened(variances, lost_precision(shard))
+    variances = softened(variances, shard.point.family.lost_precision(shard.evidence))
     return statistics_of(shard, shard.point.population, counts, shard.summary[0], means, variances)
-
-
-def lost_precision(shard: Shard) -> Floats | float:
-    """By user: what doubt about the items of a thin log takes from their answers."""
-    family = shard.point.family
-    if family.softening is None:
-        return 0.0
-    return shard.evidence() @ family.softening[family.item_of_outcome]
 
 
 def softened(variances: Floats, lost: Array | float) -> Floats:

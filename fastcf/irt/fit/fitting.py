@@ -1,27 +1,34 @@
 """A whole fit: from a blueprint and a sample of answers to a `Calibration`."""
 
 from dataclasses import replace
-from typing import NamedTuple, TypeVar, cast
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 
 from fastcf.arrays import Array, Floats
 from fastcf.checks import warn
-from fastcf.irt.fit import booklets, cautions, em, expectation, identification, second_trait, thin
+from fastcf.irt.fit import (
+    allowances,
+    cautions,
+    em,
+    expectation,
+    exposure,
+    identification,
+    repeat_correlation,
+    second_trait,
+    thin,
+)
+from fastcf.irt.fit.allowances import Allowance, Fit
 from fastcf.irt.fit.calibration import Blueprint, Calibration, Convergence, LogFacts
 from fastcf.irt.fit.expectation import Sample, Shard, census, statistics
 from fastcf.irt.fit.raters import estimation
-from fastcf.irt.fit.repeat_correlation import repeat_correlation
 from fastcf.irt.fit.specification import Estimate, Specification
 from fastcf.irt.fit.thin import Thinness
 from fastcf.irt.model.covariates import Coding
 from fastcf.irt.model.families import INTERCEPT, SLOPE, Family
 from fastcf.irt.model.grid import EDGE
-from fastcf.irt.model.population import Background, Census, Normal, Population
-
-S = TypeVar("S", bound=Sample)
+from fastcf.irt.model.population import Background, Census, Normal
 
 _STANDARD = Normal(0.0, 1.0)
 _FAR = 4.0  # a bank that is centred further off has next to nothing to ask a standard population
@@ -39,63 +46,65 @@ class Settings(NamedTuple):
     measures_repeats: bool = True  # not in a bootstrap sample, nor where the E-step does
 
 
-class _Fit(NamedTuple):
-    """Each step of `calibrate` takes one, and may return a better one."""
-
-    sample: Sample
-    coding: Coding
-    spec: Specification
-    result: em.Result
-
-
 def calibrate(
-    blueprint: Blueprint, coding: Coding, sample: S, outcome_counts: Array, settings: Settings
-) -> tuple[Calibration, S]:
-    """Fit, and warn of whatever the answers could not settle. The users may come back in groups."""
-    blueprint, spec, start = _set_out(blueprint, coding, sample, outcome_counts, settings)
+    blueprint: Blueprint, coding: Coding, sample: Sample, outcome_counts: Array, settings: Settings
+) -> Calibration:
+    """Fit, and warn of whatever the answers could not settle. The sample gains any exposure."""
+    if not settings.priors:
+        blueprint = _without_idle_guesses(blueprint, outcome_counts)
+    fit = _unfitted(blueprint, coding, sample, outcome_counts, settings)
     if settings.measures_repeats:
-        correlation, start = repeat_correlation(sample, spec, start)
-        if correlation:
-            blueprint = replace(blueprint, repeat_correlation=correlation)
-            spec = replace(spec, family=blueprint.family)
+        fit = repeat_correlation.allow_for(fit)
+    fit = plain = _oriented(identification.converge(fit), outcome_counts)
 
-    result, spec = identification.fit(sample, spec, start, settings.tol, settings.max_iter)
-    estimate = spec.oriented(result.estimate, spec.family.by_item(outcome_counts))
-    if estimate is not result.estimate:
-        result = result.rescaled(spec.family, 0, -1)._replace(estimate=estimate)
-    fit, rival = _Fit(sample, coding, spec, result), None
-    has_one_group = not len(coding.groups) and not len(coding.terms)
-    may_change = spec.priors and not spec.unit_is_held
-    if may_change and second_trait.is_measured(sample, spec, estimate, outcome_counts):
-        rival, fit = estimate.items, _with_equal_slopes(fit, blueprint, outcome_counts, settings)
-    if has_one_group and not (spec.population_is_given or spec.unit_is_held):
-        fit = _by_booklet(fit, settings)
-    thinness = Thinness.none(len(blueprint.items))
-    if may_change:
-        result, thinness = thin.refit(
-            fit.sample, fit.spec, fit.result, settings.tol, settings.max_iter
-        )
-        fit = fit._replace(result=result)
-    if fit.spec is not spec:
-        fit = _on_the_usual_scale(fit, spec, is_pooled=has_one_group)
+    spec, thinness = plain.spec, Thinness.none(len(blueprint.items))
+    if spec.priors and not spec.unit_is_held:
+        fit = second_trait.allow_for(fit, outcome_counts)
+    if spec.free.any() and not spec.population_is_given and (exposed := exposure.with_terms(fit)):
+        fit = identification.converge(identification.released(exposed))
+    if spec.priors and not fit.spec.unit_is_held:
+        fit, thinness = thin.allow_for(fit)
+    if spec.has_unit_spread and not fit.spec.has_unit_spread:
+        unit = fit.estimate.population.spreads[spec.census.reference]
+        fit = replace(fit, result=fit.result.rescaled(spec.family, 0.0, unit))
 
-    sample, (_, coding, spec, result) = cast(S, fit.sample), fit
-    if spec.priors:
-        result = _within_the_scale(sample, spec, result)
-    if result.repeat_correlation is not None:
-        blueprint = replace(blueprint, repeat_correlation=result.repeat_correlation)
-    cautions.warn_of_weak_designs(sample, spec, outcome_counts, blueprint.items.ids)
-    cautions.warn_of_runaways(blueprint, sample, spec, fit.result.estimate)
-    cautions.warn_of_opposed_items(blueprint, spec, result.estimate)
+    identification.warn_of_the_unit(fit)
+    cautions.warn_of_weak_designs(sample, fit.spec, outcome_counts, blueprint.items.ids)
+    cautions.warn_of_runaways(blueprint, sample, spec, plain.estimate)
+    fit = _with_raters_noted(
+        exposure.with_size_noted(_within_the_scale(fit) if spec.priors else fit)
+    )
+    cautions.warn_of_opposed_items(blueprint, fit.spec, fit.estimate)
+    has_second_trait = fit.allowances.get("second_trait", Allowance()).weight > 0.5
     facts = LogFacts(
         spec.family.by_item(outcome_counts) > 0,
         thinness,
-        rival,
+        plain.estimate.items if has_second_trait else None,
+        allowances.as_array(fit.allowances),
         _items_each(sample, spec, outcome_counts),
     )
-    ending = _convergence(spec, result, settings)
-    calibration = _calibration(blueprint, coding, spec, result.estimate, ending, facts)
-    return replace(calibration, panel=result.panel), sample
+    return _calibration(blueprint, coding, fit.spec, fit.result, _convergence(fit), facts)
+
+
+def _oriented(fit: Fit, outcome_counts: Array) -> Fit:
+    family = fit.spec.family
+    if (
+        estimate := fit.spec.oriented(fit.estimate, family.by_item(outcome_counts))
+    ) is fit.estimate:
+        return fit
+    return replace(fit, result=fit.result.rescaled(family, 0, -1)._replace(estimate=estimate))
+
+
+def _with_raters_noted(fit: Fit) -> Fit:
+    """Their own E-step measures the severities, and how alike two marks of one answer are."""
+    if (panel := fit.result.panel) is None:
+        return fit
+    spread, correlation = (
+        panel.spread / fit.estimate.population.pooled.sd,
+        fit.result.repeat_correlation,
+    )
+    fit = fit.noting("repeats", Allowance(correlation or 0.0, weight=float(bool(correlation))))
+    return fit.noting("raters", Allowance(spread, spread / np.sqrt(2 * len(panel.ids) - 2), 1.0))
 
 
 def _items_each(sample: Sample, spec: Specification, outcome_counts: Array) -> float:
@@ -103,16 +112,16 @@ def _items_each(sample: Sample, spec: Specification, outcome_counts: Array) -> f
     return float(n_pairs / spec.census.heads.sum())
 
 
-def _set_out(
+def _unfitted(
     blueprint: Blueprint, coding: Coding, sample: Sample, outcome_counts: Array, settings: Settings
-) -> tuple[Blueprint, Specification, Estimate]:
+) -> Fit:
     """What is to be estimated, and from where."""
-    if not settings.priors:
-        blueprint = _without_idle_guesses(blueprint, outcome_counts)
     users = sample.total(census, None, max(len(coding.groups), 1))
     spec = _specify(blueprint, users, outcome_counts, settings)
-    population = _first_population(blueprint, spec, settings)
-    return blueprint, spec, spec.start(outcome_counts, blueprint.given, population)
+    start = spec.start(
+        outcome_counts, blueprint.given, _first_population(blueprint, spec, settings)
+    )
+    return Fit(sample, spec, em.Result(start), settings.tol, settings.max_iter, {})
 
 
 def as_given(blueprint: Blueprint, settings: Settings) -> Calibration:
@@ -122,7 +131,7 @@ def as_given(blueprint: Blueprint, settings: Settings) -> Calibration:
     estimate = spec.start(counts, blueprint.given, _first_population(blueprint, spec, settings))
     unfitted = Convergence(np.nan, np.nan, np.nan, converged=True, n_iter=0)
     facts = LogFacts.none(len(blueprint.items))
-    return _calibration(blueprint, Coding.plain(), spec, estimate, unfitted, facts)
+    return _calibration(blueprint, Coding.plain(), spec, em.Result(estimate), unfitted, facts)
 
 
 def unweighted(calibration: Calibration, shard: Shard) -> Shard:
@@ -154,67 +163,18 @@ def _first_population(blueprint: Blueprint, spec: Specification, settings: Setti
     return Normal(centre, 1.0)
 
 
-def _with_equal_slopes(
-    fit: _Fit, blueprint: Blueprint, outcome_counts: Array, settings: Settings
-) -> _Fit:
-    """Then an ability rises with every right answer."""
-    n_falling = (fit.result.estimate.items[SLOPE] < 0).sum()
-    warn(
-        f"The strongest pattern in these answers is not ability: it helps on some items and harms "
-        f"on {n_falling:,} others, as a taste for one option would. So that ability follows right "
-        "answers, all items get one discrimination. items_['second_trait'] has that pattern."
-    )
-    spec = _specify(
-        blueprint, fit.spec.census, outcome_counts, settings._replace(learns_slopes=False)
-    )
-    start = spec.start(outcome_counts, blueprint.given, _STANDARD)
-    result = em.fit(fit.sample, spec, start, settings.tol, settings.max_iter)
-    return fit._replace(spec=spec, result=result)
-
-
-def _by_booklet(fit: _Fit, settings: Settings) -> _Fit:
-    sample, coding, spec, result = fit
-    point, n_answers = (
-        spec.point(result.estimate),
-        sample.total(expectation.outcome_counts, None).sum(),
-    )
-    is_complete = n_answers == spec.n_users * spec.family.n_items
-    if is_complete or identification.targeting(sample, point) <= 0:
-        return fit
-    if (found := sample.of_one_shard(booklets.find, point)) is None:
-        return fit
-    sample, n_booklets = sample.regrouped(found.assign), len(found.means)
-    spec = replace(spec, census=sample.total(census, None, n_booklets))
-    spreads = np.full(n_booklets, point.population.pooled.sd)
-    population = Population.of(found.means, spreads, np.zeros(0), spec.census)
-    start = spec.on_convention(result.estimate._replace(population=population))
-    names = pd.Index([f"booklet {k + 1}" for k in range(n_booklets)], dtype=object)
-    result = em.fit(sample, spec, start, settings.tol, settings.max_iter)
-    return _Fit(sample, coding._replace(groups=names), spec, result)
-
-
-def _on_the_usual_scale(fit: _Fit, asked: Specification, is_pooled: bool) -> _Fit:
-    """That of the model that was `asked` for. Groups that nobody named count as one."""
-    estimate = fit.result.estimate
-    if asked.is_anchored:
-        return fit
-    population, reference = estimate.population, asked.census.reference
-    origin, unit = population.pooled if is_pooled else (0.0, population.spreads[reference])
-    unit = unit if asked.has_unit_spread else 1.0
-    return fit._replace(result=fit.result.rescaled(asked.family, origin, unit))
-
-
-def _convergence(spec: Specification, result: em.Result, settings: Settings) -> Convergence:
-    if result.change > settings.tol and result.n_iter + estimation.PATIENCE < settings.max_iter:
+def _convergence(fit: Fit) -> Convergence:
+    spec, result = fit.spec, fit.result
+    if result.change > fit.tol and result.n_iter + estimation.PATIENCE < fit.max_iter:
         warn(
             f"IRT did not converge: parameters still moved by {result.change:.2g} in cycle "
             f"{result.n_iter}, and later cycles did no better. Raters who all but agree do this.",
             ConvergenceWarning,
         )
-    elif result.change > settings.tol:
+    elif result.change > fit.tol:
         advice = "use a simpler model" if spec.priors else "use priors or a simpler model"
         warn(
-            f"IRT did not converge in max_iter={settings.max_iter} cycles: parameters still moved "
+            f"IRT did not converge in max_iter={fit.max_iter} cycles: parameters still moved "
             f"by {result.change:.2g}. Raise max_iter, or {advice}.",
             ConvergenceWarning,
         )
@@ -224,7 +184,7 @@ def _convergence(spec: Specification, result: em.Result, settings: Settings) -> 
         result.log_likelihood,
         aic=deviance + 2 * n_parameters,
         bic=deviance + float(np.log(spec.n_users)) * n_parameters,
-        converged=bool(result.change <= settings.tol),
+        converged=bool(result.change <= fit.tol),
         n_iter=result.n_iter,
     )
 
@@ -258,14 +218,16 @@ def _calibration(
     blueprint: Blueprint,
     coding: Coding,
     spec: Specification,
-    estimate: Estimate,
+    result: em.Result,
     end: Convergence,
     facts: LogFacts,
 ) -> Calibration:
+    estimate = result.estimate
     return Calibration(
         items=blueprint.items,
         categories=blueprint.categories,
         families=blueprint.families,
+        gains=blueprint.gains,
         given=blueprint.given,
         parameters=np.nan_to_num(estimate.items),
         population=estimate.population,
@@ -274,7 +236,8 @@ def _calibration(
         constraints=spec.constraints,
         convergence=end,
         facts=facts,
-        repeat_correlation=blueprint.repeat_correlation,
+        repeat_correlation=result.repeat_correlation or spec.family.repeat_correlation,
+        panel=result.panel,
     )
 
 
@@ -296,15 +259,15 @@ def flattest_slopes(family: Family, estimate: Estimate) -> Floats:
     )
 
 
-def _within_the_scale(sample: Sample, spec: Specification, result: em.Result) -> em.Result:
+def _within_the_scale(fit: Fit) -> Fit:
     """A difficulty is -intercept / slope, so a slope that is near zero by chance sends it far off.
 
     Where the answers cannot tell the difference, steepen the slope just enough to bring it back.
     """
-    estimate, family = result.estimate, spec.family
+    sample, spec, estimate, family = fit.sample, fit.spec, fit.estimate, fit.spec.family
     slope, needed = estimate.items[SLOPE], flattest_slopes(family, estimate)
     if not (far := spec.free[SLOPE] & (np.abs(slope) < needed)).any():
-        return result
+        return fit
     counts = sample.total(statistics, spec.point(estimate)).counts
     nodes, mean = estimate.population.nodes, estimate.population.pooled.mean
     fisher = family.derivatives(estimate.items, nodes, counts, sample.threads).fisher[SLOPE, SLOPE]
@@ -312,4 +275,4 @@ def _within_the_scale(sample: Sample, spec: Specification, result: em.Result) ->
     step = np.where(far & (step**2 * fisher < 1), step, 0)
     items = estimate.items - family.is_intercept * step * mean
     items[SLOPE] += step
-    return em.rescored(sample, spec, result._replace(estimate=estimate._replace(items=items)))
+    return fit.moved_to(estimate._replace(items=items))

@@ -1,38 +1,31 @@
 """Measures how far a user's repeated answers to one item are alike. `repeats.py` allows for it."""
 
-import copy
 from dataclasses import replace
 
 import numpy as np
 
 from fastcf.arrays import Floats
-from fastcf.irt.fit import em
-from fastcf.irt.fit.expectation import Sample, Shard, repeat_count
-from fastcf.irt.fit.specification import Estimate, Specification
+from fastcf.irt.fit.allowances import Allowance, Fit
+from fastcf.irt.fit.expectation import Shard, repeat_count
 from fastcf.kernels.irt import quadrature
+from fastcf.numerics import ramp
 
 _ROUGH, _MOST_CYCLES, _ROUNDS = 0.02, 30, 3
-_STANDARD_ERRORS = 3.0
+_CLEAR = 2.0, 4.0  # standard errors
 
 
-def repeat_correlation(
-    sample: Sample, spec: Specification, start: Estimate
-) -> tuple[float, Estimate]:
-    """1 less the variance within pairs, as a share of what the model gives. It is 0 if unclear.
-
-    The model is fitted roughly on the way, and that estimate is returned too.
-    """
-    correlation, estimate = 0.0, start
-    for _ in range(_ROUNDS * bool(sample.total(repeat_count, None))):
-        family = copy.copy(spec.family)
-        family.repeat_correlation = correlation
-        trial = replace(spec, family=family)
-        estimate = em.fit(sample, trial, estimate, _ROUGH, _MOST_CYCLES, quiet=True).estimate
-        found, expected, squares = sample.total(_within_pairs, trial.point(estimate))
-        if expected - found <= _STANDARD_ERRORS * np.sqrt(squares):
+def allow_for(fit: Fit) -> Fit:
+    """The correlation is 1 less the variance within pairs, as a share of what the model gives."""
+    for _ in range(_ROUNDS * bool(fit.sample.total(repeat_count, None))):
+        fit = fit.run(tol=_ROUGH, cycles=_MOST_CYCLES)
+        found, expected, squares = fit.sample.total(_within_pairs, fit.point) + 1e-12
+        correlation, error = 1 - found / expected, np.sqrt(squares) / expected
+        weight = ramp(correlation / error, *_CLEAR)
+        spec = replace(fit.spec, family=fit.spec.family.with_repeats(weight * correlation))
+        fit = replace(fit, spec=spec).noting("repeats", Allowance(correlation, error, weight))
+        if not weight:
             break
-        correlation = float(1 - found / expected)
-    return correlation, estimate
+    return fit
 
 
 def _within_pairs(shard: Shard) -> Floats:

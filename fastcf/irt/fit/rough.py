@@ -15,7 +15,7 @@ _MOST_MARKS = 150  # in a record. More make a posterior so narrow that it falls 
 
 
 def pays(sample: Sample, family: Family) -> bool:
-    if family.repeat_correlation or family.softening is not None:
+    if not family.answers_count_in_full:
         return False
     n_answers, squared_lengths = sample.total(_record_lengths, None)
     marks_each = family.n_outcomes / family.n_items - 1
@@ -41,8 +41,9 @@ def statistics(shard: Shard, point: Point) -> Statistics:
     """Like `expectation.statistics`, for a population `on_fewer_nodes`. No posterior is kept."""
     family, items, population = point
     table = family.log_table(items, population.nodes, shard.threads)
-    given = table, shard.priors(population), shard.background.weight, shard.threads
-    counts, (log_likelihoods, means, variances) = rough.expectation(shard.by_user, *given)
+    counts, (log_likelihoods, means, variances) = rough.expectation(
+        shard.by_user, table, shard.priors(population), shard.background.weight, shard.threads
+    )
     grid = population.grid
     abilities = grid.abilities(means), grid.unit**2 * variances
     return statistics_of(shard, population, counts, log_likelihoods, *abilities)

@@ -28,8 +28,11 @@ class Estimate(NamedTuple):
 
     def rescaled(self, family: Family, origin: float, unit: float) -> "Estimate":
         """The same model, with abilities measured from `origin` in `unit`s."""
-        parts = self.population.rescaled(origin, unit), self.prior.rescaled(origin, unit)
-        return Estimate(family.rescaled(self.items, origin, unit), *parts)
+        return Estimate(
+            family.rescaled(self.items, origin, unit),
+            self.population.rescaled(origin, unit),
+            self.prior.rescaled(origin, unit),
+        )
 
     def flat(self) -> Floats:
         return np.concatenate([self.items.ravel(), self.population.flat(), self.prior])

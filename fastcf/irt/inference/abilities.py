@@ -6,10 +6,8 @@ import pandas as pd
 from fastcf.checks import warn
 from fastcf.data.grouping import row_sums
 from fastcf.irt.fit.cautions import warn_of_streaming
-from fastcf.irt.fit.raters.scoring import RatedShard
 from fastcf.irt.inference.items import fit_sums, mean_squares, share_name
 from fastcf.irt.inference.posteriors import Posteriors
-from fastcf.irt.inference.raters import fair_scores
 from fastcf.irt.inference.weighted_likelihood import weighted_likelihood
 from fastcf.irt.model.grid import honest_error
 
@@ -27,11 +25,10 @@ def ability_table(posteriors: Posteriors, method: str, n_fitted: int) -> pd.Data
             grid.abilities(position),
             grid.unit * honest_error(position, np.sqrt(variance)),
         )
-    elif isinstance(shard, RatedShard):
-        ability, error = weighted_likelihood(shard.versions.point, shard.versions.evidence())
-        error = np.sqrt(error**2 + error**4 * shard.doubt)
     else:
-        ability, error = weighted_likelihood(calibration.point, shard.evidence())
+        marked = shard.as_marked()
+        ability, error = weighted_likelihood(marked.point, marked.evidence())
+        error = error * np.sqrt(1 + error.clip(max=1e100) ** 2 * shard.doubt)
     columns = {"ability": ability[:-1], "ability_se": error[:-1]}
     table = pd.DataFrame(columns, posteriors.users.labels)
     constraints = calibration.constraints
@@ -54,8 +51,7 @@ def user_table(posteriors: Posteriors, n_fitted: int) -> pd.DataFrame:
     with np.errstate(invalid="ignore", divide="ignore"):
         columns = {"n_answers": counts, share_name(calibration): marks / most}
     columns |= mean_squares(fit_sums(shard)[1], counts)
-    if isinstance(shard, RatedShard):
-        columns |= fair_scores(calibration, shard)
+    columns |= shard.fair_scores(calibration.categories)
     table = ability_table(posteriors, "eap", n_fitted)
     return table.assign(**{name: values[:-1] for name, values in columns.items()})
 

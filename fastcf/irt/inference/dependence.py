@@ -48,8 +48,12 @@ def passages(shard: Shard) -> Array:
     if len(users) < _FEWEST_USERS:
         return np.arange(n_items)
     if len(users) < len(lengths):
-        parts = shard.answers.select(users), shard.offsets, shard.background.select(users)
-        shard = Shard(*parts, shard.threads).at(shard.point)
+        shard = Shard(
+            shard.answers.select(users),
+            shard.offsets,
+            shard.background.select(users),
+            shard.threads,
+        ).at(shard.point)
     pairs = _pairs(shard, pd.RangeIndex(n_items), _FEWEST_PARTNERS)
     links = pairs.loc[pairs["verdict"] != _INDEPENDENT, ["item_1", "item_2"]].to_numpy().T
     graph = coo_array((np.ones(links.shape[1]), tuple(links)), (n_items, n_items))

@@ -18,8 +18,7 @@ from fastcf.blas import one_blas_thread
 from fastcf.irt.fit.blocks import invert
 from fastcf.irt.fit.expectation import Point, Sample, Shard, statistics
 from fastcf.irt.fit.specification import Estimate, Specification
-from fastcf.irt.inference.sandwich import Filling
-from fastcf.irt.model import population as populations
+from fastcf.irt.inference.sandwich import Filling, composition_scores, user_scores
 from fastcf.irt.model.families import INTERCEPT, SLOPE
 from fastcf.irt.model.families.priors import ItemPriors
 from fastcf.irt.model.population import Population
@@ -66,6 +65,7 @@ class ItemCovariance(NamedTuple):
 class Errors(NamedTuple):
     items: Floats  # of the reported parameters: [parameter, item]
     population: Floats  # of the means, the logs of the spreads, and the coefficients
+    exposure: float  # of the standard deviation of ability that it explains
     covariance: ItemCovariance
     whole: Floats | None  # the same between all the free parameters, if it was worked out
 
@@ -73,6 +73,7 @@ class Errors(NamedTuple):
 class _Covariances(NamedTuple):
     items: ItemCovariance
     population: Floats  # only the variances
+    exposure: Floats  # of its coefficients, with the scale held
     whole: Floats | None = None
 
 
@@ -92,13 +93,18 @@ def standard_errors(
         if 0 < n_free <= _MOST_PARAMETERS and n_users * n_free**2 <= most:
             with suppress(linalg.LinAlgError):  # not a strict maximum: something is not identified
                 covariances = information.from_whole_matrix()
-        (blocks, modes), of_population, whole = covariances or information.from_blocks()
+        (blocks, modes), of_population, of_exposure, whole = (
+            covariances or information.from_blocks()
+        )
+        if len(of_exposure):
+            of_population += information.of_composition()
     of_population += spec.free_in_population * (unit_error * _by_unit(estimate.population)) ** 2
     for_items, for_population = information.few_clusters_factors()
     of_items = (blocks + np.einsum("mik,mjk->ijk", modes, modes)) * for_items**2
     return Errors(
         spec.family.reported_errors(estimate.items, of_items),
         np.sqrt(of_population) * for_population,
+        estimate.population.exposure.sd_error(of_exposure, spec.census) * for_items,
         ItemCovariance(blocks * for_items**2, modes * for_items),
         None if whole is None else whole * for_items**2,
     )
@@ -108,14 +114,21 @@ class _Information:
     def __init__(
         self, sample: Sample, spec: Specification, estimate: Estimate, sampling: Sampling
     ) -> None:
-        self.sample, self.spec, self.point = sample, spec, spec.point(estimate)
+        self.sample, self.spec, self.sampling, self.point = (
+            sample,
+            spec,
+            sampling,
+            spec.point(estimate),
+        )
         family, items, population = self.point
         self.counts = sample.total(statistics, self.point).counts
         self.derivatives = family.derivatives(items, population.nodes, self.counts, sample.threads)
         prior = estimate.prior.for_intervals() if spec.priors else None
         self.priors = ItemPriors(prior, family, population, self.counts, spec.free)
-        self.of_population = populations.information(population, spec.census, spec.priors)
-        self.filling = None if sampling.is_simple else Filling(sample, self.point, sampling)
+        self.of_population = population.information(spec.census, spec.priors)
+        self.filling = (
+            None if sampling.is_simple else Filling(sample, self.point, sampling, user_scores)
+        )
 
     def few_clusters_factors(self) -> tuple[float, Floats]:
         """For the items and the population. A group is measured against the reference group."""
@@ -135,9 +148,10 @@ class _Information:
         # The priors' means are learned too, so they say nothing about a shift common to all items.
         kinds = spec.family.kinds[rows]
         shared = self.priors.weight[rows, items % self.priors.weight.shape[1]]
-        shared = shared * ~(spec.unit_is_held & (kinds == SLOPE)) / (np.bincount(kinds)[kinds] + 1)
+        totals = np.bincount(kinds, shared)[kinds] * (1 + 1 / np.bincount(kinds)[kinds]) + 1e-300
+        shared = shared * ~(spec.unit_is_held & (kinds == SLOPE)) / np.sqrt(totals)
         of_priors = same_item * self.priors.precision()[rows[:, None], rows, items]
-        of_priors -= (kinds[:, None] == kinds) * shared
+        of_priors -= (kinds[:, None] == kinds) * np.outer(shared, shared)
         of_items = same_item * self.derivatives.observed[rows[:, None], rows, items] + of_priors
         complete = linalg.block_diag(of_items, self.of_population[np.ix_(free, free)])
 
@@ -158,7 +172,9 @@ class _Information:
         sizes = ((shapes**2 @ ~same_item) * shapes**2).sum(axis=1)
         modes = self._scale_modes(*(in_common / sizes.clip(min=1e-300)).clip(min=0))
         blocks -= np.einsum("mik,mjk->ijk", modes, modes)
-        return _Covariances(ItemCovariance(blocks, modes), variances, inverse[:n, :n])
+        return _Covariances(
+            ItemCovariance(blocks, modes), variances, self._of_exposure(inverse), inverse[:n, :n]
+        )
 
     def from_blocks(self) -> _Covariances:
         spec, free, precision = self.spec, self.spec.free, self.priors.precision()
@@ -185,7 +201,22 @@ class _Information:
                 design_effects = of_population[own, own] / plain[own, own].clip(min=1e-300)
                 origin, unit = design_effects * [origin, unit]
         covariance = ItemCovariance(blocks, self._scale_modes(origin, unit))
-        return _Covariances(covariance, self._on_convention(of_population, origin, unit))
+        return _Covariances(
+            covariance,
+            self._on_convention(of_population, origin, unit),
+            self._of_exposure(of_population),
+        )
+
+    def of_composition(self) -> Floats:
+        """What the population's variances gain, since another sample has other exposures."""
+        plain = self.point.population.unexposed().information(self.spec.census, self.spec.priors)
+        filling = Filling(self.sample, self.point, self.sampling, composition_scores)
+        inverse = linalg.pinvh(plain)
+        return self._on_convention(inverse @ filling.whole(np.arange(len(plain))) @ inverse, 0, 0)
+
+    def _of_exposure(self, covariance: Floats) -> Floats:
+        first = len(covariance) - len(self.point.population.exposure.coefficients)
+        return covariance[first:, first:]
 
     def _scale_modes(self, origin: float, unit: float) -> Floats:
         """How the items move with one standard error of the scale's origin, and of its unit."""
@@ -236,9 +267,7 @@ class _Information:
 
 def _by_unit(population: Population) -> Floats:
     """How the means, the logs of the spreads and the coefficients grow with the log of the unit."""
-    return np.concatenate(
-        [population.means, np.ones_like(population.means), population.coefficients]
-    )
+    return np.concatenate([population.means, np.ones_like(population.means), population.regression])
 
 
 def _scores(point: Point, rows: Array) -> Floats:
@@ -251,13 +280,14 @@ def _mean_score_products(shard: Shard, rows: Array) -> Floats:
     scores, by_user = _scores(shard.point, rows), shard.by_user
     if discount := shard.discount(shard.point.family):
         scores, by_user = scores[discount.repeats.outcome], discount.repeats.by_user
-    arguments = (
+    products = score_products(
         by_user,
         shard.sum_spans,
         shard.weighted_posteriors(0.5),
         scores.reshape(-1, len(NODES)),
+        len(rows),
+        shard.threads,
     )
-    products = score_products(*arguments, len(rows), shard.threads)
     if discount:
         products = discount.weights.T @ products.reshape(len(products), -1)
     return products.reshape(-1, len(rows), len(rows))
@@ -283,8 +313,9 @@ def _missing_from_all(shard: Shard, free: Array, free_in_population: Array, exac
     degrees *= shard.answers.lengths > 0
 
     def part(first: int, last: int) -> Floats:
-        arguments = by_user, shard.weights, scores, positions, degrees
-        terms = score_coefficients(*arguments, (first, last))
+        terms = score_coefficients(
+            by_user, shard.weights, scores, positions, degrees, (first, last)
+        )
         if shard.is_weighted:
             terms *= np.sqrt(shard.background.weight[first:last]).repeat(degrees[first:last])[
                 :, None

@@ -40,9 +40,17 @@ class Curves(NamedTuple):
         pulls = np.sqrt(family.information(items, population.nodes)) * np.sign(
             items[SLOPE, :, None]
         )
-        limits = categories.minima, categories.maxima
         step = float(np.median(np.diff(scores)[family.category_of_outcome[1:] > 0]))
-        return cls(population.nodes, scores, means, np.sqrt(variances), pulls, *limits, step)
+        return cls(
+            population.nodes,
+            scores,
+            means,
+            np.sqrt(variances),
+            pulls,
+            categories.minima,
+            categories.maxima,
+            step,
+        )
 
 
 def full_scores(

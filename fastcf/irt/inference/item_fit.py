@@ -38,14 +38,17 @@ def item_fit(calibration: Calibration, shard: Shard) -> pd.DataFrame:
     family, _, population = shard.point
     by_total = is_complete(shard) and population.is_one_normal
     by_total &= family.n_outcomes - family.n_items <= _MOST_MARKS
-    bins = _by_total_score(shard) if by_total else _by_other_answers(shard)
+    cells = calibration.coarse_categories
+    bins = _by_total_score(shard, cells) if by_total else _by_other_answers(shard, cells)
+    n_cells = cells[family.offsets[1:] - 1] + 1
     bounds = np.searchsorted(bins.item, np.arange(family.n_items + 1))
     statistic, df, rmsd = np.full((3, family.n_items), np.nan)
     enough = np.flatnonzero(family.by_item(shard.outcome_counts) >= _FEWEST_ANSWERS)
     for item in enough[np.diff(bounds)[enough] > 1].tolist():
-        own = slice(bounds[item], bounds[item + 1]), slice(family.sizes[item])
+        own = slice(bounds[item], bounds[item + 1]), slice(n_cells[item])
         statistic[item], df[item], rmsd[item] = _pearson(bins.observed[own], bins.expected[own])
-    df -= calibration.constraints.free.sum(axis=0)
+    # A long scale's knots are fitted to its marks, and take up far less of its bands.
+    df -= calibration.constraints.free.sum(axis=0) // np.where(family.is_long, 3, 1)
     statistic, df, rmsd = np.where(df >= 1, [statistic, df, rmsd], np.nan)
     p_values = chdtrc(df, statistic)
     flag = benjamini_hochberg(p_values, _FALSE_DISCOVERIES)
@@ -67,13 +70,15 @@ def is_complete(shard: Shard) -> bool:
     return bool((answers.lengths == len(shard.offsets) - 1).all() and not answers.repeats.any())
 
 
-def _by_total_score(shard: Shard) -> _Bins:
+def _by_total_score(shard: Shard, cells: Array) -> _Bins:
     """Orlando and Thissen (2000): P(k | total) follows from the totals on the other items."""
     family, answers = shard.point.family, shard.answers
     chances, prior = np.exp(shard.table), np.exp(-(NODES**2) / 2)
     totals = row_sums(answers, answers.value).astype(np.int64)
-    shape = family.n_items, family.n_outcomes - family.n_items + 1, family.sizes.max()
-    place = np.ravel_multi_index((answers.column, totals[answers.row], answers.value), shape)
+    shape = family.n_items, family.n_outcomes - family.n_items + 1, cells.max() + 1
+    place = np.ravel_multi_index(
+        (answers.column, totals[answers.row], cells[shard.by_user.column]), shape
+    )
     observed, expected = (
         np.bincount(place, minlength=np.prod(shape)).reshape(shape),
         np.zeros(shape),
@@ -81,10 +86,8 @@ def _by_total_score(shard: Shard) -> _Bins:
     for item in range(family.n_items):
         others = np.delete(np.arange(family.n_items), item)
         rest = total_score_chances(family.offsets, chances, family.category_of_outcome, others)
-        for k in range(family.sizes[item]):
-            expected[item, k : k + len(rest), k] = rest @ (
-                prior * chances[family.offsets[item] + k]
-            )
+        for k, outcome in enumerate(range(*family.offsets[item : item + 2])):
+            expected[item, k : k + len(rest), cells[outcome]] += rest @ (prior * chances[outcome])
     expected *= observed.sum(axis=2, keepdims=True) / expected.sum(axis=2, keepdims=True).clip(
         1e-300
     )
@@ -95,17 +98,15 @@ def _by_total_score(shard: Shard) -> _Bins:
     )
 
 
-def _by_other_answers(shard: Shard) -> _Bins:
+def _by_other_answers(shard: Shard, cells: Array) -> _Bins:
     """Given a user's other answers, the model gives the exact chance of each category."""
-    family, answers, size = shard.point.family, shard.answers, shard.point.family.sizes.max()
+    family, answers, size = shard.point.family, shard.answers, cells.max() + 1
     asked = np.zeros((family.n_items, size + 1, len(NODES)))
-    asked[family.item_of_outcome, family.category_of_outcome], asked[:, size] = (
-        np.exp(shard.table),
-        NODES,
-    )
+    np.add.at(asked, (family.item_of_outcome, cells), np.exp(shard.table))
+    asked[:, size] = NODES
     forecasts = rest_forecasts(shard, asked)
     bin_, item = strata(answers.column, forecasts[:, size], family.n_items, _ANSWERS_IN_A_BIN)
-    observed = np.bincount(bin_ * size + answers.value, minlength=len(item) * size)
+    observed = np.bincount(bin_ * size + cells[shard.by_user.column], minlength=len(item) * size)
     expected = [np.bincount(bin_, forecasts[:, k], len(item)) for k in range(size)]
     return _Bins(item, observed.reshape(-1, size).astype(np.float64), np.column_stack(expected))
 

@@ -40,8 +40,9 @@ _FALSE_DISCOVERIES = 0.025  # for each of the two accusations
 def fit_sums(shard: Shard) -> tuple[Floats, Floats, Singles]:
     """At the estimated abilities: sums by item, sums by user, and each answer's residual."""
     shard = shard.unrated()
-    arguments = shard.answers, shard.sum_spans, shard.offsets, shard.table
-    return residuals.fit_sums(*arguments, shard.summary[1], shard.threads)
+    return residuals.fit_sums(
+        shard.answers, shard.sum_spans, shard.offsets, shard.table, shard.summary[1], shard.threads
+    )
 
 
 def mean_squares(sums: Floats, counts: Array) -> dict[str, Floats]:
@@ -53,8 +54,9 @@ def mean_squares(sums: Floats, counts: Array) -> dict[str, Floats]:
 
 
 def rest_sums(shard: Shard) -> Floats:
-    arguments = shard.answers, shard.sum_spans, shard.offsets, shard.table
-    return residuals.rest_sums(*arguments, shard.weights, shard.threads)
+    return residuals.rest_sums(
+        shard.answers, shard.sum_spans, shard.offsets, shard.table, shard.weights, shard.threads
+    )
 
 
 def _item_sums(shard: Shard) -> tuple[Array, Array, Floats, Floats]:
@@ -63,8 +65,15 @@ def _item_sums(shard: Shard) -> tuple[Array, Array, Floats, Floats]:
 
 
 def rest_forecasts(shard: Shard, asked: Floats) -> Floats:
-    arguments = shard.answers, shard.user_spans, shard.offsets, shard.table, shard.weights
-    return residuals.rest_forecasts(*arguments, asked, shard.threads)
+    return residuals.rest_forecasts(
+        shard.answers,
+        shard.user_spans,
+        shard.offsets,
+        shard.table,
+        shard.weights,
+        asked,
+        shard.threads,
+    )
 
 
 def _moments_with_second_trait(shard: Shard, second_trait: Floats) -> Floats:
@@ -152,7 +161,7 @@ def item_table(calibration: Calibration, sample: Sample, errors: Floats) -> pd.D
 
     parameters = calibration.parameter_table()
     columns: dict[str, Any] = {}
-    for name, error in zip(family.names, errors, strict=True):
+    for name, error in calibration.by_parameter(errors).items():
         columns |= {name: parameters.pop(name), f"{name}_se": error}
     # With the rest of the parameters' table, it serves as fixed_items.
     return pd.concat([pd.DataFrame(columns), table, parameters], axis=1)

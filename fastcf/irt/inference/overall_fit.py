@@ -44,14 +44,17 @@ def of_one_trait(calibration: Calibration, shard: Shard) -> dict[str, Any]:
         priors, n_users = np.unique(each, axis=1, return_counts=True)
     mean, spread = priors[..., None]
     weights = n_users @ softmax(-(((nodes - mean) / spread) ** 2) / 2, axis=1) / n_users.sum()
-    abilities, category = population.grid.abilities(nodes), np.arange(family.sizes.max())
-    has = category < family.sizes[:, None]
-    outcomes = calibration.categories.first[:, None] + category * has
+    abilities, cells = population.grid.abilities(nodes), calibration.coarse_categories
+    sizes = cells[family.offsets[1:] - 1] + 1
 
     def chances(
         items: Array, parameters: Floats = parameters, abilities: Floats = abilities
     ) -> Floats:
-        return np.exp(family.log_table(parameters, abilities)).T[:, outcomes[items]] * has[items]
+        table = np.zeros((family.n_items, sizes.max(), len(abilities)))
+        np.add.at(
+            table, (family.item_of_outcome, cells), np.exp(family.log_table(parameters, abilities))
+        )
+        return table[items].transpose(2, 0, 1)
 
     def derivatives() -> Iterator[tuple[Floats, Array | None]]:
         specification = calibration.specification(shard)
@@ -66,7 +69,8 @@ def of_one_trait(calibration: Calibration, shard: Shard) -> dict[str, Any]:
             )
 
     implied = Implied(weights, chances, derivatives(), has_groups=not population.is_one_normal)
-    return overall_fit(shard.answers, family.sizes, implied)
+    answers = shard.answers._replace(value=cells.astype(np.uint8)[shard.by_user.column])
+    return overall_fit(answers, sizes, implied)
 
 
 def overall_fit(answers: Rows, sizes: Array, implied: Implied) -> dict[str, Any]:

@@ -5,7 +5,6 @@ import pandas as pd
 from scipy.special import chdtrc
 
 from fastcf.arrays import Array, Floats
-from fastcf.irt.fit.calibration import Calibration
 from fastcf.irt.fit.raters.panel import RatedAnswers, by_rater
 from fastcf.irt.fit.raters.scoring import RatedShard
 from fastcf.numerics import benjamini_hochberg
@@ -40,30 +39,6 @@ def rater_table(shard: RatedShard) -> pd.DataFrame:
     is_noisy = benjamini_hochberg(chdtrc(df, infit * df), _FALSE_DISCOVERIES) & (infit > _NOISY)
     columns["flag"] = np.select([panel.is_ignored, is_noisy], [ONE_MARK, ERRATIC], "")
     return pd.DataFrame(columns, panel.ids.ids.rename("rater"))
-
-
-def fair_scores(calibration: Calibration, shard: RatedShard) -> dict[str, Array]:
-    """By user: the total of each item's mean mark, and that total with the severities taken out."""
-    answers, categories = shard.answers, calibration.categories
-    first, size = categories.first[answers.column, None], categories.sizes[answers.column, None]
-    own, average = (
-        shard.category_chances(shard.summary[1], as_rated) for as_rated in (True, False)
-    )
-    worths = categories.scores[first + np.minimum(np.arange(own.shape[1]), size - 1)]
-    given, correction = (
-        shard.ratings.marking.score,
-        ((average - own) * worths).sum(axis=1),
-    )
-    limits = categories.minima[answers.column], categories.maxima[answers.column]
-    raw, change, lowest, highest = (
-        np.bincount(shard.ratings.user, each / shard.ratings.n_alike[0], answers.n_rows)
-        for each in (given, correction, *limits)
-    )
-    unmarked = np.where(answers.lengths > 0, 0, np.nan)
-    return {
-        "raw_score": raw + unmarked,
-        "fair_score": (raw + change).clip(lowest, highest) + unmarked,
-    }
 
 
 def _squared_residuals(shard: RatedShard) -> tuple[Floats, Floats]:

@@ -12,6 +12,7 @@ from fastcf.irt.inference.dependence import passages
 from fastcf.irt.model.families import SLOPE
 
 _FALLING = -0.5  # such an item counts as reversed
+_STEPS_OF_A_LONG_ITEM = 5  # at its full length, one essay's luck would drown the other items
 _SOME_EVIDENCE, _CLEAR_EVIDENCE = 1.645, 3.0  # standard errors
 
 
@@ -27,8 +28,11 @@ def reliability(calibration: Calibration, sample: Sample) -> float:
     if constraints.is_anchored or constraints.unit_is_held:
         return estimate  # it rests on the bank or on the design, and not on these answers alone
     # A model can fit a trait to noise, which alpha cannot.
-    signs = np.where(point.items[SLOPE] < _FALLING, -1.0, 1.0)[point.family.item_of_outcome]
-    alpha, evidence, _ = consistency(sample, point, signs * point.family.category_of_outcome)
+    family = point.family
+    worth = np.where(point.items[SLOPE] < _FALLING, -1.0, 1.0)
+    worth *= np.where(family.is_long, _STEPS_OF_A_LONG_ITEM / family.sizes, 1)
+    scores = worth[family.item_of_outcome] * family.category_of_outcome
+    alpha, evidence, _ = consistency(sample, point, scores)
     if evidence < _SOME_EVIDENCE:
         warn(
             "These answers hang together no more than random ones might, so reliability_ is held "

@@ -22,12 +22,14 @@ from fastcf.kernels.runtime.threads import even_spans
 
 _CELLS_AT_ONCE = 2**21
 
+Scores = Callable[[Shard], sparse.csr_array]  # [user, column]
+
 
 class Filling:
     """Sums of products of the totals, in the shape that each kind of error needs."""
 
-    def __init__(self, sample: Sample, point: Point, sampling: Sampling) -> None:
-        self._sample, self._point, self._shares = sample, point, None
+    def __init__(self, sample: Sample, point: Point, sampling: Sampling, scores: Scores) -> None:
+        self._sample, self._point, self._scores, self._shares = sample, point, scores, None
         n_groups = len(point.population.means)
         # As `few_clusters_factor` takes them: among all the users, and in each group.
         self.squared_shares, self.squared_shares_by_group = 0.0, np.zeros(n_groups)
@@ -46,8 +48,10 @@ class Filling:
 
     def _sum(self, products: Callable[[sparse.csr_array], Any]) -> Any:
         if self._shares is None:
-            return self._sample.total(_products_by_user, self._point, products)
-        return products(self._sample.total(_cluster_totals, self._point, self._shares))
+            return self._sample.total(_products_by_user, self._point, self._scores, products)
+        return products(
+            self._sample.total(_cluster_totals, self._point, self._scores, self._shares)
+        )
 
 
 def _cluster_sizes(shard: Shard, shape: tuple[int, int]) -> sparse.csr_array:
@@ -55,20 +59,22 @@ def _cluster_sizes(shard: Shard, shape: tuple[int, int]) -> sparse.csr_array:
     return sparse.csr_array((users.weight, (users.cluster, users.group)), shape)
 
 
-def _products_by_user(shard: Shard, products: Callable[[sparse.csr_array], Any]) -> Any:
-    return products(sparse.diags_array(shard.background.weight) @ _user_scores(shard))
+def _products_by_user(
+    shard: Shard, scores: Scores, products: Callable[[sparse.csr_array], Any]
+) -> Any:
+    return products(sparse.diags_array(shard.background.weight) @ scores(shard))
 
 
-def _cluster_totals(shard: Shard, shares: sparse.csr_array) -> sparse.csr_array:
+def _cluster_totals(shard: Shard, scores: Scores, shares: sparse.csr_array) -> sparse.csr_array:
     """A cluster draws its group's estimates towards it, which Bell and McCaffrey (2002) undo."""
     users, n_users = shard.background, shard.answers.n_rows
     left_to_others = 1 - shares[users.cluster, users.group]
     weight = users.weight / np.sqrt(left_to_others.clip(min=1e-2))
     members = weight, (users.cluster, np.arange(n_users))
-    return sparse.csr_array(members, (shares.shape[0], n_users)) @ _user_scores(shard)
+    return sparse.csr_array(members, (shares.shape[0], n_users)) @ scores(shard)
 
 
-def _user_scores(shard: Shard) -> sparse.csr_array:
+def user_scores(shard: Shard) -> sparse.csr_array:
     """The gradient of each user's log-likelihood is the posterior mean of the complete data's."""
     (family, items, population), evidence = shard.point, shard.evidence().tocoo()
     users, outcomes = evidence.coords
@@ -85,6 +91,15 @@ def _user_scores(shard: Shard) -> sparse.csr_array:
     by_spread = is_active * (((mean - prior_mean) ** 2 + variance) / spread**2 - 1)
     parts.append(population.by_parameter(shard.background, by_mean, by_spread))
     return sparse.hstack(parts, format="csr")
+
+
+def composition_scores(shard: Shard) -> sparse.csr_array:
+    """Only the population's, of the part of each user's ability that their exposure explains."""
+    population, users = shard.point.population, shard.background
+    leads = users.exposure @ population.exposure.coefficients
+    squares = (shard.answers.lengths > 0) * (leads**2 - population.exposure.variances[users.group])
+    variances = population.spreads[users.group] ** 2
+    return population.unexposed().by_parameter(users, leads / variances, squares / variances)
 
 
 def _products(totals: sparse.csr_array, columns: Array) -> Floats:

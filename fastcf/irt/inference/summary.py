@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from typing import Annotated, NamedTuple, Self
+from typing import Annotated, NamedTuple, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,6 @@ from fastcf.irt.fit.calibration import Calibration
 from fastcf.irt.fit.cautions import warn_of_streaming
 from fastcf.irt.fit.expectation import Sample, Shard
 from fastcf.irt.fit.raters.scoring import RatedShard
-from fastcf.irt.fit.raters.shared_error import SharedError
 from fastcf.irt.fit.specification import Specification
 from fastcf.irt.inference import full_scores, reliability
 from fastcf.irt.inference.alpha import consistency
@@ -24,7 +23,7 @@ from fastcf.irt.inference.raters import rater_table
 from fastcf.irt.inference.shared_luck import residual_loadings
 from fastcf.irt.model.population import Normal
 from fastcf.kernels.irt.quadrature import N_NODES
-from fastcf.storage.state import Saved
+from fastcf.storage.state import Saved, SavedFloat
 
 
 class Summary(NamedTuple):
@@ -40,6 +39,7 @@ class Summary(NamedTuple):
     covariance: Annotated[ItemCovariance | None, Saved()] = None
     # The share of the users at each node, unless the cohort is taken as normal.
     density: Annotated[Floats | None, Saved(N_NODES, within=(0, 1))] = None
+    exposure_error: SavedFloat = 0.0  # in the population's spread
 
     @classmethod
     def of_bank(cls, calibration: Calibration) -> Self:
@@ -110,7 +110,9 @@ class Summariser:
         coding, coefficients = self._calibration.coding, self._calibration.population.coefficients
         if not len(coefficients):
             return None
-        errors = self._errors().population[-len(coefficients) :]
+        errors = self._errors().population[2 * len(self._calibration.population.means) :][
+            : len(coefficients)
+        ]
         columns = {"coefficient": coefficients, "coefficient_se": errors}
         table = pd.DataFrame(columns, pd.Index(coding.names, name="term"))
         return table.div(coding.terms["unit"].to_numpy(float), axis=0)
@@ -129,7 +131,7 @@ class Summariser:
         calibration = self._calibration
         if not calibration.constraints.population_is_given:
             return calibration.population.pooled
-        spec = calibration.specification(sample := _unrated(self._training()))
+        spec = calibration.specification(sample := self._training().unrated())
         spec = replace(spec, free=spec.free & False, population_is_given=False)
         result = em.fit(sample, spec, calibration.estimate, 1e-4, 200, quiet=True)
         return result.estimate.population.pooled
@@ -137,8 +139,9 @@ class Summariser:
     @cached_property
     def loadings(self) -> Floats:
         curves = full_scores.Curves.of(self._calibration)
-        given = curves.scores, curves.means, curves.spreads
-        return self._training().of_one_shard(residual_loadings, self._calibration.point, *given)
+        return self._training().of_one_shard(
+            residual_loadings, self._calibration.point, curves.scores, curves.means, curves.spreads
+        )
 
     @cached_property
     def score_range(self) -> Floats:
@@ -149,11 +152,7 @@ class Summariser:
 
     @cached_property
     def raters(self) -> pd.DataFrame | None:
-        if self._calibration.panel is None or not isinstance(
-            sample := self._training(), RatedShard
-        ):
-            return None
-        return rater_table(sample)
+        return self._calibration.panel and rater_table(cast(RatedShard, self._training()))
 
     @cached_property
     def covariance(self) -> ItemCovariance:
@@ -173,18 +172,25 @@ class Summariser:
         mass = self._training().total(_posterior_mass, self._calibration.point).clip(min=0)
         return mass / mass.sum()
 
+    @cached_property
+    def exposure_error(self) -> float:
+        population = self._calibration.population
+        has_exposure = len(population.exposure.coefficients)
+        return self._errors().exposure / population.pooled.sd if has_exposure else 0.0
+
     def _errors(self, sample: Sample | None = None) -> Errors:
         """A caller that has the training sample passes it, which saves its posteriors."""
         if self._known_errors is None:
             sample = self._training() if sample is None else sample
-            calibration, plain = self._calibration, _unrated(sample)
-            given = (
+            calibration, plain = self._calibration, sample.unrated()
+            errors = standard_errors(
+                plain,
+                spec := calibration.specification(plain),
                 calibration.estimate,
                 calibration.facts.thinness.unit_error,
                 calibration.sampling,
             )
-            errors = standard_errors(plain, spec := calibration.specification(plain), *given)
-            if isinstance(sample, RatedShard) and not calibration.population.is_one_normal:
+            if not calibration.population.is_one_normal:
                 errors = errors._replace(
                     population=np.hypot(errors.population, _of_raters(sample, spec))
                 )
@@ -192,17 +198,11 @@ class Summariser:
         return self._known_errors
 
 
-def _unrated(sample: Sample) -> Sample:
-    return sample.unrated() if isinstance(sample, RatedShard) else sample
-
-
-def _of_raters(shard: RatedShard, spec: Specification) -> Floats:
-    """The errors that the severities add to the population's."""
-    shared = SharedError(shard, np.arange(shard.answers.n_rows), shard.background)
-    effects, n_groups = (
-        shared.effects(shared.shifts(200, np.random.default_rng(0))),
-        len(spec.census.n),
-    )
+def _of_raters(sample: Sample, spec: Specification) -> Floats | float:
+    """The errors that any raters' severities add to the population's."""
+    if (effects := sample.raters_effects()) is None:
+        return 0.0
+    n_groups = len(spec.census.n)
     if not spec.is_anchored:
         effects[:, :n_groups] -= effects[:, [spec.census.reference]]
     return np.insert(effects.std(axis=0), n_groups, np.zeros(n_groups))

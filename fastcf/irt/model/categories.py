@@ -1,5 +1,6 @@
 """From the scores that an item was given to its ordered categories."""
 
+from itertools import pairwise
 from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
@@ -11,13 +12,24 @@ from fastcf.checks import warn
 from fastcf.data.responses import Responses, full_marks
 from fastcf.storage.state import Saved
 
-MOST_CATEGORIES = 12
+MOST_CATEGORIES = 12  # with a threshold of their own each. A scale with more is *long*
+LONGEST_SCALE = 201  # evenly spaced scores, such as the half marks out of 100
+_MOST_LONG_OUTCOMES = 10_000  # in a whole test, since time and memory follow them
+_FEWEST_ON_A_SCALE = 7  # distinct scores. Fewer, if far apart, are a weighted question or a rubric
 _MOST_BANDS, _ANSWERS_IN_A_BAND = 10, 8
 
 
 def _nudged(scores: Any) -> Any:
     """A little higher, for scores that were summed, or kept in single precision or as text."""
     return scores + 1e-6 * abs(scores) + 1e-9
+
+
+def equal_bands(counts: Array, n_bands: int) -> Array:
+    """For each score. They have about equal counts, and the two ends never share one."""
+    places = (counts.cumsum() - counts / 2) * n_bands // counts.sum()
+    band = np.unique(places.clip(max=n_bands - 1), return_inverse=True)[1]
+    band[-1] = max(band[-1], 1)
+    return band
 
 
 class Scale(NamedTuple):
@@ -29,38 +41,48 @@ class Scale(NamedTuple):
     is_capped: bool  # whether a later score above the maximum is an error
 
     @classmethod
-    def of(cls, scores: Floats, counts: Array, stated_maximum: float) -> Self:
-        """From an item's distinct scores, in order, and how often each was given."""
+    def of(cls, scores: Floats, stated_maximum: float) -> Self:
+        """From an item's distinct scores, in order."""
         maximum = float(full_marks(scores[-1], stated_maximum))
         if len(scores) == 1:  # the other category, which nobody had
             scores = np.array([scores[0], maximum] if scores[0] < maximum else [0.0, maximum])
-        if len(scores) <= MOST_CATEGORIES:
-            return cls(scores, scores, maximum, not np.isnan(stated_maximum))
-        # Bands with about equal numbers of answers. The lowest and highest scores never share one.
-        n_bands = np.clip(counts.sum() // _ANSWERS_IN_A_BAND, 2, _MOST_BANDS)
-        band = np.unique(
-            (counts.cumsum() - counts / 2) * n_bands // counts.sum(), return_inverse=True
-        )[1]
-        band[-1] = max(band[-1], 1)
-        means = np.bincount(band, counts * scores) / np.bincount(band, counts)
-        return cls(means, scores[np.diff(band, prepend=-1) > 0], maximum, True)
+        return cls(scores, scores, maximum, not np.isnan(stated_maximum))
 
-    def with_unseen(self, step: float | None, most: int) -> Self:
-        """With the stated ends, and every `step` between unless that makes over `most` scores."""
-        if (self.scores != self.floors).any():
+    def in_bands(self, counts: Array) -> Self:
+        scores, n_bands = self.scores, np.clip(counts.sum() // _ANSWERS_IN_A_BAND, 2, _MOST_BANDS)
+        band = equal_bands(counts, n_bands)
+        means = np.bincount(band, counts * scores) / np.bincount(band, counts)
+        return type(self)(means, scores[np.diff(band, prepend=-1) > 0], self.maximum, True)
+
+    def with_ends(self) -> Self:
+        """Zero and the maximum, if that was stated."""
+        if not self.is_capped or (self.scores != self.floors).any():
             return self
-        scores = self.scores
-        if self.is_capped:
-            below = [0.0] * int(scores[0] > 0)
-            above = [self.maximum] * int(self.maximum > _nudged(scores[-1]))
-            scores = np.concatenate([below, scores, above])
-        if step:
-            places = (scores - scores[0]) / step
-            if np.abs(places - places.round()).max() < 1e-5 and places[-1] < most - 0.5:
-                lattice = scores[0] + step * np.arange(round(places[-1]) + 1)
-                lattice[places.round().astype(int)] = scores
-                scores = lattice
+        below = [0.0] * int(self.scores[0] > 0)
+        above = [self.maximum] * int(self.maximum > _nudged(self.scores[-1]))
+        scores = np.concatenate([below, self.scores, above])
         return self._replace(scores=scores, floors=scores)
+
+    def filled(self, step: float, most: int) -> Self | None:
+        """With every `step` between its scores, if they lie on those and are at most `most`."""
+        places = (self.scores - self.scores[0]) / step
+        is_even = np.abs(places - places.round()).max() < 1e-4 and places[-1] < most - 0.5
+        if not is_even or (self.scores != self.floors).any():
+            return None
+        scores = self.scores[0] + step * np.arange(round(places[-1]) + 1)
+        scores[places.round().astype(int)] = self.scores
+        return self._replace(scores=scores, floors=scores)
+
+    def as_long(self, longest: int) -> Self | None:
+        """On the widest even steps that its scores allow."""
+        span = float(self.scores[-1] - self.scores[0])
+        fewest = max(int(span / self.step), 1)
+        tries = (self.filled(span / n_steps, longest) for n_steps in range(fewest, longest))
+        return next(filter(None, tries), None)
+
+    @property
+    def step(self) -> float:
+        return float(np.diff(self.scores).min())
 
     @property
     def limits(self) -> tuple[float, float]:
@@ -90,7 +112,12 @@ class Categories(NamedTuple):
 
     @classmethod
     def of(
-        cls, tally: pd.DataFrame, ids: pd.Index, given: dict[int, Scale], models: Array | None
+        cls,
+        tally: pd.DataFrame,
+        ids: pd.Index,
+        given: dict[int, Scale],
+        models: Array | None,
+        longest: int = LONGEST_SCALE,
     ) -> Self:
         """`tally` is as the function of that name gives it.
 
@@ -100,23 +127,32 @@ class Categories(NamedTuple):
         _warn_of_changing_maxima(tally, ids)
         item, score, count, stated = _without_rounding_errors(tally)
         bounds = np.searchsorted(item, np.arange(len(ids) + 1))
-        scales, banded = [], []
-        for code in range(len(ids)):
-            own = slice(bounds[code], bounds[code + 1])
-            if code in given:
-                scales.append(given[code])
-                continue
-            scales.append(Scale.of(score[own], count[own], np.fmax.reduce(stated[own])))
-            banded += [code] * (len(scales[-1].scores) < len(score[own]))
+        rows = [slice(*span) for span in pairwise(bounds)]
+        scales = [
+            given.get(code) or Scale.of(score[own], np.fmax.reduce(stated[own]))
+            for code, own in enumerate(rows)
+        ]
+        many = [
+            code for code in np.flatnonzero(np.diff(bounds) > MOST_CATEGORIES) if code not in given
+        ]
+        longest = min(longest, _MOST_LONG_OUTCOMES // max(len(many), 1))
+        banded = []
+        for code in many:
+            scale = scales[code]
+            long = (models is not None and scale.with_ends().as_long(longest)) or scale.as_long(
+                longest
+            )
+            scales[code] = long or scale.in_bands(count[rows[code]])
+            banded += [code] * (long is None)
         if banded:
-            first = banded[0]
+            first, most = banded[0], max(longest, MOST_CATEGORIES)
             warn(
-                f"{len(banded):,} items have more than {MOST_CATEGORIES} distinct scores, so these "
-                f"are merged into bands: the {bounds[first + 1] - bounds[first]:,} of item "
+                f"{len(banded):,} items have scores that are not among {most} evenly spaced ones, "
+                f"so these are merged into bands: the {len(score[rows[first]]):,} of item "
                 f"{ids[[first]].tolist()[0]!r} into {len(scales[first].scores)}. See categories_."
             )
         if models is not None:
-            scales = _with_unseen_scores(scales, given, models)
+            scales = _with_unseen_scores(scales, given, models, longest)
         scores, floors, maxima, is_capped = zip(*scales, strict=True)
         sizes = np.array([len(each) for each in scores], np.uint8)
         by_outcome = np.concatenate(scores), np.concatenate(floors)
@@ -160,9 +196,10 @@ class Categories(NamedTuple):
                 raise ValueError(f"{problem}.")
             warn(f"{problem} as far as the model has seen. It counts as the nearest category.")
         category = np.zeros(len(items), np.uint8)
-        for k in range(1, sizes.max()):
-            floor = np.where(k < sizes, self.floors[first + np.minimum(k, sizes - 1)], np.inf)
-            category += reached >= floor.take(items)
+        for stride in 2 ** np.arange(int(sizes.max() - 1).bit_length())[::-1]:  # by bisection
+            trial = category + stride
+            floor = self.floors.take(first[items] + trial, mode="clip")
+            category += ((trial < sizes[items]) & (reached >= floor)) * np.uint8(stride)
         return category
 
     def encode_later(self, items: Array, scores: Floats, ids: pd.Index) -> UInt8s:
@@ -180,21 +217,35 @@ class Categories(NamedTuple):
         return category
 
 
-def _with_unseen_scores(scales: list[Scale], given: dict[int, Scale], models: Array) -> list[Scale]:
+def _with_unseen_scores(
+    scales: list[Scale], given: dict[int, Scale], models: Array, longest: int
+) -> list[Scale]:
     """In "pcm", steps of one size for all items give equal totals equal abilities.
 
     In a graded model only the order counts, so it needs just the ends.
     """
-    own = {code: scale for code, scale in enumerate(scales) if code not in given}
-    steps = [float(np.diff(scale.scores).min()) for scale in scales]
-    finest = min(steps)
+    own = {
+        code: scale if len(scale.scores) > MOST_CATEGORIES else scale.with_ends()
+        for code, scale in enumerate(scales)
+        if code not in given
+    }
     if (models == "pcm").all():
-        even = {code: scale.with_unseen(finest, MOST_CATEGORIES) for code, scale in own.items()}
-        if all(np.allclose(np.diff(scale.scores), finest) for scale in even.values()):
-            return [even.get(code, scale) for code, scale in enumerate(scales)]
-    for code, scale in own.items():  # at most as many again, or the steps are a guess
-        most = min(2 * len(scale.scores), MOST_CATEGORIES)
-        own[code] = scale.with_unseen(None if models[code] == "graded" else steps[code], most)
+        finest = min(scale.step for scale in scales)
+        even = {
+            code: scale.filled(
+                finest, longest if len(scale.scores) >= _FEWEST_ON_A_SCALE else MOST_CATEGORIES
+            )
+            for code, scale in own.items()
+        }
+        if (
+            all(even.values())
+            and sum(len(each.scores) - 2 for each in even.values() if each) < _MOST_LONG_OUTCOMES
+        ):
+            return [even.get(code) or scale for code, scale in enumerate(scales)]
+    for code, scale in own.items():
+        if models[code] != "graded":  # at most as many again, or the steps are a guess
+            most = min(2 * len(scales[code].scores), MOST_CATEGORIES)
+            own[code] = scale.filled(scales[code].step, most) or scale
     return [own.get(code, scale) for code, scale in enumerate(scales)]
 
 

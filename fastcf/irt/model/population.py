@@ -1,6 +1,7 @@
 """Each user's prior: ability ~ N(mean[group] + covariates . coefficients, spread[group] ** 2).
 
-One normal population is the case of one group and no covariates.
+One normal population is the case of one group and no covariates. A fitted user's exposure, which
+is what they were given, may explain a part of that spread: it moves their prior, and narrows it.
 """
 
 from collections.abc import Sequence
@@ -14,14 +15,15 @@ from scipy.linalg import block_diag
 
 from fastcf.arrays import Array, Floats
 from fastcf.irt.model.grid import EDGE, Grid
-from fastcf.storage.state import Saved, SavedFloat
+from fastcf.storage.state import ANY, Saved, SavedFloat
 
 FEW_USERS = 10  # a smaller group or category leans on the others, even without priors
 STRANGER = -2  # as a group: a user of whom nothing at all is known
 
 _SPREAD_RANGE = 0.02, 10.0
 _PRIOR_USERS = 2.0  # typical ones, added to each group
-_RIDGE = 0.25  # a coefficient's prior is twice as wide as the population
+COEFFICIENT_SD = 2.0  # of its prior, in the population's spread
+_LEAST_UNEXPLAINED = 0.01  # of a group's variance, by exposure
 
 
 class Background(NamedTuple):
@@ -32,38 +34,69 @@ class Background(NamedTuple):
     covariates: Annotated[Floats, Saved("users", "terms", empty=True)]
     weight: Annotated[Floats, Saved("users", within=(0, 1e12), empty=True)]  # they average 1
     cluster: Annotated[NDArray[np.int32], Saved("users", within=(0, 2**31), empty=True)]
+    # Scores on the patterns of `fit/exposure.py`. A user who was not fitted has zeros, or none.
+    exposure: Annotated[Floats, Saved("users", ANY, empty=True)]
 
     @classmethod
     def alike(cls, n_users: int, n_terms: int = 0) -> Self:
         zeros = np.zeros(n_users, np.int32)
-        return cls(zeros, np.zeros((n_users, n_terms)), np.ones(n_users), zeros)
+        return cls(
+            zeros, np.zeros((n_users, n_terms)), np.ones(n_users), zeros, np.zeros((n_users, 0))
+        )
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
-        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+        width = max(part.exposure.shape[1] for part in parts)
+        padded = (
+            part._replace(exposure=np.zeros((len(part.group), width)))
+            if not part.exposure.size
+            else part
+            for part in parts
+        )
+        return cls(*map(np.concatenate, zip(*padded, strict=True)))
 
     def select(self, users: Array | slice) -> Self:
-        group, covariates, weight, cluster = self
-        return type(self)(group[users], covariates[users], weight[users], cluster[users])
+        group, covariates, weight, cluster, exposure = self
+        return type(self)(
+            group[users], covariates[users], weight[users], cluster[users], exposure[users]
+        )
+
+    def unexposed(self) -> Self:
+        return self._replace(exposure=self.exposure[:, :0])
+
+    @property
+    def terms(self) -> Floats:
+        """Of the regression: the covariates, and then the exposure."""
+        return (
+            np.hstack([self.covariates, self.exposure])
+            if self.exposure.shape[1]
+            else self.covariates
+        )
 
 
 class Census(NamedTuple):
-    """Weighted sums over each group's users of 1, of the covariates x, and of x x'."""
+    """Weighted sums over each group's users of 1, of the terms x, and of x x'."""
 
     n: Floats
     x: Floats
     xx: Floats
     heads: Floats  # how many users have any weight
+    zz: Floats  # the part of `xx` that is the exposure's
 
     @classmethod
     def of(cls, background: Background, n_groups: int) -> Self:
-        group, x, weight, _ = background
+        group, x, weight = background.group, background.terms, background.weight
         weighted = x * weight[:, None]
         xx = np.zeros((n_groups, x.shape[1], x.shape[1]))
         for code, own in pd.Series(group).groupby(group).indices.items() if x.size else ():
             xx[code] = weighted[own].T @ x[own]
         n, heads = _sums_by_group(group, np.column_stack([weight, weight > 0]), n_groups).T
-        return cls(n, _sums_by_group(group, weighted, n_groups), xx, heads)
+        sums, first = _sums_by_group(group, weighted, n_groups), background.covariates.shape[1]
+        return cls(n, sums, xx, heads, xx[:, first:, first:].copy())
+
+    @property
+    def n_covariates(self) -> int:
+        return self.x.shape[1] - self.zz.shape[1]
 
     @property
     def reference(self) -> int:
@@ -74,12 +107,15 @@ class Census(NamedTuple):
     def is_large(self) -> Array:
         return self.heads >= min(FEW_USERS, self.heads.max())
 
-    @property
-    def is_rare(self) -> Array:
-        """Which covariates are indicators of only a few users, or of all but a few."""
+    def ridge(self, priors: bool) -> Floats:
+        """Each coefficient's prior precision, in a population of unit spread.
+
+        Exposure has one in any case, as does an indicator of only a few users, or of all but a few.
+        """
         n, sums = self.n.sum(), self.x.sum(axis=0)
         is_indicator = np.isclose(np.einsum("gii->i", self.xx), sums, rtol=1e-12, atol=0)
-        return is_indicator & (np.minimum(sums, n - sums) < FEW_USERS)
+        is_rare = is_indicator & (np.minimum(sums, n - sums) < FEW_USERS)
+        return (priors | is_rare | (np.arange(len(sums)) >= self.n_covariates)) / COEFFICIENT_SD**2
 
 
 class AbilitySums(NamedTuple):
@@ -91,7 +127,7 @@ class AbilitySums(NamedTuple):
 
     @classmethod
     def of(cls, background: Background, means: Floats, variances: Floats, n_groups: int) -> Self:
-        group, x, weight, _ = background
+        group, x, weight = background.group, background.terms, background.weight
         means, squares = weight * means, weight * (means**2 + variances)
         if n_groups == 1:
             ability, square = means.sum(keepdims=True), squares.sum(keepdims=True)
@@ -105,6 +141,39 @@ class Normal(NamedTuple):
     sd: SavedFloat
 
 
+class Exposure(NamedTuple):
+    """The regression of ability on the patterns of exposure, which average 0 in each group."""
+
+    coefficients: Annotated[Floats, Saved("patterns", empty=True)]
+    covariances: Annotated[Floats, Saved("groups", "patterns", empty=True)]  # with ability
+
+    @classmethod
+    def none(cls, n_groups: int) -> Self:
+        return cls(np.zeros(0), np.zeros((n_groups, 0)))
+
+    @classmethod
+    def of(cls, regression: Floats, census: Census) -> Self:
+        coefficients = regression[census.n_covariates :]
+        return cls(coefficients, census.zz @ coefficients / census.n.clip(min=1e-9)[:, None])
+
+    @property
+    def variances(self) -> Floats:
+        """Of ability, that it explains in each group."""
+        return self.covariances @ self.coefficients
+
+    def sd(self, census: Census) -> float:
+        """The root of that, over all the groups."""
+        return float(np.sqrt(census.n @ self.variances / census.n.sum()))
+
+    def sd_error(self, of_coefficients: Floats, census: Census) -> float:
+        """By the delta method, from their covariance."""
+        gradient = census.n @ self.covariances / census.n.sum() / (self.sd(census) + 1e-12)
+        return float(np.sqrt(gradient @ of_coefficients @ gradient))
+
+    def unexplained(self, spreads: Floats) -> Floats:
+        return np.maximum(spreads**2 - self.variances, _LEAST_UNEXPLAINED * spreads**2)
+
+
 class Population(NamedTuple):
     means: Annotated[Floats, Saved("groups")]
     spreads: Annotated[Floats, Saved("groups")]
@@ -112,28 +181,37 @@ class Population(NamedTuple):
     pooled: Annotated[Normal, Saved()]  # all the users together
     ungrouped: Annotated[Normal, Saved()]  # a user in no known group, before their covariates
     grid: Annotated[Grid, Saved()]  # wide enough for every group
+    exposure: Annotated[Exposure, Saved()]
 
     @classmethod
     def normal(cls, mean: float, spread: float) -> Self:
         everyone = Normal(float(mean), float(spread))
         means, spreads = np.array(everyone)[:, None]
-        return cls(means, spreads, np.zeros(0), everyone, everyone, Grid(*everyone))
+        return cls(
+            means, spreads, np.zeros(0), everyone, everyone, Grid(*everyone), Exposure.none(1)
+        )
 
     @classmethod
-    def of(cls, means: Floats, spreads: Floats, coefficients: Floats, census: Census) -> Self:
-        if len(means) == 1 and not len(coefficients):
+    def of(cls, means: Floats, spreads: Floats, regression: Floats, census: Census) -> Self:
+        if len(means) == 1 and not len(regression):
             return cls.normal(means[0], spreads[0])
-        n = census.n.clip(min=1e-9)
-        shift = census.x @ coefficients / n
-        explained = (census.xx @ coefficients @ coefficients / n - shift**2).clip(min=0)
-        pooled = _mixture(n, means + shift, spreads**2 + explained)
-        reach = np.sqrt(spreads**2 + explained) + np.abs(means + shift - pooled.mean) / EDGE
-        unit = max(float(reach[census.is_large].max()), pooled.sd)
-        ungrouped = _mixture(n, means, spreads**2)
-        return cls(means, spreads, coefficients, pooled, ungrouped, Grid(pooled.mean, unit))
+        n, exposure = census.n.clip(min=1e-9), Exposure.of(regression, census)
+        shift = census.x @ regression / n
+        explained = (census.xx @ regression @ regression / n - shift**2).clip(min=0)
+        variances = exposure.unexplained(spreads) + explained
+        pooled = _mixture(n, means + shift, variances)
+        reach = np.sqrt(variances) + np.abs(means + shift - pooled.mean) / EDGE
+        grid = Grid(pooled.mean, max(float(reach[census.is_large].max()), pooled.sd))
+        coefficients, ungrouped = regression[: census.n_covariates], _mixture(n, means, spreads**2)
+        return cls(means, spreads, coefficients, pooled, ungrouped, grid, exposure)
+
+    @property
+    def regression(self) -> Floats:
+        """The coefficients of `Background.terms`."""
+        return np.append(self.coefficients, self.exposure.coefficients)
 
     def flat(self) -> Floats:
-        return np.concatenate([self.means, self.spreads, self.coefficients])
+        return np.concatenate([self.means, self.spreads, self.regression])
 
     @classmethod
     def from_flat(cls, values: Floats, census: Census) -> Self:
@@ -154,10 +232,14 @@ class Population(NamedTuple):
 
         normals = Normal(*moved(*self.pooled)), Normal(*moved(*self.ungrouped))
         moments, grid = moved(self.means, self.spreads), Grid(*moved(*self.grid))
-        return type(self)(*moments, self.coefficients / unit, *normals, grid)
+        exposure = Exposure(*(each / unit for each in self.exposure))
+        return type(self)(*moments, self.coefficients / unit, *normals, grid, exposure)
+
+    def unexposed(self) -> Self:
+        return self._replace(exposure=Exposure(*(0 * each for each in self.exposure)))
 
     def with_spreads(self, spreads: Floats, census: Census) -> Self:
-        return self.of(self.means, spreads, self.coefficients, census)
+        return self.of(self.means, spreads, self.regression, census)
 
     @property
     def nodes(self) -> Floats:
@@ -166,7 +248,7 @@ class Population(NamedTuple):
     @property
     def is_one_normal(self) -> bool:
         """Whether every user's prior is the grid's own."""
-        is_alike = len(self.means) == 1 and not len(self.coefficients)
+        is_alike = len(self.means) == 1 and not len(self.regression)
         return is_alike and (self.means[0], self.spreads[0]) == self.grid
 
     def priors(self, background: Background) -> tuple[Floats, Floats]:
@@ -174,6 +256,10 @@ class Population(NamedTuple):
         group, covariates = background.group, background.covariates
         means = np.append(self.means, [self.pooled.mean, self.ungrouped.mean])[group]
         spreads = np.append(self.spreads, [self.pooled.sd, self.ungrouped.sd])[group]
+        if background.exposure.size:
+            means = means + np.einsum("up,p", background.exposure, self.exposure.coefficients)
+            narrowed = np.sqrt(self.exposure.unexplained(self.spreads))[group.clip(min=0)]
+            spreads = np.where(background.exposure.any(axis=1), narrowed, spreads)
         return means + np.einsum("ut,t", covariates, self.coefficients), spreads
 
     def by_parameter(
@@ -182,7 +268,32 @@ class Population(NamedTuple):
         """Carry derivatives in each user's prior to the means, log spreads and coefficients."""
         places, shape = (np.arange(len(by_mean)), background.group), (len(by_mean), len(self.means))
         parts = [sparse.csr_array((each, places), shape) for each in (by_mean, by_spread)]
-        return sparse.hstack([*parts, background.covariates * by_mean[:, None]], format="csr")
+        scores = sparse.hstack([*parts, background.terms * by_mean[:, None]], format="csr")
+        return scores @ self._to_unexplained if background.exposure.size else scores
+
+    @property
+    def _to_unexplained(self) -> sparse.csr_array:
+        """The Jacobian from those parameters to the same with the spreads that exposure leaves."""
+        n_groups, left = len(self.means), self.exposure.unexplained(self.spreads)
+        jacobian, own = sparse.eye_array(len(self.flat())).tolil(), n_groups + np.arange(n_groups)
+        jacobian[own, own] = self.spreads**2 / left
+        first = 2 * n_groups + len(self.coefficients)
+        jacobian[n_groups : 2 * n_groups, first:] = -self.exposure.covariances / left[:, None]
+        return jacobian.tocsr()
+
+    def information(self, census: Census, priors: bool) -> Floats:
+        """If the abilities were known: of the means, the log spreads and the coefficients."""
+        n, x, weight = census.n, census.x, 1 / self.exposure.unexplained(self.spreads)
+        total = n + _extra_users(census, priors) * (len(n) > 1)
+        ridge = np.diag(census.ridge(priors) * n.sum() / (n @ self.spreads**2))
+        matrix = block_diag(
+            np.diag(weight * total),
+            np.diag(2 * total),
+            np.einsum("g,gij", weight, census.xx) + ridge,
+        )
+        matrix[: len(n), 2 * len(n) :] = weight[:, None] * x
+        matrix[2 * len(n) :, : len(n)] = weight * x.T
+        return self._to_unexplained.T @ matrix @ self._to_unexplained if census.zz.size else matrix
 
     def priors_on_grid(self, background: Background) -> Floats:
         return self.grid.priors(*self.priors(background))
@@ -197,7 +308,7 @@ def maximise(
     the coefficient of a rare level, get them in any case, since they may have no finite estimate.
     In a single group, typical users differ by one logit, which is `logit` on the scale of ability.
     """
-    n, x, xx, _ = census
+    n, x, xx = census.n, census.x, census.xx
     extra = _extra_users(census, priors)
     if len(n) == 1:
         typical_mean, typical_variance = 0.0, logit**2
@@ -205,11 +316,11 @@ def maximise(
         typical_mean, typical_variance = old.ungrouped.mean, n @ old.spreads**2 / n.sum()
     total, sums = n + extra, expected.ability + extra * typical_mean
 
-    coefficients = old.coefficients
+    coefficients, left = old.regression, old.exposure.unexplained(old.spreads)
     if len(coefficients):  # with the groups' means swept out
-        weight = 1 / old.spreads**2
+        weight = 1 / left
         gram = np.einsum("g,gij", weight, xx) - np.einsum("g,gi,gj", weight / total, x, x)
-        gram += np.diag(_RIDGE * (priors | census.is_rare) / typical_variance + 1e-9)
+        gram += np.diag(census.ridge(priors) / typical_variance + 1e-9)
         right = weight @ expected.product - (weight * sums / total) @ x
         coefficients = np.linalg.solve(gram, right)
     shift = x @ coefficients
@@ -219,21 +330,9 @@ def maximise(
         - 2 * (means * expected.ability + expected.product @ coefficients)
         + (n * means**2 + 2 * means * shift + xx @ coefficients @ coefficients)
     )
-    spreads = np.sqrt((squares.clip(min=0) + extra * typical_variance) / total)
+    squares = squares.clip(min=0) + n * Exposure.of(coefficients, census).variances
+    spreads = np.sqrt((squares + extra * typical_variance) / total)
     return Population.of(means, spreads, coefficients, census)
-
-
-def information(population: Population, census: Census, priors: bool) -> Floats:
-    """If the abilities were known: of the means, the logs of the spreads, and the coefficients."""
-    (n, x, xx, _), weight = census, 1 / population.spreads**2
-    total = n + _extra_users(census, priors) * (len(n) > 1)
-    ridge = np.diag(_RIDGE * (priors | census.is_rare) * n.sum() / (n @ population.spreads**2))
-    matrix = block_diag(
-        np.diag(weight * total), np.diag(2 * total), np.einsum("g,gij", weight, xx) + ridge
-    )
-    matrix[: len(n), 2 * len(n) :] = weight[:, None] * x
-    matrix[2 * len(n) :, : len(n)] = weight * x.T
-    return matrix
 
 
 def _extra_users(census: Census, priors: bool) -> Floats:

@@ -12,8 +12,6 @@ import numpy as np
 from fastcf.arrays import Array, Floats
 from fastcf.checks import check_memory
 from fastcf.irt.fit.expectation import Shard
-from fastcf.irt.fit.raters.scoring import RatedShard
-from fastcf.irt.fit.raters.shared_error import SharedError, shifts_of_newcomers
 from fastcf.irt.model import population as populations
 from fastcf.irt.model.population import AbilitySums, Background, Census, Population
 from fastcf.kernels.irt.draws import posterior_quantiles
@@ -48,13 +46,8 @@ def plausible_values(
     reliability = 1 - np.mean(shard.abilities[1][users]) / shard.point.population.pooled.sd**2
     thinning = min(math.ceil(0.6 / max(reliability, 0.1) ** 2), _MOST_THINNING)
 
-    shifts = np.zeros((_BURN_IN + n, 1))
-    if isinstance(shard, RatedShard):
-        thinning = max(thinning, _FOLLOWING_RATERS)
-        if are_fitted:
-            shifts = SharedError(shard, users, population.users).shifts(len(shifts), rng)
-        else:
-            shifts = shifts_of_newcomers(shard, len(shifts), rng)[:, users]
+    shifts = shard.raters_shifts(users, population.users if are_fitted else None, _BURN_IN + n, rng)
+    thinning = max(thinning, _FOLLOWING_RATERS * bool(shifts.any()))
 
     draws, has_own_population = [], len(users) >= FEWEST_FOR_A_POPULATION
     for shift in shifts:
@@ -116,16 +109,18 @@ class _DrawnPopulation:
         _, first, cell = np.unique(labels, return_index=True, return_inverse=True)
         self.users = users._replace(group=cell.astype(np.int32))
         self._census = Census.of(self.users, len(first))
-        without_terms = users.select(first)._replace(covariates=0 * users.covariates[first])
+        without_terms = (
+            users.select(first).unexposed()._replace(covariates=0 * users.covariates[first])
+        )
         self._latest = Population.of(
-            *fitted.priors(without_terms), fitted.coefficients, self._census
+            *fitted.priors(without_terms), fitted.regression[: users.terms.shape[1]], self._census
         )
         # Unequal weights leave a group with Kish's effective number of users.
         sums, squares = (np.bincount(cell, users.weight**power) for power in (1, 2))
         effective = self.users._replace(
             weight=users.weight * (sums / squares.clip(min=1e-300))[cell]
         )
-        information = populations.information(self._latest, Census.of(effective, len(first)), True)
+        information = self._latest.information(Census.of(effective, len(first)), True)
         self._error = np.linalg.inv(np.linalg.cholesky(information)).T
         self._clusters = _Clusters(users, fitted.ungrouped.sd) if is_clustered else None
 
@@ -138,10 +133,9 @@ class _DrawnPopulation:
         best = populations.maximise(old, census, sums, n_groups > 1, old.pooled.sd)
         error = self._error @ self._rng.normal(size=len(self._error))
         of_means, of_spreads, of_terms = np.split(error, [n_groups, 2 * n_groups])
-        self._latest = best._replace(
-            means=best.means + of_means,
-            spreads=(best.spreads * np.exp(of_spreads)).clip(min=0.01 * old.grid.unit),
-            coefficients=best.coefficients + of_terms,
+        spreads = (best.spreads * np.exp(of_spreads)).clip(min=0.01 * old.grid.unit)
+        self._latest = Population.of(
+            best.means + of_means, spreads, best.regression + of_terms, census
         )
         means, spreads = self._latest.priors(users)
         self.priors = means + effects, spreads

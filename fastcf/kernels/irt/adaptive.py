@@ -96,8 +96,20 @@ def simulate(
     def task(first: int, last: int) -> None:
         room = (last - first) * pool.max_items
         out = np.empty(room, np.uint32), np.empty(room, np.uint8)
-        given = pool, new_examinee(pool), offsets, eligibility, prior, abilities, seeds
-        used = _simulate(*given, *out, start[1:], moments, first, last)
+        used = _simulate(
+            pool,
+            new_examinee(pool),
+            offsets,
+            eligibility,
+            prior,
+            abilities,
+            seeds,
+            *out,
+            start[1:],
+            moments,
+            first,
+            last,
+        )
         parts[first] = [part[:used].copy() for part in out]
 
     run(task, spans, threads)

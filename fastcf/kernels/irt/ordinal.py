@@ -9,6 +9,7 @@ Graded (Samejima 1969):        P(k or more) = F_k = sigmoid(x_k), with falling i
 """
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -26,9 +27,9 @@ def log_table(
     parameters: Floats, offsets: Codes, graded: bool, nodes: Floats, out: Floats, threads: int
 ) -> Floats:
     """Write the log-probability of each outcome at each node."""
-    arguments = np.ascontiguousarray(parameters), offsets, graded, nodes, out
     spans = even_spans(parameters.shape[1], _ITEMS_IN_A_CHUNK)
-    run(lambda *span: _log_table(*arguments, *span), spans, threads)
+    parameters = np.ascontiguousarray(parameters)
+    run(partial(_log_table, parameters, offsets, graded, nodes, out), spans, threads)
     return out
 
 
@@ -38,9 +39,10 @@ def item_derivatives(
     """Both families are concave, so minus the Hessian also serves as the Fisher information."""
     size, n_items = parameters.shape
     gradient, observed = np.zeros((size, n_items)), np.zeros((size, size, n_items))
-    arguments = np.ascontiguousarray(parameters), offsets, graded, nodes, counts, gradient, observed
     spans = even_spans(n_items, _ITEMS_IN_A_CHUNK)
-    run(lambda *span: _derivatives(*arguments, *span), spans, threads)
+    parameters = np.ascontiguousarray(parameters)
+    task = partial(_derivatives, parameters, offsets, graded, nodes, counts, gradient, observed)
+    run(task, spans, threads)
     return Derivatives(gradient, observed, observed)
 
 

@@ -96,10 +96,9 @@ def posteriors(
     `priors` is [mean or spread, user], or has one column for all.
     """
     summary = np.empty((3, by_user.n_rows))
-    arguments = by_user.start, by_user.column, table, priors, weights, summary
 
     def task(first: int, last: int) -> None:
-        _posteriors(*arguments, first, last)
+        _posteriors(by_user.start, by_user.column, table, priors, weights, summary, first, last)
         if (summary[2, first:last] < NARROW**2).any():  # so that short tests never compile this
             _narrow_posteriors(weights, summary, first, last)
 

@@ -5,6 +5,7 @@
 """
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -78,8 +79,7 @@ def rest_forecasts(
     """
     removal, rows = _removal(table), np.ascontiguousarray(asked).reshape(-1, N_NODES)
     out = np.empty((len(answers.value), asked.shape[1]))
-    arguments = *answers, offsets, removal, weights, rows, out
-    run(lambda *span: _rest_forecasts(*arguments, *span), spans, threads)
+    run(partial(_rest_forecasts, *answers, offsets, removal, weights, rows, out), spans, threads)
     return out
 
 

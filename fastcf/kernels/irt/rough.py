@@ -32,13 +32,23 @@ def expectation(
     """
     halves = aligned((2, len(table), SINGLES), np.float32)
     halves[:] = table.reshape(-1, 2, SINGLES).swapaxes(0, 1)
-    summary = np.empty((3, by_user.n_rows))
-    given = by_user.start, by_user.column, halves, priors, np.array(sampling_weights)
+    summary, sampling_weights = np.empty((3, by_user.n_rows)), np.array(sampling_weights)
 
     def part(first: int, last: int) -> Floats:
         weights = aligned((2, last - first, SINGLES), np.float32)
         counts = aligned(halves.shape, np.float32)
-        _expectation(*given, weights, counts, summary, first, last)
+        _expectation(
+            by_user.start,
+            by_user.column,
+            halves,
+            priors,
+            sampling_weights,
+            weights,
+            counts,
+            summary,
+            first,
+            last,
+        )
         return counts
 
     # Each span has enough answers to pay for counts of its own.

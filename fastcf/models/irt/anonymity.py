@@ -11,7 +11,7 @@ from fastcf.checks import warn
 from fastcf.data.ids import Vocabulary
 from fastcf.irt.fit.calibration import Calibration
 from fastcf.irt.model.covariates import MISSING
-from fastcf.irt.model.population import FEW_USERS, Normal, Population
+from fastcf.irt.model.population import FEW_USERS, Exposure, Normal, Population
 
 _UNNAMED = "(rare)"
 
@@ -21,8 +21,9 @@ def anonymous(
 ) -> Calibration:
     """Whoever has a label that is left out then counts as typical, and a rater as a stranger."""
     coding, population, panel = calibration.coding, calibration.population, calibration.panel
+    population = population._replace(exposure=Exposure.none(len(population.means)))
     if panel is None and group_sizes is None and not len(coding.terms):
-        return calibration
+        return replace(calibration, population=population)
     ids = _spellings(users.ids)
     names = ids[~ids.str.fullmatch(r"\d{1,5}")]  # a group called 2024 is not named after that user
     if len(coding.terms):
@@ -32,6 +33,7 @@ def anonymous(
     if group_sizes is not None and len(group_sizes):
         kept = (group_sizes >= FEW_USERS) & ~_spellings(coding.groups).isin(names)
         groups, population = _kept_groups(coding.groups, population, kept)
+        population = population._replace(exposure=Exposure.none(len(groups)))
         coding = coding._replace(groups=groups)
     if panel is not None and (is_user := _spellings(panel.ids.ids).isin(ids)).any():
         warn(

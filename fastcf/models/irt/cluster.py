@@ -145,10 +145,14 @@ class ClusterSample:
         parts = self.map(function.__name__, partial(_part, self.n_jobs, function, point, arguments))
         return self._compute(parts[np.argmax(self.sizes)])
 
-    def regrouped(self, groups_of: Callable[[Rows], Array]) -> Self:
-        """In place, so that the workers never hold the answers twice for long."""
-        self._keep(self.map("regroup", partial(_regrouped, groups_of)))
+    def unrated(self) -> Self:
         return self
+
+    def raters_effects(self) -> None:
+        return None
+
+    def describe(self, background_of: Callable[[Shard], Background]) -> None:
+        self._keep(self.map("describe", partial(_with_background, background_of)))
 
     def find(self, ids: pd.Index) -> Users:
         """Fetch those of these users who are here."""
@@ -242,10 +246,9 @@ def _check_items(inventory: Inventory, items: Vocabulary, categories: Categories
     categories.encode(codes[known], scores[known], items.ids)
 
 
-def _regrouped(groups_of: Callable[[Rows], Array], resident: Resident) -> Resident:
+def _with_background(background_of: Callable[[Shard], Background], resident: Resident) -> Resident:
     shard = resident.shard()
-    background = shard.background._replace(group=groups_of(shard.answers))
-    return Resident(shard.offsets, (resident.ids, shard.answers), background)
+    return Resident(shard.offsets, (resident.ids, shard.answers), background_of(shard))
 
 
 def _find(shard: Resident, ids: pd.Index) -> Users:

@@ -62,7 +62,7 @@ class IRT(MarginalIRT, RightWrong):
     Attributes
     ----------
     parameters_ : DataFrame[discrimination, difficulty, guess], by item id
-    items_, users_, groups_, coefficients_ : DataFrame
+    items_, users_, groups_, coefficients_, allowances_ : DataFrame
         Estimates, standard errors and fit, worked out on first use.
     log_likelihood_, aic_, bic_, reliability_, alpha_ : float
     population_ : (mean, standard deviation)
@@ -156,7 +156,9 @@ class IRT(MarginalIRT, RightWrong):
         learned = np.isnan(given[INTERCEPT]) & (self.model == "3pl" and self.guess is None)
         given[GUESS] = np.where(learned, np.nan, guess)
         families = np.full(len(items), BINARY, np.uint8)
-        return Blueprint(items, Categories.right_or_wrong(len(items)), families, given)
+        return Blueprint(
+            items, Categories.right_or_wrong(len(items)), families, np.zeros(len(items)), given
+        )
 
     def _check_state(self) -> None:
         super()._check_state()

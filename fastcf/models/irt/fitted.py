@@ -12,7 +12,7 @@ import pandas as pd
 
 from fastcf.arrays import Array, Floats, Rows
 from fastcf.blas import one_blas_thread
-from fastcf.checks import check_number
+from fastcf.checks import check_number, require
 from fastcf.data.columns import candidates
 from fastcf.data.ids import Vocabulary, factorize, refuse_row_numbers
 from fastcf.data.responses import Responses
@@ -40,7 +40,7 @@ from fastcf.storage.state import Saved
 class FittedIRT(BaseIRT):
     """A subclass says how its answers are read, and what is known of its items before a fit."""
 
-    _state_version = 3
+    _state_version = 4
     _retired_names = upgrades.NAMES_IN_VERSION_1
     _used_parts = MappingProxyType({
         "fixed_items": used_parameters,
@@ -77,8 +77,14 @@ class FittedIRT(BaseIRT):
         if (usable := self._usable(X, y)) is None:
             return copy.copy(self)
         backgrounds = partial(self._backgrounds, groups=groups, covariates=covariates)
-        given = self._calibration.categories.sizes, backgrounds, self._marking_of(*usable[:2])
-        return self._with_store(self._store.with_answers(usable, *given))
+        return self._with_store(
+            self._store.with_answers(
+                usable,
+                self._calibration.categories.sizes,
+                backgrounds,
+                self._marking_of(*usable[:2]),
+            )
+        )
 
     def without_users(self) -> Self:
         """A small copy with nothing about any user, to ship or to serve.
@@ -114,8 +120,10 @@ class FittedIRT(BaseIRT):
 
     @cached_property
     def _summariser(self) -> Summariser:
-        given = self.calibration_, self._threads, "This summary"
-        return Summariser(self._calibration, partial(self._store.training_shard, *given))
+        return Summariser(
+            self._calibration,
+            partial(self._store.training_shard, self.calibration_, self._threads, "This summary"),
+        )
 
     @property
     def _summaries(self) -> Summary | Summariser:
@@ -173,8 +181,11 @@ class FittedIRT(BaseIRT):
         test = self._blueprint(self._with_extra_items(responses.items), partial(tally, responses))
         categories = test.categories.encode(responses.item, responses.score, test.items.ids)
         if responses.raters is not None and len(responses.raters[0]) > 1:
-            given = responses, categories, self._user_tables, self._settings, self._threads
-            return self._adopt(*training.with_raters(test, *given))
+            return self._adopt(
+                *training.with_raters(
+                    test, responses, categories, self._user_tables, self._settings, self._threads
+                )
+            )
         users, answers = responses.users, responses.by_user(categories, len(test.items))
         del responses, categories
         return self._calibrate(test, users, answers, self._settings)
@@ -182,8 +193,9 @@ class FittedIRT(BaseIRT):
     def _calibrate(
         self, test: Blueprint, users: Vocabulary, answers: Rows, settings: Settings
     ) -> None:
-        given = users, answers, self._user_tables, settings, self._threads
-        self._adopt(*training.in_memory(test, *given))
+        self._adopt(
+            *training.in_memory(test, users, answers, self._user_tables, settings, self._threads)
+        )
 
     @property
     def _user_tables(self) -> training.UserTables:
@@ -275,10 +287,15 @@ class FittedIRT(BaseIRT):
             background = self._backgrounds(users, groups, covariates)
         else:  # a user whom it holds keeps their own
             found = self._look_up(pd.Series(users.ids), groups, covariates)
-            background = found.background.select(found.ids.find(users.ids))
-        given = responses.user, items, categories, len(calibration.items)
+            background = found.background.select(found.ids.find(users.ids)).unexposed()
         held = Users.nobody(len(calibration.coding.terms)).extended(users, background)
-        held = held.with_answers(*given, self._marking_of(responses, items))
+        held = held.with_answers(
+            responses.user,
+            items,
+            categories,
+            len(calibration.items),
+            self._marking_of(responses, items),
+        )
         return calibration.shard(held.answers, background, self._threads, held.marking)
 
     def _fold_in_frame(self, frame: Any, groups: Any, covariates: Any) -> Self:
@@ -301,8 +318,7 @@ class FittedIRT(BaseIRT):
         """`table_of` takes some users' posteriors, and how many of them were fitted."""
         if not self.store_.n_on_cluster:
             return table_of(self.posteriors_, n_fitted=self._store.training.n_rows)
-        given = table_of, self._calibration, self.n_jobs
-        return self._store.table(partial(_table_for, *given))
+        return self._store.table(partial(_table_for, table_of, self._calibration, self.n_jobs))
 
     def _probabilities(self, users: Array, items: Array) -> Floats:
         return self.posteriors_.shares(users, items)
@@ -314,11 +330,14 @@ class FittedIRT(BaseIRT):
         self._calibration.check()
         family, _, population = self._calibration.point
         self._store.check(family.sizes, len(population.means), self._calibration.panel is not None)
+        n_patterns = self._store.held.background.exposure.shape[1]
+        require(
+            n_patterns in (0, len(population.exposure.coefficients)), "the exposure does not match"
+        )
 
     @classmethod
     def _upgrade(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
-        upgrade = {1: upgrades.from_version_1, 2: upgrades.from_version_2}[version]
-        return upgrade(super()._upgrade(state, version))
+        return upgrades.FROM_VERSION[version](super()._upgrade(state, version))
 
 
 def _refuse_raters(has_raters: Any) -> None:

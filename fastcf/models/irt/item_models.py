@@ -11,8 +11,9 @@ from fastcf.checks import check_choice, warn
 from fastcf.data.codes import refuse_codes
 from fastcf.data.ids import UNSEEN, Vocabulary
 from fastcf.irt.fit.calibration import Blueprint
-from fastcf.irt.model.categories import Categories
-from fastcf.irt.model.families import BINARY, GRADED, PARTIAL_CREDIT, SLOPE
+from fastcf.irt.model.categories import MOST_CATEGORIES, Categories
+from fastcf.irt.model.families import BINARY, GRADED, GUESS, PARTIAL_CREDIT, SLOPE, Membership
+from fastcf.irt.model.families.long import usual_gains
 from fastcf.models.irt.bank import Bank, GivenItems, ordinal_items
 
 # With two categories, partial credit is the 2PL, and with a slope of 1 it is Rasch's model.
@@ -44,22 +45,26 @@ def blueprint(
         anchors = ordinal_items(bank, names[codes] == "graded", has_unit_slopes)
     refuse_codes(tally[~tally["item"].isin(codes)], items.ids)
     scales = dict(zip(codes.tolist(), anchors.scales, strict=True))
-    kinds = np.where(names == "rasch", "pcm", names) if priors else None
-    categories = Categories.of(tally, items.ids, scales, kinds)
+    models = np.where(names == "rasch", "pcm", names) if priors else None
+    categories = Categories.of(tally, items.ids, scales, models)
     if _is_by_item(model):
         _refuse_partial_credit(names, categories.sizes, items.ids)
 
     has_guess = (names == "3pl") & (categories.sizes == 2)
     families = np.select([has_guess, names == "graded"], [BINARY, GRADED], PARTIAL_CREDIT)
     families[codes] = anchors.families
-    given = np.full((categories.sizes.max(), len(items)), np.nan)
+    sizes = categories.sizes.astype(np.intp)
+    gains = np.where(np.isin(names, ["graded", *_UNIT_SLOPE]), 1.0, usual_gains(sizes))
+    gains[sizes <= MOST_CATEGORIES] = gains[codes] = 0
+    kinds = Membership(families, sizes, gains, np.empty(0)).kinds
+    given = np.full((len(kinds), len(items)), np.nan)
     if learns_slopes(model):
         given[SLOPE, np.isin(names, _UNIT_SLOPE)] = 1.0
     given[: len(anchors.parameters), codes] = anchors.parameters
-    if (families != families[0]).any() or families[0] == BINARY:
-        given = np.vstack([given, np.where(families == BINARY, np.nan, 0.0)])
+    if GUESS in kinds:
+        given[-1] = np.where(families == BINARY, np.nan, 0.0)
         given[-1, codes] = anchors.guess
-    return Blueprint(items, categories, families.astype(np.uint8), given)
+    return Blueprint(items, categories, families.astype(np.uint8), gains, given)
 
 
 def _is_by_item(model: Any) -> bool:

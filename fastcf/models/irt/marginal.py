@@ -11,6 +11,7 @@ from fastcf.data.ids import listed
 from fastcf.irt.adaptive.examiner import Examiner
 from fastcf.irt.adaptive.rules import RuleArguments, Rules
 from fastcf.irt.adaptive.tracker import AdaptiveTracker
+from fastcf.irt.fit.allowances import allowance_table
 from fastcf.irt.fit.expectation import Shard
 from fastcf.irt.fit.guessing import with_guessing
 from fastcf.irt.inference import abilities, dependence, dimensions, overall_fit, totals
@@ -83,6 +84,11 @@ class MarginalIRT(FittedIRT):
                 "raters_ needs marks with a column 'rater' that names two or more."
             )
         return table.copy()
+
+    @property
+    def allowances_(self) -> pd.DataFrame:
+        """By allowance: how large this fit found it, its error, and its `weight` from 0 to 1."""
+        return allowance_table(self.calibration_.facts.allowances, self._summaries.exposure_error)
 
     @property
     def reliability_(self) -> float:
@@ -385,8 +391,14 @@ class MarginalIRT(FittedIRT):
         """
         responses, items, categories = self._scorable(X, y)
         shard = self._shard_of(responses, items, categories, groups, covariates)
-        learned = self._summaries.loadings, self._summaries.score_range
-        return full_scores(self._curves, shard, responses, items, *learned)
+        return full_scores(
+            self._curves,
+            shard,
+            responses,
+            items,
+            self._summaries.loadings,
+            self._summaries.score_range,
+        )
 
     @property
     def covariance_(self) -> ItemCovariance | None:

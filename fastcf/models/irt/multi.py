@@ -18,7 +18,7 @@ from fastcf.data.responses import Responses
 from fastcf.data.skills import used_skills
 from fastcf.irt.fit.expectation import Sample, Shard
 from fastcf.irt.fit.repeats import one_for_each_pair
-from fastcf.irt.model.categories import Categories
+from fastcf.irt.model.categories import MOST_CATEGORIES, Categories
 from fastcf.irt.model.population import Background
 from fastcf.irt.model.users import Users
 from fastcf.irt.multi import fitting, overall_fit, tables
@@ -31,6 +31,7 @@ from fastcf.models.base.right_wrong import RightWrong
 from fastcf.models.irt.base import BaseIRT, mean_log_probability
 from fastcf.models.irt.cluster import ClusterSample, one_frame
 from fastcf.models.irt.store import UserStore
+from fastcf.models.irt.upgrades import with_unexposed_users
 from fastcf.numerics import check_flag
 from fastcf.registry import public
 from fastcf.storage.state import Saved
@@ -76,6 +77,7 @@ class MultiIRT(BaseIRT, RightWrong):
     (500, 3)
     """
 
+    _state_version = 3
     _used_parts = MappingProxyType({"skills": used_skills})
     _read = Responses.of_marks
 
@@ -318,7 +320,7 @@ class MultiIRT(BaseIRT, RightWrong):
     def _plan(self, items: Vocabulary, tally: pd.DataFrame) -> tuple[Structure, Categories]:
         refuse_codes(tally, items.ids)
         models = np.full(len(items), "graded") if self.priors else None
-        categories = Categories.of(tally, items.ids, {}, models)
+        categories = Categories.of(tally, items.ids, {}, models, longest=MOST_CATEGORIES)
         return Structure.of(items, self.skills, self.general, self.n_dimensions), categories
 
     def _calibrate(
@@ -331,8 +333,10 @@ class MultiIRT(BaseIRT, RightWrong):
 
     @cached_property
     def _summariser(self) -> MultiSummariser:
-        given = self.calibration_.categories, self._store, self._threads
-        return MultiSummariser(self._calibration, partial(_training_shard, *given))
+        return MultiSummariser(
+            self._calibration,
+            partial(_training_shard, self.calibration_.categories, self._store, self._threads),
+        )
 
     @property
     def _summaries(self) -> MultiSummary | MultiSummariser:
@@ -350,6 +354,10 @@ class MultiIRT(BaseIRT, RightWrong):
         super()._check_state()
         self._calibration.check()
         self._store.check(self._calibration.categories.sizes, n_groups=1)
+
+    @classmethod
+    def _upgrade(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
+        return with_unexposed_users(super()._upgrade(state, version))
 
 
 def _training_shard(categories: Categories, store: UserStore, threads: int) -> Shard:

@@ -23,7 +23,7 @@ from fastcf.registry import public
 class OrdinalIRT(MarginalIRT):
     """IRT for marks with partial credit, among which right/wrong items may be mixed.
 
-    An item's distinct scores, in order, are its categories. More than 12 are merged into bands.
+    An item's distinct scores, in order, are its categories. Past 12, its thresholds are smoothed.
 
     Parameters
     ----------

@@ -51,7 +51,7 @@ def in_memory(
     check_memory(1100 * (len(users) + 4 * len(test.items)), "This IRT fit")
     coding, background, sampling = tables.describe(users, answers.lengths > 0)
     sample = Shard(answers, test.family.offsets, background, threads)
-    calibration, sample = calibrate(test, coding, sample, sample.outcomes.sizes, settings)
+    calibration = calibrate(test, coding, sample, sample.outcomes.sizes, settings)
     store = UserStore(Users(users, answers, sample.background), answers)
     return replace(calibration, sampling=sampling), store
 
@@ -75,10 +75,10 @@ def with_raters(
     users = users.with_answers(*rows, len(test.items), marking)
     sample = RatedSample(users, test.family.offsets, ids, threads)
     settings = settings._replace(measures_repeats=False)
-    calibration, sample = calibrate(test, coding, sample, sample.outcome_counts, settings)
+    calibration = calibrate(test, coding, sample, sample.outcome_counts, settings)
     assert calibration.panel is not None
     calibration.panel.warn_of_weaknesses(sample.e_step.network.linked_sets())
-    users = sample.users
+    users = users._replace(background=sample.background)
     store = UserStore(users, users.answers, training_marking=users.marking)
     return replace(calibration, sampling=sampling), store
 
@@ -92,6 +92,6 @@ def on_cluster(
     coding, background, sampling = tables.describe(users, np.ones(len(users), bool))
     cluster.settle(test.family.offsets, background)
     counts = cluster.total(outcome_counts, None)
-    calibration, cluster = calibrate(test, coding, cluster, counts, settings)
+    calibration = calibrate(test, coding, cluster, counts, settings)
     store = UserStore.empty(len(calibration.coding.terms), cluster)
     return replace(calibration, sampling=sampling), store

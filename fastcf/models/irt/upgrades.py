@@ -9,7 +9,7 @@ from fastcf.irt.model.categories import Categories
 from fastcf.irt.model.covariates import Coding
 from fastcf.irt.model.families import BINARY, GRADED, PARTIAL_CREDIT
 from fastcf.irt.model.families.priors import Prior
-from fastcf.irt.model.population import Background
+from fastcf.irt.model.population import Background, Exposure
 from fastcf.irt.model.sampling import Sampling
 from fastcf.irt.model.users import NO_MARKING
 from fastcf.storage.state import state_of
@@ -90,6 +90,26 @@ def from_version_2(state: dict[str, Any]) -> dict[str, Any]:
         "score_range": kept.get("_score_range", np.arange(2.0)),
     }
     return {"calibration": calibration, "store": store, "summary": summary if kept else None}
+
+
+def from_version_3(state: dict[str, Any]) -> dict[str, Any]:
+    """It had no exposure and no long scales. Its booklets stay groups, and its bands stay bands."""
+    population = state["calibration"]["population"]
+    population["exposure"] = state_of(Exposure.none(len(population["means"])))
+    state["calibration"]["facts"]["allowances"] = LogFacts.none(0).allowances
+    state["calibration"]["gains"] = np.zeros(len(state["calibration"]["families"]))
+    if state["summary"] is not None:
+        state["summary"]["exposure_error"] = 0.0
+    return with_unexposed_users(state)
+
+
+def with_unexposed_users(state: dict[str, Any]) -> dict[str, Any]:
+    background = state["store"]["held"]["background"]
+    background["exposure"] = np.zeros((len(background["group"]), 0))
+    return state
+
+
+FROM_VERSION = {1: from_version_1, 2: from_version_2, 3: from_version_3}
 
 
 def _categories(state: dict[str, Any]) -> Categories:

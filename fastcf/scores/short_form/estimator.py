@@ -318,8 +318,14 @@ class ShortForm(Model):
         self, estimates: Floats, marks: Floats, ready: Floats
     ) -> tuple[Floats, Array]:
         plain, n_answers = self._plain_scores(marks), (~np.isnan(marks)).sum(axis=1)
-        given = len(self._items), self._score_range, np.full(len(marks), ready)
-        return allowing_for_outsiders(estimates, plain, n_answers, *given)
+        return allowing_for_outsiders(
+            estimates,
+            plain,
+            n_answers,
+            len(self._items),
+            self._score_range,
+            np.full(len(marks), ready),
+        )
 
     def _plain_scores(self, marks: Floats) -> Floats:
         """The weighted mean of each user's marks, allowing for how hard any gaps are."""

@@ -1,12 +1,15 @@
-"""What a fit allows for holds beside raters."""
+"""What a fit allows for: alone, together, and with no cliffs."""
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.testing import assert_allclose
 
+from bench import allowances
 from bench.designs import Truth, by_year, thin
 from bench.exams import covered
-from fastcf import IRT, MultiIRT, OrdinalIRT, read_marks
+from fastcf import IRT, MultiIRT, OrdinalIRT, load, read_marks, read_responses
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -82,3 +85,89 @@ def test_one_essay_with_two_raters_is_no_weak_design(recwarn):
 
 def test_partial_credit_has_no_two_classes():
     assert not hasattr(MultiIRT(1).fit(close_raters(0)[0].drop(columns="rater")), "classes_")
+
+
+def lead(model, year):
+    means = model.users_["ability"].groupby(year).mean()
+    return (means.iloc[-1] - means.iloc[0]) / model.population_[1]
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in allowances.EXPOSURES if "noise" not in name and "far" not in name]
+)
+def test_priors_follow_exposure_only_where_answers_did_not_choose_it(name):
+    found = pd.DataFrame(
+        [allowances.recovered(*allowances.EXPOSURES[name](seed)) for seed in range(4)]
+    ).mean()
+    is_ignorable = name.startswith(("Routed", "Stopped", "Adaptive")) or "not differ" in name
+    assert found["Exposure's weight"] == pytest.approx(1 - is_ignorable, abs=0.02)
+    assert found["Ability"] > 0.92 and found["Difficulty"] > 0.87
+
+
+@pytest.mark.parametrize("name", allowances.pairs())
+def test_allowances_combine(name):
+    found = allowances.recovered(*allowances.pairs()[name](0))
+    assert 0.91 < found["Ability"] < 0.98 and found["Difficulty"] > 0.85
+
+
+@pytest.mark.parametrize("path", [0, 3, 4, 5])
+def test_no_answer_flips_the_model(path):
+    _, start, end = list(allowances.paths(0))[path]
+    assert allowances.largest_step(start, end, n_stops=8) < 0.1
+
+
+@pytest.mark.parametrize("table", ["groups", "covariates", "clusters"])
+def test_an_idle_column_leaves_real_school_years_their_lead(table, data_dir):
+    sheet = pd.read_csv(data_dir / "exams" / "school-years.csv", index_col=0).rename_axis("user_id")
+    year = sheet.pop("grade")
+    log = sheet.stack().dropna().rename_axis(["user_id", "item_id"]).reset_index(name="correct")
+    idle = pd.Series(np.random.default_rng(0).integers(2, size=len(year)), year.index)
+    named = lead(IRT(groups=year).fit(log), year)
+    assert lead(IRT(**{table: idle}).fit(log), year) == pytest.approx(named, abs=0.03)
+
+
+def test_groups_keep_their_whole_spread_and_their_errors_beside_exposure():
+    log = allowances.years(0, gap=1.5)[1]
+    group = pd.Series(np.random.default_rng(0).integers(2, size=1800)).rename_axis("user_id")
+    other = IRT(groups=group).fit(log).groups_.iloc[1]
+    assert other["sd"] == pytest.approx(1, abs=0.08)
+    assert 1 < other["mean_se"] / np.sqrt(2 / 900) < 1.15  # as of two means of known abilities
+
+
+@pytest.mark.parametrize("place", [lambda log: log, lambda log: dd.from_pandas(log, 3)])
+def test_a_newcomer_has_the_population_s_prior_whatever_they_were_given(place, tmp_path):
+    log = allowances.years(0)[1]
+    model, new = IRT().fit(place(log)), log.query("user_id == 2").assign(user_id=9000)
+    model.without_users().save(tmp_path / "bank")
+    session = model.session()
+    for item, correct in zip(new["item_id"], new["correct"], strict=True):
+        session.update(item, correct)
+    for version in model, load(tmp_path / "bank"), IRT.from_parameters(model.parameters_):
+        users = version.fold_in(new).abilities()
+        users = users.compute() if isinstance(users, dd.DataFrame) else users
+        assert_allclose(users.loc[9000], [session.ability, session.ability_se], atol=1e-6)
+    assert_allclose(load(tmp_path / "bank").allowances_, model.allowances_)
+
+
+def test_a_fit_with_exposure_is_stored_whole(tmp_path):
+    model = IRT().fit(allowances.years(0, blank=0.5)[1])
+    model.save(tmp_path / "model")
+    assert load(tmp_path / "model").users_.equals(model.users_)
+    assert model.session(5).ability == pytest.approx(model.users_["ability"][5])
+
+
+@pytest.mark.parametrize("n_items", [30, 120])
+def test_any_part_of_musr_ranks_models_by_their_accuracy(n_items, data_dir):
+    log, rng = read_responses(data_dir / "benchmarks" / "musr.csv.gz"), np.random.default_rng(7)
+    for _ in range(8):
+        part = log[log["item_id"].isin(rng.choice(log["item_id"].unique(), n_items, replace=False))]
+        users = IRT().fit(part).users_
+        assert users["ability"].corr(users["proportion_correct"]) > 0.85
+
+
+def test_reversed_keys_are_no_second_trait():
+    truth = Truth.of(500, 30, 0)
+    truth.slope[:10] *= -1
+    model = IRT().fit(truth.where(True))
+    assert not model.allowances_["weight"].any()
+    assert model.users_["ability"].corr(pd.Series(truth.ability)) > 0.9

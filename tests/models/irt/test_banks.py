@@ -34,7 +34,8 @@ CASES = {
     "traits": (IRT(**TRAITS), LOG),
     "pcm": (OrdinalIRT("pcm"), MARKS),
     "uneven scores": (OrdinalIRT("graded"), HALVES),
-    "bands": (OrdinalIRT(**TRAITS), ESSAYS),
+    "long": (OrdinalIRT(**TRAITS), ESSAYS),
+    "bands": (OrdinalIRT(**TRAITS), ESSAYS.assign(score=ESSAYS["score"] + RNG.random(len(MARKS)))),
 }
 
 
@@ -78,8 +79,9 @@ def test_nothing_of_any_user_is_left(case, tmp_path):
         assert all(text.encode(code) not in everything for code in ("utf-8", "utf-32-le"))
     with np.load(tmp_path / "bank") as arrays:
         sizes = [arrays[name].shape for name in arrays if hasattr(arrays[name], "shape")]
-    assert max(length for shape in sizes for length in shape) < 100
-    assert (tmp_path / "bank").stat().st_size < 45_000
+    n_outcomes = bank.calibration_.family.n_outcomes
+    assert max(length for shape in sizes for length in shape if length != n_outcomes) < 100
+    assert (tmp_path / "bank").stat().st_size < 45_000 + 100 * n_outcomes
 
 
 def test_a_bank_keeps_groups_and_covariates(tmp_path):

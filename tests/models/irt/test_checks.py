@@ -55,7 +55,8 @@ def test_a_copied_question(design):
 def test_a_fit_blames_a_copy_and_nothing_else(priors):
     with pytest.warns(UserWarning) as caught:
         OrdinalIRT(priors=priors).fit(with_copy(exam(1000, 10, sizes=(2,)).marks))
-    assert ["have the same answers" in str(each.message) for each in caught] == [True]
+    messages = [str(each.message) for each in caught if "drawn" not in str(each.message)]
+    assert ["have the same answers" in each for each in messages] == [True]
 
 
 def test_random_users(design):

@@ -40,13 +40,9 @@ def test_weak_items_in_booklets_are_not_taken_for_an_adaptive_test():
     )
 
 
-def test_items_by_year_ask_for_the_year_and_are_right_with_it():
+def test_items_by_year_are_right_with_the_year():
     truth = Truth.of(2500, 60, seed=0)
     log = by_year(truth, named=True)
-    strays = truth.where(truth.rng.random((2500, 60)) < 0.1)  # so nobody keeps to a booklet
-    for table in "items_", "users_":
-        with pytest.warns(UserWarning, match="Abler users were given different items"):
-            getattr(IRT().fit(pd.concat([log, strays])), table)
     model = IRT(groups=log.groupby("user_id")["year"].first()).fit(log)
     assert_allclose(model.groups_["mean"], np.arange(5) / 2, atol=0.3)
     assert covered(model.users_, pd.Series(truth.ability), "ability").mean() > 0.92
@@ -136,11 +132,3 @@ def test_predicting_in_sequence_agrees_with_folding_in():
         expected = [each.predict_proba(rows[n : n + 1])[0, 1] for n, each in enumerate(known)]
     assert_allclose(model.predict_sequence(rows), expected)
     assert_allclose(model.predict_sequence(rows.assign(time=range(6))[::-1])[::-1], expected)
-
-
-@pytest.mark.parametrize("share", [0.7, 0.5])
-def test_booklets_are_found_through_many_blanks(share):
-    truth = Truth.of(2500, 60, seed=0)
-    model = IRT().fit(by_year(truth, named=False).sample(frac=share, random_state=0))
-    assert len(model.groups_) == 5
-    assert covered(model.items_, pd.Series(truth.difficulty), "difficulty").mean() > 0.85

@@ -121,7 +121,7 @@ def test_an_essay_is_merged_into_bands():
         {
             "user_id": range(600),
             "item_id": "essay",
-            "score": (15 + 4 * (USERS["ability"] + noise)).round().clip(0, 35),
+            "score": (15 + 4 * (USERS["ability"] + noise)).clip(0, 35),
         }
     )
     with pytest.warns(UserWarning, match="merged into bands.*'essay' into 10"):

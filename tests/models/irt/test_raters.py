@@ -232,7 +232,7 @@ def test_raters_who_all_but_agree(noise):
 
 
 def test_raw_scores_are_the_marks_themselves_where_those_are_banded():
-    marks = MARKS.assign(score=25 * MARKS["score"] + np.arange(len(MARKS)) % 26)
+    marks = MARKS.assign(score=25 * MARKS["score"] + np.arange(len(MARKS)) % 26 / 1.01)
     with pytest.warns(UserWarning, match="merged into bands"):
         users = OrdinalIRT().fit(marks).users_
     assert_allclose(users["raw_score"], marks.groupby("user_id")["score"].sum() / 2)

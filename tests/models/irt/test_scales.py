@@ -43,8 +43,7 @@ def test_an_essay_has_a_row_for_each_whole_mark():
     noise = np.random.default_rng(0).normal(size=500)
     essay = (10 + 3 * (USERS["ability"] + noise)).round().clip(0, 20)
     essay = pd.DataFrame({"user_id": range(500), "item_id": 5, "score": essay, "max_score": 20})
-    with pytest.warns(UserWarning, match="bands"):
-        table = OrdinalIRT().fit(pd.concat([MARKS, essay])).score_table()
+    table = OrdinalIRT().fit(pd.concat([MARKS, essay])).score_table()
     assert table.index.tolist() == [*range(36)] and table["ability"].is_monotonic_increasing
 
 

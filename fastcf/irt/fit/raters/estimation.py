@@ -8,14 +8,12 @@ Marks are also alike for reasons that are neither ability nor severity: two of o
 essay's luck, and two by one rater share an impression. Both are discounted as in `repeats.py`.
 """
 
-import copy
-from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
-from fastcf.arrays import Array, Codes, Floats, Rows
+from fastcf.arrays import Array, Codes, Floats
 from fastcf.data.grouping import group
 from fastcf.data.ids import Vocabulary
 from fastcf.data.responses import NO_RATER
@@ -25,7 +23,6 @@ from fastcf.irt.fit.expectation import (
     Shard,
     Statistics,
     expected_counts,
-    lost_precision,
     softened,
 )
 from fastcf.irt.fit.raters.network import Marginals, Normals, RaterNetwork, Sites
@@ -63,7 +60,7 @@ class RatedSample(Shard):
     """Marks to fit. Only its E-step knows the raters: to all else they are plain answers."""
 
     def __init__(self, users: Users, offsets: Codes, rater_ids: Vocabulary, threads: int) -> None:
-        self.users, self.rater_ids = users, rater_ids
+        self.answers_given, self.marking, self.rater_ids = users.answers, users.marking, rater_ids
         ratings = RatedAnswers(users.answers, users.marking)
         self.is_ignored = ratings.give_one_mark(offsets, len(rater_ids))
         if self.is_ignored.all():
@@ -73,11 +70,6 @@ class RatedSample(Shard):
         ratings = ratings.where(~np.append(self.is_ignored, False)[ratings.rater])
         super().__init__(ratings.answers, offsets, users.background, threads)
         self.e_step = _Scripts(self, ratings)
-
-    def regrouped(self, groups_of: Callable[[Rows], Array]) -> Self:
-        background = self.background._replace(group=groups_of(self.answers))
-        users = self.users._replace(background=background)
-        return type(self)(users, self.offsets, self.rater_ids, self.threads)
 
 
 def _widened(population: Population, spread: float) -> Population:
@@ -173,11 +165,14 @@ class _Scripts(em.EStep):
 
     def log_likelihood(self, spec: Specification, result: em.Result) -> float:
         assert result.panel is not None and result.repeat_correlation is not None
-        sample, (_, answers, background, marking) = self.sample, self.sample.users
-        family = copy.copy(spec.family)
-        family.repeat_correlation = result.repeat_correlation
+        sample, family = self.sample, spec.family.with_repeats(result.repeat_correlation)
         scored = RatedShard(
-            answers, sample.offsets, background, sample.threads, result.panel, marking
+            sample.answers_given,
+            sample.offsets,
+            sample.background,
+            sample.threads,
+            result.panel,
+            sample.marking,
         )
         return scored.at(spec.point(result.estimate)._replace(family=family)).log_likelihood
 
@@ -200,7 +195,7 @@ class _Scripts(em.EStep):
         self.beliefs = network.beliefs(sites, Normals(means, spreads**2), spread, self._sharpness())
         self._cavity = self.beliefs.cavity
         self.shard.under(point, self._cavity)
-        lost = np.broadcast_to(lost_precision(self.shard), len(network.user))
+        lost = np.broadcast_to(point.family.lost_precision(self.shard.evidence), len(network.user))
         mean, variance = self.beliefs.ability
         variance = softened(variance, np.bincount(network.user, lost, len(mean)))
         background, n_groups = sample.background.select(sample.active), len(point.population.means)

@@ -6,10 +6,14 @@ from fastcf.arrays import Array, Codes, Floats, Rows
 from fastcf.checks import check_memory
 from fastcf.irt.fit.expectation import Point, Shard
 from fastcf.irt.fit.raters.panel import DiscountedShard, Panel, RatedAnswers
+from fastcf.irt.fit.raters.shared_error import SharedError, shifts_of_newcomers
 from fastcf.irt.fit.repeats import one_for_each_pair, worth
+from fastcf.irt.model.categories import Categories
 from fastcf.irt.model.population import Background
 from fastcf.irt.model.users import Marking
 from fastcf.kernels.irt.quadrature import N_NODES, NODES, STEP
+
+_N_DRAWS = 200
 
 
 class RatedShard(Shard):
@@ -60,6 +64,48 @@ class RatedShard(Shard):
         self._fair = self._fair or self._as_an_average_rater_would()
         return self._fair
 
+    def as_marked(self) -> Shard:
+        return self.versions
+
+    def raters_effects(self) -> Floats:
+        shared = SharedError(self, np.arange(self.answers.n_rows), self.background)
+        return shared.effects(shared.shifts(_N_DRAWS, np.random.default_rng(0)))
+
+    def raters_shifts(
+        self, users: Array, fitted: Background | None, n: int, rng: np.random.Generator
+    ) -> Floats:
+        """[draw, user], as in `SharedError`. `fitted` describes users who were in the fit."""
+        if fitted is None:
+            return shifts_of_newcomers(self, n, rng)[:, users]
+        return SharedError(self, users, fitted).shifts(n, rng)
+
+    def fair_scores(self, categories: Categories) -> dict[str, Array]:
+        """By user: the total of each item's mean mark, as given and without the severities."""
+        answers = self.answers
+        first, size = categories.first[answers.column, None], categories.sizes[answers.column, None]
+        own, average = (
+            self.category_chances(self.summary[1], as_rated) for as_rated in (True, False)
+        )
+        worths = categories.scores[first + np.minimum(np.arange(own.shape[1]), size - 1)]
+        given, correction = (
+            self.ratings.marking.score,
+            ((average - own) * worths).sum(axis=1),
+        )
+        raw, change, lowest, highest = (
+            np.bincount(self.ratings.user, each / self.ratings.n_alike[0], answers.n_rows)
+            for each in (
+                given,
+                correction,
+                categories.minima[answers.column],
+                categories.maxima[answers.column],
+            )
+        )
+        unmarked = np.where(answers.lengths > 0, 0, np.nan)
+        return {
+            "raw_score": raw + unmarked,
+            "fair_score": (raw + change).clip(lowest, highest) + unmarked,
+        }
+
     def independent(self) -> Shard:
         answers = one_for_each_pair(self.unrated().answers)
         return Shard(answers, self.offsets, self.background, self.threads).at(self.point)
@@ -80,8 +126,14 @@ class RatedShard(Shard):
         return [self.point.family.repeat_correlation, self.panel.halo]
 
     def _discounted(self, answers: Rows, offsets: Codes) -> Shard:
-        given = self.background, self.threads, self.ratings.n_alike, self._correlations
-        return DiscountedShard(answers, offsets, *given)
+        return DiscountedShard(
+            answers,
+            offsets,
+            self.background,
+            self.threads,
+            self.ratings.n_alike,
+            self._correlations,
+        )
 
     def _script_information(self) -> Floats:
         """The curvature of each script's log-likelihood, at its user's ability."""

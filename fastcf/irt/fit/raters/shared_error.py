@@ -4,6 +4,8 @@ A rater's error is shared by all whom they marked, and those who marked the same
 So where each group has its own raters, the gap between the groups is only as sure as the link.
 """
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
@@ -11,8 +13,10 @@ from scipy.sparse.linalg import LinearOperator, cg
 from fastcf.arrays import Array, Floats
 from fastcf.data.responses import NO_RATER
 from fastcf.irt.fit.raters.network import RaterNetwork
-from fastcf.irt.fit.raters.scoring import RatedShard
 from fastcf.irt.model.population import Background
+
+if TYPE_CHECKING:
+    from fastcf.irt.fit.raters.scoring import RatedShard
 
 
 class SharedError:
@@ -21,7 +25,7 @@ class SharedError:
     `users` are the shard's first, and `background` has their groups and covariates.
     """
 
-    def __init__(self, shard: RatedShard, users: Array, background: Background) -> None:
+    def __init__(self, shard: "RatedShard", users: Array, background: Background) -> None:
         ratings, self._spread, self._n_users = shard.ratings, shard.panel.spread, len(users)
         own = np.flatnonzero(ratings.user_of_script < len(users))
         self._user, self._precision = ratings.user_of_script[own], shard.information[own]
@@ -39,7 +43,7 @@ class SharedError:
         self._shrinkage = 1 / (1 + spreads**2 * self._information)  # towards the prior's mean
         self._surprise = (shard.abilities[0][users] - means) / spreads**2
         member = sparse.csr_array((np.ones(len(users)), (users, background.group)))
-        self._terms = sparse.hstack([member, background.covariates], format="csr")
+        self._terms = sparse.hstack([member, background.terms], format="csr")
         weighted = self._terms * (self._information * self._shrinkage)[:, None]
         self._covariance = np.linalg.pinv((self._terms.T @ weighted).toarray(), hermitian=True)
 
@@ -81,7 +85,7 @@ class SharedError:
         return np.bincount(self._user, values, self._n_users)
 
 
-def shifts_of_newcomers(shard: RatedShard, n: int, rng: np.random.Generator) -> Floats:
+def shifts_of_newcomers(shard: "RatedShard", n: int, rng: np.random.Generator) -> Floats:
     """As `SharedError.shifts`, for users whose marks played no part in the severities."""
     ratings = shard.ratings
     raters, rater = np.unique(ratings.rater_of_script, return_inverse=True)

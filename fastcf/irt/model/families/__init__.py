@@ -2,7 +2,7 @@
 
 from fastcf.irt.model.families.binary import Binary
 from fastcf.irt.model.families.family import GUESS, INTERCEPT, SLOPE, Family
-from fastcf.irt.model.families.mixed import BINARY, GRADED, PARTIAL_CREDIT, family_of
+from fastcf.irt.model.families.mixed import BINARY, GRADED, PARTIAL_CREDIT, Membership, family_of
 from fastcf.irt.model.families.ordinal import Graded, PartialCredit
 
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "Binary",
     "Family",
     "Graded",
+    "Membership",
     "PartialCredit",
     "family_of",
 ]

@@ -17,8 +17,7 @@ class Binary(Family):
     """`guess` holds each item's floor, or NaN where that is the third parameter."""
 
     def __init__(self, guess: Floats) -> None:
-        names = ["discrimination", "difficulty", "guess"]
-        super().__init__(np.full(len(guess), 2), [SLOPE, INTERCEPT, GUESS], names)
+        super().__init__(np.full(len(guess), 2), [SLOPE, INTERCEPT, GUESS])
         self.guess, self._learns_guess = guess, np.isnan(guess)
 
     def select(self, items: Array) -> Self:

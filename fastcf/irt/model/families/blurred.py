@@ -1,9 +1,10 @@
 """Items whose positions are known only roughly."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Self
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from fastcf.arrays import Array, Floats
 from fastcf.irt.model.families.family import Family
@@ -25,17 +26,21 @@ class Blurred(Family):
     each answer; and `retained` is the share of the item's information that their doubt leaves.
     """
 
-    softening: Floats
     retained: Floats
+    answers_count_in_full = False
 
     def __init__(self, sharp: Family, blur: Floats, softening: Floats, retained: Floats) -> None:
-        super().__init__(sharp.sizes, sharp.kinds.tolist(), sharp.names)
+        super().__init__(sharp.sizes, sharp.kinds.tolist())
         self._sharp, self.blur, self.softening, self.retained = sharp, blur, softening, retained
-        self.used, self.repeat_correlation = sharp.used, sharp.repeat_correlation
+        self.used, self.is_long = sharp.used, sharp.is_long
+        self.leeway, self.repeat_correlation = sharp.leeway, sharp.repeat_correlation
 
     @property
     def sharp(self) -> Family:
         return self._sharp
+
+    def lost_precision(self, evidence: Callable[[], csr_array]) -> Floats:
+        return evidence() @ self.softening[self.item_of_outcome]
 
     def beyond_blur(self, covariance: Floats) -> Floats:
         levels = self.is_intercept & self.used

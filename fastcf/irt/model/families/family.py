@@ -1,9 +1,12 @@
 """What the rest of IRT may know of an item."""
 
+import copy
+from collections.abc import Callable
 from functools import cached_property
 from typing import Self
 
 import numpy as np
+from scipy.sparse import csr_array
 from scipy.special import expit, logit
 
 from fastcf.arrays import Array, Codes, Floats
@@ -26,17 +29,20 @@ class Family:
 
     repeat_correlation = 0.0  # between one user's answers to one item; see `repeats.py`
     # By item, where the items are integrated over: see `Blurred`.
-    softening: Floats | None = None
     retained: Floats | float = 1.0
+    # See `long.py`. By item: the reported slope over the one in `items`.
+    gains: Floats | float = 1.0
+    leeway: Floats | float = 1.0  # by parameter and item: a factor on its bounds and prior's width
 
-    def __init__(self, sizes: Array, kinds: list[int], names: list[str]) -> None:
-        self.sizes, self.kinds, self.names = sizes.astype(np.int64), np.array(kinds), names
+    def __init__(self, sizes: Array, kinds: list[int]) -> None:
+        self.sizes, self.kinds = sizes.astype(np.int64), np.array(kinds)
+        self.is_long: Array = np.zeros(len(sizes), bool)
         self.offsets: Codes = np.concatenate([[0], np.cumsum(self.sizes)]).astype(np.uint32)
         self.n_items, self.n_outcomes = len(sizes), int(self.offsets[-1])
         self.is_intercept = (self.kinds == INTERCEPT)[:, None]
         self.is_guess = (self.kinds == GUESS)[:, None]
-        self.lowest, self.highest = np.array([_BOUNDS[kind] for kind in kinds]).T[:, :, None]
-        self.longest_step = np.array([_LONGEST_STEPS[kind] for kind in kinds])[:, None]
+        self._bounds = np.array([_BOUNDS[kind] for kind in kinds]).T[:, :, None]
+        self._longest_step = np.array([_LONGEST_STEPS[kind] for kind in kinds])[:, None]
 
     # What a family implements.
 
@@ -68,6 +74,18 @@ class Family:
 
     # Bounds, and moves of the scale.
 
+    @property
+    def lowest(self) -> Floats:
+        return self._bounds[0] * self.leeway
+
+    @property
+    def highest(self) -> Floats:
+        return self._bounds[1] * self.leeway
+
+    @property
+    def longest_step(self) -> Floats:
+        return self._longest_step * self.leeway
+
     def bounded(self, items: Floats) -> Floats:
         return self.made_valid(items.clip(self.lowest, self.highest))
 
@@ -95,10 +113,23 @@ class Family:
 
     # What follows.
 
+    def with_repeats(self, correlation: float) -> Self:
+        family = copy.copy(self)
+        family.repeat_correlation = float(correlation)
+        return family
+
     @property
     def sharp(self) -> "Family":
         """The same items, taken as known."""
         return self
+
+    @property
+    def answers_count_in_full(self) -> bool:
+        return not self.repeat_correlation
+
+    def lost_precision(self, evidence: Callable[[], csr_array]) -> Floats | float:
+        """By user, from doubt about the items. `evidence` gives their answers: [user, outcome]."""
+        return 0.0
 
     def beyond_blur(self, covariance: Floats) -> Floats:
         """What is left of the items' doubt, once this family has integrated over some."""
@@ -153,10 +184,10 @@ class Family:
         return self.by_item(chances * self.ability_scores(items, abilities) ** 2)
 
     def reported(self, items: Floats) -> Floats:
-        """The parameters as `names` has them: discrimination, -intercept / slope, and a chance."""
+        """The parameters as users read them: discrimination, -intercept / slope, and a chance."""
         slope = np.where(items[SLOPE] == 0, 1e-12, items[SLOPE])
         values = np.where(self.is_intercept, -items / slope, expit(items))
-        values[SLOPE] = slope
+        values[SLOPE] = slope * self.gains
         return np.where(self.used, values, np.nan)
 
     def reported_errors(self, items: Floats, covariance: Floats) -> Floats:
@@ -164,13 +195,12 @@ class Family:
         values, variance = self.reported(items), np.einsum("iik->ik", covariance)
         of_ratio = variance + 2 * values * covariance[SLOPE] + values**2 * covariance[SLOPE, SLOPE]
         of_guess = variance * (expit(items) * expit(-items)) ** 2
+        by_kind = [of_ratio * (self.gains / values[SLOPE]) ** 2, of_guess]
         kinds = [self.is_intercept, self.is_guess]
-        return np.sqrt(
-            np.abs(np.select(kinds, [of_ratio / values[SLOPE] ** 2, of_guess], variance))
-        )
+        return np.sqrt(np.abs(np.select(kinds, by_kind, variance * self.gains**2)))
 
     def from_reported(self, values: Floats) -> Floats:
-        """Undo `reported`."""
+        """Undo `reported`, for items that are not long."""
         items = np.where(self.is_intercept, -values * values[SLOPE], values)
         guesses = self.kinds == GUESS
         items[guesses] = logit(values[guesses].clip(1e-12))

@@ -8,19 +8,47 @@ import numpy as np
 from fastcf.arrays import Array, Floats
 from fastcf.irt.model.families.binary import Binary
 from fastcf.irt.model.families.family import GUESS, INTERCEPT, SLOPE, Family
+from fastcf.irt.model.families.long import N_KNOTS, LongGraded, LongPartialCredit
 from fastcf.irt.model.families.ordinal import Graded, PartialCredit
 from fastcf.kernels.irt.binary import Derivatives
 
 BINARY, PARTIAL_CREDIT, GRADED = range(3)  # as files hold each item's family
 
 
-def family_of(codes: Array, sizes: Array, guess: Floats) -> Family:
-    """`guess` is read only for BINARY items."""
-    if (codes != codes[0]).any():
-        return Mixed(codes, sizes, guess, int(sizes.max()) - 1)
-    if codes[0] == BINARY:
-        return Binary(guess)
-    return Graded(sizes) if codes[0] == GRADED else PartialCredit(sizes)
+class Membership(NamedTuple):
+    """What settles each item's family."""
+
+    codes: Array
+    sizes: Array
+    gains: Floats  # as in `long.py`, and 0 unless the item is long
+    guess: Floats  # read only for BINARY items
+
+    def select(self, items: Array) -> Self:
+        return type(self)(*(each[items] for each in self))
+
+    @property
+    def sorts(self) -> Array:
+        """The same number for items of one family."""
+        return 2 * self.codes + (self.gains > 0)
+
+    @property
+    def kinds(self) -> list[int]:
+        """Of the parameters that they need between them."""
+        n_steps = int(np.where(self.gains > 0, N_KNOTS, self.sizes - 1).max())
+        has_guess = bool(np.ptp(self.codes) or self.codes[0] == BINARY)
+        return [SLOPE] + [INTERCEPT] * n_steps + [GUESS] * has_guess
+
+
+def family_of(items: Membership) -> Family:
+    if np.ptp(items.sorts):
+        return Mixed(items, items.kinds)
+    if items.codes[0] == BINARY:
+        return Binary(items.guess)
+    if items.gains[0]:
+        return (LongGraded if items.codes[0] == GRADED else LongPartialCredit)(
+            items.sizes, items.gains
+        )
+    return (Graded if items.codes[0] == GRADED else PartialCredit)(items.sizes)
 
 
 class _Part(NamedTuple):
@@ -35,17 +63,20 @@ class _Part(NamedTuple):
 
 
 class Mixed(Family):
-    """It has a slope, `n_steps` intercepts and a guess. Each part has some of them."""
+    """Each part has some of its parameters."""
 
-    def __init__(self, codes: Array, sizes: Array, guess: Floats, n_steps: int) -> None:
-        names = ["discrimination", *(f"threshold_{k + 1}" for k in range(n_steps)), "guess"]
-        super().__init__(sizes, [SLOPE, *[INTERCEPT] * n_steps, GUESS], names)
-        self.codes, self.guess, self.parts = codes, guess, []
-        for code in np.unique(codes):
-            items = np.flatnonzero(codes == code)
-            family = family_of(codes[items], sizes[items], guess[items])
-            rows = np.where(family.kinds == GUESS, n_steps + 1, np.arange(len(family.kinds)))
+    leeway: Floats
+
+    def __init__(self, members: Membership, kinds: list[int]) -> None:
+        super().__init__(members.sizes, kinds)
+        self.members, self.parts, self.is_long = members, [], members.gains > 0
+        self.gains = np.where(self.is_long, members.gains, 1.0)
+        self.leeway = np.ones((len(kinds), self.n_items))
+        for sort in np.unique(members.sorts):
+            family = family_of(members.select(items := np.flatnonzero(members.sorts == sort)))
+            rows = np.where(family.kinds == GUESS, len(kinds) - 1, np.arange(len(family.kinds)))
             self.parts.append(_Part(family, items, rows, self.outcomes_of(items)))
+            self.leeway[self.parts[-1].block] = family.leeway
 
     @cached_property
     def used(self) -> Array:
@@ -55,8 +86,7 @@ class Mixed(Family):
         return used
 
     def select(self, items: Array) -> Self:
-        n_steps = len(self.kinds) - 2
-        return type(self)(self.codes[items], self.sizes[items], self.guess[items], n_steps)
+        return type(self)(self.members.select(items), self.kinds.tolist())
 
     def start(self, outcome_counts: Array) -> Floats:
         items = np.zeros(self.used.shape)

@@ -18,8 +18,7 @@ class _Ordinal(Family):
 
     def __init__(self, sizes: Array, n_steps: int | None = None) -> None:
         n_steps = n_steps or int(sizes.max()) - 1
-        names = ["discrimination", *(f"threshold_{k + 1}" for k in range(n_steps))]
-        super().__init__(sizes, [SLOPE] + [INTERCEPT] * n_steps, names)
+        super().__init__(sizes, [SLOPE] + [INTERCEPT] * n_steps)
 
     def select(self, items: Array) -> Self:
         return type(self)(self.sizes[items], len(self.kinds) - 1)
@@ -71,22 +70,33 @@ class Graded(_Ordinal):
         return self._with_unit_slopes(1.2 * logit((reached[1:] / reached[0]).clip(min=1e-12)))
 
     def made_valid(self, items: Floats) -> Floats:
-        items = items.copy()
-        for step in range(2, len(items)):
-            crossed = self.used[step] & (items[step] > items[step - 1] - _NARROWEST_GAP)
-            items[step, crossed] = items[step - 1, crossed] - _NARROWEST_GAP
-        return items
+        return falling(items, self.used)
 
     def level_scores(self, items: Floats, abilities: Floats) -> Floats:
-        """An outcome depends on the intercept that starts its category and the one that ends it."""
+        category, outcome = self.category_of_outcome, np.arange(self.n_outcomes)
+        scores = np.zeros((len(items) + 1, self.n_outcomes, len(abilities)))
+        scores[category, outcome], scores[category + 1, outcome] = self.scores_of_bounds(
+            items, abilities
+        )
+        return scores[1:-1]
+
+    def scores_of_bounds(self, items: Floats, abilities: Floats) -> tuple[Floats, Floats]:
+        """[outcome, ability]: in any intercept that starts its category, and any that ends it."""
         item, category = self.item_of_outcome, self.category_of_outcome
         has_start, has_end = category > 0, category < self.sizes[item] - 1
         start, end = items[category, item], items[category + has_end, item]
         gap = np.where(has_start & has_end, start - end, 700).clip(1e-9, 700)
         of_gap, rise = 1 / np.expm1(gap)[:, None], items[SLOPE, item, None] * abilities
-        scores = np.zeros((len(items) - 1, self.n_outcomes, len(abilities)))
-        scores[category[has_start] - 1, has_start] = (expit(-rise - start[:, None]) + of_gap)[
-            has_start
-        ]
-        scores[category[has_end], has_end] = -(expit(rise + end[:, None]) + of_gap)[has_end]
-        return scores
+        return (
+            has_start[:, None] * (expit(-rise - start[:, None]) + of_gap),
+            has_end[:, None] * -(expit(rise + end[:, None]) + of_gap),
+        )
+
+
+def falling(items: Floats, used: Array) -> Floats:
+    """With each intercept below the one before."""
+    items = items.copy()
+    for step in range(2, len(items)):
+        crossed = used[step] & (items[step] > items[step - 1] - _NARROWEST_GAP)
+        items[step, crossed] = items[step - 1, crossed] - _NARROWEST_GAP
+    return items

@@ -97,11 +97,11 @@ class ItemPriors:
         counts: Floats,
         free: Array,
     ) -> None:
-        self.kinds, self.free = family.kinds, free
+        self.kinds, self.free, self._is_typical = family.kinds, free, free & (family.leeway == 1)
         self.shear = self.centre = self.lead = self.weight = np.zeros((len(free), 1))
         if prior is None:
             return
-        self.weight = np.exp(-2 * prior.log_sds)[self.kinds, None] * free
+        self.weight = np.exp(-2 * prior.log_sds)[self.kinds, None] * free / family.leeway**2
         self.centre = prior.means[self.kinds, None]
         n = family.by_item(np.einsum("cq->c", counts))
         leads = np.einsum("cq,q", counts, population.nodes - population.pooled.mean)
@@ -138,7 +138,8 @@ class ItemPriors:
         return self.free * (1 - self.weight * variance).clip(0, 1)
 
     def by_kind(self, values: Array) -> Array:
-        return np.bincount(self.kinds, (values * self.free).sum(axis=1), 3)
+        """Sums over the parameters that the prior is learned from."""
+        return np.bincount(self.kinds, (values * self._is_typical).sum(axis=1), 3)
 
 
 def learn(
@@ -178,11 +179,9 @@ def learn(
     resisting = np.append(n_free[:GUESS], n_determined[GUESS])
     shift = pull / (precision * resisting + firmness)
 
-    follow = priors.free * priors.lead * items[SLOPE]  # the gaps' derivative in the targeting
-    gradient = (
-        precision[INTERCEPT] * (gaps * follow).sum() + old.targeting / _TARGETING_UNCERTAINTY**2
-    )
-    stiffness = precision[INTERCEPT] * (follow**2).sum() + _TARGETING_UNCERTAINTY**-2
+    follow = priors.lead * items[SLOPE]  # the gaps' derivative in the targeting
+    gradient = (priors.weight * gaps * follow).sum() + old.targeting / _TARGETING_UNCERTAINTY**2
+    stiffness = (priors.weight * follow**2).sum() + _TARGETING_UNCERTAINTY**-2
 
     usual_sd = _USUAL_SD.copy()
     usual_sd[SLOPE] = _SLOPE_SD_SHARE * max(abs(old.slope_mean), _FLATTEST)
