@@ -15,6 +15,7 @@ from bench.designs import Truth, adaptive
 from bench.exams import covered, print_table
 
 Design = tuple[Truth, pd.DataFrame]
+Stretch = tuple[int, int]
 
 
 def years(
@@ -136,33 +137,47 @@ def coverage(designs: dict[str, Callable[[int], Design]], n_logs: int) -> Iterat
 def largest_step(start: pd.DataFrame, end: pd.DataFrame, n_stops: int = 16) -> float:
     """The most that one answer moves another user's ability, in errors, on the way between logs.
 
-    `end` has the rows of `start`, with other answers or with NaN for none. Each of the three
-    stretches that move abilities most is halved, towards its larger move, down to one answer.
+    `end` has the rows of `start`, with other answers or with NaN for none. A stretch of the way is
+    halved, towards its larger change, down to one answer. That is done for the changes in
+    abilities, and for those in the allowances' weights.
     """
     changed = np.random.default_rng(0).permutation(
         np.flatnonzero(start["correct"] != end["correct"])
     )
 
     @cache
-    def abilities(n_changed: int) -> pd.DataFrame:
+    def fitted(n_changed: int) -> fastcf.IRT:
         correct = start["correct"].to_numpy(float)
         correct[changed[:n_changed]] = end["correct"].to_numpy()[changed[:n_changed]]
-        return fastcf.IRT().fit(start.assign(correct=correct).dropna()).abilities()
+        return fastcf.IRT().fit(start.assign(correct=correct).dropna())
 
-    def move(stretch: tuple[int, int]) -> pd.Series:
-        before, after = map(abilities, stretch)
-        moves = (after["ability"] - before["ability"]).abs() / before["ability_se"]
-        own = start["user_id"].to_numpy()[changed[slice(*stretch)]]
-        return moves.drop(own) if len(own) == 1 else moves
+    def moves(stretch: Stretch) -> pd.Series:
+        before, after = (fitted(each).users_ for each in stretch)
+        return (after["ability"] - before["ability"]).abs() / before["ability_se"]
 
-    def narrowed(stretch: tuple[int, int]) -> float:
+    def in_weights(stretch: Stretch) -> float:
+        before, after = (fitted(each).allowances_["weight"] for each in stretch)
+        return float((after - before).abs().sum())
+
+    def narrowed(stretch: Stretch, change: Callable[[Stretch], float]) -> float:
         while (last := stretch[1]) - (first := stretch[0]) > 1:
-            halves = pairwise([first, (first + last) // 2, last])
-            stretch = max(halves, key=lambda half: move(half).median())
-        return float(move(stretch).max())
+            stretch = max(pairwise([first, (first + last) // 2, last]), key=change)
+        return float(moves(stretch).drop(start["user_id"].iloc[changed[first]]).max())
 
-    stops = np.linspace(0, len(changed), n_stops).astype(int).tolist()
-    return max(map(narrowed, sorted(pairwise(stops), key=lambda each: -move(each).median())[:3]))
+    stretches = list(pairwise(np.linspace(0, len(changed), n_stops).astype(int).tolist()))
+    return max(
+        narrowed(stretch, change)
+        for change in (lambda each: moves(each).median(), in_weights)
+        for stretch in sorted(stretches, key=change)[-2:]
+    )
+
+
+def _towards_a_taste(truth: Truth) -> tuple[pd.DataFrame, pd.DataFrame]:
+    truth.slope[:] *= 0.6
+    log, luck = truth.where(True), truth.rng.logistic(size=24_000)
+    level = (truth.slope * (truth.ability[:, None] - truth.difficulty)).ravel() + luck
+    taste = (truth.rng.normal(0, 2.5, (400, 1)) * (-1) ** np.arange(60)).ravel()
+    return log.assign(correct=1 * (level > 0)), log.assign(correct=1 * (level > taste))
 
 
 def paths(seed: int) -> Iterator[tuple[str, pd.DataFrame, pd.DataFrame]]:
@@ -175,20 +190,10 @@ def paths(seed: int) -> Iterator[tuple[str, pd.DataFrame, pd.DataFrame]]:
         "From an adaptive test to placed users": partly_adaptive(seed, 0),
     }.items():
         yield name, log.reset_index(drop=True), redrawn(truth, log)
-    truth = Truth.of(400, 60, seed)
-    truth.slope[:] *= 0.6
-    log, luck = truth.where(True), truth.rng.logistic(size=24_000)
-    level = (truth.slope * (truth.ability[:, None] - truth.difficulty)).ravel() + luck
-    taste = (truth.rng.normal(0, 2.5, (400, 1)) * (-1) ** np.arange(60)).ravel()
-    yield (
-        "A growing taste",
-        log.assign(correct=1 * (level > 0)),
-        log.assign(correct=1 * (level > taste)),
-    )
-    log = Truth.of(300, 20, seed).where(True)
-    twice = pd.concat(
-        [log, redrawn(Truth.of(300, 20, seed)._replace(rng=truth.rng), log)], ignore_index=True
-    )
+    for name, slope_sd in {"A growing taste": 0.3, "The same, with equal true slopes": 0.0}.items():
+        yield name, *_towards_a_taste(Truth.of(400, 60, seed, slope_sd))
+    log = (truth := Truth.of(300, 20, seed)).where(True)
+    twice = pd.concat([log, redrawn(truth, log)], ignore_index=True)
     yield "Repeats that become copies", twice, pd.concat([log, log], ignore_index=True)
     truth = Truth.of(1500, 500, seed)
     log = truth.where(truth.rng.random((1500, 500)) < 0.05)

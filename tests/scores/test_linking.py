@@ -178,14 +178,14 @@ def test_tables_of_noisy_estimates_rarely_name_a_sound_anchor():
 
 
 @pytest.mark.filterwarnings("ignore:.*merged into bands")
-@pytest.mark.parametrize("jitter", [0, 0.01], ids=["long scales", "bands"])
+@pytest.mark.parametrize("jitter", [0, 0.001], ids=["long scales", "bands"])
 def test_errors_hold_on_essays(jitter):
     rng, difficulty = np.random.default_rng(0), np.linspace(0.8, -0.8, 11)
 
     def marks(abilities, items):
         level = abilities[:, None] - difficulty[items] + rng.normal(0, 0.8, (len(abilities), 8))
         scores = (11 + level * 20 / 6).round().clip(0, 20)
-        scores[0] = np.linspace(10, 10 + jitter, 9)[1:]  # one odd mark leaves no even steps
+        scores *= 1 - jitter * rng.random(scores.shape)  # which leaves no even steps
         return pd.DataFrame(scores, columns=list(items))
 
     forms, abilities = (range(3, 11), range(8)), np.linspace(-5, 5, 41)

@@ -1,7 +1,7 @@
 """What a fit allows for. Each allowance has a file, with a function from one `Fit` to the next.
 
-None is a switch. Each has a weight that rises smoothly from 0 with the evidence, so that no single
-answer changes the model. At a weight of 0 it costs no further fit.
+Each has a weight that rises smoothly from 0 with the evidence, in place of a test that one answer
+could tip. At a weight of 0 it costs no further fit.
 """
 
 from dataclasses import dataclass, replace

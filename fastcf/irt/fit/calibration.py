@@ -89,6 +89,11 @@ class LogFacts(NamedTuple):
     allowances: Annotated[Floats, Saved(len(NAMES), 3, nan=True)]  # NaN where nobody looked
     answers_each: SavedFloat = 0.0  # of the average user, where that is known
 
+    @property
+    def drawn_together(self) -> float:
+        """How far the slopes were. They and any guesses were then held."""
+        return float(self.allowances[NAMES.index("second_trait"), -1])
+
     @classmethod
     def none(cls, n_items: int) -> Self:
         return cls(
@@ -198,7 +203,7 @@ class Calibration(Blueprint):
         for name, by_outcome in (extras | ({"floor": floors} if has_bands else {})).items():
             values = np.full((family.n_items, sizes.max()), np.nan)
             values[family.item_of_outcome, family.category_of_outcome] = by_outcome
-            table[[f"{name}_{k}" for k in range(sizes.max())]] = values
+            table = table.join(pd.DataFrame(values, self.labels).add_prefix(f"{name}_"))
         is_unusual = maxima != full_marks(scores[family.offsets[1:] - 1], np.nan)
         if has_bands or (is_capped & is_unusual).any():
             table["max_score"] = np.where(is_capped, maxima, np.nan)
@@ -224,6 +229,7 @@ class Calibration(Blueprint):
         family = self.family
         spreads = *population.spreads, population.pooled.sd, population.ungrouped.sd
         require(min(*spreads, population.grid.unit) >= 1e-6, "the population has no spread")
+        require((population.exposure.variances >= 0).all(), "the exposure is impossible")
         self.coding.check(len(population.means), len(population.coefficients))
         require(len(self.parameters) == len(family.kinds), "the parameters have the wrong shape")
         fits = (family.sizes == categories.sizes).all() and len(
@@ -243,5 +249,6 @@ class Calibration(Blueprint):
         )
         is_guess, free = family.is_guess & family.used, self.constraints.free
         held, learned = self.given[is_guess & ~free], self.given[is_guess & free]
+        held = np.nan_to_num(held) if self.facts.drawn_together > 0 else held
         require(((held >= 0) & (held < 1)).all(), "an item has a guess out of range")
         require(np.isnan(learned).all(), "an item has a guess that is both held and learned")

@@ -24,8 +24,8 @@ _CLEARLY_FALLING, _NEARLY_AS_MANY = -0.5, 0.6
 
 
 def warn_of_streaming(sample: Sample, point: Point) -> None:
-    """One normal population assumes that nothing but earlier answers decided who got what."""
-    if point.population.is_one_normal and Targeting.of(sample, point).share > _STREAMED:
+    """Beyond what the users' priors follow, only earlier answers should have chosen the items."""
+    if Targeting.of(sample, point).share > _STREAMED:
         warn(
             "Abler users were given different items from the others. That is sound if only their "
             "earlier answers in this log decided it. If a school year, a track or a teacher did, "

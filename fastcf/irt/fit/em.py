@@ -31,9 +31,7 @@ from fastcf.progress import track
 _SAFE_STEP = 0.3  # a shorter Newton step is taken on trust
 _NEAR = 1e-3  # after a cycle that moves less, the next is likely to be the last
 _MOST_ROUGH_CYCLES = 30
-_MARKS_TO_A_LOGIT = (
-    12  # at slopes of 1, essays out of 40 and 100 spread users by about 0.3 and 0.12
-)
+_MARKS_TO_A_LOGIT = 12  # under "pcm", essays out of 40 and 100 spread users by 0.3 and 0.12
 
 
 class Result(NamedTuple):
@@ -212,7 +210,8 @@ class Cycle:
             return old
         logit = 1 / self.old.prior.typical_slope if spec.has_unit_spread else 1.0
         if not spec.free[SLOPE].any():
-            logit = min(_MARKS_TO_A_LOGIT / spec.family.sizes.mean(), 1.0)
+            marks = spec.family.sizes * np.abs(self.old.items[SLOPE]).clip(max=1)
+            logit = _MARKS_TO_A_LOGIT / max(marks.mean(), _MARKS_TO_A_LOGIT)
         new = populations.maximise(old, census, self.ability_sums, spec.priors, logit)
         if spec.unit_is_held and not spec.has_unit_spread:
             return new.with_spreads(new.spreads / new.spreads[census.reference], census)

@@ -30,6 +30,9 @@ _FEWEST_USERS = 2 * _MOST_PATTERNS
 # The terms come in between each pair of values, which part the designs of bench/allowances.py.
 _WORTH_A_SEARCH, _CLEAR = (2.0, 5.0), (3.0, 7.0)  # standard deviations of chance
 _NOT_STOPPED, _NOT_ROUTED = (0.05, 0.2), (0.04, 0.14)
+# Over the number of users, these widen those ranges, since one answer moves a small class further.
+_SLOWER_TO_CLEAR, _SLOWER_TO_TELL = np.array([0, 400]), np.array([-20, 2])
+_USERS_TO_SHOW_AN_EDGE = 100
 _POWERS = np.arange(1, 6)  # of a polynomial that can follow a step
 
 
@@ -65,7 +68,8 @@ def _leads(shard: Shard, summary: Floats) -> Floats:
 def with_terms(fit: Fit) -> Fit | None:
     """The fit to go on from, with coefficients of 0; or None if exposure gets no weight."""
     sample, old = fit.sample, fit.estimate.population
-    if not (weight := ramp(Targeting.of(sample, fit.point).z, *_WORTH_A_SEARCH)):
+    z, n_users = Targeting.of(sample, fit.point).z, fit.spec.census.heads.sum()
+    if not (weight := ramp(z, *(_WORTH_A_SEARCH + _SLOWER_TO_CLEAR / n_users))):
         return None
     loadings, weight = sample.of_one_shard(_loadings, fit.point, weight)
     if not weight:
@@ -156,14 +160,21 @@ def _credence(shard: Shard, scores: Floats) -> float:
     """From 0 to 1: how clearly ability follows these scores, other than through the answers."""
     met, leads = _met(shard)[shard.active], _leads(shard, shard.summary)[shard.active]
     foretold, explained = _regression(leads, scores[shard.active])
-    clarity = ramp(len(leads) * explained / np.sqrt(2 * scores.shape[1]), *_CLEAR)
+    clarity = ramp(
+        len(leads) * explained / np.sqrt(2 * scores.shape[1]),
+        *(_CLEAR + _SLOWER_TO_CLEAR / len(leads)),
+    )
     # A rule for stopping only takes items away. Booklets give some in place of others.
     n, gains = met.sum(axis=0).clip(min=1), met.T @ foretold
     fewer, more = sorted([gains.clip(min=0).sum(), (-gains).clip(min=0).sum()])
     # A routing test is among the items whose takers differ in their exposure.
     variety = (met.T @ foretold**2 / n - (gains / n) ** 2).clip(min=1e-12)
     slack = _slack(shard, foretold, variety * (n @ variety) / (n @ variety**2))
-    return clarity * ramp(fewer / (more + 1e-12), *_NOT_STOPPED) * ramp(slack, *_NOT_ROUTED)
+    return (
+        clarity
+        * ramp(fewer / (more + 1e-12), *_NOT_STOPPED)
+        * ramp(slack, *(_NOT_ROUTED + _SLOWER_TO_TELL / len(leads)))
+    )
 
 
 def _slack(shard: Shard, foretold: Floats, item_weights: Floats) -> float:
@@ -181,7 +192,8 @@ def _slack(shard: Shard, foretold: Floats, item_weights: Floats) -> float:
         for each in (leads - leads.mean(), 2 * line - leads + leads.mean())
     )
     reliability = leads.var() / (leads.var() + doubt) + 1e-9
-    return 1 - explained / reliability - max(1 - as_given / (mirrored + 1e-9), 0) / 2
+    edge = max(1 - as_given / (mirrored + 1e-9), 0) / (1 + _USERS_TO_SHOW_AN_EDGE / len(leads))
+    return 1 - explained / reliability - edge / 2
 
 
 def _regression(y: Floats, x: Floats) -> tuple[Floats, float]:

@@ -57,9 +57,9 @@ def calibrate(
         fit = repeat_correlation.allow_for(fit)
     fit = plain = _oriented(identification.converge(fit), outcome_counts)
 
-    spec, thinness = plain.spec, Thinness.none(len(blueprint.items))
+    spec, rival, thinness = plain.spec, None, Thinness.none(len(blueprint.items))
     if spec.priors and not spec.unit_is_held:
-        fit = second_trait.allow_for(fit, outcome_counts)
+        fit, rival = second_trait.allow_for(fit, outcome_counts, blueprint.items.ids)
     if spec.free.any() and not spec.population_is_given and (exposed := exposure.with_terms(fit)):
         fit = identification.converge(identification.released(exposed))
     if spec.priors and not fit.spec.unit_is_held:
@@ -75,11 +75,10 @@ def calibrate(
         exposure.with_size_noted(_within_the_scale(fit) if spec.priors else fit)
     )
     cautions.warn_of_opposed_items(blueprint, fit.spec, fit.estimate)
-    has_second_trait = fit.allowances.get("second_trait", Allowance()).weight > 0.5
     facts = LogFacts(
         spec.family.by_item(outcome_counts) > 0,
         thinness,
-        plain.estimate.items if has_second_trait else None,
+        rival,
         allowances.as_array(fit.allowances),
         _items_each(sample, spec, outcome_counts),
     )
@@ -88,9 +87,8 @@ def calibrate(
 
 def _oriented(fit: Fit, outcome_counts: Array) -> Fit:
     family = fit.spec.family
-    if (
-        estimate := fit.spec.oriented(fit.estimate, family.by_item(outcome_counts))
-    ) is fit.estimate:
+    estimate = fit.spec.oriented(fit.estimate, family.by_item(outcome_counts))
+    if estimate is fit.estimate:
         return fit
     return replace(fit, result=fit.result.rescaled(family, 0, -1)._replace(estimate=estimate))
 
@@ -99,11 +97,11 @@ def _with_raters_noted(fit: Fit) -> Fit:
     """Their own E-step measures the severities, and how alike two marks of one answer are."""
     if (panel := fit.result.panel) is None:
         return fit
-    spread, correlation = (
-        panel.spread / fit.estimate.population.pooled.sd,
-        fit.result.repeat_correlation,
+    spread = (
+        np.sqrt(np.mean(panel.severity**2 + panel.variance)) / fit.estimate.population.pooled.sd
     )
-    fit = fit.noting("repeats", Allowance(correlation or 0.0, weight=float(bool(correlation))))
+    correlation = fit.result.repeat_correlation or 0.0
+    fit = fit.noting("repeats", Allowance(correlation, weight=float(correlation > 0)))
     return fit.noting("raters", Allowance(spread, spread / np.sqrt(2 * len(panel.ids) - 2), 1.0))
 
 
@@ -178,8 +176,13 @@ def _convergence(fit: Fit) -> Convergence:
             f"by {result.change:.2g}. Raise max_iter, or {advice}.",
             ConvergenceWarning,
         )
+    n_drawn = (
+        (1 - found.weight) * spec.family.n_items
+        if (found := fit.allowances.get("second_trait"))
+        else 0
+    )
     n_severities = len(result.panel.ids) - 1 if result.panel else 0
-    deviance, n_parameters = -2 * result.log_likelihood, spec.n_parameters + n_severities
+    deviance, n_parameters = -2 * result.log_likelihood, spec.n_parameters + n_severities + n_drawn
     return Convergence(
         result.log_likelihood,
         aic=deviance + 2 * n_parameters,

@@ -8,6 +8,7 @@ and the slopes are left alone.
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 from scipy.sparse import diags_array
 from scipy.sparse.linalg import svds
 
@@ -25,77 +26,95 @@ from fastcf.numerics import ramp
 # Between these correlations of the slopes' weighted total with the plain one, the slopes go from
 # free to equal. That leaves ability correlated with the total by about 0.9 or more.
 _STRAYING = 0.88, 0.6
-# Between these, one trait has failed: standard errors of the totals' variance, and the residuals'
-# first eigenvalue over chance's. They part reversed keys from 30 items of a benchmark with a taste.
-_UNEXPLAINED, _SECOND_FACTOR = (2.0, 4.0), (1.04, 1.1)
-_MOST_USERS = 1000  # more would show the slight second factor that every real exam has
+# Between these, one trait has failed. They are the standard errors, and the share, of the totals'
+# variance that it leaves; and the residuals' first eigenvalue over chance's. They were chosen to
+# part real exams with reversed keys from 30 items of a benchmark with a taste.
+_CLEAR, _UNEXPLAINED, _SECOND_FACTOR = (2.0, 4.0), (0.1, 0.25), (1.04, 1.1)
+_MOST_USERS = 500  # more would show the slight second factor that every real exam has
+_ENOUGH_ITEMS = 10, 20  # to show such a factor
+_RIGHT_OR_WRONG = 0.7, 0.9  # the share of such items. A rating scale may well have reversed ones
+_WHOLLY_HELD = 0.25
 
 
-def allow_for(fit: Fit, outcome_counts: Floats) -> Fit:
+def allow_for(fit: Fit, outcome_counts: Floats, ids: pd.Index) -> tuple[Fit, Floats | None]:
+    """Also the items under free slopes, if their pattern is clearly a trait of its own."""
     family, slopes = fit.spec.family, fit.estimate.items[SLOPE]
-    if (family.sizes > 2).any() or not fit.spec.has_unit_spread or family.n_items < 3:
-        return fit
-    counts, size = family.by_item(outcome_counts), np.sqrt(np.mean(slopes**2))
-    if (alike := slopes.mean() / size) > _STRAYING[0]:  # the correlation, were answers unrelated
-        return fit
-    products = fit.sample.total(_totals, None, slopes, outcome_counts[1::2] / counts.clip(min=1))
+    size = np.sqrt(np.mean(slopes**2)) + 1e-12
+    alike = slopes.mean() / size  # the correlation, were answers unrelated
+    weight = ramp((family.sizes == 2).mean(), *_RIGHT_OR_WRONG) * fit.spec.has_unit_spread
+    if not weight or alike > _STRAYING[0] or family.n_items < 3:
+        return fit, None
+    counts = family.by_item(outcome_counts).clip(min=1)
+    usual = family.by_item(outcome_counts * family.category_of_outcome) / counts
+    products = fit.sample.total(_totals, None, slopes, usual)
     weighted_sd, plain_sd = np.sqrt(products.diagonal()) + 1e-12
     correlation = max(products[0, 1] / (weighted_sd * plain_sd), alike)
-    if not (weight := ramp(correlation, *_STRAYING)):
-        return fit
-    if not (weight := weight * fit.sample.of_one_shard(_failure_of_one_trait, fit.point)):
-        return fit
+    if not (weight := weight * ramp(correlation, *_STRAYING)):
+        return fit, None
+    of_totals, of_residuals = fit.sample.of_one_shard(_failure_of_one_trait, fit.point, usual)
+    if not (weight := weight * max(of_totals, of_residuals)):
+        return fit, None
     warn(
         "The strongest pattern in these answers is not ability: it helps far more on some items "
         "than on others, as a taste for one option would. So that ability follows right answers, "
-        f"the discriminations are drawn {weight:.0%} of the way together. If some items are worded "
-        "the other way round, turn them with read_marks(..., reverse=[...])."
+        f"the discriminations are drawn {weight:.0%} of the way together. It helps least on "
+        f"{ids[np.argsort(slopes)[:3]].tolist()}. If such items are worded the other way round, "
+        "turn them with read_marks(..., reverse=[...]), or fit with priors=False."
     )
     drawn = (1 - weight) * slopes / weighted_sd + weight / plain_sd
     drawn *= ((1 - weight) * size + weight) / np.sqrt(np.mean(drawn**2))
     missed, n_users = 1 - correlation**2, fit.spec.n_users
-    error = 2 * missed * np.sqrt((1 - missed + 1 / n_users) / n_users)
-    return _holding(fit, drawn, outcome_counts).noting(
-        "second_trait", Allowance(missed, error, weight)
-    )
+    found = Allowance(missed, 2 * missed * np.sqrt((1 - missed + 1 / n_users) / n_users), weight)
+    held = _holding(fit, drawn, weight, outcome_counts).noting("second_trait", found)
+    return held, fit.estimate.items if weight > 0.5 else None
 
 
-def _holding(fit: Fit, slopes: Floats, outcome_counts: Floats) -> Fit:
-    """As in Rasch's model, the spread of ability is then free."""
-    free = fit.spec.free.copy()
-    free[SLOPE] = False
-    spec = replace(fit.spec, free=free, has_unit_spread=False)
-    start = spec.start(outcome_counts, np.full(free.shape, np.nan), Normal(0.0, 1.0))
+def _holding(fit: Fit, slopes: Floats, weight: float, outcome_counts: Floats) -> Fit:
+    """As in Rasch's model, the spread is then free. Guesses are held, or they would take over."""
+    family, old = fit.spec.family, fit.estimate
+    spec = replace(fit.spec, free=fit.spec.free & family.is_intercept, has_unit_spread=False)
+    start = fit.spec.start(outcome_counts, np.full(old.items.shape, np.nan), Normal(0.0, 1.0))
+    start.items[:] += family.is_guess * (1 - weight) * (old.items - start.items)
     start.items[SLOPE] = slopes
-    return fit.run(spec, start)
+    held = fit.run(spec, start)
+    # At first, what holding them does comes in by degrees too.
+    new, share = fit.spec.on_convention(held.estimate), ramp(weight, 0, _WHOLLY_HELD)
+    if share == 1:
+        return held
+    return held.moved_to(fit.spec.nearest(share * new.flat() + (1 - share) * old.flat(), old))
 
 
-def _totals(shard: Shard, slopes: Floats, share_right: Floats) -> Floats:
+def _totals(shard: Shard, slopes: Floats, usual: Floats) -> Floats:
     """Sums of products of the users' weighted and plain totals, each about the usual one."""
     answers = shard.answers
-    surprises = to_csr(answers, len(slopes), answers.value - share_right[answers.column])
+    surprises = to_csr(answers, len(slopes), answers.value - usual[answers.column])
     totals = surprises @ np.column_stack([slopes, np.ones_like(slopes)])
     return np.einsum("ui,uj->ij", totals, totals)
 
 
 @one_blas_thread()
-def _failure_of_one_trait(shard: Shard) -> float:
-    """From 0 to 1: how clearly the totals vary more than it allows, or a second factor shows."""
+def _failure_of_one_trait(shard: Shard, usual: Floats) -> tuple[float, float]:
+    """From 0 to 1: how clearly the totals vary more than it allows, and a second factor shows."""
     shard = shard.independent()
-    answers, chances = shard.answers, np.exp(shard.table[1::2])
-    right, met = row_sums(answers, answers.value), to_csr(answers, len(chances))
-    at_nodes = (right[:, None] - met @ chances) ** 2 - met @ (chances * (1 - chances))
+    answers, family = shard.answers, shard.point.family
+    means, squares = (
+        family.by_item(np.exp(shard.table) * family.category_of_outcome[:, None] ** power)
+        for power in (1, 2)
+    )
+    right, met = row_sums(answers, answers.value), to_csr(answers, len(means))
+    at_nodes = (right[:, None] - met @ means) ** 2 - met @ (squares - means**2)
     excess = np.einsum("uq,uq->u", shard.weights, at_nodes)
-    unexplained = excess.sum() / np.sqrt(excess @ excess + 1e-12)
+    of_totals = ramp(excess.sum() / np.sqrt(excess @ excess + 1e-12), *_CLEAR)
+    of_totals *= ramp(excess.sum() / (((right - met @ usual) ** 2).sum() + 1e-12), *_UNEXPLAINED)
 
     expected = quadrature.expectations(
-        shard.weights, chances, answers.row, answers.column, shard.threads
+        shard.weights, means, answers.row, answers.column, shard.threads
     )
-    residuals = to_csr(answers, len(chances), answers.value - expected)
+    residuals = to_csr(answers, len(means), answers.value - expected)
     residuals = residuals @ diags_array((residuals.power(2).sum(axis=0) + 1e-12) ** -0.5)
     n_users, n_items = residuals.shape
     start = np.random.default_rng(0).normal(size=min(n_users, n_items))
     first = svds(residuals, 1, v0=start, return_singular_vectors=False)[0]
     # Marchenko and Pastur's edge. The trait's own share of the variance goes to the other factors.
     by_chance = (1 + np.sqrt(n_items / min(n_users, _MOST_USERS))) ** 2 * n_items / (n_items - 1)
-    return max(ramp(unexplained, *_UNEXPLAINED), ramp(first**2 / by_chance, *_SECOND_FACTOR))
+    return of_totals, ramp(first**2 / by_chance, *_SECOND_FACTOR) * ramp(n_items, *_ENOUGH_ITEMS)

@@ -89,6 +89,7 @@ class Specification(Constraints):
             is_held, family.at_extremes(items), family.rescaled(items, -population.mean, 1)
         )
         items = np.where(is_held & ~np.isnan(given[INTERCEPT]), family.from_reported(given), items)
+        items[SLOPE] = np.where(np.isnan(given[SLOPE]), items[SLOPE], given[SLOPE])
         means, spreads = (np.full(n_groups, moment, float) for moment in population)
         start = Population.of(means, spreads, np.zeros(n_terms), self.census)
         return Estimate(items, start, Prior.usual())

@@ -80,9 +80,15 @@ def _moments_with_second_trait(shard: Shard, second_trait: Floats) -> Floats:
     """By item, the sums of products of 1, the second trait, its square, ability and the answer."""
     shard = shard.independent()
     answers, family = shard.answers, shard.point.family
-    ability = rest_forecasts(shard, np.tile(NODES, (family.n_items, 1, 1)))[:, 0]
-    other = Shard(answers, shard.offsets, Background.alike(answers.n_rows), shard.threads)
-    trait = other.at(Point(family, second_trait, Population.normal(0, 1))).summary[1, answers.row]
+    equal = shard.point.items.copy()  # so that this ability owes nothing to the second trait
+    equal[SLOPE] = np.abs(equal[SLOPE]).mean()
+    other = Shard(answers, shard.offsets, shard.background, shard.threads)
+    other.update(shard.point._replace(items=equal))
+    ability = rest_forecasts(other, np.tile(NODES, (family.n_items, 1, 1)))[:, 0]
+    other.describe(lambda _: Background.alike(answers.n_rows))
+    pattern = second_trait.copy()  # nor that trait anything to ability
+    pattern[SLOPE] -= pattern[SLOPE].mean()
+    trait = other.at(Point(family, pattern, Population.normal(0, 1))).summary[1, answers.row]
     terms = np.ones_like(trait), trait, trait**2, ability, answers.value
     sums = [np.bincount(answers.column, a * b, family.n_items) for a in terms for b in terms]
     return np.array(sums, float).T.reshape(-1, len(terms), len(terms))
@@ -133,6 +139,11 @@ class Slopes(NamedTuple):
             moments = sample.total(_moments_with_second_trait, calibration.point, second_trait)
             association = Association.partial(moments)
         n, covariance, own_variance, spread = association
+        if (is_long := calibration.family.is_long).any():
+            # A long item can say too much to be taken out of a posterior. Its plain rest serves.
+            plain = Association.of(calibration.family, *rest[:, :3].T)
+            standard = plain.covariance * np.sqrt(own_variance / plain.spread)
+            covariance, spread = np.where(is_long, [standard, own_variance], [covariance, spread])
         # Many categories count as one right/wrong answer with the same correlation.
         scale = np.maximum(2 * np.sqrt(own_variance.clip(0)), 1)
         slope = scale * covariance / spread

@@ -183,12 +183,15 @@ class Summariser:
         if self._known_errors is None:
             sample = self._training() if sample is None else sample
             calibration, plain = self._calibration, sample.unrated()
+            spec, facts = calibration.specification(plain), calibration.facts
+            if 0 < facts.drawn_together < 1:  # still partly estimated
+                spec = replace(
+                    spec,
+                    free=spec.free | ~spec.family.is_intercept & np.isnan(calibration.given),
+                    has_unit_spread=True,
+                )
             errors = standard_errors(
-                plain,
-                spec := calibration.specification(plain),
-                calibration.estimate,
-                calibration.facts.thinness.unit_error,
-                calibration.sampling,
+                plain, spec, calibration.estimate, facts.thinness.unit_error, calibration.sampling
             )
             if not calibration.population.is_one_normal:
                 errors = errors._replace(

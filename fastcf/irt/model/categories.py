@@ -16,6 +16,8 @@ MOST_CATEGORIES = 12  # with a threshold of their own each. A scale with more is
 LONGEST_SCALE = 201  # evenly spaced scores, such as the half marks out of 100
 _MOST_LONG_OUTCOMES = 10_000  # in a whole test, since time and memory follow them
 _FEWEST_ON_A_SCALE = 7  # distinct scores. Fewer, if far apart, are a weighted question or a rubric
+_SPARSE = 5  # answers to a distinct score. Then those that nobody got are likely to be possible
+_NEARLY_ALL = 0.9
 _MOST_BANDS, _ANSWERS_IN_A_BAND = 10, 8
 
 
@@ -73,12 +75,21 @@ class Scale(NamedTuple):
         scores[places.round().astype(int)] = self.scores
         return self._replace(scores=scores, floors=scores)
 
-    def as_long(self, longest: int) -> Self | None:
-        """On the widest even steps that its scores allow."""
-        span = float(self.scores[-1] - self.scores[0])
-        fewest = max(int(span / self.step), 1)
-        tries = (self.filled(span / n_steps, longest) for n_steps in range(fewest, longest))
-        return next(filter(None, tries), None)
+    def as_long(self, longest: int, with_ends: bool) -> Self | None:
+        """On the widest even steps that its scores allow, if those are long but not too long."""
+        for scale in [self.with_ends()] * with_ends + [self]:
+            span = float(scale.scores[-1] - scale.scores[0])
+            for n_steps in range(max(int(span / scale.step), 1), longest):
+                if long := scale.filled(span / n_steps, longest):
+                    return long if n_steps >= MOST_CATEGORIES else None
+        return None
+
+    def without_strays(self, counts: Array) -> Self:
+        """Only the whole and half marks, if those are nearly all of the answers."""
+        scores = self.scores[is_usual := self.scores % 0.5 == 0]
+        if counts[is_usual].sum() < _NEARLY_ALL * counts.sum() or len(scores) < 2:
+            return self
+        return self._replace(scores=scores, floors=scores)
 
     @property
     def step(self) -> float:
@@ -132,18 +143,24 @@ class Categories(NamedTuple):
             given.get(code) or Scale.of(score[own], np.fmax.reduce(stated[own]))
             for code, own in enumerate(rows)
         ]
-        many = [
-            code for code in np.flatnonzero(np.diff(bounds) > MOST_CATEGORIES) if code not in given
-        ]
+        n_scores, n_answers = np.diff(bounds), np.bincount(item, count, len(ids))
+        is_sample = (n_scores >= _FEWEST_ON_A_SCALE) & (n_answers <= _SPARSE * n_scores)
+        many = np.setdiff1d(np.flatnonzero((n_scores > MOST_CATEGORIES) | is_sample), list(given))
         longest = min(longest, _MOST_LONG_OUTCOMES // max(len(many), 1))
-        banded = []
-        for code in many:
-            scale = scales[code]
-            long = (models is not None and scale.with_ends().as_long(longest)) or scale.as_long(
-                longest
-            )
-            scales[code] = long or scale.in_bands(count[rows[code]])
-            banded += [code] * (long is None)
+        banded: list[int] = []
+        for code in many.astype(int).tolist():
+            scale, counts = scales[code], count[rows[code]]
+            long = scale.as_long(longest, with_ends=models is not None)
+            if long is None and n_scores[code] > MOST_CATEGORIES:
+                long = scale.without_strays(counts).as_long(longest, with_ends=models is not None)
+                if long is None:
+                    long, banded = scale.in_bands(counts), [*banded, code]
+                else:
+                    warn(
+                        f"A few scores of item {ids[[code]].tolist()[0]!r} lie between its usual "
+                        "marks, and count as the lower."
+                    )
+            scales[code] = long or scale
         if banded:
             first, most = banded[0], max(longest, MOST_CATEGORIES)
             warn(
@@ -231,12 +248,13 @@ def _with_unseen_scores(
     }
     if (models == "pcm").all():
         finest = min(scale.step for scale in scales)
-        even = {
-            code: scale.filled(
-                finest, longest if len(scale.scores) >= _FEWEST_ON_A_SCALE else MOST_CATEGORIES
-            )
-            for code, scale in own.items()
-        }
+        is_long = max(scale.maximum for scale in scales) >= MOST_CATEGORIES
+        even = {}
+        for code, scale in own.items():
+            most = longest if len(scale.scores) >= _FEWEST_ON_A_SCALE else MOST_CATEGORIES
+            # Beside long scales, slopes make up for steps of under a mark.
+            step = max(finest, min(scale.step, 1)) if is_long else finest
+            even[code] = scale.filled(step, most) or scale.filled(finest, most)
         if (
             all(even.values())
             and sum(len(each.scores) - 2 for each in even.values() if each) < _MOST_LONG_OUTCOMES

@@ -8,6 +8,7 @@ that its population has, and understates any other.
 import math
 
 import numpy as np
+import pandas as pd
 
 from fastcf.arrays import Array, Floats
 from fastcf.checks import check_memory
@@ -107,7 +108,9 @@ class _DrawnPopulation:
         self.priors, self._rng = fitted.priors(users), rng
         labels = users.group if by is None else users.group.astype(np.int64) * (by.max() + 1) + by
         _, first, cell = np.unique(labels, return_index=True, return_inverse=True)
-        self.users = users._replace(group=cell.astype(np.int32))
+        exposure = pd.DataFrame(users.exposure)  # which must average 0 in each of these cells
+        exposure -= exposure.groupby(cell).transform("mean") if exposure.size else 0
+        self.users = users._replace(group=cell.astype(np.int32), exposure=exposure.to_numpy(float))
         self._census = Census.of(self.users, len(first))
         without_terms = (
             users.select(first).unexposed()._replace(covariates=0 * users.covariates[first])

@@ -21,9 +21,8 @@ def anonymous(
 ) -> Calibration:
     """Whoever has a label that is left out then counts as typical, and a rater as a stranger."""
     coding, population, panel = calibration.coding, calibration.population, calibration.panel
-    population = population._replace(exposure=Exposure.none(len(population.means)))
-    if panel is None and group_sizes is None and not len(coding.terms):
-        return replace(calibration, population=population)
+    if panel is None and group_sizes is None and population.is_one_normal:
+        return calibration
     ids = _spellings(users.ids)
     names = ids[~ids.str.fullmatch(r"\d{1,5}")]  # a group called 2024 is not named after that user
     if len(coding.terms):
@@ -33,7 +32,6 @@ def anonymous(
     if group_sizes is not None and len(group_sizes):
         kept = (group_sizes >= FEW_USERS) & ~_spellings(coding.groups).isin(names)
         groups, population = _kept_groups(coding.groups, population, kept)
-        population = population._replace(exposure=Exposure.none(len(groups)))
         coding = coding._replace(groups=groups)
     if panel is not None and (is_user := _spellings(panel.ids.ids).isin(ids)).any():
         warn(
@@ -41,6 +39,7 @@ def anonymous(
             "If they are other people, fit again with ids of their own, such as 'rater 1'."
         )
         panel = panel.select(~is_user)
+    population = population._replace(exposure=Exposure.none(len(population.means)))
     return replace(calibration, coding=coding, population=population, panel=panel)
 
 

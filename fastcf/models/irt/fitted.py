@@ -330,10 +330,12 @@ class FittedIRT(BaseIRT):
         self._calibration.check()
         family, _, population = self._calibration.point
         self._store.check(family.sizes, len(population.means), self._calibration.panel is not None)
-        n_patterns = self._store.held.background.exposure.shape[1]
-        require(
-            n_patterns in (0, len(population.exposure.coefficients)), "the exposure does not match"
+        width, has_fitted = (
+            self._store.held.background.exposure.shape[1],
+            self._store.training.n_rows,
         )
+        fits = width == len(population.exposure.coefficients) or not (width or has_fitted)
+        require(fits, "the exposure does not match")
 
     @classmethod
     def _upgrade(cls, state: dict[str, Any], version: int) -> dict[str, Any]:

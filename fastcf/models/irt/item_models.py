@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fastcf.arrays import Array
+from fastcf.arrays import Array, Floats
 from fastcf.checks import check_choice, warn
 from fastcf.data.codes import refuse_codes
 from fastcf.data.ids import UNSEEN, Vocabulary
@@ -58,13 +58,19 @@ def blueprint(
     gains[sizes <= MOST_CATEGORIES] = gains[codes] = 0
     kinds = Membership(families, sizes, gains, np.empty(0)).kinds
     given = np.full((len(kinds), len(items)), np.nan)
-    if learns_slopes(model):
-        given[SLOPE, np.isin(names, _UNIT_SLOPE)] = 1.0
+    given[SLOPE] = np.where(np.isin(names, _UNIT_SLOPE), _unit_slopes(categories), np.nan)
     given[: len(anchors.parameters), codes] = anchors.parameters
     if GUESS in kinds:
         given[-1] = np.where(families == BINARY, np.nan, 0.0)
         given[-1, codes] = anchors.guess
     return Blueprint(items, categories, families.astype(np.uint8), gains, given)
+
+
+def _unit_slopes(categories: Categories) -> Floats:
+    """1 for each step. With long scales it is 1 for each mark, so a half mark changes no unit."""
+    steps = categories.scores[categories.first + 1] - categories.scores[categories.first]
+    is_long = categories.maxima.max() >= MOST_CATEGORIES
+    return np.where(is_long & ~categories.has_bands, steps.clip(max=1), 1.0)
 
 
 def _is_by_item(model: Any) -> bool:

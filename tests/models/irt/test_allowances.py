@@ -110,7 +110,7 @@ def test_allowances_combine(name):
     assert 0.91 < found["Ability"] < 0.98 and found["Difficulty"] > 0.85
 
 
-@pytest.mark.parametrize("path", [0, 3, 4, 5])
+@pytest.mark.parametrize("path", [0, 3, 5, 6])
 def test_no_answer_flips_the_model(path):
     _, start, end = list(allowances.paths(0))[path]
     assert allowances.largest_step(start, end, n_stops=8) < 0.1
@@ -171,3 +171,44 @@ def test_reversed_keys_are_no_second_trait():
     model = IRT().fit(truth.where(True))
     assert not model.allowances_["weight"].any()
     assert model.users_["ability"].corr(pd.Series(truth.ability)) > 0.9
+
+
+def test_nor_are_they_on_a_real_exam(data_dir):
+    log = read_responses(data_dir / "ecpe" / "responses.csv")
+    reversed_ = log["item_id"].unique()[:8]
+    model = IRT().fit(log.assign(correct=log["correct"] ^ log["item_id"].isin(reversed_)))
+    assert set(model.items_.query("flag == 'probably mis-keyed'").index) == set(reversed_)
+
+
+def with_a_taste(strength):
+    truth = Truth.of(400, 60, 0)
+    taste = truth.rng.normal(0, strength, (400, 1)) * np.tile([-1, 1], 30)
+    level = 0.6 * truth.slope * (truth.ability[:, None] - truth.difficulty) + taste
+    return truth.where(True).assign(
+        correct=1 * (truth.rng.logistic(size=taste.shape) < level).ravel()
+    )
+
+
+def test_a_taste_is_no_ability_with_guesses_or_a_half_mark_either(tmp_path):
+    log = with_a_taste(1.5)
+    marks = log.drop(columns="correct").assign(score=log["correct"].mask(log.index == 0, 0.5))
+    for model in IRT("3pl").fit(log), OrdinalIRT().fit(marks):
+        model.save(tmp_path / "model")
+        users = load(tmp_path / "model").users_
+        assert users["ability"].corr(log.groupby("user_id")["correct"].mean()) > 0.95
+
+
+def test_slopes_that_are_partly_drawn_keep_their_errors_and_their_good_name():
+    models = [IRT().fit(with_a_taste(strength)) for strength in np.linspace(0.5, 0.8, 16)]
+    partly = [each for each in models if 0 < each.allowances_["weight"]["second_trait"] < 1]
+    assert partly
+    for model in partly:
+        assert (model.items_["discrimination_se"] > 0.05).all()
+        assert not model.items_["flag"].str.contains("keyed|against").any()
+
+
+def test_a_summary_by_what_exposure_follows_has_its_spreads():
+    year = pd.Series(np.arange(1800) % 3).rename_axis("user_id")
+    table = IRT().fit(allowances.years(0, blank=0.3)[1]).population_summary(by=year)
+    assert_allclose(table["sd"], 0.6**0.5, atol=0.07)
+    assert table["sd_se"].max() < 0.04

@@ -1,5 +1,7 @@
 """Essays out of 20 or 100, on which every mark counts."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -139,3 +141,21 @@ def test_plots_draw_a_few_bands():
     model = OrdinalIRT().fit(essays()[0])
     assert len(plots.category_curves(model, 0).lines) == 6
     assert plots.wright_map(model).get_legend().texts[1].get_text() == "Thresholds (20)"
+
+
+@pytest.mark.parametrize("odd", [20.5, 20.25, 20.3])
+def test_one_odd_mark_moves_nobody_else(odd):
+    warnings.filterwarnings("ignore", "A few scores")
+    marks = essays()[0]
+    changed = marks.assign(score=marks["score"].mask(marks.index == 0, odd))
+    before, after = (OrdinalIRT("pcm").fit(each).abilities()[1:] for each in (marks, changed))
+    assert ((after - before)["ability"].abs() / before["ability_se"]).max() < 0.1
+    if odd != 20.3:
+        assert_rises_with_the_total(changed)
+
+
+def test_very_reliable_long_scales_are_not_accused(data_dir):
+    log = read_marks(data_dir / "wordbank" / "responses.csv.gz")
+    sums = log.groupby(["user_id", pd.factorize(log["item_id"])[0] % 6])["score"].sum()
+    marks = sums.rename_axis(["user_id", "item_id"]).reset_index()
+    assert set(OrdinalIRT("pcm").fit(marks).items_["flag"]) == {""}
