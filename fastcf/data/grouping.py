@@ -44,7 +44,10 @@ def group_sorted(rows: Codes, columns: Codes, values: UInt8s, n_rows: int, n_col
 
 
 def to_csr(table: Rows, n_columns: int, values: Array | None = None) -> csr_array:
-    """A matrix with a value for each entry: by default 1, so that a product sums over them."""
+    """A matrix with a value for each entry: by default 1, so that a product sums over them.
+
+    It shares the table's indices. Copy it before anything that merges repeats, as `power` does.
+    """
     values = np.ones(len(table.column)) if values is None else values
     parts = values, table.column.view(np.int32), table.start.view(np.int32)
     return csr_array(parts, shape=(table.n_rows, n_columns))

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import eigh
 from scipy.sparse import diags_array
 from scipy.sparse.linalg import svds
 
@@ -18,6 +19,7 @@ from fastcf.checks import warn
 from fastcf.data.grouping import row_sums, to_csr
 from fastcf.irt.fit.allowances import Allowance, Fit
 from fastcf.irt.fit.expectation import Shard
+from fastcf.irt.fit.repeats import one_for_each_pair
 from fastcf.irt.model.families import SLOPE
 from fastcf.irt.model.population import Normal
 from fastcf.kernels.irt import quadrature
@@ -26,6 +28,7 @@ from fastcf.numerics import ramp
 # Between these correlations of the slopes' weighted total with the plain one, the slopes go from
 # free to equal. That leaves ability correlated with the total by about 0.9 or more.
 _STRAYING = 0.88, 0.6
+_TURNING = 0.85, 0.6  # likewise, for the first principal component
 # Between these, one trait has failed. They are the standard errors, and the share, of the totals'
 # variance that it leaves; and the residuals' first eigenvalue over chance's. They were chosen to
 # part real exams with reversed keys from 30 items of a benchmark with a taste.
@@ -33,6 +36,7 @@ _CLEAR, _UNEXPLAINED, _SECOND_FACTOR = (2.0, 4.0), (0.1, 0.25), (1.04, 1.1)
 _MOST_USERS = 500  # more would show the slight second factor that every real exam has
 _ENOUGH_ITEMS = 10, 20  # to show such a factor
 _RIGHT_OR_WRONG = 0.7, 0.9  # the share of such items. A rating scale may well have reversed ones
+_SAMPLED, _FULL, _ENOUGH_USERS = (500, 120), (0.3, 0.6), (30, 100)  # for that component
 _WHOLLY_HELD = 0.25
 
 
@@ -42,14 +46,17 @@ def allow_for(fit: Fit, outcome_counts: Floats, ids: pd.Index) -> tuple[Fit, Flo
     size = np.sqrt(np.mean(slopes**2)) + 1e-12
     alike = slopes.mean() / size  # the correlation, were answers unrelated
     weight = ramp((family.sizes == 2).mean(), *_RIGHT_OR_WRONG) * fit.spec.has_unit_spread
-    if not weight or alike > _STRAYING[0] or family.n_items < 3:
+    if not weight or family.n_items < 3:
         return fit, None
     counts = family.by_item(outcome_counts).clip(min=1)
     usual = family.by_item(outcome_counts * family.category_of_outcome) / counts
+    ahead = fit.sample.of_one_shard(_straying_of_first_component, fit.point, usual)
+    if alike > _STRAYING[0] and not ahead:
+        return fit, None
     products = fit.sample.total(_totals, None, slopes, usual)
     weighted_sd, plain_sd = np.sqrt(products.diagonal()) + 1e-12
     correlation = max(products[0, 1] / (weighted_sd * plain_sd), alike)
-    if not (weight := weight * ramp(correlation, *_STRAYING)):
+    if not (weight := weight * max(ramp(correlation, *_STRAYING), ahead)):
         return fit, None
     of_totals, of_residuals = fit.sample.of_one_shard(_failure_of_one_trait, fit.point, usual)
     if not (weight := weight * max(of_totals, of_residuals)):
@@ -84,6 +91,28 @@ def _holding(fit: Fit, slopes: Floats, weight: float, outcome_counts: Floats) ->
     return held.moved_to(fit.spec.nearest(share * new.flat() + (1 - share) * old.flat(), old))
 
 
+@one_blas_thread()
+def _straying_of_first_component(shard: Shard, usual: Floats) -> float:
+    """From 0 to 1. A fit clings to ability as a taste grows, and then leaps. This turns sooner, and
+    by degrees. It needs a fairly full table."""
+    n_users, n_items = shard.answers.n_rows, len(usual)
+    users, items = (
+        np.linspace(0, n - 1, min(n, most)).astype(int)
+        for n, most in zip((n_users, n_items), _SAMPLED, strict=True)
+    )
+    trust = ramp(len(shard.answers.value) / (n_users * n_items), *_FULL) * ramp(
+        n_users, *_ENOUGH_USERS
+    )
+    if not trust:
+        return 0.0
+    answers = one_for_each_pair(shard.answers.select(users))
+    table = to_csr(answers, n_items, answers.value - usual[answers.column])[:, items].toarray()
+    products = table.T @ table
+    values, vectors = eigh(products, subset_by_index=[len(items) - 1] * 2)
+    correlation = abs(vectors.sum()) * np.sqrt(values[0] / (products.sum() + 1e-12))
+    return trust * ramp(correlation, *_TURNING)
+
+
 def _totals(shard: Shard, slopes: Floats, usual: Floats) -> Floats:
     """Sums of products of the users' weighted and plain totals, each about the usual one."""
     answers = shard.answers
@@ -111,6 +140,7 @@ def _failure_of_one_trait(shard: Shard, usual: Floats) -> tuple[float, float]:
         shard.weights, means, answers.row, answers.column, shard.threads
     )
     residuals = to_csr(answers, len(means), answers.value - expected)
+    residuals = residuals.copy()  # `power` merges repeats in place, and the indices are ours
     residuals = residuals @ diags_array((residuals.power(2).sum(axis=0) + 1e-12) ** -0.5)
     n_users, n_items = residuals.shape
     start = np.random.default_rng(0).normal(size=min(n_users, n_items))

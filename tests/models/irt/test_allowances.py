@@ -110,7 +110,7 @@ def test_allowances_combine(name):
     assert 0.91 < found["Ability"] < 0.98 and found["Difficulty"] > 0.85
 
 
-@pytest.mark.parametrize("path", [0, 3, 5, 6])
+@pytest.mark.parametrize("path", [0, 3, 4, 5, 6])
 def test_no_answer_flips_the_model(path):
     _, start, end = list(allowances.paths(0))[path]
     assert allowances.largest_step(start, end, n_stops=8) < 0.1
@@ -212,3 +212,10 @@ def test_a_summary_by_what_exposure_follows_has_its_spreads():
     table = IRT().fit(allowances.years(0, blank=0.3)[1]).population_summary(by=year)
     assert_allclose(table["sd"], 0.6**0.5, atol=0.07)
     assert table["sd_se"].max() < 0.04
+
+
+def test_a_taste_is_found_among_independent_repeats():
+    log = with_a_taste(1.5)
+    model = IRT().fit(pd.concat([log, log.sample(30, random_state=0)]))
+    assert model.allowances_["weight"]["second_trait"] == 1
+    assert model.users_["n_answers"].sum() == len(log) + 30
