@@ -55,7 +55,7 @@ def quiz(
 def verdicts(marks: pd.DataFrame) -> pd.DataFrame:
     """By question, the page's flag without the choices and with them, and the key's rival."""
     sitting = sitting_of(marks, None)
-    flagged = questions(sitting, fit_model(sitting.responses).items)
+    flagged = questions(sitting, fit_model(sitting.responses, sitting.ratings).items)
     versions = versions_by_question(sitting.responses)
     without, chosen = (with_verdicts(flagged, each) for each in ({}, versions))
     rivals = {item: version.rival and version.rival.choice for item, (version,) in versions.items()}

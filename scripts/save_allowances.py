@@ -47,7 +47,23 @@ LOGS = {
 }
 
 
+def several_abilities() -> fastcf.MultiIRT:
+    """With every part of a design, and raters."""
+    users = pd.Series(np.arange(240))
+    return fastcf.MultiIRT(
+        skills=dict(enumerate("aabb")),
+        groups=users % 2,
+        covariates=np.cos(users).to_frame("books"),
+        weights=1 + users % 3,
+        clusters=users // 8,
+    ).fit(LOGS["raters"])
+
+
 def results(name: str, model: Any) -> dict[str, Any]:
+    if isinstance(model, fastcf.MultiIRT):
+        tables = {key: getattr(model, key) for key in ("groups_", "coefficients_", "raters_")}
+        tables["abilities"] = model.fold_in(LOGS["raters"][:8].assign(user_id=1000)).abilities()
+        return {key: table[-12:].reset_index().to_dict("list") for key, table in tables.items()}
     log = LOGS[name]
     newer = model.fold_in(log[:14].assign(user_id=1000))
     return reported(model, log) | {"newcomer": newer.abilities().loc[1000].tolist()}
@@ -56,10 +72,15 @@ def results(name: str, model: Any) -> dict[str, Any]:
 def main(folder: Path) -> None:
     folder.mkdir()  # never over a released set
     warnings.simplefilter("ignore")
-    expected = {}
-    for name, log in LOGS.items():
-        model = fastcf.OrdinalIRT() if "score" in log else fastcf.IRT()
-        model.fit(log).save(folder / f"{name}.npz")
+    expected, models = (
+        {},
+        {
+            name: (fastcf.OrdinalIRT() if "score" in log else fastcf.IRT()).fit(log)
+            for name, log in LOGS.items()
+        },
+    )
+    for name, model in (models | {"several": several_abilities()}).items():
+        model.save(folder / f"{name}.npz")
         expected[name] = results(name, fastcf.load(folder / f"{name}.npz"))
     (folder / "expected.json").write_text(json.dumps(expected) + "\n")
 

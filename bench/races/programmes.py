@@ -21,6 +21,22 @@ JACKKNIFE = (
     "both <- mitools::MIcombine(lapply((pv - mu) / s, \\(v) svyby(~v, ~sex, update(d, v = v), "
     "svymean))); c(coef(both), sqrt(diag(vcov(both))))"
 )
+# The same for three domains, and a regression.
+SUBSCALES = (
+    "Q <- diag(3)[c({domains}), ]; boy <- 1 * (x$sex == 'male'); "
+    "m <- TAM::tam.mml.2pl(x[1:174], Q = Q, Y = cbind(boy), pweights = x$weight, "
+    "control = list(snodes = 1500, maxiter = 300), verbose = FALSE); "
+    "pv <- TAM::tam.pv(m, nplausible = 10, verbose = FALSE)$pv[-1]; "
+    "w <- sapply(unique(x$zone), \\(k) x$weight * ifelse(x$zone == k, 2 * x$half, 1)); "
+    "d <- svrepdesign(data = x[c('sex', 'weight')], weights = ~weight, repweights = w, "
+    "type = 'other', scale = 1, rscales = 1, mse = TRUE); "
+    "c(sapply(1:3, \\(k) {{ v <- pv[seq(k, 30, 3)]; "
+    "v <- v - mean(sapply(v, weighted.mean, x$weight)); "
+    "v <- v / sqrt(mean(sapply(v^2, weighted.mean, x$weight))); "
+    "a <- mitools::MIcombine(lapply(v, \\(v) svyby(~v, ~sex, update(d, v = v), svymean))); "
+    "b <- mitools::MIcombine(lapply(v, \\(v) svyglm(v ~ sex, update(d, v = v)))); "
+    "c(coef(a), coef(b)[2], sqrt(c(diag(vcov(a)), vcov(b)[2, 2]))) }}))"
+)
 FACETS = (
     "f <- TAM::tam.mml.mfr(x[-(1:2)], facets = x['rater'], pid = x$user_id, verbose = FALSE, "
     "formulaA = ~ item + item:step + rater)$xsi.facets; f$xsi[f$facet == 'rater']"
@@ -46,6 +62,40 @@ def jackknife() -> Race:
         return f"means within {gap:.2f} errors, and errors within {ratio:.0%}"
 
     return Race(ours, lambda: r.timed(f"set.seed(0); {JACKKNIFE}"), check)
+
+
+@race(
+    "abilities",
+    "TIMSS Austria's three domains by sex, and a regression",
+    "R's TAM and survey",
+    30,
+    slow=True,
+)
+def subscales() -> Race:
+    folder = data.folder("timss-austria")
+    wide, users = (
+        pd.read_csv(folder / f"{name}.csv", index_col=0) for name in ("responses", "users")
+    )
+    skills, marks = fastcf.read_skills(folder / "skills.csv"), fastcf.read_marks(wide)
+    domains = pd.factorize(skills.set_index("item_id")["skill"][wide.columns], sort=True)[0] + 1
+    r, script = R("survey", wide.join(users)), SUBSCALES.format(domains=",".join(map(str, domains)))
+
+    warm_up = "TAM::tam.mml.2pl(x[1:174], control = list(maxiter = 2), verbose = FALSE)$iter"
+
+    def ours(threads: int) -> np.ndarray:
+        model = fastcf.MultiIRT(skills=skills, weights=users["weight"], n_jobs=threads).fit(marks)
+        means = model.population_summary(users["sex"], replicates=users)[["mean", "mean_se"]]
+        gaps = model.regression(users[["sex"]], replicates=users)[1::2]
+        return np.hstack([means.to_numpy().reshape(3, 2, 2), gaps.to_numpy()[:, None]])
+
+    def check(table: np.ndarray, theirs: np.ndarray) -> str:
+        values, errors = theirs[1:].reshape(3, 2, 3).swapaxes(0, 1)
+        gap = (np.abs(table[..., 0] - values) / errors).max()
+        ratio = np.abs(table[..., 1] / errors - 1).max()
+        assert gap < 0.5 and ratio < 0.2
+        return f"estimates within {gap:.2f} errors, and errors within {ratio:.0%}"
+
+    return Race(ours, lambda: r.timed(f"set.seed(0); {script}"), check, lambda: r.run(warm_up))
 
 
 @race("irt", "`raters_`, 10,000 ratings by 100 raters", "R's TAM", None, False, slow=True)

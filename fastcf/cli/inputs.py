@@ -17,7 +17,7 @@ Flags = dict[str, Any]
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 FILE = click.Path(exists=True, path_type=Path)  # or a folder of Parquet files or logs
-NO_USE_FOR_SKILLS = "Only factor-model and tracer use --skills."
+NO_USE_FOR_SKILLS = "Only factor-model, tracer and multi-irt use --skills."
 
 # From each reader's keyword to its flag.
 _TABLE = {name: f"--{name}" for name in ["exclude", "sheet", "encoding", "delimiter"]}

@@ -28,6 +28,7 @@ from fastcf.data.columns import USUAL_NAMES, VAGUE_TIME_NAMES, candidates, simpl
 from fastcf.data.frames import as_frame, given_marks, numbers, right_or_wrong, split_pairs
 from fastcf.data.grouping import group_sorted
 from fastcf.data.ids import Vocabulary, locate
+from fastcf.data.tasks import refuse_shared_ids
 from fastcf.data.times import moments, times_of
 
 BLANKS_SCORED = "blanks_scored"  # a column: where it is true, a question with no row was not given
@@ -97,6 +98,8 @@ class Responses:
     def _coded(cls, frame: pd.DataFrame, score: Array, stated: Floats | float) -> Self:
         user_ids, item_ids = split_pairs(frame)
         (users, user), (items, item) = Vocabulary.of(user_ids), Vocabulary.of(item_ids)
+        if "task" in frame.columns:
+            refuse_shared_ids(frame["task"], item_ids)
         roles = "skill", "rater", "attempt"
         others = {name for role in roles for name in candidates(frame.columns, role)}
         others |= {time_column(frame.columns)}
@@ -214,11 +217,30 @@ class Responses:
 
     @cached_property
     def is_first_attempt(self) -> Array:
-        pairs = pd.Index(self.user.astype(np.int64) * len(self.items) + self.item)
-        is_first = np.ones(len(self), bool)
-        if not pairs.is_unique:
+        return self._is_first(self._pairs)
+
+    @cached_property
+    def is_first_mark(self) -> Array:
+        """As `is_first_attempt`, but each rater has a first of their own, of the first attempt."""
+        if self.raters is None:
+            return self.is_first_attempt
+        is_first = self._is_first(
+            self._pairs * (len(self.raters[0]) + 1) + self.raters[1] - NO_RATER
+        )
+        if self.attempt is None:
+            return is_first
+        earliest = pd.Series(self.attempt).groupby(self._pairs).transform("min").to_numpy()
+        return is_first & ~(self.attempt > earliest)
+
+    @property
+    def _pairs(self) -> Array:
+        return self.user.astype(np.int64) * len(self.items) + self.item
+
+    def _is_first(self, keys: Array) -> Array:
+        index, is_first = pd.Index(keys), np.ones(len(self), bool)
+        if not index.is_unique:
             order = self.order()
-            is_first[order] = ~pairs[order].duplicated()
+            is_first[order] = ~index[order].duplicated()
         return is_first
 
     def warn_of_copies(self) -> None:
@@ -267,6 +289,26 @@ class Responses:
         codes = np.full(len(distinct) + 1, NO_RATER, np.int32)
         ids, codes[:-1][is_named] = Vocabulary.of(pd.Series(distinct[is_named], name=names[0]))
         return ids, codes[positions]
+
+    @property
+    def has_raters(self) -> bool:
+        """Two or more, who may differ."""
+        return self.raters is not None and len(self.raters[0]) > 1
+
+    @property
+    def rater_ids(self) -> Array:
+        """By answer, with None where nobody is named."""
+        assert self.raters is not None
+        return np.append(self.raters[0].ids.to_numpy(object), [None])[self.raters[1]]
+
+    def refusing_raters(self, consumer: str) -> Self:
+        if self.has_raters:
+            raise ValueError(
+                f"{consumer} cannot allow for raters, and the column "
+                f"{candidates(self.details.columns, 'rater')[0]!r} names several. Fit an IRT "
+                "model to these marks, or leave the column out if they all mark alike."
+            )
+        return self
 
     # Other tables
 
@@ -331,7 +373,8 @@ class Responses:
 
     def to_frame(self) -> pd.DataFrame:
         ids = {"user_id": self.users.ids[self.user], "item_id": self.items.ids[self.item]}
-        return pd.DataFrame(ids | {"score": self.score, "max_score": self.stated_maximum})
+        table = pd.DataFrame(ids | {"score": self.score, "max_score": self.stated_maximum})
+        return table if self.raters is None else table.assign(rater=self.rater_ids)
 
 
 def _has_scores(frame: pd.DataFrame, names: dict[str, Any]) -> bool:

@@ -1,5 +1,6 @@
 """Which skills each item needs."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -42,17 +43,26 @@ class Skills(NamedTuple):
 
 def skill_columns(table: Any) -> tuple[pd.Series, pd.Series]:
     """The items and the skills of a `skills` parameter, which may be None."""
-    table = pd.DataFrame({"item_id": [], "skill": []}) if table is None else as_pandas(table)
+    table = pd.DataFrame({"item_id": [], "skill": []}) if table is None else _as_table(table)
     if not isinstance(table, pd.DataFrame) or not {"item_id", "skill"} <= set(table.columns):
         raise ValueError(
             "skills must be a DataFrame with the columns item_id and skill, "
-            "such as fastcf.read_skills returns."
+            "such as fastcf.read_skills returns, or a dict from each item to its skill."
         )
     return table["item_id"], table["skill"]
 
 
+def _as_table(given: Any) -> Any:
+    """A dict, or a Series, gives each item a skill or a list of them."""
+    if not isinstance(given := as_pandas(given), Mapping | pd.Series):
+        return given
+    by_item = pd.Series(given, name="skill").explode().dropna().infer_objects()
+    return by_item.rename_axis("item_id").reset_index()
+
+
 def used_skills(table: Any) -> Any:
     """Each pair of item and skill once, sorted, since a log's order tells who met what."""
+    table = _as_table(table) if isinstance(table, Mapping) else table
     if not isinstance(table, pd.DataFrame) or not {"item_id", "skill"} <= set(table.columns):
         return table
     pairs = table[["item_id", "skill"]].drop_duplicates()

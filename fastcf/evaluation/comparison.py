@@ -92,7 +92,7 @@ def compare(
     fold_seed, model_seed = rng.integers(2**31, size=2).tolist()
     named = _named(_default_models(protocol) if models is None else models)
     named = {name: _prepare(model, protocol, skills, model_seed) for name, model in named.items()}
-    responses = Responses.of_answers(X, y)
+    responses = Responses.of_answers(X, y).refusing_raters("compare")
     responses.warn_of_copies()
     pairs, correct = responses.to_frame()[["user_id", "item_id"]], responses.score
     if isinstance(cv, Integral):

@@ -23,7 +23,7 @@ def option_curves(marks: Any, item: Any, *, ax: "Axes | None" = None) -> "Axes":
     The key is drawn thick, and should rise. A wrong option that rises too deserves a second look.
     Only the ten commonest options are drawn.
     """
-    responses = Responses.of_marks(marks, blanks=True)
+    responses = Responses.of_marks(marks, blanks=True).refusing_raters("This plot")
     responses = responses.where(~responses.is_blank)
     if (code := responses.items.encode(listed([item], "item"))[0]) == UNSEEN:
         raise ValueError(f"marks has no answer to the item {item!r}.")

@@ -52,7 +52,7 @@ def write_report(
             "a browser can print to PDF, or with .csv for the students' results."
         )
     sitting = sitting_of(responses, blank)
-    fit = fit_model(sitting.responses)
+    fit = fit_model(sitting.responses, sitting.ratings)
     students = tables.students(sitting, fit.users)
     if suffix in (".csv", ".tsv"):
         with replacing(path) as file:

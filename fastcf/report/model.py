@@ -12,6 +12,8 @@ from fastcf.checks import warn
 from fastcf.data.responses import Responses
 from fastcf.models.irt import IRT, OrdinalIRT
 
+_IDS = ["user_id", "item_id"]
+
 
 class Estimates(NamedTuple):
     model: IRT | OrdinalIRT
@@ -22,24 +24,28 @@ class Estimates(NamedTuple):
     cautions: list[str]
 
 
-def fit_model(responses: Responses) -> Estimates:
-    ids = {
-        "user_id": responses.users.ids[responses.user],
-        "item_id": responses.items.ids[responses.item],
-    }
-    model: IRT | OrdinalIRT
-    if (responses.share % 1).any():
-        model, answers = (
-            OrdinalIRT(),
-            pd.DataFrame(ids | {"score": responses.share, "max_score": 1.0}),
+def fit_model(responses: Responses, ratings: Responses | None) -> Estimates:
+    answers = _shares(responses)
+    if ratings is not None:
+        rated = _shares(ratings).assign(rater=ratings.rater_ids).dropna(subset=["score", "rater"])
+        counted, marked = (pd.MultiIndex.from_frame(each[_IDS]) for each in (answers, rated))
+        answers = pd.concat(
+            [rated[marked.isin(counted)], answers[~counted.isin(marked)]], ignore_index=True
         )
+    model: IRT | OrdinalIRT
+    if (answers["score"] % 1).any():
+        model, answers = OrdinalIRT(), answers.assign(max_score=1.0)
     else:
-        model, answers = IRT(), pd.DataFrame(ids | {"correct": responses.share})
+        model, answers = IRT(), answers.rename(columns={"score": "correct"})
     cautions: list[str] = []
     with collecting(cautions):
         model.fit(answers)
         users, items = model.users_.loc[responses.users.ids], model.items_.loc[responses.items.ids]
         return Estimates(model, answers, users, items, model.reliability_, cautions)
+
+
+def _shares(responses: Responses) -> pd.DataFrame:
+    return responses.to_frame()[_IDS].assign(score=responses.share)
 
 
 @contextmanager

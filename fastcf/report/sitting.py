@@ -28,6 +28,7 @@ class Sitting(NamedTuple):
     n_repeats: int  # later attempts that do not count
     users: pd.DataFrame  # name, n_unmarked, and the score and maximum of the best later attempt
     item_order: Array  # as in the table
+    ratings: Responses | None  # each rater's own marks, of which `responses` has the means
 
 
 def sitting_of(table: Any, blank: str | None) -> Sitting:
@@ -37,7 +38,7 @@ def sitting_of(table: Any, blank: str | None) -> Sitting:
     details = given.details.assign(**{_N_EARLIER: _earlier_sittings(given)})
     responses = replace(given, details=details).in_order()
     responses = replace(responses, stated_maximum=responses.maximum)  # whichever attempts count
-    responses = responses.with_raters_averaged()
+    ratings, responses = responses, responses.with_raters_averaged()
     took_part = responses.sum_by_user(~responses.is_blank) > 0
     if blank != "wrong" or not took_part.any():
         responses = responses.where(took_part[responses.user])  # the others were absent
@@ -75,6 +76,7 @@ def sitting_of(table: Any, blank: str | None) -> Sitting:
         n_repeats,
         users.loc[counted.users.ids],
         order[order != UNSEEN],
+        ratings.where(ratings.is_first_mark | (not is_one_test)) if ratings.has_raters else None,
     )
 
 

@@ -13,6 +13,7 @@ from fastcf.checks import TooLargeError, check_choice, warn
 from fastcf.data.responses import Responses
 from fastcf.irt.dif.likelihood_ratio import ENOUGH_FOR_A_SLOPE, likelihood_ratio
 from fastcf.irt.dif.mantel_haenszel import mantel_haenszel
+from fastcf.irt.dif.sampling import corrected, design_effects
 from fastcf.irt.dif.study import Findings, Study
 from fastcf.irt.fit.expectation import Shard
 from fastcf.irt.fit.guessing import with_guessing
@@ -24,7 +25,7 @@ from fastcf.models.irt import IRT, OrdinalIRT
 from fastcf.models.irt.marginal import MarginalIRT
 from fastcf.numerics import benjamini_hochberg, check_flag
 
-_FALSE_DISCOVERIES = 0.05
+_FALSE_DISCOVERIES, _WORTH_A_WORD = 0.05, 0.1
 _MOST_GROUPS, _MOST_ROUNDS = 100, 5
 _MODERATE, _LARGE = 0.43, 0.64  # logits: 1 and 1.5 on ETS's delta scale
 _FIVE_PERCENT = 1.645  # standard errors, one-sided
@@ -41,13 +42,13 @@ def dif(
     ----------
     marks : DataFrame
         `user_id`, `item_id`, and `score` or `correct`. Only a user's first answer to an item
-        counts, by any `time` column and otherwise by row.
+        counts, by any `time` column and otherwise by row. Any raters' severities are allowed for.
     groups : Series by user id
         Users with no group are left out.
-    model : IRT or OrdinalIRT, optional
-        Its settings are used. By default it is the generalised partial credit model, which for
-        right/wrong items is the 2PL, with priors only if some item has under 200 answers. If the
-        answers show guessing, each item also gets a floor.
+    model : IRT or OrdinalIRT, or a name such as "graded", optional
+        Its settings are used, among them `weights` and `clusters`. By default it is the generalised
+        partial credit model, which for right/wrong items is the 2PL, with priors only if some item
+        has under 200 answers. If the answers show guessing, each item also gets a floor.
     method : {"lr", "mh"}
         The likelihood ratio, or Mantel-Haenszel for two groups and right/wrong items.
     purify : bool
@@ -82,10 +83,17 @@ def dif(
             "has partial credit. Use the method 'lr'."
         )
 
+    n_clusters, effects = calibration.sampling.n_clusters, None
+    if n_clusters or calibration.sampling.is_weighted:
+        effects = design_effects(study, n_clusters)
+
     def test(freed: Array) -> Findings:
         if method == "mh":
-            return mantel_haenszel(study, freed)
-        return likelihood_ratio(study, study.refit(freed, study.common))
+            found = mantel_haenszel(study, freed)
+        else:
+            found = likelihood_ratio(study, study.refit(freed, study.common))
+        n_units = n_clusters or study.sample.answers.n_rows
+        return found if effects is None else corrected(found, effects, n_units)
 
     findings = _purified(test, study) if purify else test(study.common.freed)
     table = _table(findings, calibration.coding.groups).set_axis(calibration.labels)
@@ -100,14 +108,14 @@ def dif(
 
 
 def _fit(marks: Any, groups: Any, model: Any, method: str) -> MarginalIRT:
+    if isinstance(model, str):
+        model = IRT(model) if model in ("rasch", "2pl", "3pl") else OrdinalIRT(model)
     if not (model is None or isinstance(model, MarginalIRT)):
-        raise ValueError(f"model must be an IRT or an OrdinalIRT; got {model!r}.")
+        raise ValueError(
+            f"model must be an IRT or an OrdinalIRT, or a name that they take; got {model!r}."
+        )
     if model is not None and model.fixed_items is not None:
         raise ValueError("dif estimates every item, so its model cannot have fixed_items.")
-    if model is not None and not (model.weights is None and model.clusters is None):
-        raise ValueError(
-            "dif's tests count each user once, so drop the model's weights and clusters."
-        )
     responses = (Responses.of_answers if isinstance(model, IRT) else Responses.of_marks)(marks)
     responses.refuse_codes()
     users = responses.users
@@ -122,12 +130,12 @@ def _fit(marks: Any, groups: Any, model: Any, method: str) -> MarginalIRT:
     if (ungrouped := (labels == MISSING).to_numpy()).any():
         warn(f"{ungrouped.sum():,} of {len(users):,} users have no group, and are left out.")
     # Retries are not independent, and would make sound items look biased.
-    if n_retries := (~responses.is_first_attempt).sum():
+    if n_retries := (~responses.is_first_mark).sum():
         warn(
             f"{n_retries:,} of {len(responses):,} answers are a user's later tries at an item, "
             "and are left out."
         )
-    responses = responses.where(~ungrouped[responses.user] & responses.is_first_attempt)
+    responses = responses.where(~ungrouped[responses.user] & responses.is_first_mark)
     table = responses.to_frame()
     if not isinstance(model, IRT):  # a score that nobody got has nothing to compare
         ranks = table.groupby(responses.item)["score"].rank("dense") - 1
@@ -136,7 +144,9 @@ def _fit(marks: Any, groups: Any, model: Any, method: str) -> MarginalIRT:
         return clone(model).set_params(groups=groups).fit(table)
     priors = bool(responses.sum_by_item().min() < 2 * ENOUGH_FOR_A_SLOPE)
     plain = OrdinalIRT(priors=priors, groups=groups).fit(table)
-    if method == "mh" or (point := with_guessing(plain.calibration_, _training(plain))) is None:
+    if responses.has_raters or method == "mh":
+        return plain
+    if (point := with_guessing(plain.calibration_, _training(plain))) is None:
         return plain
     floors = pd.Series(point.family.reported(point.items)[GUESS], plain.item_ids_)
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # they have been given
@@ -171,6 +181,10 @@ def _table(findings: Findings, names: pd.Index) -> pd.DataFrame:
     degree = np.select([is_large, abs(effect) >= _MODERATE], ["much ", ""], "slightly ")
     words = degree.astype(object) + np.where(effect > 0, "harder for ", "easier for ") + group
     words[np.abs(effect) < _MODERATE / 2] = "works differently, but about as hard on average"
+    is_doubtful = (p_values < _WORTH_A_WORD) & (abs(effect) >= _MODERATE)
+    doubt = np.where(effect > 0, "possibly harder for ", "possibly easier for ").astype(object)
+    doubt += group + ", though chance could give this among so many items"
+    verdict = np.select([flag, is_doubtful, tested], [words, doubt, "no sign of bias"], TOO_FEW)
     return pd.DataFrame({
         "statistic": statistic,
         "df": df,
@@ -178,5 +192,5 @@ def _table(findings: Findings, names: pd.Index) -> pd.DataFrame:
         "effect": np.where(tested, effect, np.nan),
         "group": np.where(tested, group, ""),
         "flag": flag,
-        "verdict": np.where(flag, words, np.where(tested, "no sign of bias", TOO_FEW)),
+        "verdict": verdict,
     })  # fmt: skip

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 from scipy.sparse import csr_array
+from scipy.stats.contingency import association, chi2_contingency
 
 from fastcf.arrays import Array, Floats, Singles
 from fastcf.checks import check_memory, check_number, warn
@@ -116,6 +117,8 @@ class _Results(NamedTuple):
                 raise ValueError(
                     "So few users do not show what each item is out of. Add a column max_score."
                 )
+        if responses.has_raters and not _share_their_raters(responses):
+            responses.refusing_raters("A leaderboard whose users had different raters")
         shape = len(responses.users), len(responses.items)
         if shape[1] < 2:
             raise ValueError("A leaderboard needs at least two items, to tell how much they vary.")
@@ -244,3 +247,12 @@ def _resampled(results: _Results, clusters: Array) -> Singles:
     drawn -= drawn.mean(axis=0)
     drawn -= drawn.sum(axis=1, keepdims=True) * weights  # a score is a share of the marks drawn
     return results.shares @ drawn.T * np.float32(np.sqrt(n / max(n - 1, 1) / (_N_RESAMPLES - 1)))
+
+
+def _share_their_raters(responses: Responses) -> bool:
+    """All marked everything, or were drawn at random. Their severities then favour nobody."""
+    assert responses.raters is not None
+    counts = pd.crosstab(responses.user, responses.raters[1])
+    if len(counts) == 1:
+        return True
+    return bool(chi2_contingency(counts).pvalue > 0.001 and association(counts) < 0.7)

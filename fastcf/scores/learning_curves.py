@@ -56,7 +56,9 @@ def learning_curves(log: Any, skills: Any, *, max_opportunities: int = 20) -> pd
     True
     """
     check_count("max_opportunities", max_opportunities, high=1000)
-    answers, names = _by_opportunity(Responses.of_answers(log), skills)
+    answers, names = _by_opportunity(
+        Responses.of_answers(log).refusing_raters("learning_curves"), skills
+    )
     answers = answers[answers["opportunity"] < max_opportunities]
     curves = {names[skill]: _curve(own) for skill, own in answers.groupby("skill")}
     return pd.concat(curves, names=["skill", "opportunity"])

@@ -11,9 +11,10 @@ from fastcf.data.frames import as_pandas
 from fastcf.data.ids import UNSEEN, listed
 from fastcf.irt.inference.totals import items_on_test, warn_of_choice
 from fastcf.irt.linking import constants, equating
-from fastcf.irt.linking.drift import Drift, purified
+from fastcf.irt.linking.drift import purified
 from fastcf.irt.linking.forms import CalibratedForm
 from fastcf.models.irt import OrdinalIRT
+from fastcf.models.irt.bank import Bank
 from fastcf.models.irt.marginal import MarginalIRT
 from fastcf.numerics import check_flag
 
@@ -33,7 +34,7 @@ def link(new: Any, old: Any, method: str = "stocking-lord", *, purify: bool = Tr
 
     Parameters
     ----------
-    new, old : a fitted IRT or OrdinalIRT, or a table like `parameters_`
+    new, old : a fitted IRT or OrdinalIRT, or a table like `items_` or `parameters_`
         Each is calibrated on its own. The items whose ids they share are the anchors.
     method : {"stocking-lord", "haebara"}
     purify : bool
@@ -55,7 +56,8 @@ def link(new: Any, old: Any, method: str = "stocking-lord", *, purify: bool = Tr
     0.5
     """
     check_choice("method", method, constants.METHODS)
-    drift, has_drifted = _linked(new, old, method, purify)
+    check_flag("purify", purify)
+    drift, has_drifted = purified(_form(new, "new"), _form(old, "old"), method, purify)
     line = drift.line
     variances = line.sampling_variances(*line.gradients) + drift.line_covariance().diagonal()
     slope_se, intercept_se = np.sqrt(variances).tolist()
@@ -72,6 +74,7 @@ def equate(
     linking: str = "stocking-lord",
     purify: bool = True,
     items: Any = None,
+    old_items: Any = None,
 ) -> pd.DataFrame:
     """Convert each total score on a new form to the total that it is worth on an old one.
 
@@ -83,6 +86,9 @@ def equate(
         Match expected totals at one ability, or percentile ranks among the new form's users.
     items : list of item ids, optional
         Those of either form that count towards its total. By default all do, anchors included.
+    old_items : list of item ids, optional
+        The old form's, and then `items` are only the new form's. For two forms of one calibration,
+        give it as both `new` and `old`. They need share no items.
 
     Returns
     -------
@@ -90,23 +96,30 @@ def equate(
     """
     check_choice("method", method, equating.METHODS)
     check_choice("linking", linking, constants.METHODS)
-    drift, has_drifted = _linked(new, old, linking, purify)
-    forms, anchors = drift.line.forms, drift.line.anchors
+    check_flag("purify", purify)
+    forms = _form(new, "new"), _form(old, "old")
+    counted = _counted_items(forms, items, old_items)
+    if forms[0].is_same(forms[1]):
+        if items is not None and old_items is None:
+            raise ValueError(
+                "new and old are one calibration, so name the old form with old_items."
+            )
+        return equating.conversion_table(
+            forms[forms[0].covariance is None], *counted, method=method
+        )
+    drift, has_drifted = purified(*forms, linking, purify)
     if has_drifted.any():
-        ids = forms[0].calibration.items.ids[anchors.new[has_drifted]].tolist()
+        ids = forms[0].calibration.items.ids[drift.line.anchors.new[has_drifted]].tolist()
         outcome = "are left out of" if purify else "are still in"
         warn(f"Anchors that have drifted {outcome} the link: {ids[:10]}. link shows how far.")
-    return equating.conversion_table(drift, *_counted_items(forms, items), method=method)
-
-
-def _linked(new: Any, old: Any, method: str, purify: bool) -> tuple[Drift, Array]:
-    check_flag("purify", purify)
-    return purified(_form(new, "new"), _form(old, "old"), method, purify)
+    return equating.conversion_table(drift, *counted, method=method)
 
 
 def _form(given: Any, name: str) -> CalibratedForm:
     if isinstance(table := as_pandas(given), pd.DataFrame):
-        return CalibratedForm(OrdinalIRT.from_parameters(table).calibration_, None)
+        return CalibratedForm.of_table(
+            OrdinalIRT.from_parameters(table).calibration_, Bank(table).table
+        )
     if not isinstance(given, MarginalIRT):
         raise ValueError(
             f"{name} must be a fitted IRT or OrdinalIRT, or a table of its parameters; "
@@ -121,9 +134,13 @@ def _form(given: Any, name: str) -> CalibratedForm:
 
 
 def _counted_items(
-    forms: tuple[CalibratedForm, CalibratedForm], item_ids: Any
+    forms: tuple[CalibratedForm, CalibratedForm], item_ids: Any, old_ids: Any
 ) -> tuple[Array, Array]:
     new, old = (form.calibration for form in forms)
+    if old_ids is not None:
+        if item_ids is None:
+            warn_of_choice(new)
+        return items_on_test(new, item_ids), items_on_test(old, old_ids)
     if item_ids is None:
         warn_of_choice(new)
         warn_of_choice(old)

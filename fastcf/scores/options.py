@@ -43,7 +43,7 @@ def option_counts(marks: Any) -> pd.DataFrame:
     >>> option_counts(read_marks(sheet))[["n_answers", "is_key"]].to_dict("list")
     {'n_answers': [1, 2], 'is_key': [True, False]}
     """
-    responses = Responses.of_marks(marks, blanks=True)
+    responses = Responses.of_marks(marks, blanks=True).refusing_raters("option_counts")
     if not responses.has_choices:
         raise ValueError(
             "option_counts needs a column 'choice'. fastcf.read_marks gives one if the file holds "

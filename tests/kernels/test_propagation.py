@@ -30,16 +30,29 @@ def case(seed, general, n_items=12, steepest=2.0):
     return group(user, item, rng.integers(3, size=len(user), dtype=np.uint8), 20, n_items), items
 
 
+def context(answers, seed=None):
+    """Priors by user, and an offset and a weight by answer. With no seed, the plain ones."""
+    rng, by_user, n = np.random.default_rng(seed), (20, 4), len(answers.column)
+    size = 0.0 if seed is None else 0.4
+    return propagation.Context(
+        rng.normal(0, size, by_user),
+        np.exp(rng.normal(0, size / 2, by_user)),
+        rng.normal(0, size, n),
+        1 - size * rng.random(n) * (answers.lengths > 1).repeat(answers.lengths),
+    )
+
+
 @pytest.mark.parametrize("general", [False, True])
 @pytest.mark.parametrize("seed", range(5))
 def test_beliefs_match_the_reference(seed, general):
     answers, items = case(seed, general)
-    found = propagation.beliefs(answers, items)
-    log_likelihood, mean, covariance, scores = reference.beliefs(answers, items, settled=1e-7)
+    given = answers, items, context(answers, seed or None)
+    found = propagation.beliefs(*given)
+    log_likelihood, mean, covariance, scores, precision = reference.beliefs(*given, settled=1e-7)
     if general:
         covariance = np.stack([covariance[:, 0], covariance.diagonal(axis1=1, axis2=2)], axis=1)
     assert_allclose(found.log_likelihood, log_likelihood, atol=1e-3)
-    for ours, theirs in zip(found[1:], (mean, covariance, scores), strict=True):
+    for ours, theirs in zip(found[1:], (mean, covariance, scores, precision), strict=True):
         assert_allclose(ours, theirs, atol=0.01)
 
     expected = np.zeros((12, 6))
@@ -54,7 +67,7 @@ def test_beliefs_match_the_reference(seed, general):
 def test_long_records_of_steep_items_settle(seed):
     answers, items = case(seed, general=False, n_items=500, steepest=7)
     answers = answers._replace(value=(2 * (answers.column % 50 > 0)).astype(np.uint8))
-    found = propagation.beliefs(answers, items)
+    found = propagation.beliefs(answers, items, context(answers))
     # At the right mean, the answers' pull balances the prior's.
     slope = found.scores[:, 2:].sum(axis=1, keepdims=True)
     pull = np.zeros_like(found.mean)

@@ -77,7 +77,7 @@ def test_mastery_follows_the_truth_and_sharpens_with_answers(skilled):
 
 def test_skills_are_checked(train):
     with pytest.raises(ValueError, match="item_id and skill"):
-        FactorModel(skills={1: "a"}).fit(train)
+        FactorModel(skills=["a"]).fit(train)
     with pytest.raises(ValueError, match="None of the items in skills"):
         FactorModel(skills=pd.DataFrame({"item_id": ["Q1"], "skill": "a"})).fit(train)
     with pytest.raises(AttributeError, match="skills="):

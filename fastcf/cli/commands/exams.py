@@ -52,7 +52,7 @@ def scores(
     MODEL is an irt, an ordinal-irt or a multi-irt from `fastcf fit`.
     """
     check_output(output, is_table=True)
-    fitted = load_irt(model, may_have_several=not (checks or plausible) and method == "eap")
+    fitted = load_irt(model, may_have_several=not checks and method == "eap")
     if isinstance(fitted, fastcf.MultiIRT):
         table = _with_errors("ability", fitted.abilities(), fitted.abilities_se())
     else:
@@ -63,7 +63,10 @@ def scores(
         raise ValueError(f"{model} holds no users, only items.")
     table = table.join(fitted.person_fit().add_prefix("fit_")) if checks else table
     if plausible:
-        table = table.join(fitted.plausible_values(plausible, random_state=seed))
+        draws = fitted.plausible_values(plausible, random_state=seed)
+        if draws.columns.nlevels > 1:
+            draws.columns = [f"{draw}_{dimension}" for dimension, draw in draws.columns]
+        table = table.join(draws)
     write_table(table.reset_index(), output)
 
 
@@ -73,17 +76,18 @@ def scores(
 def raters(model: Path, output: Path | None) -> None:
     """Write each rater's severity, fit and agreement.
 
-    MODEL is an ordinal-irt that `fastcf fit` made from a file with a column of raters.
+    MODEL is one that `fastcf fit` made from a file with a column of raters.
     """
     check_output(output, is_table=True)
-    if (table := getattr(load_irt(model), "raters_", None)) is None:
+    if (table := getattr(load_irt(model, may_have_several=True), "raters_", None)) is None:
         raise ValueError(f"{model} was not fitted to marks with a column of two or more raters.")
     write_table(table.reset_index(), output)
 
 
 @click.command()
 @click.argument("model", type=FILE)
-@click.option("--by", metavar="COLUMN", help="Of --users: report on each of its groups.")
+@inputs.list_flag("--by", "COLUMNS", "Of --users: report on each combination of their groups.")
+@inputs.list_flag("--regress", "COLUMNS", "Of --users: write the regression of ability on them.")
 @click.option(
     "--cut", "cuts", type=float, metavar="ABILITY", multiple=True,
     help="Give the share at or above it; repeatable.",
@@ -94,7 +98,8 @@ def raters(model: Path, output: Path | None) -> None:
 @table_output
 def population(
     model: Path,
-    by: str | None,
+    by: list[str],
+    regress: list[str],
     cuts: tuple[float, ...],
     replicates: list[str],
     output: Path | None,
@@ -102,13 +107,22 @@ def population(
 ) -> None:
     """Write the mean, spread and percentiles of the population that MODEL's users stand for."""
     check_output(output, is_table=True)
-    if bool(by or replicates) != (flags["users"] is not None):
-        raise click.UsageError("--users goes with --by or --replicates, which name its columns.")
+    if bool(by or regress or replicates) != (flags["users"] is not None):
+        raise click.UsageError(
+            "--users goes with --by, --regress or --replicates, which name its columns."
+        )
+    if regress and (by or cuts):
+        raise click.UsageError("--regress writes another table, so it takes no --by or --cut.")
     given, users = {}, inputs.read_users(flags)
-    for name, patterns in {"by": [by] if by else [], "replicates": replicates}.items():
+    for name, patterns in {"by": by, "regress": regress, "replicates": replicates}.items():
         if users is not None and patterns:
             given[name] = users[_matching(patterns, list(users), flags["users"])]
-    write_table(load_irt(model).population_summary(cuts=cuts, **given).reset_index(), output)
+    fitted = load_irt(model, may_have_several=True)
+    if regress:
+        table = fitted.regression(given.pop("regress"), **given)
+    else:
+        table = fitted.population_summary(cuts=cuts, **given)
+    write_table(table.reset_index(), output)
 
 
 def _matching(patterns: list[str], columns: list[Any], path: Path) -> list[Any]:
@@ -127,22 +141,38 @@ def _matching(patterns: list[str], columns: list[Any], path: Path) -> list[Any]:
     "--method", type=click.Choice(["lr", "mh"]), default="lr",
     help="Likelihood ratio, or Mantel-Haenszel.",
 )  # fmt: skip
+@click.option("--weights", metavar="COLUMN", help="Of --users: each user's sampling weight.")
+@inputs.list_flag("--clusters", "COLUMNS", "Of --users: the units sampled, such as country,school.")
 @click.option("--purify/--no-purify", default=True, help="Drop flagged items from the anchors.")
 @user_flags
 @table_output
 @response_flags
 def dif(
-    file: Path, group: str | None, method: str, purify: bool, output: Path | None, **flags: Any
+    file: Path,
+    group: str | None,
+    weights: str | None,
+    clusters: list[str],
+    method: str,
+    purify: bool,
+    output: Path | None,
+    **flags: Any,
 ) -> None:
     """Test each item in FILE for bias between the groups in --users."""
     check_output(output, is_table=True)
-    users = inputs.read_users(flags, None if group is None else [group])
+    if (design := [*filter(None, [weights]), *clusters]) and group is None:
+        raise click.UsageError("--weights and --clusters need --group.")
+    users = inputs.read_users(
+        flags, None if group is None else list(dict.fromkeys([group, *design]))
+    )
     if users is None:
         raise click.UsageError("Give a table of the users and their groups with --users.")
-    if users.shape[1] != 1:
+    if group is None and users.shape[1] != 1:
         raise click.UsageError(f"Choose one of the columns {list(users)} with --group.")
     marks = inputs.read_marks(file, flags)
-    table = fastcf.dif(marks, users.iloc[:, 0], method=method, purify=purify)
+    model = fastcf.OrdinalIRT(
+        weights=users[weights] if weights else None, clusters=users[clusters] if clusters else None
+    )
+    table = fastcf.dif(marks, users.iloc[:, 0], model if design else None, method, purify)
     write_table(table.reset_index(), output)
 
 

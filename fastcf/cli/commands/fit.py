@@ -31,9 +31,7 @@ from fastcf.extras import import_extra
     help="Of --users: regress ability on it; repeatable.",
 )  # fmt: skip
 @click.option("--weights", metavar="COLUMN", help="Of --users: each user's sampling weight.")
-@click.option(
-    "--clusters", metavar="COLUMN", help="Of --users: the units sampled, such as schools."
-)
+@inputs.list_flag("--clusters", "COLUMNS", "Of --users: the units sampled, such as country,school.")
 @click.option(
     "--item-models", type=FILE, help="A table of item ids with a column model, such as 3pl."
 )
@@ -66,7 +64,7 @@ def fit(
     if skills is not None and not takes_skills(model):
         raise click.UsageError(inputs.NO_USE_FOR_SKILLS)
     if traits.keys() - model.get_params().keys():
-        raise click.UsageError("Only irt and ordinal-irt use --users.")
+        raise click.UsageError("Only irt, ordinal-irt and multi-irt use --users.")
     if item_models is not None:
         if name != "ordinal-irt":
             raise click.UsageError("Only ordinal-irt uses --item-models.")
@@ -106,15 +104,17 @@ def _fit_on_cluster(model: Any, name: str, file: Path, scheduler: str, flags: An
 
 def _read_traits(flags: Any) -> dict[str, Any]:
     """The parameters that are tables by user, as the flags ask for them."""
-    named = {"groups": flags["group"], "weights": flags["weights"], "clusters": flags["clusters"]}
+    named = {"groups": flags["group"], "weights": flags["weights"]}
     named = {name: column for name, column in named.items() if column is not None}
-    covariates = list(flags["covariates"])
-    if bool(named or covariates) != (flags["users"] is not None):
+    several = {name: list(flags[name]) for name in ("covariates", "clusters") if flags[name]}
+    if bool(named or several) != (flags["users"] is not None):
         raise click.UsageError(
             "--users goes with --group, --covariate, --weights or --clusters, to name its columns."
         )
-    users = inputs.read_users(flags, list(dict.fromkeys([*named.values(), *covariates])))
+    users = inputs.read_users(
+        flags, list(dict.fromkeys([*named.values(), *flags["covariates"], *flags["clusters"]]))
+    )
     if users is None:
         return {}
     traits = {name: users[column] for name, column in named.items()}
-    return traits | ({"covariates": users[covariates]} if covariates else {})
+    return traits | {name: users[columns] for name, columns in several.items()}

@@ -47,6 +47,7 @@ def link(new: Path, old: Path, method: str, purify: bool, output: Path | None) -
 @click.option("--linking", type=_LINKING, default="stocking-lord")
 @_purify_flag
 @_items_flag
+@list_flag("--old-items", "ITEMS", "The old form's, and then --items are only the new form's.")
 @table_output
 def equate(
     new: Path,
@@ -55,12 +56,20 @@ def equate(
     linking: str,
     purify: bool,
     items: list[str],
+    old_items: list[str],
     output: Path | None,
 ) -> None:
     """Write what each total on the model NEW's form is worth on OLD's."""
     check_output(output, is_table=True)
     models = load_irt(new), load_irt(old)
-    table = fastcf.equate(*models, method, linking=linking, purify=purify, items=items or None)
+    table = fastcf.equate(
+        *models,
+        method,
+        linking=linking,
+        purify=purify,
+        items=items or None,
+        old_items=old_items or None,
+    )
     write_table(table.reset_index(), output)
 
 

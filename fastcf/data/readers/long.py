@@ -18,6 +18,7 @@ from fastcf.data.readers.marks import Marks
 from fastcf.data.readers.request import Request
 from fastcf.data.readers.scores import checked, own_codes, read_scores
 from fastcf.data.readers.table import Table
+from fastcf.data.tasks import refuse_shared_ids
 
 
 def read_long(table: Table, user: int, item: int, request: Request) -> Marks:
@@ -29,6 +30,8 @@ def read_long(table: Table, user: int, item: int, request: Request) -> Marks:
         _warn_of_merged_tenths(table, items)
     marks = Marks(table, [], users, items, np.broadcast_to(np.nan, (len(table), 1)), is_long=True)
     others = table.drop(user, item)
+    if (task := others.first_called("task")) is not None:
+        refuse_shared_ids(others.map([task], choice, object)[:, 0], items)
     column = _score_column(others, request)
     if column is None:
         return _without_scores(marks, others, request)

@@ -82,17 +82,22 @@ def _maximise(
     pool = csr_array(
         (weight, (replacing, np.arange(len(replacing)))), (family.n_outcomes, len(replacing))
     )
-    gain = np.full(family.n_items, -np.inf)
+    gain, of_users = np.full(family.n_items, -np.inf), shard.background.weight[users]
     for _ in range(_MOST_STEPS):
         table = family.log_table(items, population.nodes, shard.threads)
         ratio = np.exp((table[replacing] - shard.table).clip(-60, 60))
         means = quadrature.expectations(shard.weights, ratio, users, outcomes, shard.threads).clip(
             1e-30
         )
-        before, gain = gain, family.by_item(pool @ np.bincount(outcomes, np.log(means), len(ratio)))
+        before, gain = (
+            gain,
+            family.by_item(pool @ np.bincount(outcomes, of_users * np.log(means), len(ratio))),
+        )
         if np.abs(gain - before).max() < _SETTLED:
             break
-        counts = pool @ (ratio * (to_csr(shard.by_user, len(ratio), 1 / means).T @ shard.weights))
+        counts = pool @ (
+            ratio * (to_csr(shard.by_user, len(ratio), of_users / means).T @ shard.weights)
+        )
         derivatives = family.derivatives(items, population.nodes, counts, shard.threads)
         at = Point(family, items, population)
         better = em.newton_step(

@@ -18,8 +18,8 @@ def mantel_haenszel(study: Study, freed: Array) -> Findings:
     answers, n_items = study.sample.answers, study.family.n_items
     by_total = is_complete(study.sample)
     stratum, item = (_by_total_score if by_total else _by_other_answers)(study, freed)
-    tables = np.bincount(4 * stratum + 2 * study.group + answers.value, minlength=4 * len(item))
-    (wrong_1, right_1), (wrong_2, right_2) = tables.reshape(-1, 2, 2).T.swapaxes(0, 1) * 1.0
+    tables = np.bincount(4 * stratum + 2 * study.group + answers.value, study.weight, 4 * len(item))
+    (wrong_1, right_1), (wrong_2, right_2) = tables.reshape(-1, 2, 2).T.swapaxes(0, 1)
     first, second, right = wrong_1 + right_1, wrong_2 + right_2, right_1 + right_2
     n = (first + second).clip(2)
     terms = [

@@ -34,10 +34,12 @@ class Findings(NamedTuple):
 
 class Study:
     def __init__(self, calibration: Calibration, sample: Shard) -> None:
-        self.sample, self.spec = sample, calibration.specification(sample)
+        self.sample = sample = sample.independent()  # and as an average rater would mark
+        self.spec = calibration.specification(sample)
         self.family, self.n_groups = self.spec.family, len(self.spec.census.n)
         answers, estimate = self.sample.answers, calibration.estimate
         self.group = self.sample.background.group.repeat(answers.lengths)  # of each answer
+        self.weight = self.sample.background.weight.repeat(answers.lengths)
         shape = self.family.n_items, self.n_groups, self.family.sizes.max()
         place = np.ravel_multi_index((answers.column, self.group, answers.value), shape)
         self.counts = np.bincount(place, minlength=np.prod(shape)).reshape(shape)
@@ -54,6 +56,8 @@ class Study:
         self.common = Refit(
             nothing, estimate._replace(items=items), calibration.convergence.log_likelihood
         )
+        if calibration.panel is not None:  # it was fitted to other marks
+            self.common = self.refit(nothing, self.common._replace(freed=~nothing))
 
     def refit(self, freed: Array, near: Refit) -> Refit:
         """Give each of the `freed` items a copy for each of its other groups, and run EM."""

@@ -126,11 +126,13 @@ def _leading_patterns(met: sparse.csr_array) -> tuple[Floats, Floats]:
     centred = aslinearoperator(scaled) - aslinearoperator(rows[:, None]) @ aslinearoperator(
         columns[None]
     )
+    squares = scaled.data @ scaled.data - 2 * rows @ scaled @ columns
+    squares += (rows @ rows) * (columns @ columns)
+    if squares < 1e-9:  # everybody met the same items, though some did so more often
+        return np.empty((len(columns), 0)), np.empty(0)
     n_wanted = min(_MOST_PATTERNS + 1, len(columns) - 1)
     start = np.random.default_rng(0).normal(size=len(columns))
     values, vectors = eigsh(centred.T @ centred, n_wanted, v0=start, tol=1e-4)
-    squares = scaled.data @ scaled.data - 2 * rows @ scaled @ columns
-    squares += (rows @ rows) * (columns @ columns)
     noise = squares * (len(rows) ** -0.5 + len(columns) ** -0.5) ** 2  # Marchenko and Pastur's edge
     strengths = 1 - max(noise, values[0], 1e-9) / values.clip(min=1e-12)
     kept = strengths > 0

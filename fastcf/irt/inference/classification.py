@@ -5,13 +5,43 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fastcf.arrays import Floats
+from fastcf.arrays import Array, Floats
+from fastcf.checks import warn
+from fastcf.data.grouping import row_sums, without_repeats
 from fastcf.irt.fit.calibration import Calibration
 from fastcf.irt.inference.totals import Totals, items_on_test, spanning, warn_of_choice
 from fastcf.irt.model.families import SLOPE
 from fastcf.irt.model.families.blurred import shifted
 from fastcf.irt.model.population import Normal
-from fastcf.numerics import check_numbers
+from fastcf.irt.model.users import Users
+from fastcf.numerics import add, check_numbers
+
+_MOST_OF_A_FORM, _FEWEST_TAKERS = 0.8, 10
+
+
+def takers(
+    calibration: Calibration, items: Array, threads: int, users: Users
+) -> tuple[Floats, int]:
+    """The posterior mass of those who sat these items, and how many sat others.
+
+    Whoever left much of a form blank still sat it, unless they answered much else.
+    """
+    shard = calibration.shard(users.answers, users.background, threads, users.marking)
+    answers = without_repeats(users.answers)
+    n_on_form = row_sums(answers, 1.0 * np.isin(answers.column, items))
+    is_taker = n_on_form >= _MOST_OF_A_FORM * np.minimum(len(items), answers.lengths).clip(min=1)
+    mass = shard.weighted_posteriors()[: answers.n_rows][is_taker].sum(axis=0).clip(min=0)
+    return mass, int(((answers.lengths > 0) & ~is_taker).sum())
+
+
+def density_of_takers(calibration: Calibration, parts: list[tuple[Floats, int]]) -> Floats | None:
+    """From `takers` of each part of the users. None if the items are not one of several forms."""
+    if not parts:
+        if 0 < calibration.facts.answers_each < _MOST_OF_A_FORM * len(calibration.items):
+            warn("This model has no users, so these figures are for the takers of all its forms.")
+        return None
+    mass, n_others = add(parts)
+    return mass / mass.sum() if n_others and mass.sum() >= _FEWEST_TAKERS else None
 
 
 def classification_table(

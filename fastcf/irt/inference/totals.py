@@ -7,17 +7,19 @@ import pandas as pd
 from scipy.optimize import isotonic_regression
 
 from fastcf.arrays import Array, Floats
-from fastcf.checks import TooLargeError, warn
+from fastcf.checks import TooLargeError, check_choice, warn
 from fastcf.data.ids import UNSEEN, listed
 from fastcf.irt.fit.calibration import Calibration
 from fastcf.irt.model.grid import EDGE, honest_error
 from fastcf.irt.model.population import Normal
 from fastcf.kernels.irt.quadrature import NODES
+from fastcf.numerics import check_numbers
 
 _FINE = np.linspace(-EDGE, EDGE, 512)
 _FINEST_FRACTION, _ROUNDED_TO = 100, 10  # parts of a mark
 _MOST_TOTALS = 5000
 _NEARLY_ALL = 0.95
+_WIDEST = 15.0  # spreads of the population, within which a weighted likelihood estimate is sought
 
 
 class _Scores(NamedTuple):
@@ -92,8 +94,15 @@ def spanning(population: Normal, density: Floats | None = None) -> tuple[Floats,
     return population.mean + population.sd * _FINE, shares / shares.sum()
 
 
-def score_table(calibration: Calibration, item_ids: Any, cohort: Normal) -> pd.DataFrame:
-    """The posterior mean and deviation of ability, given only the total on these items."""
+def score_table(
+    calibration: Calibration, item_ids: Any, cohort: Normal, method: str, scale: Any
+) -> pd.DataFrame:
+    """Ability and its error, given only the total on these items."""
+    check_choice("method", method, ["eap", "wle"])
+    if len(scale := check_numbers("scale", scale)) != 2 or scale[1] <= 0:
+        raise ValueError(
+            f"scale is an origin and a positive unit, such as (500, 100); got {scale}."
+        )
     totals = Totals(calibration, items_on_test(calibration, item_ids))
 
     def with_ability(population: Normal) -> Floats:
@@ -113,12 +122,35 @@ def score_table(calibration: Calibration, item_ids: Any, cohort: Normal) -> pd.D
     error = population.sd * honest_error(
         (mean - population.mean) / population.sd, error / population.sd
     )
+    if method == "wle":
+        mean, error = _weighted_likelihood(totals, possible, population)
+    mean, error = scale[0] + scale[1] * mean, scale[1] * error
     if cohort != population:
         share = with_ability(cohort)[possible].sum(axis=1)
     percentile = 100 * (share.cumsum() - share / 2)
     return pd.DataFrame(
         {"ability": mean, "ability_se": error, "percentile": percentile}, totals.index(possible)
     )
+
+
+def _weighted_likelihood(
+    totals: Totals, possible: Array, population: Normal
+) -> tuple[Floats, Floats]:
+    """The ability that maximises P(total) * sqrt(the total's information) (Warm 1989)."""
+    abilities, step = np.linspace(-_WIDEST, _WIDEST, 1201, retstep=True)
+    abilities, step = (
+        population.mean + abilities * max(population.sd, 1),
+        step * max(population.sd, 1),
+    )
+    chances = totals.chances(abilities)[possible].clip(min=1e-300)
+    logs = np.log(chances)
+    information = (chances * np.gradient(logs, step, axis=1) ** 2).sum(axis=0).clip(min=1e-300)
+    logs += np.log(information) / 2
+    best = logs[:, 1:-1].argmax(axis=1) + 1
+    below, at, above = (logs[np.arange(len(best)), best + side] for side in (-1, 0, 1))
+    past = (above - below) / (2 * (2 * at - above - below)).clip(min=1e-12)  # a parabola's top
+    found = np.maximum.accumulate(abilities[best] + step * past.clip(-1, 1))
+    return found, np.interp(found, abilities, information) ** -0.5
 
 
 def _possible_scores(calibration: Calibration, items: Array) -> _Scores:

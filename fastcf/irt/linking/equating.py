@@ -14,18 +14,23 @@ import pandas as pd
 from fastcf.arrays import Array, Floats
 from fastcf.irt.inference.totals import Totals, spanning
 from fastcf.irt.linking.drift import Drift
-from fastcf.irt.linking.forms import FormCurves
+from fastcf.irt.linking.forms import CalibratedForm, FormCurves
 from fastcf.irt.model.population import Normal
 
 METHODS = "true", "observed"
 _WIDER = 1.6  # than the population, so that the expected totals nearly reach their ends
 
 
-def conversion_table(drift: Drift, new_items: Array, old_items: Array, method: str) -> pd.DataFrame:
-    line, (new, old) = drift.line, drift.line.forms
+def conversion_table(
+    link: Drift | CalibratedForm, new_items: Array, old_items: Array, method: str
+) -> pd.DataFrame:
+    """`link` joins two calibrations, or is the one that has both forms."""
+    new, old = link.line.forms if isinstance(link, Drift) else (link, link)
     mean, spread = new.calibration.population.pooled
     abilities, shares = spanning(Normal(mean, spread * (_WIDER if method == "true" else 1)))
-    on_old_scale = line.slope * abilities + line.intercept
+    on_old_scale = abilities
+    if isinstance(link, Drift):
+        on_old_scale = link.line.slope * abilities + link.line.intercept
     ours, theirs = Totals(new.calibration, new_items), Totals(old.calibration, old_items)
     new_curves, old_curves = (
         FormCurves(new, new_items, abilities),
@@ -42,9 +47,7 @@ def conversion_table(drift: Drift, new_items: Array, old_items: Array, method: s
         )
         weights = joint / joint.sum(axis=1, keepdims=True)
 
-    through_line = (weights * old_curves.expected_rises.sum(axis=0)) @ line.by_constant(abilities).T
-    variance = np.einsum("ta,ab,tb->t", through_line, drift.line_covariance(), through_line)
-    rise = np.gradient(equated, totals)
+    rise, variance = np.gradient(equated, totals), np.zeros(len(totals))
     for curves, scale in (new_curves, rise), (old_curves, 1):
         beyond = (1 - weights.sum(axis=1)) * curves.band_error[
             np.where(totals < totals.mean(), 0, -1)
@@ -54,14 +57,29 @@ def conversion_table(drift: Drift, new_items: Array, old_items: Array, method: s
         -rise[:, None, None] * new_curves.expected_gradients(weights),
         old_curves.expected_gradients(weights),
     )
-    by_form = line.forms, (new_items, old_items), direct, line.anchors, line.gradients
-    for form, items, of_items, anchors, of_line in zip(*by_form, strict=True):
-        used = np.union1d(items, anchors)
-        gradients = np.zeros((*of_items.shape[:2], len(used)))
-        gradients[:, :, used.searchsorted(items)] = of_items
-        gradients[:, :, used.searchsorted(anchors)] += np.tensordot(through_line, of_line, 1)
-        variance += form.variances(gradients, used)
+    if isinstance(link, Drift):
+        line = link.line
+        by_line = (weights * old_curves.expected_rises.sum(axis=0)) @ line.by_constant(abilities).T
+        variance += np.einsum("ta,ab,tb->t", by_line, link.line_covariance(), by_line)
+        by_form = line.forms, (new_items, old_items), direct, line.anchors, line.gradients
+        for form, items, of_items, anchors, of_line in zip(*by_form, strict=True):
+            variance += _variances(
+                form, (items, anchors), (of_items, np.tensordot(by_line, of_line, 1))
+            )
+    else:
+        variance += _variances(link, (new_items, old_items), direct)
     return pd.DataFrame({"equated": equated, "equated_se": np.sqrt(variance)}, ours.index(possible))
+
+
+def _variances(
+    form: CalibratedForm, items: tuple[Array, Array], gradients: tuple[Floats, Floats]
+) -> Floats:
+    """Of the sum of two functions, whose items may overlap."""
+    used = np.union1d(*items)
+    summed = np.zeros((*gradients[0].shape[:2], len(used)))
+    for own, gradient in zip(items, gradients, strict=True):
+        summed[:, :, used.searchsorted(own)] += gradient
+    return form.variances(summed, used)
 
 
 def _by_true_score(

@@ -1,18 +1,60 @@
 """A form's curves, and how they move with its parameters. Errors follow by the delta method."""
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 
 from fastcf.arrays import Array, Floats
 from fastcf.irt.fit.calibration import Calibration
 from fastcf.irt.inference.errors import ItemCovariance
+from fastcf.irt.inference.totals import spanning
+from fastcf.irt.model.families import SLOPE
 
 
 class CalibratedForm(NamedTuple):
     calibration: Calibration
-    covariance: ItemCovariance | None  # a table's parameters are taken as exact
+    covariance: ItemCovariance | None  # None takes the parameters as exact
+
+    @classmethod
+    def of_table(cls, calibration: Calibration, table: pd.DataFrame) -> Self:
+        """With a covariance that fits the table's columns `..._se`, if it has any.
+
+        They do not say how errors go together. That comes from what one user would tell of each
+        item, and of the scale's origin and unit, which all items share. The columns then give the
+        number of users that each item is worth.
+        """
+        family, items = calibration.family, calibration.parameters
+        given, rows = np.full(items.shape, np.nan), np.indices(items.shape)[0]
+        table = table.rename(columns={"difficulty_se": "threshold_1_se"})
+        for name, row in calibration.by_parameter(np.where(family.used, rows, np.nan)).items():
+            if f"{name}_se" in table:
+                has = np.flatnonzero(row.notna())
+                errors = table[f"{name}_se"].reindex(row.index).to_numpy(float)
+                given[row.iloc[has].astype(int), has] = errors[has]
+        if not (is_known := np.isfinite(given) & (given > 0)).any():
+            return cls(calibration, None)
+
+        abilities, shares = spanning(calibration.population.pooled)
+        counts = np.exp(family.log_table(items, abilities)) * shares
+        fisher = family.derivatives(items, abilities, counts, 1).fisher.transpose(2, 0, 1)
+        is_pair = is_known.T[:, :, None] & is_known.T[:, None]
+        blocks = np.linalg.pinv(fisher * is_pair, hermitian=True).transpose(1, 2, 0)
+        modes = np.zeros((2, *items.shape))
+        modes[0], modes[1, SLOPE] = family.is_intercept * items[SLOPE], items[SLOPE] / np.sqrt(2)
+        modes *= is_known
+        of_one = family.reported_errors(items, blocks + np.einsum("mik,mjk->ijk", modes, modes))
+        ratios = np.ma.masked_array(given / of_one.clip(min=1e-12), ~is_known) ** 2
+        per_user = ratios.mean(axis=0)  # one over the number of users
+        shared = modes * np.sqrt(np.quantile(per_user.compressed(), 0.1))
+        return cls(calibration, ItemCovariance(blocks * per_user.filled(0), shared))
+
+    def is_same(self, other: Self) -> bool:
+        ours, theirs = self.calibration, other.calibration
+        return ours.items.ids.equals(theirs.items.ids) and np.array_equal(
+            ours.parameters, theirs.parameters
+        )
 
     def variances(self, gradients: Floats, items: Array) -> Floats:
         """Of functions of these items. `gradients` is [function, parameter, item]."""

@@ -147,6 +147,18 @@ def column_by_user(column: Any, users: Vocabulary, name: str, strict: bool = Tru
     return table.iloc[:, 0]
 
 
+def crossed_labels(table: Any, users: Vocabulary, name: str) -> tuple[pd.Index, Array]:
+    """The combinations of its columns' labels that users have, in order, and each user's code."""
+    columns = by_user(table, users, name)
+    levels = [pd.Index(levels_of(each)) for _, each in columns.items()]
+    codes = [
+        own.get_indexer(texts(columns[each])) for own, each in zip(levels, columns, strict=True)
+    ]
+    present, code = np.unique(codes, axis=1, return_inverse=True)
+    names = pd.MultiIndex(levels, list(present), names=list(columns))
+    return names if len(levels) > 1 else names.get_level_values(0).rename("group"), code.ravel()
+
+
 def texts(values: pd.Series) -> pd.Series:
     """Labels as text, so that 1, 1.0 and "1" are the same, and a blank is MISSING."""
     codes, distinct = pd.factorize(values)

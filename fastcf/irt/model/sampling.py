@@ -8,7 +8,7 @@ from scipy.stats import norm, t
 
 from fastcf.arrays import Array, Floats
 from fastcf.data.ids import Vocabulary
-from fastcf.irt.model.covariates import MISSING, Coding, column_by_user, texts
+from fastcf.irt.model.covariates import MISSING, Coding, column_by_user, crossed_labels
 from fastcf.irt.model.population import Background
 from fastcf.storage.state import Saved, SavedBool
 
@@ -37,9 +37,9 @@ def with_sampling(
         background.weight[active] = weight / weight[weight > 0].mean()
         sampling = sampling._replace(is_weighted=bool(np.ptp(weight) > 0))
     if clusters is not None:
-        labels = texts(column_by_user(clusters, users, "clusters"))
-        _refuse(active & (labels == MISSING).to_numpy(), users.ids, "clusters has no value for")
-        codes, names = pd.factorize(labels, sort=True)
+        names, codes = crossed_labels(clusters, users, "clusters")
+        is_missing = (names.to_frame() == MISSING).any(axis=1).to_numpy()[codes]
+        _refuse(active & is_missing, users.ids, "clusters has no value for")
         if len(np.unique(codes[active & (background.weight > 0)])) < 2:
             raise ValueError(
                 "clusters puts every user in one cluster, which cannot show how clusters differ. "

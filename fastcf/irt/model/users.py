@@ -25,6 +25,9 @@ class Marking(NamedTuple):
     def take(self, answers: Array) -> Self:
         return type(self)(self.rater[answers], self.score[answers])
 
+    def of_users(self, answers: Rows, users: Array) -> Self:
+        return self.take(numbered(answers).select(users).value) if len(self.rater) else self
+
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
@@ -62,9 +65,7 @@ class Users(NamedTuple):
 
     def select(self, users: Array) -> Self:
         ids = Vocabulary(self.ids.ids[users])
-        marking = self.marking
-        if len(marking.rater):
-            marking = marking.take(numbered(self.answers).select(users).value)
+        marking = self.marking.of_users(self.answers, users)
         return type(self)(ids, self.answers.select(users), self.background.select(users), marking)
 
     def among(self, ids: pd.Index) -> Self:

@@ -1,5 +1,6 @@
 """All that a fit of several abilities knows of its items and their population."""
 
+from dataclasses import replace
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -9,11 +10,26 @@ from numpy.typing import NDArray
 from fastcf.arrays import Floats
 from fastcf.checks import require
 from fastcf.data.ids import Vocabulary
+from fastcf.irt.fit.raters.panel import Panel
 from fastcf.irt.model.categories import Categories
+from fastcf.irt.model.covariates import Coding
+from fastcf.irt.model.sampling import Sampling
 from fastcf.irt.multi.parameters import Parameters
 from fastcf.irt.multi.priors import Priors
-from fastcf.irt.multi.structure import EXPLORATORY, GENERAL
+from fastcf.irt.multi.structure import EXPLORATORY, GENERAL, Structure
 from fastcf.storage.state import Saved, SavedBool
+
+
+class MultiPlan(NamedTuple):
+    """What is known before a fit."""
+
+    items: Vocabulary
+    structure: Structure
+    categories: Categories
+    coding: Coding
+    sampling: Sampling
+    panel: Panel | None
+    has_retries: bool = False
 
 
 class MultiCalibration(NamedTuple):
@@ -25,6 +41,34 @@ class MultiCalibration(NamedTuple):
     counts: Annotated[NDArray[np.int64], Saved("items", "categories")]
     n_iter: Annotated[int, Saved()]
     converged: SavedBool
+    coding: Annotated[Coding, Saved()]
+    sampling: Annotated[Sampling, Saved()]
+    explained: Annotated[Floats, Saved("main", "main")]  # the covariance of the users' prior means
+    has_retries: SavedBool  # so that only first attempts count
+
+    @property
+    def panel(self) -> Panel | None:
+        return self.parameters.panel
+
+    @property
+    def pooled(self) -> Parameters:
+        """The same items, for one standard population that has the moments of all the users."""
+        at, population = self.parameters, self.parameters.population
+        if population.is_standard:
+            return at
+        mean = population.shares @ population.means
+        at = at.measured_from(
+            mean + self.coding.terms["usual"].to_numpy() @ population.coefficients
+        )
+        within = population.spreads.T * population.shares @ population.spreads
+        covariance = self.explained + within * (at.correlations if at.correlations.size else 1)
+        units = np.ones(at.structure.size)
+        units[: len(covariance)] = spreads = np.sqrt(covariance.diagonal())
+        table = np.hstack([at.slopes * units[at.structure.dimension], at.intercepts])
+        correlations = (
+            covariance / np.outer(spreads, spreads) if at.correlations.size else at.correlations
+        )
+        return replace(at, table=table, correlations=correlations)
 
     @property
     def categories(self) -> Categories:
@@ -35,6 +79,10 @@ class MultiCalibration(NamedTuple):
         return self.parameters.structure.names.ids.rename("dimension")
 
     @property
+    def main_dimensions(self) -> pd.Index:
+        return self.dimensions[: self.parameters.structure.n_main]
+
+    @property
     def is_right_or_wrong(self) -> bool:
         return np.array_equal(self.categories.scores, np.tile([0, 1], len(self.items)))
 
@@ -43,7 +91,9 @@ class MultiCalibration(NamedTuple):
         """A rotation uses up as many slopes as it frees correlations."""
         size = len(self.parameters.correlations)
         sign = -1 if self.parameters.structure.kind == EXPLORATORY else 1
-        return int(self.parameters.is_used.sum()) + sign * size * (size - 1) // 2
+        regression, log_spreads, _ = self.parameters.population
+        n_effects = regression[1:].size + log_spreads[1:].size + len(self.parameters.severity[1:])
+        return int(self.parameters.is_used.sum()) + n_effects + sign * size * (size - 1) // 2
 
     def by_item(self, by_slope: Floats) -> pd.DataFrame:
         """A table of items by dimensions, from an array of items by their own slopes."""
@@ -54,6 +104,14 @@ class MultiCalibration(NamedTuple):
         """Raise ValueError for a loaded one that the kernels could not safely use."""
         at, sizes = self.parameters, self.categories.sizes
         at.structure.check()
+        population = at.population
+        self.coding.check(len(population.shares), len(population.coefficients))
+        n_main, n_spreads = at.structure.n_main, population.log_spreads.shape[1]
+        fits = population.means.shape == (len(population.shares), n_main) and n_spreads in (
+            1,
+            n_main,
+        )
+        require(fits and population.shares.any(), "the population does not match")
         size = at.structure.size * (at.structure.kind != GENERAL)
         require(
             sizes.min() > 1 and sizes.sum() == len(self.categories.scores),

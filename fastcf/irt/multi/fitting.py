@@ -9,20 +9,22 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastcf.arrays import Array, Floats
 from fastcf.checks import warn
-from fastcf.data.ids import Vocabulary
-from fastcf.irt.fit.expectation import Sample
-from fastcf.irt.model.categories import Categories
-from fastcf.irt.multi import sums
-from fastcf.irt.multi.calibration import MultiCalibration
+from fastcf.irt.model.population import Census
+from fastcf.irt.multi import habits, sums
+from fastcf.irt.multi.calibration import MultiCalibration, MultiPlan
 from fastcf.irt.multi.parameters import LARGEST, Parameters
+from fastcf.irt.multi.population import explained_covariance
 from fastcf.irt.multi.priors import Priors
+from fastcf.irt.multi.records import Source
 from fastcf.irt.multi.rotation import readable
 from fastcf.irt.multi.start import first_guess
 from fastcf.irt.multi.steps import Steps
-from fastcf.irt.multi.structure import BY_SKILLS, Structure
+from fastcf.irt.multi.structure import BY_SKILLS
+from fastcf.irt.multi.sums import Gradient
 
 _NARROWEST_CATEGORY = 1e-3
-_ROUGH_STEPS = 4, 4, 4  # in each round, after which the units and the priors are renewed
+_ROUGH_STEPS = 4  # in each round, after which the units and the priors are renewed
+_ROUNDS, _ROUNDS_FOR_HABITS = 3, 7
 _PRIOR_UPDATES = 3  # in each round
 # The inverse of a sum of few products is too large, which would widen the priors. Each item's is
 # taken to have this many answers more, as chosen on simulated thin logs and Eedi's validation file.
@@ -34,54 +36,63 @@ _WINDOW = 4  # steps, over which the gain is held against the tolerance
 
 
 def fit(
-    sample: Sample,
-    items: Vocabulary,
-    structure: Structure,
-    categories: Categories,
-    has_priors: bool,
-    tol: float,
-    max_iter: int,
+    source: Source, plan: MultiPlan, has_priors: bool, tol: float, max_iter: int
 ) -> MultiCalibration:
-    n_users, counts = sample.total(sums.census, None, int(categories.sizes.max()))
-    at = first_guess(sample, structure, categories, counts)
-    objective = _Objective(sample, n_users, counts, Priors.first(at, has_priors), has_priors)
+    items, structure, categories, coding, sampling, panel, has_retries = plan
+    census = source.total(sums.census, max(len(coding.groups), 1))
+    counts = source.total(sums.counts, (len(items), int(categories.sizes.max())))
+    at = replace(first_guess(source, structure, categories, counts, census), panel=panel)
+    objective = _Objective(source, census, counts, Priors.first(at, has_priors), has_priors)
+    has_habits = panel is not None or source.total(habits.n_repeats) > 0
+    n_rounds = _ROUNDS_FOR_HABITS if has_habits else _ROUNDS if has_priors else 1
     # A large test's gain is spread over many parameters, none of which then moves much.
     least_gain, n_iter = tol * max(1, at.is_used.sum() / 100) ** 1.5, 0
-    for round_, n_steps in enumerate([*_ROUGH_STEPS[: None if has_priors else 1], max_iter]):
-        information = sample.total(sums.item_information, None, at)
+    for round_, n_steps in enumerate([*[_ROUGH_STEPS] * n_rounds, max_iter]):
+        at = habits.learned(source, at) if has_habits else at
+        if has_habits or (sampling.is_weighted and not round_):
+            objective = objective._replace(counts=source.total(sums.counts, counts.shape, at))
+        information = source.total(sums.item_information, at)
         for _ in range(_PRIOR_UPDATES * (has_priors and round_ > 0)):
             at, objective = _with_learned_priors(at, objective, information)
         precision = information + objective.priors.precision(at)
         at, taken, converged = objective.maximise(
             at, precision, min(n_steps, max_iter - n_iter), least_gain
         )
-        n_iter += taken
+        at, n_iter = at.measured_from(at.population.means[census.reference]), n_iter + taken
     if not converged:
         warn(
             f"The fit stopped after {n_iter:,} steps, still improving. Raise max_iter.",
             ConvergenceWarning,
         )
     parameters, axes = readable(at)
-    facts = n_users, counts, n_iter, converged
-    return MultiCalibration(items, parameters, axes, objective.priors, *facts)
+    ending = int(census.heads.sum()), counts, n_iter, converged
+    explained = explained_covariance(parameters.population, census)
+    return MultiCalibration(
+        items, parameters, axes, objective.priors, *ending, coding, sampling, explained, has_retries
+    )
 
 
 def log_likelihood(
-    sample: Sample, at: Parameters, n_users: int, counts: Array
-) -> tuple[float, Floats, Floats]:
-    """With its gradients in the items' table and in the correlations."""
-    value, gradient, products = sample.total(sums.likelihood, None, at)
+    source: Source, at: Parameters, n_users: float, counts: Array
+) -> tuple[float, Gradient]:
+    """`counts` has what the answers in each category are worth."""
+    value, gradient = source.total(sums.likelihood, at)
     of_widths, pull = _widths(at, counts)
     inverse = at.for_kernels.prior_precision
     value += of_widths + n_users * np.linalg.slogdet(inverse)[1] / 2
-    return float(value), gradient + pull, (inverse @ products @ inverse - n_users * inverse) / 2
+    of_correlations = (inverse @ gradient.correlations @ inverse - n_users * inverse) / 2
+    return float(value), gradient._replace(
+        table=gradient.table + pull, correlations=of_correlations
+    )
 
 
 def _with_learned_priors(
     at: Parameters, objective: "_Objective", information: Floats
 ) -> tuple[Parameters, "_Objective"]:
     """One update of the priors, and Newton's step for what that does to each item."""
-    information = information * (1 + _FEW_ANSWERS / objective.counts.sum(axis=1))[:, None, None]
+    information = (
+        information * (1 + _FEW_ANSWERS / objective.counts.sum(axis=1).clip(min=1))[:, None, None]
+    )
     covariance = np.linalg.inv(information + objective.priors.precision(at))
     priors = objective.priors.learned(at, covariance)
     pull = objective.priors.cost(at)[1] - priors.cost(at)[1]
@@ -91,17 +102,15 @@ def _with_learned_priors(
 
 
 class _Objective(NamedTuple):
-    sample: Sample
-    n_users: int
+    source: Source
+    census: Census
     counts: Array
     priors: Priors
     has_priors: bool
 
-    def cost(self, at: Parameters) -> tuple[float, Floats, Floats]:
-        value, of_table, of_correlations = log_likelihood(
-            self.sample, at, self.n_users, self.counts
-        )
-        cost, pull = self.priors.cost(at)
+    def cost(self, at: Parameters) -> tuple[float, Gradient]:
+        value, found = log_likelihood(self.source, at, self.census.n.sum(), self.counts)
+        of_correlations, (cost, pull) = found.correlations, self.priors.cost(at)
         if self.has_priors:  # Lewandowski, Kurowicka and Joe's, with a shape of 1.5
             value += np.linalg.slogdet(at.correlations)[1] / 2
             of_correlations = of_correlations + at.for_kernels.prior_precision / 2
@@ -110,18 +119,26 @@ class _Objective(NamedTuple):
             departures = (at.correlations - at.correlations[is_pair].mean()) * is_pair
             value -= (departures**2).sum() / (2 * _SPREAD_OF_CORRELATIONS) ** 2
             of_correlations = of_correlations - departures / (2 * _SPREAD_OF_CORRELATIONS**2)
-        return cost - value, (pull - of_table) * at.is_used, -of_correlations
+        of_population, of_regression, of_spreads = at.population.cost()
+        of_severity = at.severity / (at.panel.spread**2 if at.panel else 1)
+        return float(cost + of_population + of_severity @ at.severity / 2 - value), Gradient(
+            (pull - found.table) * at.is_used,
+            -of_correlations,
+            of_regression - found.regression,
+            of_spreads - found.log_spreads,
+            of_severity - found.severity,
+        )
 
     def maximise(
         self, start: Parameters, precision: Floats, n_steps: int, least_gain: float
     ) -> tuple[Parameters, int, bool]:
         if n_steps <= 0:
             return start, 0, False
-        steps = Steps(start, precision, self.n_users)
+        steps = Steps(start, precision, self.census)
 
         def cost(x: Floats) -> tuple[float, Floats]:
-            value, of_table, of_correlations = self.cost(steps.point(x))
-            return value, steps.gradient(x, of_table, of_correlations)
+            value, gradient = self.cost(steps.point(x))
+            return value, steps.gradient(x, gradient)
 
         costs: list[float] = []
 

@@ -13,7 +13,7 @@ from fastcf.irt.multi.structure import BY_SKILLS
 
 
 def of_several_abilities(calibration: MultiCalibration, answers: Rows) -> dict[str, Any]:
-    at, every = calibration.parameters, np.arange(len(calibration.items))
+    at, every = calibration.pooled, np.arange(len(calibration.items))
     n_draws = 2**14 if len(every) ** 2 < 2 * MOST_MOMENTS else 2**11
     abilities = at.draws(n_draws)
 

@@ -1,19 +1,21 @@
 """A point of the model, and the chances that follow from it.
 
-P(category k or more) = sigmoid(slopes . abilities + intercept k), and the abilities are standard
-normal with some correlations.
+P(category k or more) = sigmoid(slopes . abilities + intercept k), less any rater's severity.
+The abilities are normal with some correlations, and standard in the reference group.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Annotated
+from typing import Annotated, Self
 
 import numpy as np
 from scipy.special import expit, ndtri
 from scipy.stats.qmc import Sobol
 
 from fastcf.arrays import Array, Floats
+from fastcf.irt.fit.raters.panel import Panel
 from fastcf.irt.model.categories import Categories
+from fastcf.irt.multi.population import MultiPopulation
 from fastcf.irt.multi.structure import GENERAL, Structure
 from fastcf.kernels.irt.propagation import NODES, WEIGHTS, Items
 from fastcf.storage.state import Saved
@@ -30,6 +32,30 @@ class Parameters:
     table: Annotated[Floats, Saved("items", "parameters", within=(-1e3, 1e3))]
     # Empty with a general ability, whose others are independent and may be thousands.
     correlations: Annotated[Floats, Saved("correlated", "correlated", within=(-1, 1), empty=True)]
+    population: Annotated[MultiPopulation, Saved()]
+    repeat_correlation: Annotated[float, Saved(within=(0, 1))] = 0.0
+    panel: Annotated[Panel | None, Saved()] = None  # its severities are in logits
+
+    @property
+    def severity(self) -> Floats:
+        return np.zeros(0) if self.panel is None else self.panel.severity
+
+    def with_effects(self, regression: Floats, log_spreads: Floats, severity: Floats) -> Self:
+        population = self.population._replace(regression=regression, log_spreads=log_spreads)
+        panel = self.panel and self.panel._replace(severity=severity)
+        return replace(self, population=population, panel=panel)
+
+    def measured_from(self, origin: Floats) -> Self:
+        """The same model, with the main abilities at this `origin` called 0."""
+        shifts = np.pad(origin, (0, self.structure.size - len(origin)))[self.structure.dimension]
+        table, regression = self.table.copy(), self.population.regression.copy()
+        table[:, self.n_slopes :] += (self.slopes * shifts).sum(axis=1)[
+            :, None
+        ] * self.has_intercept
+        regression[: len(self.population.shares)] -= origin
+        return replace(
+            self, table=table, population=self.population._replace(regression=regression)
+        )
 
     @property
     def n_slopes(self) -> int:

@@ -23,6 +23,7 @@ def readable(at: Parameters) -> tuple[Parameters, Floats]:
         correlations = (
             at.correlations * np.outer(signs, signs) if at.correlations.size else at.correlations
         )
+        at = _turned(at, np.diag(signs[: at.structure.n_main]))
         return replace(at, table=table, correlations=correlations), np.zeros((0, 0))
     loadings, size, rng = at.standardised(), at.structure.size, np.random.default_rng(0)
     starts = [
@@ -43,12 +44,21 @@ def rotated(at: Parameters, axes: Floats) -> Parameters:
     table = np.hstack([at.slopes @ np.linalg.inv(axes), at.intercepts])
     correlations = (axes @ axes.T).clip(-1, 1)
     np.fill_diagonal(correlations, 1)
-    return replace(at, table=table, correlations=correlations)
+    return replace(_turned(at, axes), table=table, correlations=correlations)
 
 
 def unrotated(at: Parameters, axes: Floats) -> Parameters:
     table = np.hstack([at.slopes @ axes, at.intercepts])
-    return replace(at, table=table, correlations=np.eye(len(axes)))
+    return replace(
+        _turned(at, np.linalg.inv(axes).astype(float)), table=table, correlations=np.eye(len(axes))
+    )
+
+
+def _turned(at: Parameters, axes: Floats) -> Parameters:
+    """With only its regression on the new axes."""
+    return at.with_effects(
+        at.population.regression @ axes.T, at.population.log_spreads, at.severity
+    )
 
 
 def oblimin(loadings: Floats, start: Floats) -> Floats:

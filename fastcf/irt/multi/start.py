@@ -7,10 +7,12 @@ import numpy as np
 from scipy.special import logit
 
 from fastcf.arrays import Array, Floats
-from fastcf.irt.fit.expectation import Sample
 from fastcf.irt.model.categories import Categories
+from fastcf.irt.model.population import Census
 from fastcf.irt.multi import sums
 from fastcf.irt.multi.parameters import LOGISTIC_SCALE, Parameters
+from fastcf.irt.multi.population import MultiPopulation
+from fastcf.irt.multi.records import Source
 from fastcf.irt.multi.structure import BY_SKILLS, EXPLORATORY, GENERAL, Structure
 
 Product = Callable[[Array], Floats]  # of the items' covariances with some vectors
@@ -19,12 +21,12 @@ _POWER_STEPS = 8
 
 
 def first_guess(
-    sample: Sample, structure: Structure, categories: Categories, counts: Array
+    source: Source, structure: Structure, categories: Categories, counts: Array, census: Census
 ) -> Parameters:
     n, category = counts.sum(axis=1), np.arange(counts.shape[1])
     centre = counts @ category / n
     scale = 1 / np.sqrt((counts @ category**2 - n * centre**2).clip(0) + 1)
-    times = partial(sample.total, sums.covariance_times, None, centre, scale)
+    times = partial(source.total, sums.covariance_times, centre, scale)
     slopes = (_components if structure.kind == EXPLORATORY else _signed)(times, structure)
 
     has_category = category < categories.sizes[:, None]
@@ -33,7 +35,13 @@ def first_guess(
     intercepts = marginal * np.sqrt(1 + (slopes**2).sum(axis=1, keepdims=True) / LOGISTIC_SCALE**2)
     identity = np.eye(0 if structure.kind == GENERAL else structure.size)
     correlations = identity + (1 - identity) * 0.3 * (structure.kind == BY_SKILLS)
-    return Parameters(structure, categories, np.hstack([slopes, intercepts]), correlations)
+    return Parameters(
+        structure,
+        categories,
+        np.hstack([slopes, intercepts]),
+        correlations,
+        MultiPopulation.standard(structure, census),
+    )
 
 
 def _components(times: Product, structure: Structure) -> Floats:

@@ -91,6 +91,11 @@ class Structure(NamedTuple):
         return len(self.names)
 
     @property
+    def n_main(self) -> int:
+        """The first abilities, which are all but the passages'."""
+        return 1 if self.kind == GENERAL else self.size
+
+    @property
     def is_used(self) -> Array:
         """[item, slope]."""
         return np.arange(self.dimension.shape[1]) < self.n_slopes[:, None]

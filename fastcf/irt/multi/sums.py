@@ -1,91 +1,111 @@
 """What a fit reads of the answers. All of it adds over users, so it serves a cluster too."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array, hstack
+from scipy import sparse
 from scipy.special import logsumexp
 
-from fastcf.arrays import Array, Floats, Rows
+from fastcf.arrays import Array, Floats
 from fastcf.data.grouping import to_csr
-from fastcf.irt.fit.expectation import Shard
+from fastcf.irt.fit.raters.panel import by_rater
 from fastcf.irt.fit.repeats import one_for_each_pair
+from fastcf.irt.model.population import Census
 from fastcf.irt.multi.parameters import LARGEST, Parameters
+from fastcf.irt.multi.population import design_matrix
+from fastcf.irt.multi.records import Chunk, UserRecords
 from fastcf.irt.multi.structure import BY_SKILLS, GENERAL
-from fastcf.kernels.irt.propagation import Beliefs, beliefs, gradient_sums
-from fastcf.kernels.runtime.threads import balanced_spans, run
+from fastcf.kernels.irt.propagation import Beliefs, gradient_sums
 from fastcf.numerics import add
 
-T = TypeVar("T")
 
-_ANSWERS_IN_A_CHUNK, _MOST_CHUNKS, _MOST_NUMBERS = 5000, 64, 2e6
-
-
-class Sums(NamedTuple):
-    log_likelihood: float  # without the terms that the prior and the categories' widths add
-    gradient: Floats  # as `Parameters.table`
-    products: Floats  # of abilities: their posterior second moments
+class Gradient(NamedTuple):
+    table: Floats
+    correlations: Floats
+    regression: Floats
+    log_spreads: Floats
+    severity: Floats
 
 
-def in_chunks(
-    answers: Rows, at: Parameters, threads: int, use: Callable[[Rows, Beliefs], T]
-) -> list[T]:
-    """`use` of each chunk of users and their beliefs. The chunks follow from the answers alone."""
-    items, results = at.for_kernels, {}
-    per_user = at.structure.size * (3 if items.general else at.structure.size + 1)
-    budget = max(_ANSWERS_IN_A_CHUNK, len(answers.column) / _MOST_CHUNKS)
-    costs = (answers.lengths + 1) / budget + per_user / _MOST_NUMBERS
+def likelihood(records: UserRecords, at: Parameters) -> tuple[float, Gradient]:
+    """Without the terms that the correlations' determinant and the categories' widths add. In
+    place of the correlations' gradient, it has the standardised abilities' second moments."""
+    population = at.population
 
-    def task(first: int, last: int) -> None:
-        part = answers._replace(start=answers.start[first : last + 1])
-        results[first] = use(part, beliefs(part, items))
-
-    run(task, balanced_spans(costs, 1), threads)
-    return [results[first] for first in sorted(results)]
-
-
-def variances(found: Beliefs, at: Parameters) -> Floats:
-    """[user, dimension]."""
-    is_general = at.structure.kind == GENERAL
-    return found.covariance[:, 1] if is_general else found.covariance.diagonal(axis1=1, axis2=2)
-
-
-def likelihood(shard: Shard, at: Parameters) -> Sums:
-    def use(part: Rows, found: Beliefs) -> Sums:
-        products = np.zeros(at.correlations.shape)
+    def use(chunk: Chunk) -> tuple[float, Gradient]:
+        found, weight = chunk.found, chunk.background.weight
+        if (weight != 1).any():
+            found.scores[:] *= weight[chunk.user, None]
+        products, severity = np.zeros(at.correlations.shape), np.zeros(0)
+        regression, log_spreads = 0 * population.regression, 0 * population.log_spreads
         if at.structure.kind == BY_SKILLS:
-            products = found.mean.T @ found.mean + found.covariance.sum(axis=0)
-        gradient = gradient_sums(part, found.scores, *at.table.shape)
-        return Sums(found.log_likelihood.sum(), gradient, products)
+            gaps, covariance = _standardised(chunk)
+            products = gaps.T * weight @ gaps + np.tensordot(weight, covariance, 1)
+        if not population.is_standard:
+            design = design_matrix(chunk.background, len(log_spreads)).T * weight
+            by_mean, by_spread = _scores_of_priors(chunk)
+            regression, log_spreads = design @ by_mean, (design @ by_spread)[: len(log_spreads)]
+        if at.panel is not None:
+            severity = -by_rater(chunk.rater, len(at.severity), chunk.by_offset)
+        table = gradient_sums(chunk.answers, found.scores, *at.table.shape)
+        gradient = Gradient(table, products, regression, log_spreads, severity)
+        return float(weight @ found.log_likelihood), gradient
 
-    return add(in_chunks(_answers(shard), at, shard.threads, use))
+    return add(records.in_chunks(at, use))
 
 
-def likelihood_correction(shard: Shard, at: Parameters, n_draws: int) -> float:
+def _standardised(chunk: Chunk) -> tuple[Floats, Floats]:
+    """The main abilities' posterior mean and covariance, about their priors and in their units."""
+    main = slice(chunk.at.structure.n_main)
+    mean, covariance = chunk.found.mean[:, main], chunk.found.covariance[:, main, main]
+    if chunk.at.population.is_standard:
+        return mean, covariance
+    scale = chunk.context.prior_scale[:, main]
+    gaps = (mean - chunk.context.prior_mean[:, main]) / scale
+    return gaps, covariance / (scale[:, :, None] * scale[:, None])
+
+
+def _scores_of_priors(chunk: Chunk) -> tuple[Floats, Floats]:
+    """By user: the derivatives in their prior's means, and in its log spreads."""
+    at, (gaps, covariance) = chunk.at, _standardised(chunk)
+    inverse = np.eye(1) if at.structure.kind == GENERAL else at.for_kernels.prior_precision
+    by_spread = gaps * (gaps @ inverse) + (covariance * inverse).sum(axis=2) - 1
+    if at.structure.kind != BY_SKILLS:
+        by_spread = by_spread.sum(axis=1, keepdims=True)
+    return gaps @ inverse / chunk.context.prior_scale[:, : len(inverse)], by_spread
+
+
+def likelihood_correction(records: UserRecords, at: Parameters, n_draws: int) -> float:
     """The likelihood by importance sampling from the beliefs, less that of the propagation."""
 
-    def use(part: Rows, found: Beliefs) -> float:
-        entries, rng = slice(part.start[0], part.start[-1]), np.random.default_rng(part.start[0])
-        item, user = part.column[entries], np.arange(part.n_rows).repeat(part.lengths)
-        outcome = at.for_kernels.first_outcome[item] + part.value[entries]
+    def use(chunk: Chunk) -> float:
+        part, found, item, (prior_mean, scale, offset, weight) = (
+            chunk.answers,
+            chunk.found,
+            chunk.item,
+            chunk.context,
+        )
+        outcome = at.for_kernels.first_outcome[item] + part.value[chunk.entries]
         lower, upper = at.for_kernels.lower[outcome, None], at.for_kernels.upper[outcome, None]
         # Opposite draws cancel most of the posterior's skew.
-        normals = rng.normal(size=(*found.mean.shape, n_draws // 2))
+        normals = np.random.default_rng(part.start[0]).normal(
+            size=(*found.mean.shape, n_draws // 2)
+        )
         normals = np.concatenate([normals, -normals], axis=2)
         abilities, log_volume = _drawn(found, at, normals)
-        z = np.einsum(
-            "as,asd->ad", at.slopes[item], abilities[user[:, None], at.structure.dimension[item]]
-        )
+        own = abilities[chunk.user[:, None], at.structure.dimension[item]]
+        z = np.einsum("as,asd->ad", at.slopes[item], own) + offset[:, None]
         odds = np.exp(-z.clip(-LARGEST, LARGEST))
-        by_user = csr_array((np.ones(len(item)), np.arange(len(item)), part.start - part.start[0]))
-        pulled = abilities if at.for_kernels.general else at.for_kernels.prior_precision @ abilities
+        by_user = sparse.csr_array((weight, np.arange(len(item)), part.start - part.start[0]))
+        gaps = (abilities - prior_mean[..., None]) / scale[..., None]
+        pulled = gaps if at.for_kernels.general else at.for_kernels.prior_precision @ gaps
         log_weights = by_user @ np.log(odds / ((1 + lower * odds) * (odds + upper)))
-        log_weights += (normals**2 - abilities * pulled).sum(axis=1) / 2
+        log_weights += (normals**2 - gaps * pulled).sum(axis=1) / 2
         sampled = logsumexp(log_weights, axis=1) - np.log(n_draws) + log_volume
-        return float((sampled - found.log_likelihood).sum())
+        sampled -= np.log(scale).sum(axis=1)
+        return float(chunk.background.weight @ (sampled - found.log_likelihood))
 
-    return add(in_chunks(_answers(shard), at, shard.threads, use))
+    return add(records.in_chunks(at, use))
 
 
 def _drawn(found: Beliefs, at: Parameters, normals: Floats) -> tuple[Floats, Floats]:
@@ -100,94 +120,89 @@ def _drawn(found: Beliefs, at: Parameters, normals: Floats) -> tuple[Floats, Flo
     return found.mean[..., None] + departures, np.log(own).sum(axis=1)
 
 
-def census(shard: Shard, width: int) -> tuple[int, Array]:
-    """The users, and the answers by [item, category]."""
-    answers, n_items = _answers(shard), len(shard.offsets) - 1
-    outcomes = answers.column.astype(np.int64) * width + answers.value
-    return answers.n_rows, np.bincount(outcomes, minlength=n_items * width).reshape(-1, width)
+def census(records: UserRecords, n_groups: int) -> Census:
+    return Census.of(records.background, n_groups)
 
 
-def moments(shard: Shard, at: Parameters) -> Floats:
+def counts(records: UserRecords, shape: tuple[int, int], at: Parameters | None = None) -> Array:
+    """The answers by [item, category]. Given a model, each counts for what it is worth there."""
+    answers, weights = records.answers, None
+    if at is not None:
+        weights = records.offsets_and_weights(at, slice(None))[1]
+        weights *= records.background.weight.repeat(answers.lengths)
+    outcomes = answers.column.astype(np.int64) * shape[1] + answers.value
+    return np.bincount(outcomes, weights, shape[0] * shape[1]).reshape(shape)
+
+
+def moments(records: UserRecords, at: Parameters) -> Floats:
     """[3, dimension]: the sums of the posterior means, of their squares and of the variances."""
 
-    def use(_: Rows, found: Beliefs) -> Floats:
-        return np.array([found.mean, found.mean**2, variances(found, at)]).sum(axis=1)
+    def use(chunk: Chunk) -> Floats:
+        mean = chunk.found.mean
+        return chunk.background.weight @ np.array([mean, mean**2, chunk.variances])
 
-    return add(in_chunks(_answers(shard), at, shard.threads, use))
+    return add(records.in_chunks(at, use))
 
 
-def covariance_times(shard: Shard, centre: Floats, scale: Floats, vectors: Floats) -> Floats:
+def covariance_times(
+    records: UserRecords, centre: Floats, scale: Floats, vectors: Floats
+) -> Floats:
     """The products of different items' standardised categories, times `vectors`."""
-    answers = _answers(shard)
+    answers = one_for_each_pair(records.answers)
     values = (answers.value - centre[answers.column]) * scale[answers.column]
     matrix = to_csr(answers, len(centre), values)
-    return (
-        matrix.T @ (matrix @ vectors)
-        - np.bincount(answers.column, values**2, len(centre))[:, None] * vectors
-    )
+    squares = np.bincount(answers.column, values**2, len(centre))
+    return matrix.T @ (matrix @ vectors) - squares[:, None] * vectors
 
 
-def item_information(shard: Shard, at: Parameters) -> Floats:
+def item_information(records: UserRecords, at: Parameters) -> Floats:
     """[item, parameter, parameter]: the sums of products of each item's own scores."""
     n_items, width = at.table.shape
+    rows, columns = np.triu_indices(width)
 
-    def use(part: Rows, found: Beliefs) -> Floats:
-        item, scores = _scores(part, found, at)
-        rows, columns = np.triu_indices(width)
-        by_item = csr_array(
-            (np.ones(len(item)), item, np.arange(len(item) + 1)), (len(item), n_items)
-        )
-        out = np.empty((n_items, width, width))
-        out[:, rows, columns] = out[:, columns, rows] = by_item.T @ (
-            scores[:, rows] * scores[:, columns]
-        )
+    def use(chunk: Chunk) -> Floats:
+        item, scores, out = chunk.item, _scores(chunk), np.empty((n_items, width, width))
+        # A score is weighted already, and its square should be only once.
+        weight = chunk.background.weight[chunk.user] / chunk.context.weight.clip(min=1e-9)
+        by_item = sparse.csr_array((weight, item, np.arange(len(item) + 1)), (len(item), n_items))
+        sums = by_item.T @ (scores[:, rows] * scores[:, columns])
+        out[:, rows, columns] = out[:, columns, rows] = sums
         return out
 
-    return add(in_chunks(_answers(shard), at, shard.threads, use))
+    return add(records.in_chunks(at, use))
 
 
-def joint_information(shard: Shard, at: Parameters, with_items: bool) -> Floats:
-    """The sums of products of users' scores: for the items' used parameters, then correlations."""
-    width, used = at.table.shape[1], np.flatnonzero(at.is_used)
-    rows, columns = np.tril_indices(at.structure.size if at.structure.kind == BY_SKILLS else 0, -1)
-
-    def use(part: Rows, found: Beliefs) -> Any:
-        of_correlations = np.zeros((part.n_rows, len(rows)))
-        if len(rows):
-            inverse = at.for_kernels.prior_precision
-            second = found.covariance + found.mean[:, :, None] * found.mean[:, None]
-            of_correlations = (inverse @ second @ inverse - inverse)[:, rows, columns]
-        if not with_items:
-            return of_correlations
-        item, scores = _scores(part, found, at)
-        places = (item[:, None].astype(np.int64) * width + np.arange(width)).ravel()
-        starts = (part.start - part.start[0]).astype(np.int64) * width
-        of_items = csr_array((scores.ravel(), places, starts), (part.n_rows, at.table.size))
-        return hstack([of_items[:, used], of_correlations], "csr")
-
-    total = np.zeros((len(rows) + len(used) * with_items,) * 2)
-    for scores in in_chunks(_answers(shard), at, shard.threads, use):
-        for first in range(0, scores.shape[0], 1000):
-            dense = (
-                scores[first : first + 1000].toarray()
-                if with_items
-                else scores[first : first + 1000]
-            )
-            total += dense.T @ dense
-    return total
+def user_scores(chunk: Chunk) -> sparse.csr_array:
+    """[user, parameter], in the order of `Gradient`, with the correlations' lower triangle."""
+    at, part, users = chunk.at, chunk.answers, chunk.background
+    width, n_groups = at.table.shape[1], len(at.population.shares)
+    places = (chunk.item[:, None].astype(np.int64) * width + np.arange(width)).ravel()
+    starts = (part.start - part.start[0]).astype(np.int64) * width
+    blocks = [
+        sparse.csr_array((_scores(chunk).ravel(), places, starts), (part.n_rows, at.table.size))
+    ]
+    if at.structure.kind == BY_SKILLS:
+        (gaps, covariance), inverse = _standardised(chunk), at.for_kernels.prior_precision
+        second = covariance + gaps[:, :, None] * gaps[:, None]
+        blocks.append((inverse @ second @ inverse - inverse)[:, *np.tril_indices(len(inverse), -1)])
+    design = design_matrix(users, n_groups)
+    for terms, scores in zip((design, design[:, :n_groups]), _scores_of_priors(chunk), strict=True):
+        each_way = sparse.kron(terms, np.ones((1, scores.shape[1])), "coo")
+        each_way.data = each_way.data * scores[each_way.row, each_way.col % scores.shape[1]]
+        blocks.append(each_way)
+    if at.panel is not None:
+        entries = -chunk.by_offset, (chunk.user, chunk.rater + 1)
+        blocks.append(sparse.csr_array(entries, (part.n_rows, len(at.severity) + 1))[:, 1:])
+    return sparse.hstack(blocks, "csr")
 
 
-def _scores(part: Rows, found: Beliefs, at: Parameters) -> tuple[Array, Floats]:
-    """Each answer's item, and its derivatives in all of that item's parameters."""
-    entries, n_slopes = slice(part.start[0], part.start[-1]), at.n_slopes
-    item, category = part.column[entries], part.value[entries].astype(np.intp)
+def _scores(chunk: Chunk) -> Floats:
+    """By answer: its derivatives in all of its item's parameters."""
+    at, scores, n_slopes = chunk.at, chunk.found.scores, chunk.at.n_slopes
+    item, category = chunk.item, chunk.answers.value[chunk.entries].astype(np.intp)
     gaps = np.where(at.has_intercept[:, 1:], -np.diff(at.intercepts), np.inf).clip(min=1e-3)
-    of_width = np.pad(1 / np.expm1(gaps), ((0, 0), (1, 1)))[item, category]
+    of_width = np.pad(1 / np.expm1(gaps), ((0, 0), (1, 1)))[item, category] * chunk.context.weight
     of_intercepts, rows = np.zeros((len(item), at.intercepts.shape[1] + 2)), np.arange(len(item))
-    of_intercepts[rows, category] = found.scores[:, n_slopes] + of_width
-    of_intercepts[rows, category + 1] = found.scores[:, n_slopes + 1] - of_width
-    return item, np.hstack([found.scores[:, :n_slopes], of_intercepts[:, 1:-1]])
-
-
-def _answers(shard: Shard) -> Rows:
-    return shard.answers if shard.repeats is None else one_for_each_pair(shard.answers)
+    of_intercepts[rows, category] = scores[:, n_slopes] + of_width
+    of_intercepts[rows, category + 1] = scores[:, n_slopes + 1] - of_width
+    return np.hstack([scores[:, :n_slopes], of_intercepts[:, 1:-1]])

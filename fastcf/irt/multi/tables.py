@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 
 from fastcf.arrays import Array, Floats
+from fastcf.irt.fit.raters.panel import Panel
+from fastcf.irt.inference.raters import ONE_MARK
 from fastcf.irt.multi.calibration import MultiCalibration
 from fastcf.irt.multi.errors import MultiErrors
 from fastcf.irt.multi.parameters import Parameters
@@ -27,13 +29,57 @@ def item_table(calibration: MultiCalibration, errors: MultiErrors) -> pd.DataFra
     return table.assign(n_answers=calibration.counts.sum(axis=1))
 
 
+def group_table(calibration: MultiCalibration, errors: MultiErrors, sizes: Floats) -> pd.DataFrame:
+    population = calibration.parameters.population
+    columns = {
+        "mean": population.means,
+        "mean_se": errors.regression[: len(sizes)],
+        "sd": population.spreads,
+        "sd_se": population.spreads * errors.log_spreads,
+        "n_users": sizes.astype(int)[:, None].repeat(population.means.shape[1], axis=1),
+    }
+    return _by_dimension(calibration, calibration.coding.groups.rename("group"), columns)
+
+
+def coefficient_table(calibration: MultiCalibration, errors: MultiErrors) -> pd.DataFrame:
+    coding, coefficients = calibration.coding, calibration.parameters.population.coefficients
+    units = coding.terms["unit"].to_numpy(float)[:, None]
+    columns = {
+        "coefficient": coefficients / units,
+        "coefficient_se": errors.regression[-len(units) :] / units,
+    }
+    return _by_dimension(calibration, pd.Index(coding.names, name="term"), columns)
+
+
+def _by_dimension(
+    calibration: MultiCalibration, rows: pd.Index, columns: dict[str, Array]
+) -> pd.DataFrame:
+    """From arrays that are [row, main ability]."""
+    index = pd.MultiIndex.from_product([calibration.main_dimensions, rows])
+    return pd.DataFrame({name: values.T.ravel() for name, values in columns.items()}, index)
+
+
+def rater_table(at: Parameters, panel: Panel, counts: Floats) -> pd.DataFrame:
+    """A severity is in the units of ability that a typical rated item has."""
+    unit = np.where(panel.is_ignored, np.nan, np.sqrt(at.explained[panel.is_rated]).mean())
+    n_users, n_marks = counts.astype(int)
+    columns = {
+        "severity": panel.severity / unit,
+        "severity_se": np.sqrt(panel.variance) / unit,
+        "n_users": n_users,
+        "n_marks": n_marks,
+        "flag": np.where(panel.is_ignored, ONE_MARK, ""),
+    }
+    return pd.DataFrame(columns, panel.ids.ids.rename("rater"))
+
+
 def subscores(calibration: MultiCalibration) -> pd.DataFrame:
     """Haberman (2008), with the moments that the model implies.
 
     A sum counts each answer as its departure from the item's mean, and each item is met as often as
     it was in the fit. So a sparse log's subscores are judged at their real length.
     """
-    at, met = calibration.parameters, calibration.counts.sum(axis=1) / calibration.n_users
+    at, met = calibration.pooled, (calibration.counts.sum(axis=1) / calibration.n_users).clip(max=1)
     abilities, worth = at.draws(_N_DRAWS), at.worth * _directions(at)[:, None]
     members = np.column_stack([_members(at), np.ones(len(met))])  # and the total
     true_sums, luck = np.zeros((_N_DRAWS, members.shape[1])), np.zeros(members.shape[1])

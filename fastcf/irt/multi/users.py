@@ -3,15 +3,13 @@
 import numpy as np
 import pandas as pd
 
-from fastcf.arrays import Array, Floats, Rows
+from fastcf.arrays import Array, Floats
 from fastcf.data.ids import UNSEEN
-from fastcf.irt.fit.repeats import one_for_each_pair
 from fastcf.irt.model.users import Users
 from fastcf.irt.multi.calibration import MultiCalibration
 from fastcf.irt.multi.parameters import Parameters
+from fastcf.irt.multi.records import Chunk, UserRecords
 from fastcf.irt.multi.structure import GENERAL
-from fastcf.irt.multi.sums import in_chunks, variances
-from fastcf.kernels.irt.propagation import Beliefs
 from fastcf.kernels.runtime.threads import even_spans
 
 _NUMBERS_AT_ONCE = 5_000_000
@@ -25,26 +23,31 @@ def ability_table(
     """The posterior means, or with `errors` the standard deviations."""
     at = calibration.parameters
 
-    def use(_: Rows, found: Beliefs) -> Floats:
-        return np.sqrt(variances(found, at)) if errors else found.mean
+    def use(chunk: Chunk) -> Floats:
+        if not errors:
+            return chunk.found.mean
+        variances = chunk.variances.copy()
+        if at.panel is not None and len(chunk.rater):  # with what doubt about the severities adds
+            scripts = chunk.scripts()
+            doubts = at.panel.look_up(scripts.rater)[1][:, None] * scripts.moves**2
+            np.add.at(variances, scripts.user, doubts)
+        return np.sqrt(variances)
 
-    parts = in_chunks(one_for_each_pair(users.answers, for_sums=False), at, threads, use)
+    parts = UserRecords.of(users, threads).in_chunks(at, use)
     table = np.vstack([np.zeros((0, at.structure.size)), *parts])
     return pd.DataFrame(table, users.labels, calibration.dimensions)
 
 
-def category_chances(
-    at: Parameters, answers: Rows, users: Array, items: Array, threads: int
-) -> Floats:
-    """[pair, category]. An UNSEEN user has no answers, and an UNSEEN item gets NaN."""
-    answers, size = answers.padded(answers.n_rows + 1), at.structure.size
+def category_chances(at: Parameters, known: UserRecords, users: Array, items: Array) -> Floats:
+    """[pair, category]. An UNSEEN user is the last who is `known`, and an UNSEEN item gets NaN."""
+    size = at.structure.size
     chances = np.full((len(items), at.intercepts.shape[1] + 1), np.nan)
     pairs = np.flatnonzero(items != UNSEEN)
-    asked, user = np.unique(users[pairs] % answers.n_rows, return_inverse=True)
+    asked, user = np.unique(users[pairs] % known.answers.n_rows, return_inverse=True)
     per_user = size * (2 if at.structure.kind == GENERAL else size)
     for first, last in even_spans(len(asked), max(_NUMBERS_AT_ONCE // per_user, 1)):
-        own = one_for_each_pair(answers.select(asked[first:last]), for_sums=False)
-        parts = in_chunks(own, at, threads, lambda _, found: (found.mean, found.covariance))
+        own = known.select(asked[first:last])
+        parts = own.in_chunks(at, lambda chunk: (chunk.found.mean, chunk.found.covariance))
         mean, covariance = map(np.concatenate, zip(*parts, strict=True))
         is_own = (user >= first) & (user < last)
         item = items[pairs[is_own]]
@@ -55,20 +58,18 @@ def category_chances(
     return chances / chances.sum(axis=1, keepdims=True)
 
 
-def shares(at: Parameters, answers: Rows, users: Array, items: Array, threads: int) -> Floats:
+def shares(at: Parameters, known: UserRecords, users: Array, items: Array) -> Floats:
     """The expected share of the marks. An unknown item gets the mean of some typical ones."""
     categories, is_new = at.categories, items == UNSEEN
     worth = (at.worth - categories.minima[:, None]) / (categories.maxima - categories.minima)[
         :, None
     ]
-    expected = (category_chances(at, answers, users, items, threads) * worth[items]).sum(axis=1)
+    expected = (category_chances(at, known, users, items) * worth[items]).sum(axis=1)
     if is_new.any():
         ranks = (np.arange(_TYPICAL_ITEMS) + 0.5) * len(worth) / _TYPICAL_ITEMS
         typical = np.argsort(at.intercepts[:, 0], kind="stable")[ranks.astype(int)]
         asked, user = np.unique(users[is_new], return_inverse=True)
-        each = shares(
-            at, answers, asked.repeat(len(typical)), np.tile(typical, len(asked)), threads
-        )
+        each = shares(at, known, asked.repeat(len(typical)), np.tile(typical, len(asked)))
         expected[is_new] = each.reshape(len(asked), -1).mean(axis=1)[user]
     return expected
 

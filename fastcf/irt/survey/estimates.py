@@ -31,10 +31,9 @@ def population_table(
     weight: Floats,
     replicates: Replicates,
     group: Array,
-    names: pd.Index,
     cuts: Sequence[float],
 ) -> pd.DataFrame:
-    """`draws` is [draw, user]. `gap` is from the first group's mean."""
+    """`draws` is [draw, user]. `gap` is from the first group's mean. Rows are by code."""
     members = pd.Series(np.flatnonzero(weight > 0)).groupby(group[weight > 0])
     rows, first = {}, None
     for code, users in members:
@@ -44,11 +43,31 @@ def population_table(
         moments = _Moments(values, domain)
         for name, estimates, influences in _figures(values, domain.share, cuts):
             row |= _with_error(name, estimates, moments.variance(influences), domain.widening)
-        if len(names) > 1:
+        if group.any():
             first = first or _Reference(domain, moments, replicates)
             row |= first.gap(domain, moments)
-        rows[names[code]] = row
-    return pd.DataFrame.from_dict(rows, orient="index").rename_axis(names.name)
+        rows[code] = row
+    return pd.DataFrame.from_dict(rows, orient="index")
+
+
+def regression_rows(
+    draws: Floats, weight: Floats, replicates: Replicates, terms: Floats, reported: Floats
+) -> Floats:
+    """[coefficient, estimate or error] by weighted least squares, with an intercept first.
+
+    `reported` turns those coefficients into the ones that are wanted.
+    """
+    users = np.flatnonzero(weight > 0)
+    domain, values = _Domain(weight[users], replicates, users), draws[:, users].T
+    design = np.column_stack([np.ones(len(users)), terms[users]])
+    leverages = np.linalg.solve(design.T * domain.share @ design, design.T)
+    coefficients = leverages * domain.share @ values
+    residuals, rows = values - design @ coefficients, []
+    for estimates, leverage in zip(reported @ coefficients, reported @ leverages, strict=True):
+        sampling = (domain.moves(leverage[:, None] * residuals) ** 2).sum(axis=0).mean()
+        variance, widening = sampling + estimates.var(ddof=1), domain.widening_for(leverage)
+        rows.append([*_with_error("", estimates, variance, widening).values()])
+    return np.array(rows)
 
 
 class _Domain:
@@ -61,6 +80,7 @@ class _Domain:
         if self._change.nnz > np.prod(self._change.shape) / 10:
             self._change = self._change.toarray()
         moved, n = self._change.sum(axis=1), len(self.replicates)
+        self._drops_clusters = replicates.scale is None
         if replicates.scale is None:
             scale = np.full(n, (n - 1) / n)
             self.widening = float(few_clusters_factor((moved**2).sum()))
@@ -71,6 +91,15 @@ class _Domain:
         if keeps_some.sum() < 2:
             self.widening = np.inf
         self._factor = np.sqrt(scale) / (1 + moved).clip(min=1e-9)
+
+    def widening_for(self, leverage: Floats) -> float:
+        """Of a coefficient, which may rest on a few of the clusters, or on one."""
+        if not self._drops_clusters:
+            return self.widening
+        if np.isclose(abs(self._change @ leverage), 1, rtol=1e-6).any():  # a level is one cluster
+            return np.inf
+        parts = self._change @ (self.share * leverage**2)
+        return max(self.widening, float(few_clusters_factor(parts @ parts / parts.sum() ** 2)))
 
     def moves(self, influences: Floats) -> Floats:
         """[replicate, draw], whose squares add up to the sampling variance."""

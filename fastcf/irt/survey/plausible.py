@@ -8,13 +8,16 @@ that its population has, and understates any other.
 import math
 
 import numpy as np
-import pandas as pd
 
 from fastcf.arrays import Array, Floats
-from fastcf.checks import check_memory
 from fastcf.irt.fit.expectation import Shard
 from fastcf.irt.model import population as populations
 from fastcf.irt.model.population import AbilitySums, Background, Census, Population
+from fastcf.irt.survey.conditioning import (
+    FEWEST_FOR_A_POPULATION,
+    FIRST_CLUSTER_SHARE,
+    Conditioning,
+)
 from fastcf.kernels.irt.draws import posterior_quantiles
 from fastcf.kernels.irt.quadrature import N_NODES, NODES, STEP, node_array
 from fastcf.kernels.runtime.threads import even_spans
@@ -22,32 +25,21 @@ from fastcf.kernels.runtime.threads import even_spans
 _REACH = 7.0  # posterior standard deviations
 _BURN_IN, _MOST_THINNING = 8, 25
 _FOLLOWING_RATERS = 3  # steps for the population to follow each draw of the severities
-_FIRST_CLUSTER_SHARE = 0.1  # of the variance; it also counts as one cluster in the prior
-FEWEST_FOR_A_POPULATION = 20  # users. With a handful, its spread drifts to zero
 
 
 def plausible_values(
-    shard: Shard,
-    users: Array,
-    n: int,
-    rng: np.random.Generator,
-    *,
-    are_fitted: bool,
-    is_clustered: bool,
-    by: Array | None = None,
+    shard: Shard, users: Array, conditioning: Conditioning, n: int, rng: np.random.Generator
 ) -> Floats:
-    """[draw, user]. Each label in `by` gets a population of its own within each group.
-
-    A few users keep the priors that the model gives them.
-    """
-    check_memory((8 * n + 1100) * len(users), "These plausible values")
-    likelihoods, background = _Likelihoods(shard, users), shard.background.select(users)
-    population = _DrawnPopulation(shard.point.population, background, by, is_clustered, rng)
+    """[1, draw, user]. A few users keep the priors that the model gives them."""
+    likelihoods, own = _Likelihoods(shard, users), shard.background.select(users)
+    population = _DrawnPopulation(shard.point.population, own, conditioning, rng)
     # The less the answers say, the more each draw depends on the one before.
     reliability = 1 - np.mean(shard.abilities[1][users]) / shard.point.population.pooled.sd**2
     thinning = min(math.ceil(0.6 / max(reliability, 0.1) ** 2), _MOST_THINNING)
 
-    shifts = shard.raters_shifts(users, population.users if are_fitted else None, _BURN_IN + n, rng)
+    shifts = shard.raters_shifts(
+        users, conditioning.users if conditioning.are_fitted else None, _BURN_IN + n, rng
+    )
     thinning = max(thinning, _FOLLOWING_RATERS * bool(shifts.any()))
 
     draws, has_own_population = [], len(users) >= FEWEST_FOR_A_POPULATION
@@ -58,7 +50,7 @@ def plausible_values(
             if has_own_population:
                 population.draw(abilities)
         draws.append(abilities)
-    return np.array(draws[_BURN_IN:])
+    return np.array([draws[_BURN_IN:]])
 
 
 class _Likelihoods:
@@ -100,38 +92,34 @@ class _DrawnPopulation:
     def __init__(
         self,
         fitted: Population,
-        users: Background,
-        by: Array | None,
-        is_clustered: bool,
+        own: Background,
+        conditioning: Conditioning,
         rng: np.random.Generator,
     ) -> None:
-        self.priors, self._rng = fitted.priors(users), rng
-        labels = users.group if by is None else users.group.astype(np.int64) * (by.max() + 1) + by
-        _, first, cell = np.unique(labels, return_index=True, return_inverse=True)
-        exposure = pd.DataFrame(users.exposure)  # which must average 0 in each of these cells
-        exposure -= exposure.groupby(cell).transform("mean") if exposure.size else 0
-        self.users = users._replace(group=cell.astype(np.int32), exposure=exposure.to_numpy(float))
-        self._census = Census.of(self.users, len(first))
-        without_terms = (
-            users.select(first).unexposed()._replace(covariates=0 * users.covariates[first])
+        """`own` is as the model has these users."""
+        self.priors, self.users, self._rng = fitted.priors(own), conditioning.users, rng
+        n_cells, (means, spreads) = self.users.group.max() + 1, self.priors
+        self._census = Census.of(self.users, n_cells)
+        flat = Population.of(
+            np.zeros(n_cells), np.ones(n_cells), 0 * self._census.x[0], self._census
         )
-        self._latest = Population.of(
-            *fitted.priors(without_terms), fitted.regression[: users.terms.shape[1]], self._census
-        )
-        # Unequal weights leave a group with Kish's effective number of users.
-        sums, squares = (np.bincount(cell, users.weight**power) for power in (1, 2))
-        effective = self.users._replace(
-            weight=users.weight * (sums / squares.clip(min=1e-300))[cell]
-        )
-        information = self._latest.information(Census.of(effective, len(first)), True)
+        sums = AbilitySums.of(self.users, means, spreads**2, n_cells)
+        self._latest = populations.maximise(flat, self._census, sums, n_cells > 1, fitted.pooled.sd)
+        effective = self.users._replace(weight=conditioning.effective_weights)
+        information = self._latest.information(Census.of(effective, n_cells), True)
         self._error = np.linalg.inv(np.linalg.cholesky(information)).T
-        self._clusters = _Clusters(users, fitted.ungrouped.sd) if is_clustered else None
+        self._clusters = [
+            _Clusters(each, conditioning.weights_within(each), fitted.ungrouped.sd)
+            for each in conditioning.clusterings
+        ]
 
     def draw(self, abilities: Floats) -> None:
-        users, census, old, effects = self.users, self._census, self._latest, np.zeros(1)
-        if self._clusters is not None:
-            means, spreads = old.priors(users)
-            effects = self._clusters.draw(abilities - means, spreads, self._rng)
+        users, census, old = self.users, self._census, self._latest
+        means, spreads = old.priors(users)
+        for clusters in self._clusters:
+            others = sum(each.effects for each in self._clusters if each is not clusters)
+            clusters.draw(abilities - means - others, spreads, self._rng)
+        effects = sum(each.effects for each in self._clusters)
         sums = AbilitySums.of(users, abilities - effects, np.zeros(1), n_groups := len(census.n))
         best = populations.maximise(old, census, sums, n_groups > 1, old.pooled.sd)
         error = self._error @ self._rng.normal(size=len(self._error))
@@ -147,19 +135,15 @@ class _DrawnPopulation:
 class _Clusters:
     """A normal effect on ability for each."""
 
-    def __init__(self, users: Background, spread: float) -> None:
-        _, self._cluster, sizes = np.unique(users.cluster, return_inverse=True, return_counts=True)
-        # A cluster's weight does not make its own mean any better known.
-        usual = np.bincount(self._cluster, users.weight) / sizes
-        self._weight = users.weight / usual.clip(min=1e-300)[self._cluster]
-        self._variance = self._prior_variance = _FIRST_CLUSTER_SHARE * spread**2
+    def __init__(self, cluster: Array, weight: Floats, spread: float) -> None:
+        self._cluster, self._weight, self.effects = cluster, weight, np.zeros(len(cluster))
+        self._variance = self._prior_variance = FIRST_CLUSTER_SHARE * spread**2
 
-    def draw(self, residuals: Floats, spreads: Floats, rng: np.random.Generator) -> Floats:
-        """By user."""
+    def draw(self, residuals: Floats, spreads: Floats, rng: np.random.Generator) -> None:
         precisions = self._weight / spreads**2
         precision = np.bincount(self._cluster, precisions) + 1 / self._variance
         means = np.bincount(self._cluster, precisions * residuals) / precision
         effects = rng.normal(means, precision**-0.5)
         squares = (effects**2).sum() + self._prior_variance
         self._variance = squares / rng.chisquare(len(effects) + 1)
-        return effects[self._cluster]
+        self.effects = effects[self._cluster]

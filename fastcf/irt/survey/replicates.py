@@ -14,6 +14,7 @@ from fastcf.irt.model.sampling import checked_weights
 
 _ZONES, _HALVES = {"zone", "jkzone"}, {"half", "jkrep"}
 _USUAL_STRAY = 0.25  # how far a typical user's replicates may average from their weight
+_MOST, _USERS_TO_A_UNIT = 0.6, 50
 
 
 class Replicates(NamedTuple):
@@ -72,6 +73,12 @@ def _ratios(table: pd.DataFrame, users: Vocabulary, weight: Floats) -> Floats:
         candidates.append((float(np.abs(ratios.mean(axis=1) - 1).mean()), ratios))
     stray, ratios = min(candidates, key=lambda pair: pair[0])
     by_chance, totals = ratios.std(axis=1).mean() / np.sqrt(ratios.shape[1]), ratios.sum(axis=0)
+    # Weights are often scaled within each country, and their replicates are not.
+    is_unchanged = np.isclose(ratios, medians := np.median(ratios, axis=1)[:, None], rtol=1e-4)
+    units = medians if is_unchanged.mean() > _MOST else ratios.mean(axis=1, keepdims=True)
+    has_few_units = len(np.unique(units.round(3))) < len(units) / _USERS_TO_A_UNIT
+    if stray > 2 * by_chance and units.all() and (has_few_units or stray < _USUAL_STRAY):
+        stray, ratios = 0.0, ratios / units
     if stray > _USUAL_STRAY + by_chance or totals.min() < totals.max() / 4:
         raise ValueError(
             "replicates do not average out to the model's weights. Give only the columns of "
@@ -86,7 +93,7 @@ def _unit_of(ratios: Floats) -> float:
     """Most of a jackknife's ratios are one value, which is no change. Others are about the mean."""
     median, mean = float(np.median(ratios)), float(ratios.mean())
     is_common = (
-        np.isclose(ratios, median, rtol=1e-4).mean() > 0.6 and abs(median - mean) < 0.01 * mean
+        np.isclose(ratios, median, rtol=1e-4).mean() > _MOST and abs(median - mean) < 0.01 * mean
     )
     return median if is_common else mean
 

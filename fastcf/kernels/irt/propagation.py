@@ -9,7 +9,8 @@ Category k of a graded item has the chance
 
     sigmoid(z + b[k]) * sigmoid(-z - b[k + 1]) * (1 - exp(b[k + 1] - b[k]))
 
-The last factor is the same for all users, and is left to the caller.
+The last factor is the same for all users, and is left to the caller. An answer may count for only
+a part of one, as a repeat does. Then so does its site, which is power EP (Minka, 2004).
 """
 
 import math
@@ -31,9 +32,10 @@ WEIGHTS = np.exp(-(NODES**2) / 2) / np.exp(-(NODES**2) / 2).sum()
 SETTLED, MOST_SWEEPS = 5e-3, 200
 _LONGEST_STEP = 1.5  # in z, as a root mean square. Past it, logistic curves make a step overshoot.
 
+MOST_REMOVED = 0.8  # of the posterior's precision, beyond what a site put there
 # What is kept for each of one user's answers.
 _LOWER, _UPPER, _PRECISION, _SHIFT, _MEAN, _VARIANCE, _FINER, _FURTHER = range(8)
-_SLOPE, _BEND, _BELOW, _LOG_CHANCE, _MOVE = range(8, 13)
+_SLOPE, _BEND, _BELOW, _LOG_CHANCE, _WEIGHT, _MOVE = range(8, 14)
 
 
 class Items(NamedTuple):
@@ -50,6 +52,15 @@ class Items(NamedTuple):
     general: bool
 
 
+class Context(NamedTuple):
+    """What sets these users and their answers apart."""
+
+    prior_mean: Floats  # [user, ability]
+    prior_scale: Floats  # a factor on each ability's standard deviation
+    offset: Floats  # by answer: added to z
+    weight: Floats
+
+
 class Beliefs(NamedTuple):
     log_likelihood: Floats  # by user, but for half the log-determinant of the prior's precision
     mean: Floats  # [user, ability]
@@ -57,20 +68,23 @@ class Beliefs(NamedTuple):
     # ability, and the variances.
     covariance: Floats
     scores: Floats  # [answer, slope and then b[k], b[k + 1]]: derivatives of the log-likelihood
+    precision: Floats  # by answer: of its site, before its weight
 
 
-def beliefs(answers: Rows, items: Items) -> Beliefs:
+def beliefs(answers: Rows, items: Items, context: Context) -> Beliefs:
     """`answers` has categories. It may be a span of users, whose entries keep their numbers."""
     n_users, size = answers.n_rows, items.n_dimensions
     out = Beliefs(
         np.empty(n_users),
         np.empty((n_users, size)),
         np.empty((n_users, 2 if items.general else size, size)),
-        np.empty((int(answers.start[-1] - answers.start[0]), items.slopes.shape[1] + 2)),
+        np.empty((len(context.weight), items.slopes.shape[1] + 2)),
+        np.empty(len(context.weight)),
     )
     longest = int(answers.lengths.max(initial=0))
     sites = aligned((_MOVE + 1, DOUBLES * (1 + longest // DOUBLES)), np.float64)
-    _beliefs(answers, items, sites, np.empty(size), out)
+    prior = np.empty((out.covariance.shape[1] + 1, size))
+    _beliefs(answers, items, context, sites, prior, np.empty(size), out)
     return out
 
 
@@ -135,24 +149,48 @@ def _solve_general(matrix: Floats, shift: Floats, mean: Floats) -> float:
 
 
 @subroutine
+def _set_prior(items: Items, mean: Floats, scale: Floats, prior: Floats) -> float:
+    """Write its precision, laid out as a covariance is, and then its shift. Return its constant."""
+    constant, last = 0.0, len(prior) - 1
+    for j in range(len(mean)):
+        shift = 0.0
+        for i in range(last):
+            k = j if items.general else i
+            precision = 1.0 * i if items.general else items.prior_precision[i, j]
+            prior[i, j] = precision / (scale[j] * scale[k])
+            shift += prior[i, j] * mean[k]
+        prior[last, j] = shift
+        constant -= 0.5 * shift * mean[j] + (math.log(scale[j]) if scale[j] != 1 else 0.0)
+    return constant
+
+
+@subroutine
 def _combine(
-    met: Codes, items: Items, sites: Floats, shift: Floats, mean: Floats, matrix: Floats
+    met: Codes,
+    items: Items,
+    prior: Floats,
+    sites: Floats,
+    shift: Floats,
+    mean: Floats,
+    matrix: Floats,
 ) -> float:
     """The normal posterior that the sites give, and its precision's log-determinant."""
     for j in range(len(mean)):
-        shift[j] = 0.0
+        shift[j] = prior[len(matrix), j]
         for i in range(len(matrix)):
-            matrix[i, j] = 1.0 * i if items.general else items.prior_precision[i, j]
+            matrix[i, j] = prior[i, j]
     for at, item in enumerate(met):
+        pull = sites[_WEIGHT, at] * sites[_SHIFT, at]
+        precision = sites[_WEIGHT, at] * sites[_PRECISION, at]
         if items.slopes.shape[1] == 1:  # the usual case, and never with a general ability
             j, slope = items.dimension[item, 0], items.slopes[item, 0]
-            shift[j] += sites[_SHIFT, at] * slope
-            matrix[j, j] += sites[_PRECISION, at] * slope * slope
+            shift[j] += pull * slope
+            matrix[j, j] += precision * slope * slope
             continue
         for one in range(items.n_slopes[item]):
             j, slope = items.dimension[item, one], items.slopes[item, one]
-            shift[j] += sites[_SHIFT, at] * slope
-            weight = sites[_PRECISION, at] * slope
+            shift[j] += pull * slope
+            weight = precision * slope
             if items.general:
                 matrix[1, j] += weight * slope
                 matrix[0, j] += weight * items.slopes[item, 0]
@@ -200,9 +238,12 @@ def _revise(sites: Floats, n_answers: int, share: float) -> None:
         precision, shift = load(sites, (_PRECISION, at)), load(sites, (_SHIFT, at))
         mean, variance = load(sites, (_MEAN, at)), load(sites, (_VARIANCE, at))
         lower, upper = load(sites, (_LOWER, at)), load(sites, (_UPPER, at))
-        # The cavity is the posterior of z without this site.
-        widening = 1.0 / maximum(1.0 - precision * variance, 1e-9)
-        cavity_mean, cavity_variance = (mean - shift * variance) * widening, variance * widening
+        # The cavity is the posterior of z without this site. Of one with a weight under 1, the
+        # posterior may not hold that much, and then less is taken out.
+        spare = MOST_REMOVED / maximum(precision * variance, MOST_REMOVED)
+        removed = maximum(load(sites, (_WEIGHT, at)), spare) * variance
+        widening = 1.0 / maximum(1.0 - precision * removed, 1e-9)
+        cavity_mean, cavity_variance = (mean - shift * removed) * widening, variance * widening
         spread = minimum(sqrt(maximum(cavity_variance, 0.0)), 30.0)
         centre = maximum(minimum(cavity_mean, 100.0), -100.0)
         odds, ratio = exp(-NODES[0] * spread - centre), exp(-STEP * spread)
@@ -225,8 +266,10 @@ def _revise(sites: Floats, n_answers: int, share: float) -> None:
             (slope - bend * cavity_mean) * narrowing - shift,
         )
 
-        of_site = (shift * (2.0 * mean - shift * variance) - precision * mean * mean) * widening
-        store(sites, (_LOG_CHANCE, at), 0.5 * (log(total * total * widening) - of_site))
+        gain = 1.0 + precision * cavity_variance
+        of_site = shift * (2.0 * cavity_mean + shift * cavity_variance)
+        of_site = (of_site - precision * cavity_mean * cavity_mean) / gain
+        store(sites, (_LOG_CHANCE, at), 0.5 * (log(total * total * gain) - of_site))
         store(sites, (_SLOPE, at), slope)
         store(sites, (_BEND, at), finer + precision)
         store(sites, (_BELOW, at), 1.0 - reached * scale)
@@ -247,25 +290,39 @@ def _retreat(sites: Floats, n_answers: int, kept: float) -> None:
 
 
 @kernel
-def _beliefs(answers: Rows, items: Items, sites: Floats, shift: Floats, out: Beliefs) -> None:
+def _beliefs(
+    answers: Rows,
+    items: Items,
+    context: Context,
+    sites: Floats,
+    prior: Floats,
+    shift: Floats,
+    out: Beliefs,
+) -> None:
     n_slopes = items.slopes.shape[1]
     for user in range(len(answers.start) - 1):
         first, end = np.int64(answers.start[user]), np.int64(answers.start[user + 1])
         met, mean, covariance = answers.column[first:end], out.mean[user], out.covariance[user]
+        place = first - np.int64(answers.start[0])
         for at in range(DOUBLES * (1 + len(met) // DOUBLES)):
             for row in range(_SLOPE):
                 sites[row, at] = 0.0
         for at, item in enumerate(met):
             outcome = items.first_outcome[item] + answers.value[first + at]
-            sites[_LOWER, at], sites[_UPPER, at] = items.lower[outcome], items.upper[outcome]
+            offset = context.offset[place + at]
+            odds = math.exp(offset) if offset else 1.0
+            sites[_LOWER, at] = items.lower[outcome] / odds
+            sites[_UPPER, at] = items.upper[outcome] * odds
+            sites[_WEIGHT, at] = context.weight[place + at]
+        constant = _set_prior(items, context.prior_mean[user], context.prior_scale[user], prior)
 
         log_likelihood, share, last_move = 0.0, 1.0, np.inf
         for sweep in range(MOST_SWEEPS):
-            log_likelihood = -0.5 * _combine(met, items, sites, shift, mean, covariance)
+            log_likelihood = -0.5 * _combine(met, items, prior, sites, shift, mean, covariance)
             step = math.sqrt(_project(met, items, mean, covariance, sites) / max(len(met), 1))
             if sweep > 1 and step > _LONGEST_STEP:
                 _retreat(sites, len(met), min(_LONGEST_STEP / step, 0.5))
-                log_likelihood = -0.5 * _combine(met, items, sites, shift, mean, covariance)
+                log_likelihood = -0.5 * _combine(met, items, prior, sites, shift, mean, covariance)
                 _project(met, items, mean, covariance, sites)
             _revise(sites, len(met), share)
             move = 0.0
@@ -279,14 +336,16 @@ def _beliefs(answers: Rows, items: Items, sites: Floats, shift: Floats, out: Bel
         for j in range(len(mean)):
             log_likelihood += 0.5 * shift[j] * mean[j]
         for at, item in enumerate(met):
-            log_likelihood += sites[_LOG_CHANCE, at]
-            scores, slope = out.scores[first + at - answers.start[0]], sites[_SLOPE, at]
+            scores, slope, weight = out.scores[place + at], sites[_SLOPE, at], sites[_WEIGHT, at]
+            log_likelihood += weight * sites[_LOG_CHANCE, at]
             for one in range(n_slopes):
                 j = items.dimension[item, one]
                 score = slope * mean[j] - sites[_BEND, at] * _across(items, item, j, covariance)
-                scores[one] = score if one < items.n_slopes[item] else 0.0
-            scores[n_slopes], scores[n_slopes + 1] = sites[_BELOW, at], slope - sites[_BELOW, at]
-        out.log_likelihood[user] = log_likelihood
+                scores[one] = weight * score if one < items.n_slopes[item] else 0.0
+            scores[n_slopes] = weight * sites[_BELOW, at]
+            scores[n_slopes + 1] = weight * (slope - sites[_BELOW, at])
+            out.precision[place + at] = sites[_BEND, at]
+        out.log_likelihood[user] = log_likelihood + constant
 
 
 @kernel

@@ -50,7 +50,11 @@ class Unordered(RightWrong):
         """
         self._check_fitted()
         refuse_dask(f"{type(self).__name__}.fold_in", X, y)
-        if (usable := self._known_answers(Responses.of_answers(X, y))) is None:
+        if (
+            usable := self._known_answers(
+                Responses.of_answers(X, y).refusing_raters(type(self).__name__)
+            )
+        ) is None:
             return copy.copy(self)
         responses, items = usable
         known = self._users.extended(responses.users.ids)
@@ -86,7 +90,7 @@ class Unordered(RightWrong):
 
     def _learn(self, X: Any, y: Any, **options: Any) -> None:
         refuse_dask(f"{type(self).__name__}.fit", X, y)
-        responses = Responses.of_answers(X, y)
+        responses = Responses.of_answers(X, y).refusing_raters(type(self).__name__)
         responses.warn_of_copies()
         items = self._with_extra_items(responses.items)
         self._hold(responses.users, items, responses.by_user(responses.score, len(items)))

@@ -1,17 +1,21 @@
 """A calibration that names no user, and no group or level of so few that it would tell of them."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from fastcf.arrays import Array, Floats
+from fastcf.arrays import Array
 from fastcf.checks import warn
 from fastcf.data.ids import Vocabulary
 from fastcf.irt.fit.calibration import Calibration
-from fastcf.irt.model.covariates import MISSING
-from fastcf.irt.model.population import FEW_USERS, Exposure, Normal, Population
+from fastcf.irt.fit.raters.panel import Panel
+from fastcf.irt.model.covariates import MISSING, Coding
+from fastcf.irt.model.population import FEW_USERS, Exposure, Normal
+from fastcf.irt.multi.calibration import MultiCalibration
+from fastcf.irt.multi.population import MultiPopulation
+from fastcf.irt.multi.summary import MultiSummary
 
 _UNNAMED = "(rare)"
 
@@ -23,24 +27,94 @@ def anonymous(
     coding, population, panel = calibration.coding, calibration.population, calibration.panel
     if panel is None and group_sizes is None and population.is_one_normal:
         return calibration
-    ids = _spellings(users.ids)
-    names = ids[~ids.str.fullmatch(r"\d{1,5}")]  # a group called 2024 is not named after that user
-    if len(coding.terms):
-        n_users = calibration.convergence.n_users
-        terms, population = _common_terms(coding.terms, population, n_users, names)
-        coding = coding._replace(terms=terms)
-    if group_sizes is not None and len(group_sizes):
-        kept = (group_sizes >= FEW_USERS) & ~_spellings(coding.groups).isin(names)
-        groups, population = _kept_groups(coding.groups, population, kept)
-        coding = coding._replace(groups=groups)
-    if panel is not None and (is_user := _spellings(panel.ids.ids).isin(ids)).any():
+    n_users = calibration.convergence.n_users if len(coding.terms) else 1
+    kept = _Kept.of(coding, users, n_users, group_sizes)
+    # What a column with only rare terms explained goes back into the means and the spreads.
+    share, effects = coding.terms["usual"].to_numpy(), population.coefficients * kept.is_lost
+    shifts = pd.Series(share * effects).groupby(coding.terms["column"]).sum()
+    shift, variance = shifts.sum(), max(share @ effects**2 - shifts @ shifts, 0)
+    mean, spread = population.ungrouped
+    ungrouped = Normal(float(mean + shift), float(np.sqrt(spread**2 + variance)))
+    means, spreads = population.means + shift, np.sqrt(population.spreads**2 + variance)
+    means, spreads = (
+        (means[kept.groups], spreads[kept.groups])
+        if kept.groups.any()
+        else np.array(ungrouped)[:, None]
+    )
+    population = population._replace(
+        means=means,
+        spreads=spreads,
+        coefficients=population.coefficients[kept.terms],
+        ungrouped=ungrouped,
+        exposure=Exposure.none(len(means)),
+    )
+    panel = panel and panel.select(_other_people(panel, users))
+    return replace(calibration, coding=kept.coding, population=population, panel=panel)
+
+
+def anonymous_of_several(
+    calibration: MultiCalibration, summary: MultiSummary, users: Vocabulary
+) -> tuple[MultiCalibration, MultiSummary]:
+    at, coding, errors = calibration.parameters, calibration.coding, summary.errors
+    kept, old = _Kept.of(coding, users, calibration.n_users, summary.group_sizes), at.population
+    means = old.means + (coding.terms["usual"].to_numpy() * kept.is_lost) @ old.coefficients
+    # Where no group may be named, one stands for them all.
+    mix = np.eye(len(means))[kept.groups] if kept.groups.any() else old.shares[None]
+    regression = np.vstack([mix @ means, old.coefficients[kept.terms]])
+    population = MultiPopulation(
+        regression, mix @ old.log_spreads, mix @ old.shares / (mix @ old.shares).sum()
+    )
+    of_means, of_terms = np.vsplit(errors.regression, [len(means)])
+    errors = errors._replace(
+        regression=np.vstack([mix @ of_means, of_terms[kept.terms]]),
+        log_spreads=mix @ errors.log_spreads,
+    )
+    raters = _other_people(at.panel, users) if at.panel else np.zeros(0, bool)
+    at = replace(at, population=population, panel=at.panel and at.panel.select(raters))
+    summary = summary._replace(
+        errors=errors,
+        group_sizes=(mix > 0) @ summary.group_sizes,
+        rater_counts=summary.rater_counts[:, raters],
+    )
+    if not (kept.groups.all() and kept.terms.all()):  # or it would give away what was dropped
+        calibration = calibration._replace(explained=calibration.explained.round(1))
+    return calibration._replace(parameters=at, coding=kept.coding), summary
+
+
+def _other_people(panel: Panel, users: Vocabulary) -> Array:
+    """Which raters are no users."""
+    if (is_user := _spellings(panel.ids.ids).isin(_spellings(users.ids))).any():
         warn(
             f"{is_user.sum():,} of the raters have a user's id, so the copy leaves them out too. "
             "If they are other people, fit again with ids of their own, such as 'rater 1'."
         )
-        panel = panel.select(~is_user)
-    population = population._replace(exposure=Exposure.none(len(population.means)))
-    return replace(calibration, coding=coding, population=population, panel=panel)
+    return ~is_user
+
+
+class _Kept(NamedTuple):
+    coding: Coding
+    groups: Array  # masks of the old ones
+    terms: Array
+    is_lost: Array  # a term whose whole column goes. Beside a common level, the baseline stays
+
+    @classmethod
+    def of(
+        cls, coding: Coding, users: Vocabulary, n_users: float, group_sizes: Array | None
+    ) -> Self:
+        groups, terms, is_kept = coding.groups, coding.terms, np.ones(1, bool)
+        ids = _spellings(users.ids[: len(users) * bool(len(groups) + len(terms))])
+        names = ids[
+            ~ids.str.fullmatch(r"\d{1,5}")
+        ]  # a group called 2024 is not named after that user
+        if len(groups) and group_sizes is not None:
+            is_kept = (group_sizes >= FEW_USERS) & ~_spellings(groups).isin(names)
+            groups = groups[is_kept] if is_kept.any() else pd.Index([MISSING], dtype=object)
+        is_rare, has_rare_baseline = _rare_terms(terms, n_users, names)
+        is_lost = ~terms["column"].isin(terms["column"][~is_rare]).to_numpy()
+        terms = terms.assign(baseline=terms["baseline"].mask(has_rare_baseline, _UNNAMED))
+        return cls(
+            Coding(groups, terms[~is_rare].reset_index(drop=True)), is_kept, ~is_rare, is_lost
+        )
 
 
 def _spellings(ids: Any) -> pd.Index:
@@ -48,20 +122,8 @@ def _spellings(ids: Any) -> pd.Index:
     return pd.Index(ids).astype(str).str.strip().str.lower()
 
 
-def _kept_groups(
-    names: pd.Index, population: Population, kept: Array
-) -> tuple[pd.Index, Population]:
-    means, spreads = population.means, population.spreads
-    if kept.any():
-        return names[kept], population._replace(means=means[kept], spreads=spreads[kept])
-    means, spreads = np.array(population.ungrouped)[:, None]
-    return pd.Index([MISSING], dtype=object), population._replace(means=means, spreads=spreads)
-
-
-def _common_terms(
-    terms: pd.DataFrame, population: Population, n_users: float, user_names: pd.Index
-) -> tuple[pd.DataFrame, Population]:
-    """What a column with only rare terms explained goes back into the means and the spreads."""
+def _rare_terms(terms: pd.DataFrame, n_users: float, user_names: pd.Index) -> tuple[Array, Array]:
+    """Which are rare themselves, and which have a rare baseline."""
     share, fewest = terms["usual"].to_numpy(), (FEW_USERS - 0.5) / n_users
     is_level = (terms["baseline"] != "").to_numpy()
     is_indicator = (terms["centre"] == 0).to_numpy() & (terms["unit"] == 1).to_numpy() & (share > 0)
@@ -72,18 +134,4 @@ def _common_terms(
     is_rare |= terms["column"].isin(terms["column"][is_rare & (terms["level"] == "")]).to_numpy()
     has_rare_baseline = is_level & (1 - terms.groupby("column")["usual"].transform("sum") < fewest)
     has_rare_baseline |= _spellings(terms["baseline"]).isin(user_names)
-
-    # Beside a common level, the baseline stays where it is.
-    is_lost = ~terms["column"].isin(terms["column"][~is_rare]).to_numpy()
-    effects: Floats = population.coefficients * is_lost
-    shifts = pd.Series(share * effects).groupby(terms["column"]).sum()
-    shift, variance = shifts.sum(), max(share @ effects**2 - shifts @ shifts, 0)
-    mean, spread = population.ungrouped
-    population = population._replace(
-        means=population.means + shift,
-        spreads=np.sqrt(population.spreads**2 + variance),
-        coefficients=population.coefficients[~is_rare],
-        ungrouped=Normal(mean + shift, float(np.sqrt(spread**2 + variance))),
-    )
-    terms = terms.assign(baseline=terms["baseline"].mask(has_rare_baseline, _UNNAMED))
-    return terms[~is_rare].reset_index(drop=True), population
+    return is_rare, has_rare_baseline

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any, ClassVar, Self
 
@@ -10,16 +11,29 @@ import pandas as pd
 
 from fastcf.arrays import Array, Floats
 from fastcf.checks import check_count, check_number
+from fastcf.data.columns import candidates
 from fastcf.data.frames import split_pairs
-from fastcf.data.ids import Vocabulary
+from fastcf.data.ids import Vocabulary, refuse_row_numbers
 from fastcf.data.responses import Responses
-from fastcf.irt.model.users import Users
+from fastcf.data.tasks import refuse_shared_ids
+from fastcf.irt.model.covariates import indexed_by_user, used_by_user
+from fastcf.irt.model.population import Background
+from fastcf.irt.model.users import NO_MARKING, Marking, Users
+from fastcf.irt.survey.links import items_by_group, refuse_unlinked_groups
+from fastcf.irt.survey.tables import Survey, plausible_table, regression_table, summary_table
 from fastcf.models.base.model import warn_of_unscored_items
-from fastcf.models.base.partitions import Lazy, refuse_dask
+from fastcf.models.base.partitions import Lazy, is_dask, refuse_dask
 from fastcf.models.base.right_wrong import Recommender
+from fastcf.models.irt import training
+from fastcf.models.irt.cluster import ClusterSample, one_frame
 from fastcf.models.irt.store import UserStore
-from fastcf.numerics import check_flag
+from fastcf.models.parameters import generator
+from fastcf.numerics import add, check_flag
 from fastcf.storage.state import Saved
+
+USED_BY_USER: dict[str, Any] = dict.fromkeys(
+    ["groups", "covariates", "weights", "clusters"], used_by_user
+)
 
 
 class BaseIRT(Recommender):
@@ -29,8 +43,13 @@ class BaseIRT(Recommender):
     """
 
     _read: ClassVar[Callable[..., Responses]]
+    _answer_column: ClassVar[str]
 
     priors: bool
+    groups: Any
+    covariates: Any
+    weights: Any
+    clusters: Any
     tol: float
     max_iter: int
     n_jobs: int | None
@@ -51,6 +70,30 @@ class BaseIRT(Recommender):
         """
         return self._fit_afresh(X, y)
 
+    def fold_in(self, X: Any, y: Any = None, *, groups: Any = None, covariates: Any = None) -> Self:
+        """A copy that also knows these answers, from new or known users, without a refit.
+
+        The items stay fixed, and so does every other user. A new user's prior comes from their row
+        in `groups` and `covariates`, which are by default the model's own. Answers to unknown items
+        are left out with a warning. A Dask frame stays on its cluster, and needs a model that has
+        no users: see `without_users`.
+        """
+        self._check_fitted()
+        self._calibration.coding.check_tables(groups, covariates)
+        if is_dask(X) or is_dask(y):
+            return self._fold_in_frame(self._dask_frame(X, y), groups, covariates)
+        if (usable := self._usable(X, y)) is None:
+            return copy.copy(self)
+        backgrounds = partial(self._backgrounds, groups=groups, covariates=covariates)
+        return self._with_store(
+            self._store.with_answers(
+                usable,
+                self._calibration.categories.sizes,
+                backgrounds,
+                self._marking_of(*usable[:2]),
+            )
+        )
+
     def check_parameters(self) -> None:
         check_flag("priors", self.priors)
         check_number("tol", self.tol, exclusive=True)
@@ -58,6 +101,69 @@ class BaseIRT(Recommender):
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_calibration" in vars(self)
+
+    # The population.
+
+    def plausible_values(self, n: int = 10, *, random_state: Any = None) -> pd.DataFrame:
+        """By user id: `n` draws of ability from their posterior, for analyses of a population.
+
+        They allow for the model's groups, covariates and clusters, and understate any other
+        difference. They are no scores for individuals.
+        """
+        n, rng = check_count("n", n, high=1000), generator(random_state)
+        return plausible_table(self._survey("plausible_values"), n, rng)
+
+    def population_summary(
+        self, by: Any = None, cuts: Any = (), replicates: Any = None
+    ) -> pd.DataFrame:
+        """The distribution of ability in the population that the fitted users stand for.
+
+        Parameters
+        ----------
+        by : Series or DataFrame by user id, optional
+            Groups to report on, or columns to cross. The model need not have been fitted with them.
+        cuts : numbers
+            Abilities, for the share of the population at or above each.
+        replicates : DataFrame by user id, optional
+            A column for each set of replicate weights, of any scheme; or `zone` and `half`, of a
+            paired jackknife. Without it, errors follow the model's `clusters`.
+
+        Returns
+        -------
+        DataFrame, by group, and in `MultiIRT` first by dimension
+            `n_users`, `mean`, `sd`, `percentile_5` to `percentile_95`, `above_` each cut, and the
+            `gap` from the first group's mean. Each has its error, as in `mean_se`.
+        """
+        return summary_table(self._population("population_summary"), by, cuts, replicates)
+
+    def regression(self, covariates: Any, replicates: Any = None) -> pd.DataFrame:
+        """The population's regression of ability on a table by user id, from plausible values.
+
+        The model need not have been fitted with those columns. `replicates` is as for
+        `population_summary`.
+
+        Returns
+        -------
+        DataFrame[estimate, se], by term, and in `MultiIRT` first by dimension
+        """
+        return regression_table(self._population("regression"), covariates, replicates)
+
+    def _population(self, purpose: str) -> Survey:
+        """A survey, unless its figures would be unsound."""
+        survey, calibration = self._survey(purpose), self._calibration
+        if not (survey.n_fitted or calibration.sampling.is_simple):
+            raise ValueError(
+                f"This model was fitted with weights or clusters, which users who are folded in "
+                f"lack. For {purpose}, fit a model to them with theirs."
+            )
+        groups = calibration.coding.groups
+        if len(groups) > 1 and self.get_params().get("fixed_items") is None and survey.n_fitted:
+            shape = len(groups), len(self._items)
+            refuse_unlinked_groups(add(self._store.gather(partial(items_by_group, shape))), groups)
+        return survey
+
+    def _survey(self, purpose: str) -> Survey:
+        raise NotImplementedError
 
     # The parts, for the rest of the library.
 
@@ -85,18 +191,86 @@ class BaseIRT(Recommender):
         model._store = store
         return model
 
-    def _with_users(self, user_ids: pd.Series) -> Self:
-        store = self.store_.fetching(user_ids)
-        return self if store is self._store else self._with_store(store)
-
     def _emptied(self) -> Self:
         """The start of `without_users`."""
         model: Self = self._copy_to_ship()
         model._store = self._store.emptied()
         model._summary = self._summary or self._summariser.summary()
+        model.groups = model.covariates = model.weights = model.clusters = None
         return model
 
+    # Users' backgrounds and raters.
+
+    @property
+    def _has_backgrounds(self) -> bool:
+        return self.groups is not None or self.covariates is not None
+
+    @property
+    def _user_tables(self) -> training.UserTables:
+        return training.UserTables(self.groups, self.covariates, self.weights, self.clusters)
+
+    def _backgrounds(self, users: Vocabulary, groups: Any, covariates: Any) -> Background:
+        """From these tables, or else the model's own."""
+        self._calibration.coding.check_tables(groups, covariates)
+        for name, table in {"groups": groups, "covariates": covariates}.items():
+            if table is not None and len(users):
+                self._refuse_row_numbers(indexed_by_user(table, name).index, users, name)
+        groups = self.groups if groups is None else groups
+        covariates = self.covariates if covariates is None else covariates
+        return self._calibration.coding.background(groups, covariates, users)
+
+    def _refuse_row_numbers(self, index: pd.Index, newcomers: Vocabulary, name: str) -> None:
+        """A later table may list far more users than are asked about, so only its start tells."""
+        if index.name is None and index.dtype.kind in "iu":
+            refuse_row_numbers(index[index == 0], self._users.extended(newcomers.ids), name, "user")
+
+    def _with_newcomers(
+        self, users: Users, ids: Vocabulary, groups: Any = None, covariates: Any = None
+    ) -> Users:
+        """`ids` has those of `users` first."""
+        newcomers = Vocabulary(ids.ids[len(users.ids) :])
+        return users.extended(ids, self._backgrounds(newcomers, groups, covariates))
+
+    def _with_users(self, user_ids: pd.Series) -> Self:
+        store = self.store_.fetching(user_ids)
+        if self._has_backgrounds:
+            ids = store.held.ids.extended(user_ids)
+            if ids is not store.held.ids:
+                store = replace(store, held=self._with_newcomers(store.held, ids))
+        return self if store is self._store else self._with_store(store)
+
+    def _marking_of(self, responses: Responses, items: Array) -> Marking:
+        if (panel := self._calibration.panel) is None:
+            responses.refusing_raters("A model that was fitted without them")
+            return NO_MARKING
+        return Marking(panel.codes(responses, items), 1.0 * responses.score)
+
     # New answers, and pairs to predict.
+
+    def _dask_frame(self, X: Any, y: Any) -> Any:
+        _refuse_raters(is_dask(X) and X.ndim == 2 and candidates(X.columns, "rater"))
+        if is_dask(X) and X.ndim == 2 and {"task", "item_id"} <= set(X.columns):
+            pairs = X[["task", "item_id"]].drop_duplicates().compute()
+            refuse_shared_ids(pairs["task"], pairs["item_id"])
+        return one_frame(X, y, self._answer_column)
+
+    def _fold_in_frame(self, frame: Any, groups: Any, covariates: Any) -> Self:
+        if len(self._users) or self._store.n_on_cluster:
+            raise ValueError(
+                "A Dask frame can be folded only into a model that has no users. Use "
+                "without_users().fold_in(...), and give it all of their answers."
+            )
+        cluster, calibration = ClusterSample(self.n_jobs), self._calibration
+        _refuse_raters(calibration.panel is not None)
+        inventory = cluster.inventory(frame, self._read)
+        cluster.split(frame, self._read, inventory, calibration.items, calibration.categories)
+        users = (
+            cluster.user_ids()
+            if len(calibration.coding.groups) + len(calibration.coding.terms)
+            else Vocabulary.empty()
+        )
+        cluster.settle(calibration.categories.offsets, self._backgrounds(users, groups, covariates))
+        return self._with_store(UserStore.empty(len(calibration.coding.terms), cluster))
 
     def _usable(self, X: Any, y: Any) -> tuple[Responses, Array, Array] | None:
         """The answers to known items, if there are any, with their codes and categories."""
@@ -133,6 +307,14 @@ class BaseIRT(Recommender):
 
     def _predict_for(self, method: str, users: Users, pairs: pd.DataFrame) -> Floats:
         return getattr(self._with_store(UserStore(users)), method)(pairs)
+
+
+def _refuse_raters(has_raters: Any) -> None:
+    if has_raters:
+        raise ValueError(
+            "Raters' severities need the marks in memory: pass the Dask frame's compute(). To "
+            "ignore the raters, fit without their column."
+        )
 
 
 def mean_log_probability(chances: Floats) -> float:

@@ -154,6 +154,10 @@ class ClusterSample:
     def describe(self, background_of: Callable[[Shard], Background]) -> None:
         self._keep(self.map("describe", partial(_with_background, background_of)))
 
+    def gather(self, function: Callable[[Users], T]) -> list[T]:
+        """Of each shard's users."""
+        return self._compute(self.filled(self.map("gather", partial(_of_users, function))))
+
     def find(self, ids: pd.Index) -> Users:
         """Fetch those of these users who are here."""
         shards = sharding.shard_of(ids, len(self.shards))
@@ -249,6 +253,10 @@ def _check_items(inventory: Inventory, items: Vocabulary, categories: Categories
 def _with_background(background_of: Callable[[Shard], Background], resident: Resident) -> Resident:
     shard = resident.shard()
     return Resident(shard.offsets, (resident.ids, shard.answers), background_of(shard))
+
+
+def _of_users(function: Callable[[Users], T], shard: Resident) -> T:
+    return function(shard.users)
 
 
 def _find(shard: Resident, ids: pd.Index) -> Users:

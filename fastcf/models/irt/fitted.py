@@ -1,11 +1,9 @@
 """How an IRT estimator comes by its calibration and its users, and how it predicts."""
 
-import copy
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from functools import cached_property, partial
 from types import MappingProxyType
-from typing import Annotated, Any, ClassVar, Self, cast
+from typing import Annotated, Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -13,8 +11,7 @@ import pandas as pd
 from fastcf.arrays import Array, Floats, Rows
 from fastcf.blas import one_blas_thread
 from fastcf.checks import check_number, require
-from fastcf.data.columns import candidates
-from fastcf.data.ids import Vocabulary, factorize, refuse_row_numbers
+from fastcf.data.ids import Vocabulary, factorize
 from fastcf.data.responses import Responses
 from fastcf.irt.fit.calibration import Blueprint, Calibration
 from fastcf.irt.fit.expectation import Shard
@@ -22,16 +19,15 @@ from fastcf.irt.fit.fitting import Settings, as_given, unweighted
 from fastcf.irt.inference.posteriors import Posteriors
 from fastcf.irt.inference.summary import Summariser, Summary
 from fastcf.irt.model.categories import tally
-from fastcf.irt.model.covariates import indexed_by_user, used_by_user
-from fastcf.irt.model.population import Background, Normal
-from fastcf.irt.model.users import NO_MARKING, Marking, Users
+from fastcf.irt.model.population import Normal
+from fastcf.irt.model.users import Users
 from fastcf.kernels.runtime.threads import thread_count
 from fastcf.models.base.partitions import is_dask
 from fastcf.models.irt import training, upgrades
 from fastcf.models.irt.anonymity import anonymous
 from fastcf.models.irt.bank import Bank, used_parameters
-from fastcf.models.irt.base import BaseIRT
-from fastcf.models.irt.cluster import ClusterSample, one_frame
+from fastcf.models.irt.base import USED_BY_USER, BaseIRT
+from fastcf.models.irt.cluster import ClusterSample
 from fastcf.models.irt.store import UserStore
 from fastcf.models.parameters import used_by_item
 from fastcf.storage.state import Saved
@@ -43,48 +39,17 @@ class FittedIRT(BaseIRT):
     _state_version = 4
     _retired_names = upgrades.NAMES_IN_VERSION_1
     _used_parts = MappingProxyType({
+        **USED_BY_USER,
         "fixed_items": used_parameters,
-        "groups": used_by_user,
-        "covariates": used_by_user,
-        "weights": used_by_user,
-        "clusters": used_by_user,
         "model": used_by_item,
         "guess": used_by_item,
     })  # fmt: skip
-    _answer_column: ClassVar[str]
 
     fixed_items: Any
     population: tuple[float, float] | None
-    groups: Any
-    covariates: Any
-    weights: Any
-    clusters: Any
 
     _calibration: Annotated[Calibration, Saved()]
     _summary: Annotated[Summary | None, Saved()]  # once the training answers are gone
-
-    def fold_in(self, X: Any, y: Any = None, *, groups: Any = None, covariates: Any = None) -> Self:
-        """A copy that also knows these answers, from new or known users, without a refit.
-
-        The items stay fixed, and so does every other user. A new user's prior comes from their row
-        in `groups` and `covariates`, which are by default the model's own. Answers to unknown items
-        are left out with a warning. A Dask frame stays on its cluster, and needs a model that has
-        no users: see `without_users`.
-        """
-        self.calibration_.coding.check_tables(groups, covariates)
-        if is_dask(X) or is_dask(y):
-            return self._fold_in_frame(one_frame(X, y, self._answer_column), groups, covariates)
-        if (usable := self._usable(X, y)) is None:
-            return copy.copy(self)
-        backgrounds = partial(self._backgrounds, groups=groups, covariates=covariates)
-        return self._with_store(
-            self._store.with_answers(
-                usable,
-                self._calibration.categories.sizes,
-                backgrounds,
-                self._marking_of(*usable[:2]),
-            )
-        )
 
     def without_users(self) -> Self:
         """A small copy with nothing about any user, to ship or to serve.
@@ -99,7 +64,6 @@ class FittedIRT(BaseIRT):
         model._calibration = calibration = anonymous(self._calibration, self._users, sizes)
         model._store = UserStore.empty(len(calibration.coding.terms))
         model._summary = summary.under(calibration)
-        model.groups = model.covariates = model.weights = model.clusters = None
         return model
 
     # The parts, for the rest of the library.
@@ -155,10 +119,6 @@ class FittedIRT(BaseIRT):
             check_number("population's standard deviation", self.population[1], 1e-6, 1e6)
 
     @property
-    def _has_backgrounds(self) -> bool:
-        return self.groups is not None or self.covariates is not None
-
-    @property
     def _settings(self) -> Settings:
         population = None if self.population is None else Normal(*self.population)
         return Settings(self._learns_slopes, bool(self.priors), population, self.tol, self.max_iter)
@@ -174,13 +134,12 @@ class FittedIRT(BaseIRT):
     @one_blas_thread()
     def _learn(self, X: Any, y: Any) -> None:
         if is_dask(X) or is_dask(y):
-            _refuse_raters(is_dask(X) and X.ndim == 2 and candidates(X.columns, "rater"))
-            return self._learn_on_cluster(one_frame(X, y, self._answer_column))
+            return self._learn_on_cluster(self._dask_frame(X, y))
         responses = self._read(X, y)
         responses.warn_of_copies()
         test = self._blueprint(self._with_extra_items(responses.items), partial(tally, responses))
         categories = test.categories.encode(responses.item, responses.score, test.items.ids)
-        if responses.raters is not None and len(responses.raters[0]) > 1:
+        if responses.has_raters:
             return self._adopt(
                 *training.with_raters(
                     test, responses, categories, self._user_tables, self._settings, self._threads
@@ -196,10 +155,6 @@ class FittedIRT(BaseIRT):
         self._adopt(
             *training.in_memory(test, users, answers, self._user_tables, settings, self._threads)
         )
-
-    @property
-    def _user_tables(self) -> training.UserTables:
-        return training.UserTables(self.groups, self.covariates, self.weights, self.clusters)
 
     def _adopt(self, calibration: Calibration, store: UserStore) -> None:
         self._calibration, self._store, self._summary = calibration, store, None
@@ -234,49 +189,11 @@ class FittedIRT(BaseIRT):
 
     # New users and answers.
 
-    def _backgrounds(self, users: Vocabulary, groups: Any, covariates: Any) -> Background:
-        """From these tables, or else the model's own."""
-        self._calibration.coding.check_tables(groups, covariates)
-        for name, table in {"groups": groups, "covariates": covariates}.items():
-            if table is not None and len(users):
-                self._refuse_row_numbers(indexed_by_user(table, name).index, users, name)
-        groups = self.groups if groups is None else groups
-        covariates = self.covariates if covariates is None else covariates
-        return self._calibration.coding.background(groups, covariates, users)
-
-    def _refuse_row_numbers(self, index: pd.Index, newcomers: Vocabulary, name: str) -> None:
-        """A later table may list far more users than are asked about, so only its start tells."""
-        if index.name is None and index.dtype.kind in "iu":
-            refuse_row_numbers(index[index == 0], self._users.extended(newcomers.ids), name, "user")
-
-    def _with_newcomers(
-        self, users: Users, ids: Vocabulary, groups: Any = None, covariates: Any = None
-    ) -> Users:
-        """`ids` has those of `users` first."""
-        newcomers = Vocabulary(ids.ids[len(users.ids) :])
-        return users.extended(ids, self._backgrounds(newcomers, groups, covariates))
-
-    def _with_users(self, user_ids: pd.Series) -> Self:
-        store = self.store_.fetching(user_ids)
-        if self._has_backgrounds and not self._calibration.population.is_one_normal:
-            ids = store.held.ids.extended(user_ids)
-            if ids is not store.held.ids:
-                store = replace(store, held=self._with_newcomers(store.held, ids))
-        return self if store is self._store else self._with_store(store)
-
     def _look_up(self, user_ids: pd.Series, groups: Any, covariates: Any) -> Users:
         """Just these users, whether it holds them or not."""
         ids = factorize(user_ids)[1]
         known = self.store_.fetching(user_ids).held.among(ids)
         return self._with_newcomers(known, known.ids.extended(ids), groups, covariates)
-
-    def _marking_of(self, responses: Responses, items: Array) -> Marking:
-        panel = self._calibration.panel
-        return (
-            NO_MARKING
-            if panel is None
-            else Marking(panel.codes(responses, items), 1.0 * responses.score)
-        )
 
     def _shard_of(
         self, responses: Responses, items: Array, categories: Array, groups: Any, covariates: Any
@@ -297,20 +214,6 @@ class FittedIRT(BaseIRT):
             self._marking_of(responses, items),
         )
         return calibration.shard(held.answers, background, self._threads, held.marking)
-
-    def _fold_in_frame(self, frame: Any, groups: Any, covariates: Any) -> Self:
-        if len(self._users) or self._store.n_on_cluster:
-            raise ValueError(
-                "A Dask frame can be folded only into a model that has no users. Use "
-                "without_users().fold_in(...), and give it all of their answers."
-            )
-        cluster, calibration = ClusterSample(self.n_jobs), self._calibration
-        _refuse_raters(calibration.panel is not None)
-        inventory = cluster.inventory(frame, self._read)
-        cluster.split(frame, self._read, inventory, calibration.items, calibration.categories)
-        users = Vocabulary.empty() if calibration.population.is_one_normal else cluster.user_ids()
-        cluster.settle(calibration.family.offsets, self._backgrounds(users, groups, covariates))
-        return self._with_store(UserStore.empty(len(calibration.coding.terms), cluster))
 
     # Asking about every user, and predicting.
 
@@ -340,14 +243,6 @@ class FittedIRT(BaseIRT):
     @classmethod
     def _upgrade(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
         return upgrades.FROM_VERSION[version](super()._upgrade(state, version))
-
-
-def _refuse_raters(has_raters: Any) -> None:
-    if has_raters:
-        raise ValueError(
-            "Raters' severities need the marks in memory: pass the Dask frame's compute(). To "
-            "ignore the raters, fit without their column."
-        )
 
 
 def _table_for(

@@ -15,14 +15,14 @@ from fastcf.irt.fit.allowances import allowance_table
 from fastcf.irt.fit.expectation import Shard
 from fastcf.irt.fit.guessing import with_guessing
 from fastcf.irt.inference import abilities, dependence, dimensions, overall_fit, totals
-from fastcf.irt.inference.classification import classification_table
+from fastcf.irt.inference.classification import classification_table, density_of_takers, takers
 from fastcf.irt.inference.errors import ItemCovariance
 from fastcf.irt.inference.full_scores import Curves, full_scores
 from fastcf.irt.inference.item_fit import item_fit
 from fastcf.irt.inference.items import information_table
 from fastcf.irt.inference.person_fit import person_fit
-from fastcf.irt.inference.posteriors import Posteriors
-from fastcf.irt.survey.tables import plausible_table, summary_table
+from fastcf.irt.survey import plausible
+from fastcf.irt.survey.tables import Survey
 from fastcf.models.base import UnseenIdsWarning
 from fastcf.models.base.session import Session
 from fastcf.models.irt.fitted import FittedIRT
@@ -123,19 +123,24 @@ class MarginalIRT(FittedIRT):
         check_choice("method", method, ["eap", "wle"])
         return self._by_user(partial(abilities.ability_table, method=method))
 
-    def score_table(self, items: Any = None) -> pd.DataFrame:
+    def score_table(
+        self, items: Any = None, *, method: str = "eap", scale: Any = (0, 1)
+    ) -> pd.DataFrame:
         """By total score on `items`, or on the test: `ability`, `ability_se` and `percentile`.
 
-        The percentile is among the fitted users, unless a `population` was given.
+        The percentile is among the fitted users, unless a `population` was given. `method` is as
+        for `abilities`. With `scale=(500, 100)`, an ability is reported as 500 + 100 * ability.
         """
         calibration = self.calibration_
         cohort = (
             self._summaries.cohort if self.population is None else calibration.population.pooled
         )
-        return totals.score_table(calibration, items, cohort)
+        return totals.score_table(calibration, items, cohort, method, scale)
 
     def classification(self, cuts: Any, items: Any = None) -> pd.DataFrame:
         """How well each cut on the total score sorts the users. A total at the cut passes.
+
+        If `items` is one of several forms, the users are those who sat it.
 
         Returns
         -------
@@ -146,61 +151,35 @@ class MarginalIRT(FittedIRT):
             beyond chance.
         """
         summaries = self._summaries
-        return classification_table(
-            self._calibration, cuts, items, summaries.cohort, summaries.density
-        )
+        calibration, density = self._calibration, None
+        if items is not None and self.n_iter_:
+            sat = partial(
+                takers, calibration, totals.items_on_test(calibration, items), self._threads
+            )
+            density = density_of_takers(calibration, self._store.gather(sat))
+        density = summaries.density if density is None else density
+        return classification_table(calibration, cuts, items, summaries.cohort, density)
 
     def item_information(self, abilities: Any) -> pd.DataFrame:
         """Each item's Fisher information (columns) at each ability (rows)."""
         return information_table(self.calibration_, abilities)
 
-    def test_information(self, abilities: Any) -> pd.Series:
-        """The information of the test's items together at each ability."""
-        on_test = self.item_information(abilities).loc[:, self.calibration_.facts.is_on_test]
-        return on_test.sum(axis=1).rename("information")
+    def test_information(self, abilities: Any, items: Any = None) -> pd.Series:
+        """The information of `items`, or of the test's, together at each ability."""
+        chosen = totals.items_on_test(self.calibration_, items)
+        return self.item_information(abilities).iloc[:, chosen].sum(axis=1).rename("information")
 
-    # The population.
-
-    def plausible_values(self, n: int = 10, *, random_state: Any = None) -> pd.DataFrame:
-        """By user id: `n` draws of ability from their posterior, for analyses of a population.
-
-        They allow for the model's groups, covariates and clusters, and understate any other
-        difference. They are no scores for individuals.
-        """
-        n, rng = check_count("n", n, high=1000), generator(random_state)
-        return plausible_table(*self._held_posteriors("plausible_values"), n, rng)
-
-    def population_summary(
-        self, by: Any = None, cuts: Any = (), replicates: Any = None
-    ) -> pd.DataFrame:
-        """The distribution of ability in the population that the fitted users stand for.
-
-        Parameters
-        ----------
-        by : Series by user id, optional
-            Groups to report on. The model need not have been fitted with them.
-        cuts : numbers
-            Abilities, for the share of the population at or above each.
-        replicates : DataFrame by user id, optional
-            A column for each set of replicate weights, of any scheme; or `zone` and `half`, of a
-            paired jackknife. Without it, errors follow the model's `clusters`.
-
-        Returns
-        -------
-        DataFrame, by group
-            `n_users`, `mean`, `sd`, `percentile_5` to `percentile_95`, `above_` each cut, and the
-            `gap` from the first group's mean. Each has its error, as in `mean_se`.
-        """
-        return summary_table(*self._held_posteriors("population_summary"), by, cuts, replicates)
-
-    def _held_posteriors(self, purpose: str) -> tuple[Posteriors, int]:
-        """The users whom it holds, and how many of them were fitted."""
+    def _survey(self, purpose: str) -> Survey:
         if self.store_.n_on_cluster or not len(self._users):
             raise ValueError(
                 f"{purpose} needs users' answers in memory, and this model has none there. Fit a "
                 "model with fixed_items=this.parameters_ to some, with their weights and clusters."
             )
-        return self.posteriors_, self._store.training.n_rows
+        held, has_clusters = self._store.held, self._calibration.sampling.n_clusters > 0
+        sampler = partial(plausible.plausible_values, self.posteriors_.shard)
+        return Survey(
+            held.ids.ids, held.background, self._store.training.n_rows, has_clusters, None, sampler
+        )
 
     # Checks. Flags control their error over the whole test, so sound data rarely gets any.
 

@@ -4,34 +4,39 @@ import copy
 from functools import cached_property, partial
 from operator import attrgetter
 from types import MappingProxyType
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, cast
 
 import numpy as np
 import pandas as pd
 
 from fastcf.arrays import Array, Floats
 from fastcf.blas import one_blas_thread
-from fastcf.checks import check_count, require
+from fastcf.checks import check_count, require, warn
 from fastcf.data.codes import refuse_codes
-from fastcf.data.ids import Vocabulary
+from fastcf.data.ids import UNSEEN, Vocabulary
 from fastcf.data.responses import Responses
 from fastcf.data.skills import used_skills
-from fastcf.irt.fit.expectation import Sample, Shard
 from fastcf.irt.fit.repeats import one_for_each_pair
 from fastcf.irt.model.categories import MOST_CATEGORIES, Categories
-from fastcf.irt.model.population import Background
+from fastcf.irt.model.population import STRANGER, Background
 from fastcf.irt.model.users import Users
-from fastcf.irt.multi import fitting, overall_fit, tables
-from fastcf.irt.multi.calibration import MultiCalibration
+from fastcf.irt.multi import fitting, habits, overall_fit, plausible, tables
+from fastcf.irt.multi.calibration import MultiCalibration, MultiPlan
+from fastcf.irt.multi.parameters import Parameters
+from fastcf.irt.multi.plausible import NormalLikelihoods
+from fastcf.irt.multi.records import OnShards, UserRecords
 from fastcf.irt.multi.structure import GENERAL, MOST_CORRELATED, Structure
 from fastcf.irt.multi.summary import MultiSummariser, MultiSummary
 from fastcf.irt.multi.users import ability_table, category_chances, shares
-from fastcf.models.base.partitions import by_partition, is_dask
+from fastcf.irt.survey.tables import Survey
+from fastcf.models.base.partitions import by_partition, is_dask, refuse_dask
 from fastcf.models.base.right_wrong import RightWrong
-from fastcf.models.irt.base import BaseIRT, mean_log_probability
-from fastcf.models.irt.cluster import ClusterSample, one_frame
+from fastcf.models.irt import training
+from fastcf.models.irt.anonymity import anonymous_of_several
+from fastcf.models.irt.base import USED_BY_USER, BaseIRT, mean_log_probability
+from fastcf.models.irt.cluster import ClusterSample
 from fastcf.models.irt.store import UserStore
-from fastcf.models.irt.upgrades import with_unexposed_users
+from fastcf.models.irt.upgrades import several_from_version_2
 from fastcf.numerics import check_flag
 from fastcf.registry import public
 from fastcf.storage.state import Saved
@@ -42,7 +47,8 @@ class MultiIRT(BaseIRT, RightWrong):
     """IRT with several abilities, for right/wrong answers and ordered marks.
 
     The chance of category k or more is sigmoid(loadings . abilities + intercept_k), and each
-    ability is standard normal. Where a user answered an item several times, one answer counts.
+    ability is standard normal, in the first group if there are several. Raters and repeated answers
+    are allowed for as in `IRT`.
 
     Parameters
     ----------
@@ -55,6 +61,8 @@ class MultiIRT(BaseIRT, RightWrong):
         model, for passages. An item has one skill or none.
     priors : bool
         Draw each item towards the others, by as much as their spread suggests.
+    groups, covariates, weights, clusters
+        As for `IRT`. Groups and covariates move every ability but a passage's.
     tol : float
         Stop when four steps gain less log-likelihood than this, or more in a large test.
     max_iter : int
@@ -66,7 +74,7 @@ class MultiIRT(BaseIRT, RightWrong):
     loadings_, loadings_se_, standardised_loadings_ : DataFrame, of items by dimensions
     correlations_, correlations_se_ : DataFrame, of dimensions by dimensions
     reliability_, omega_ : Series, by dimension
-    items_, passages_ : DataFrame
+    items_, passages_, groups_, coefficients_, raters_ : DataFrame
     log_likelihood_, aic_, bic_, converged_, n_iter_
 
     Examples
@@ -78,8 +86,9 @@ class MultiIRT(BaseIRT, RightWrong):
     """
 
     _state_version = 3
-    _used_parts = MappingProxyType({"skills": used_skills})
+    _used_parts = MappingProxyType({**USED_BY_USER, "skills": used_skills})
     _read = Responses.of_marks
+    _answer_column = "score"
 
     _calibration: Annotated[MultiCalibration, Saved()]
     _summary: Annotated[MultiSummary | None, Saved()]  # once the training answers are gone
@@ -91,6 +100,10 @@ class MultiIRT(BaseIRT, RightWrong):
         skills: pd.DataFrame | None = None,
         general: bool = False,
         priors: bool = True,
+        groups: pd.Series | None = None,
+        covariates: pd.DataFrame | None = None,
+        weights: pd.Series | None = None,
+        clusters: pd.Series | None = None,
         tol: float = 0.01,
         max_iter: int = 500,
         n_jobs: int | None = None,
@@ -99,25 +112,39 @@ class MultiIRT(BaseIRT, RightWrong):
         self.skills = skills
         self.general = general
         self.priors = priors
+        self.groups = groups
+        self.covariates = covariates
+        self.weights = weights
+        self.clusters = clusters
         self.tol = tol
         self.max_iter = max_iter
         self.n_jobs = n_jobs
 
-    def fold_in(self, X: Any, y: Any = None) -> Self:
-        """A copy that also knows these answers, from new or known users, without a refit.
+    def fold_in(self, X: Any, y: Any = None, *, groups: Any = None, covariates: Any = None) -> Self:
+        """As for `IRT`. If the fit counted only first attempts, so does this."""
+        if self.calibration_.has_retries:
+            refuse_dask("Telling first attempts from later ones", X, y)
+            X, y = self._first_attempts(Responses.of_marks(X, y)), None
+            if X.empty:
+                return copy.copy(self)
+        return super().fold_in(X, y, groups=groups, covariates=covariates)
 
-        The items stay fixed. Answers to unknown items are left out with a warning.
-        """
-        if (usable := self._usable(X, y)) is None:
-            return copy.copy(self)
-        store = self._store.with_answers(
-            usable, self._calibration.categories.sizes, lambda new: Background.alike(len(new))
-        )
-        return self._with_store(store)
+    def _first_attempts(self, responses: Responses) -> pd.DataFrame:
+        """Those at items that their users have not tried before."""
+        held, n_items, table = self._store.held, len(self._items), responses.to_frame()
+        user, item = held.ids.encode(table["user_id"]), self._items.encode(table["item_id"])
+        tried = held.answers.row.astype(np.int64) * n_items + held.answers.column
+        is_retry = np.isin(user.astype(np.int64) * n_items + item, tried) & (item != UNSEEN)
+        return table[responses.is_first_mark & ~is_retry]
 
     def without_users(self) -> Self:
-        """A small copy with nothing about any user, which keeps the estimates and their errors."""
-        return self._emptied()
+        """A small copy with nothing about any user, as for `IRT`."""
+        model: Self = self._emptied()
+        model._calibration, model._summary = anonymous_of_several(
+            self._calibration, cast(MultiSummary, model._summary), self._users
+        )
+        model._store = UserStore.empty(len(model._calibration.coding.terms))
+        return model
 
     # Estimates.
 
@@ -154,6 +181,31 @@ class MultiIRT(BaseIRT, RightWrong):
     def items_(self) -> pd.DataFrame:
         """By item id: `discrimination` on all the abilities together, the intercepts and counts."""
         return tables.item_table(self.calibration_, self._summaries.errors)
+
+    @property
+    def groups_(self) -> pd.DataFrame:
+        """By dimension and group: the mean and standard deviation, apart from any covariates."""
+        if not len(self.calibration_.coding.groups):
+            raise AttributeError("groups_ needs a model that was fitted with groups=.")
+        return tables.group_table(
+            self._calibration, self._summaries.errors, self._summaries.group_sizes
+        )
+
+    @property
+    def coefficients_(self) -> pd.DataFrame:
+        """By dimension and term: the regression on the covariates, in their own units."""
+        if not len(self.calibration_.coding.terms):
+            raise AttributeError("coefficients_ needs a model that was fitted with covariates=.")
+        return tables.coefficient_table(self._calibration, self._summaries.errors)
+
+    @property
+    def raters_(self) -> pd.DataFrame:
+        """By rater: `severity` on the scale of ability, with its error; counts and a flag."""
+        if (panel := self.calibration_.panel) is None:
+            raise AttributeError(
+                "raters_ needs marks with a column 'rater' that names two or more."
+            )
+        return tables.rater_table(self._calibration.parameters, panel, self._summaries.rater_counts)
 
     @property
     def passages_(self) -> pd.DataFrame:
@@ -216,7 +268,11 @@ class MultiIRT(BaseIRT, RightWrong):
 
     def overall_fit(self) -> dict[str, Any]:
         """As for `IRT`."""
-        self._check_fitted()
+        if self.calibration_.panel is not None or self._calibration.sampling.is_weighted:
+            raise ValueError(
+                "MultiIRT's overall_fit takes no raters or weights. "
+                "Fit without them to check the items."
+            )
         answers = one_for_each_pair(self._store.training_answers("overall_fit"))
         return overall_fit.of_several_abilities(self._calibration, answers)
 
@@ -260,12 +316,40 @@ class MultiIRT(BaseIRT, RightWrong):
 
     def _chances(self, X: Any) -> tuple[Floats, Array]:
         model, users, items = self._marked_pairs(X)
-        parameters, answers = self._calibration.parameters, model.store_.held.answers
-        return category_chances(parameters, answers, users, items, self._threads), items
+        everyone = model._everyone  # noqa: SLF001 - it is this model, or one like it
+        return category_chances(self._calibration.parameters, everyone, users, items), items
 
     def _probabilities(self, users: Array, items: Array) -> Floats:
-        return shares(
-            self._calibration.parameters, self._store.held.answers, users, items, self._threads
+        return shares(self._calibration.parameters, self._everyone, users, items)
+
+    @cached_property
+    def _everyone(self) -> UserRecords:
+        stranger = self._calibration.coding.background(None, None, Vocabulary(pd.Index([0])))
+        stranger.group[:] = STRANGER
+        return UserRecords.of(self._store.held, self._threads).with_stranger(stranger)
+
+    def _survey(self, purpose: str) -> Survey:
+        calibration, store = self.calibration_, self._store
+        if not (parts := store.gather(partial(_surveyed, calibration.parameters, self._threads))):
+            raise ValueError(f"{purpose} needs users' answers, and this model holds none.")
+        ids, backgrounds, likelihoods = zip(*parts, strict=True)
+        # A copy without its users has no design for those whom it has since folded in.
+        has_design = (
+            calibration.sampling.is_simple or self.clusters is not None or self.weights is not None
+        )
+        n_fitted = store.training.n_rows or has_design * (sum(map(len, ids)) - len(store.held.ids))
+        sampler = partial(
+            plausible.plausible_values,
+            calibration.parameters,
+            NormalLikelihoods.join(list(likelihoods)),
+        )
+        return Survey(
+            ids[0].append(list(ids[1:])),
+            Background.join(backgrounds),
+            n_fitted,
+            calibration.sampling.n_clusters > 0,
+            calibration.main_dimensions,
+            sampler,
         )
 
     @property
@@ -289,33 +373,52 @@ class MultiIRT(BaseIRT, RightWrong):
     @one_blas_thread()
     def _learn(self, X: Any, y: Any) -> None:
         if is_dask(X) or is_dask(y):
-            return self._learn_on_cluster(one_frame(X, y, "score"))
+            return self._learn_on_cluster(self._dask_frame(X, y))
         responses = Responses.of_marks(X, y)
         responses.warn_of_copies()
-        items, users = responses.items, responses.users
-        structure, categories = self._plan(items, responses.tally())
-        answers = responses.by_user(
-            categories.encode(responses.item, responses.score, items.ids), len(items)
-        )
+        records, plan = self._take_in(responses)
+        if habits.are_retries(records, len(plan.items)) and not responses.is_first_mark.all():
+            warn(
+                "Whether a user tried an item again depends on how they did, so only first "
+                "attempts count."
+            )
+            records, plan = self._take_in(responses.where(responses.is_first_mark))
+            plan = plan._replace(has_retries=True)
         del responses
+        return self._calibrate(records, plan)
+
+    def _take_in(self, responses: Responses) -> tuple[UserRecords, MultiPlan]:
+        items, ids, panel = responses.items, responses.users, None
+        structure, categories = self._plan(items, responses.tally())
+        coded = categories.encode(responses.item, responses.score, items.ids)
+        coding, background, sampling = self._user_tables.describe(ids, np.ones(len(ids), bool))
+        if responses.raters is not None and responses.has_raters:
+            users = training.rated_users(responses, coded, background, len(items))
+            panel = habits.first_panel(users, responses.raters[0], categories.offsets)
+        else:
+            users = Users(ids, responses.by_user(coded, len(items)), background)
         self._store, self._summary = (
-            UserStore(Users(users, answers, Background.alike(len(users))), answers),
+            UserStore(users, users.answers, training_marking=users.marking),
             None,
         )
-        sample = _training_shard(categories, self._store, self._threads)
-        return self._calibrate(sample, items, structure, categories)
+        plan = MultiPlan(items, structure, categories, coding, sampling, panel)
+        return UserRecords.of(users, self._threads), plan
 
     def _learn_on_cluster(self, frame: Any) -> None:
         cluster = ClusterSample(self.n_jobs)
         inventory = cluster.inventory(frame, Responses.of_marks)
-        structure, categories = self._plan(
-            items := Vocabulary(inventory.items), inventory.tally.copy()
-        )
+        items = Vocabulary(inventory.items)
+        structure, categories = self._plan(items, inventory.tally.copy())
         cluster.split(frame, Responses.of_marks, inventory, items, categories)
-        cluster.settle(categories.offsets, Background.alike(0))
-        self._calibrate(cluster, items, structure, categories)
-        self._store = UserStore.empty(0, cluster)
-        self._summary = MultiSummariser(self._calibration, lambda: cluster).summary()
+        coding, sampling = self._user_tables.settle(cluster, categories.offsets)
+        if habits.are_retries(source := OnShards(cluster), len(items)):
+            raise ValueError(
+                "Whether a user tried an item again depends on how they did, and a cluster keeps "
+                "no order of attempts. Give MultiIRT the first attempts alone."
+            )
+        self._calibrate(source, MultiPlan(items, structure, categories, coding, sampling, None))
+        self._store = UserStore.empty(len(coding.terms), cluster)
+        self._summary = MultiSummariser(self._calibration, lambda: source).summary()
 
     def _plan(self, items: Vocabulary, tally: pd.DataFrame) -> tuple[Structure, Categories]:
         refuse_codes(tally, items.ids)
@@ -323,20 +426,14 @@ class MultiIRT(BaseIRT, RightWrong):
         categories = Categories.of(tally, items.ids, {}, models, longest=MOST_CATEGORIES)
         return Structure.of(items, self.skills, self.general, self.n_dimensions), categories
 
-    def _calibrate(
-        self, sample: Sample, items: Vocabulary, structure: Structure, categories: Categories
-    ) -> None:
-        settings = bool(self.priors), self.tol, self.max_iter
-        self._calibration = fitting.fit(sample, items, structure, categories, *settings)
+    def _calibrate(self, source: UserRecords | OnShards, plan: MultiPlan) -> None:
+        self._calibration = fitting.fit(source, plan, bool(self.priors), self.tol, self.max_iter)
 
     # The parts.
 
     @cached_property
     def _summariser(self) -> MultiSummariser:
-        return MultiSummariser(
-            self._calibration,
-            partial(_training_shard, self.calibration_.categories, self._store, self._threads),
-        )
+        return MultiSummariser(self.calibration_, partial(_training, self._store, self._threads))
 
     @property
     def _summaries(self) -> MultiSummary | MultiSummariser:
@@ -353,14 +450,30 @@ class MultiIRT(BaseIRT, RightWrong):
     def _check_state(self) -> None:
         super()._check_state()
         self._calibration.check()
-        self._store.check(self._calibration.categories.sizes, n_groups=1)
+        n_groups, has_raters = (
+            len(self._calibration.parameters.population.shares),
+            self._calibration.panel is not None,
+        )
+        self._store.check(self._calibration.categories.sizes, n_groups, has_raters)
+        n_rows = len(self._calibration.parameters.population.regression)
+        fits = self._store.held.background.covariates.shape[1] == n_rows - n_groups
+        require(
+            fits and (not self._summary or len(self._summary.errors.regression) == n_rows),
+            "the covariates do not match",
+        )
 
     @classmethod
     def _upgrade(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
-        return with_unexposed_users(super()._upgrade(state, version))
+        return several_from_version_2(super()._upgrade(state, version))
 
 
-def _training_shard(categories: Categories, store: UserStore, threads: int) -> Shard:
-    """Repeats are dropped here, so that no step of a fit has to."""
-    answers = one_for_each_pair(store.training_answers("This summary"))
-    return Shard(answers, categories.offsets, Background.alike(answers.n_rows), threads)
+def _training(store: UserStore, threads: int) -> UserRecords:
+    answers = store.training_answers("This summary")
+    background = store.held.background.select(slice(answers.n_rows))
+    return UserRecords(answers, background, threads, store.training_marking)
+
+
+def _surveyed(
+    at: Parameters, threads: int, users: Users
+) -> tuple[pd.Index, Background, NormalLikelihoods]:
+    return users.ids.ids, users.background, NormalLikelihoods.of(UserRecords.of(users, threads), at)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, TypeVar
 
 import pandas as pd
 
@@ -20,6 +20,8 @@ from fastcf.models.base import UnseenIdsWarning
 from fastcf.models.base.partitions import Lazy, each
 from fastcf.models.irt.cluster import ClusterSample, Predict
 from fastcf.storage.state import Saved
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +91,12 @@ class UserStore:
         cluster = self._live_cluster()
         return cluster.table(table_of, self.held) if cluster else table_of(self.held)
 
+    def gather(self, function: Callable[[Users], T]) -> list[T]:
+        """Of each part of the users: those on the cluster first, and then any who are held."""
+        cluster, held = self._live_cluster(), self.held
+        parts = cluster.gather(partial(_apart_from, held.ids, function)) if cluster else []
+        return [*parts, function(held)] if len(held.ids) else parts
+
     def predict(self, predict: Predict, partitions: list[Lazy]) -> list[Lazy]:
         """Lazy predictions for each partition of a Dask frame of pairs."""
         if cluster := self._live_cluster():
@@ -122,3 +130,7 @@ class UserStore:
                 UnseenIdsWarning,
             )
         return None
+
+
+def _apart_from(ids: Vocabulary, function: Callable[[Users], T], users: Users) -> T:
+    return function(users.apart_from(ids))

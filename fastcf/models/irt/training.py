@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcf.arrays import Array, Rows
+from fastcf.arrays import Array, Codes, Rows
 from fastcf.checks import check_memory
 from fastcf.data.ids import Vocabulary
 from fastcf.data.responses import Responses
@@ -39,6 +39,13 @@ class UserTables(NamedTuple):
             refuse_weightless(coding, background.select(active))
         return coding, background, sampling
 
+    def settle(self, cluster: ClusterSample, offsets: Codes) -> tuple[Coding, Sampling]:
+        """Give a cluster's users their backgrounds."""
+        users = cluster.user_ids() if any(each is not None for each in self) else Vocabulary.empty()
+        coding, background, sampling = self.describe(users, np.ones(len(users), bool))
+        cluster.settle(offsets, background)
+        return coding, sampling
+
 
 def in_memory(
     test: Blueprint,
@@ -66,13 +73,9 @@ def with_raters(
 ) -> Trained:
     assert responses.raters is not None
     check_memory(1100 * (len(responses) + 4 * len(test.items)), "This IRT fit")
-    (ids, raters), everyone = responses.raters, np.ones(len(responses.users), bool)
+    ids, everyone = responses.raters[0], np.ones(len(responses.users), bool)
     coding, background, sampling = tables.describe(responses.users, everyone)
-    order = np.lexsort((responses.score, raters))  # not that of the rows
-    rows = responses.user[order], responses.item[order], categories[order]
-    marking = Marking(raters, 1.0 * responses.score).take(order)
-    users = Users.nobody(len(coding.terms)).extended(responses.users, background)
-    users = users.with_answers(*rows, len(test.items), marking)
+    users = rated_users(responses, categories, background, len(test.items))
     sample = RatedSample(users, test.family.offsets, ids, threads)
     settings = settings._replace(measures_repeats=False)
     calibration = calibrate(test, coding, sample, sample.outcome_counts, settings)
@@ -83,14 +86,23 @@ def with_raters(
     return replace(calibration, sampling=sampling), store
 
 
+def rated_users(
+    responses: Responses, categories: Array, background: Background, n_items: int
+) -> Users:
+    assert responses.raters is not None
+    order = np.lexsort((responses.score, raters := responses.raters[1]))  # not that of the rows
+    marking = Marking(raters, 1.0 * responses.score).take(order)
+    users = Users.nobody(background.covariates.shape[1]).extended(responses.users, background)
+    return users.with_answers(
+        responses.user[order], responses.item[order], categories[order], n_items, marking
+    )
+
+
 def on_cluster(
     test: Blueprint, cluster: ClusterSample, tables: UserTables, settings: Settings
 ) -> Trained:
     """The answers are already split into the cluster's shards."""
-    needs_ids = any(table is not None for table in tables)
-    users = cluster.user_ids() if needs_ids else Vocabulary.empty()
-    coding, background, sampling = tables.describe(users, np.ones(len(users), bool))
-    cluster.settle(test.family.offsets, background)
+    coding, sampling = tables.settle(cluster, test.family.offsets)
     counts = cluster.total(outcome_counts, None)
     calibration = calibrate(test, coding, cluster, counts, settings)
     store = UserStore.empty(len(calibration.coding.terms), cluster)

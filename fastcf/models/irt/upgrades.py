@@ -12,6 +12,7 @@ from fastcf.irt.model.families.priors import Prior
 from fastcf.irt.model.population import Background, Exposure
 from fastcf.irt.model.sampling import Sampling
 from fastcf.irt.model.users import NO_MARKING
+from fastcf.irt.multi.structure import BY_SKILLS, GENERAL
 from fastcf.storage.state import state_of
 
 NAMES_IN_VERSION_1 = frozenset({
@@ -100,10 +101,36 @@ def from_version_3(state: dict[str, Any]) -> dict[str, Any]:
     state["calibration"]["gains"] = np.zeros(len(state["calibration"]["families"]))
     if state["summary"] is not None:
         state["summary"]["exposure_error"] = 0.0
-    return with_unexposed_users(state)
+    return _with_unexposed_users(state)
 
 
-def with_unexposed_users(state: dict[str, Any]) -> dict[str, Any]:
+def several_from_version_2(state: dict[str, Any]) -> dict[str, Any]:
+    """`MultiIRT` had one standard population and no raters, and counted repeats once."""
+    calibration, summary = state["calibration"], state["summary"]
+    structure = calibration["parameters"]["structure"]
+    n_main = 1 if structure["kind"] == GENERAL else len(structure["names"])
+    effects = {
+        "regression": np.zeros((1, n_main)),
+        "log_spreads": np.zeros((1, n_main if structure["kind"] == BY_SKILLS else 1)),
+    }
+    population = effects | {"shares": np.ones(1)}
+    calibration["parameters"] |= {
+        "population": population,
+        "repeat_correlation": 1.0,
+        "panel": None,
+    }
+    calibration |= {"coding": state_of(Coding.plain()), "sampling": state_of(Sampling())}
+    calibration |= {"explained": np.zeros((n_main, n_main)), "has_retries": False}
+    if summary is not None:
+        summary["errors"] |= effects
+        summary |= {
+            "group_sizes": np.full(1, float(calibration["n_users"])),
+            "rater_counts": np.zeros((2, 0)),
+        }
+    return _with_unexposed_users(state)
+
+
+def _with_unexposed_users(state: dict[str, Any]) -> dict[str, Any]:
     background = state["store"]["held"]["background"]
     background["exposure"] = np.zeros((len(background["group"]), 0))
     return state

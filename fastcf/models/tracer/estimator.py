@@ -320,7 +320,7 @@ class Tracer(RightWrong, FittedTracer):
         return [skill_columns(self.skills)[0]]
 
     def _learn(self, X: Any, y: Any) -> None:
-        responses = Responses.of_answers(X, y)
+        responses = Responses.of_answers(X, y).refusing_raters("Tracer")
         clock = responses.clock
         responses.warn_of_copies()
         self._users, self._items = responses.users, self._with_extra_items(responses.items)
@@ -370,7 +370,7 @@ class Tracer(RightWrong, FittedTracer):
         """Answers that follow the known ones: all users and items, then what `in_order` gives."""
         self._check_fitted()
         refuse_dask("Following a sequence", X, y)
-        responses = Responses.of_answers(X, y)
+        responses = Responses.of_answers(X, y).refusing_raters("Tracer")
         user_ids, item_ids = responses.users.ids, responses.items.ids
         if self._clock.kind:
             self._clock.check_kind(responses.clock)

@@ -183,7 +183,7 @@ class ShortForm(Model):
 
     @one_blas_thread()
     def _learn(self, X: Any, y: Any) -> None:
-        marks = Responses.of_marks(X, y)
+        marks = Responses.of_marks(X, y).refusing_raters("ShortForm")
         if len(marks.items) < self.n_items:
             raise ValueError(f"n_items is {self.n_items:,}, and the log has {len(marks.items):,}.")
         if len(marks.users) < _FEWEST_USERS:
@@ -277,7 +277,7 @@ class ShortForm(Model):
     def _form_marks(self, X: Any, y: Any) -> tuple[Vocabulary, Floats]:
         """The users, and their marks as [user, item of the form] with NaN for any gap."""
         self._check_fitted()
-        responses = Responses.of_marks(X, y)
+        responses = Responses.of_marks(X, y).refusing_raters("ShortForm")
         users, user, scores = responses.users, responses.user, responses.score
         item = self._items.find(responses.items.ids)[responses.item]
         item_ids = responses.items.ids[responses.item]

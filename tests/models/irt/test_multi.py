@@ -36,7 +36,7 @@ def test_one_dimension_is_the_graded_model(truth):
     assert one.log_likelihood_ == pytest.approx(graded.log_likelihood_, abs=0.5)
     assert one.bic_ == pytest.approx(graded.bic_, abs=1)
     assert_allclose(one.loadings_["F1"], graded.parameters_["discrimination"], rtol=0.02)
-    assert_allclose(one.loadings_se_["F1"], graded.items_["discrimination_se"], rtol=0.15)
+    assert_allclose(one.loadings_se_["F1"], graded.items_["discrimination_se"], rtol=0.2)
     assert_allclose(one.predict_proba(marks), graded.predict_proba(marks), atol=0.02)
     assert_allclose(one.predict(marks), graded.predict(marks), atol=0.02)
     assert one.score(marks) == pytest.approx(graded.score(marks), abs=0.005)

@@ -14,7 +14,7 @@ from scipy.special import log_expit, softmax
 
 from bench import programmes
 from bench.exams import covered
-from fastcf import IRT, OrdinalIRT, dif, load, read_marks, simulate
+from fastcf import IRT, OrdinalIRT, load, read_marks, simulate
 from fastcf.irt.fit.guessing import with_guessing
 from fastcf.irt.inference import errors
 from fastcf.models.irt import cluster
@@ -224,11 +224,6 @@ def test_bad_replicates_are_refused(model, replicates, message):
         model.population_summary(replicates=replicates)
 
 
-def test_dif_takes_no_weights():
-    with pytest.raises(ValueError, match="count each user once"):
-        dif(MARKS, USERS["side"], OrdinalIRT(**DESIGN))
-
-
 def test_small_groups_get_no_figure_that_they_cannot_give():
     log, users, _, _ = simulate(2000, 20, 40_000, random_state=0)
     table = IRT().fit(log).population_summary(users.index.to_series() // 10, 1.645)
@@ -258,7 +253,7 @@ def test_one_newcomers_plausible_values_are_their_posterior(model):
     assert_allclose(
         [draws.mean(), draws.std()], user[["ability", "ability_se"]].tolist(), atol=0.04
     )
-    with pytest.raises(ValueError, match="needs 20 users"):
+    with pytest.raises(ValueError, match="folded in lack"):
         one.population_summary()
 
 
