@@ -21,11 +21,11 @@ JACKKNIFE = (
     "both <- mitools::MIcombine(lapply((pv - mu) / s, \\(v) svyby(~v, ~sex, update(d, v = v), "
     "svymean))); c(coef(both), sqrt(diag(vcov(both))))"
 )
-# The same for three domains, and a regression.
+# The same for three domains, and a regression. TAM then needs MASS, sfsmisc and mvtnorm too.
 SUBSCALES = (
     "Q <- diag(3)[c({domains}), ]; boy <- 1 * (x$sex == 'male'); "
     "m <- TAM::tam.mml.2pl(x[1:174], Q = Q, Y = cbind(boy), pweights = x$weight, "
-    "control = list(snodes = 1500, maxiter = 300), verbose = FALSE); "
+    "control = list(snodes = 1000, maxiter = 60), verbose = FALSE); "
     "pv <- TAM::tam.pv(m, nplausible = 10, verbose = FALSE)$pv[-1]; "
     "w <- sapply(unique(x$zone), \\(k) x$weight * ifelse(x$zone == k, 2 * x$half, 1)); "
     "d <- svrepdesign(data = x[c('sex', 'weight')], weights = ~weight, repweights = w, "
@@ -92,7 +92,7 @@ def subscales() -> Race:
         values, errors = theirs[1:].reshape(3, 2, 3).swapaxes(0, 1)
         gap = (np.abs(table[..., 0] - values) / errors).max()
         ratio = np.abs(table[..., 1] / errors - 1).max()
-        assert gap < 0.5 and ratio < 0.2
+        assert gap < 0.2 and ratio < 0.1
         return f"estimates within {gap:.2f} errors, and errors within {ratio:.0%}"
 
     return Race(ours, lambda: r.timed(f"set.seed(0); {script}"), check, lambda: r.run(warm_up))
