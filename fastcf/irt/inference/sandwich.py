@@ -16,7 +16,7 @@ from scipy import sparse
 
 from fastcf.arrays import Array, Floats
 from fastcf.irt.fit.expectation import Point, Sample, Shard
-from fastcf.irt.model.sampling import Sampling
+from fastcf.irt.model.sampling import Sampling, cluster_sizes, squared_shares
 from fastcf.kernels.irt import quadrature
 from fastcf.kernels.runtime.threads import even_spans
 
@@ -36,8 +36,7 @@ class Filling:
         if sampling.n_clusters:
             sizes = sample.total(_cluster_sizes, None, (sampling.n_clusters, n_groups))
             self._shares = (sizes / sizes.sum(axis=0).clip(min=1e-300)).tocsr()
-            self.squared_shares = float(((sizes.sum(axis=1) / sizes.sum()) ** 2).sum())
-            self.squared_shares_by_group = self._shares.power(2).sum(axis=0)
+            self.squared_shares, self.squared_shares_by_group = squared_shares(sizes)
 
     def whole(self, columns: Array) -> Floats:
         return self._sum(partial(_products, columns=columns))
@@ -55,8 +54,7 @@ class Filling:
 
 
 def _cluster_sizes(shard: Shard, shape: tuple[int, int]) -> sparse.csr_array:
-    users = shard.background.select(shard.active)
-    return sparse.csr_array((users.weight, (users.cluster, users.group)), shape)
+    return cluster_sizes(shard.background.select(shard.active), shape)
 
 
 def _products_by_user(

@@ -4,6 +4,7 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 from scipy.stats import norm, t
 
 from fastcf.arrays import Array, Floats
@@ -70,6 +71,17 @@ def checked_weights(values: pd.Series, users: Vocabulary, name: str) -> Floats:
     _refuse(~np.isfinite(weight), ids, f"{name} holds something other than a finite number for")
     _refuse(weight < 0, ids, f"{name} is negative for", advice)
     return weight
+
+
+def cluster_sizes(users: Background, shape: tuple[int, int]) -> csr_array:
+    """[cluster, group]: the sum of their users' weights."""
+    return csr_array((users.weight, (users.cluster, users.group)), shape)
+
+
+def squared_shares(sizes: csr_array) -> tuple[float, Floats]:
+    """As `few_clusters_factor` takes them: among all the users, and in each group."""
+    in_groups = (sizes / sizes.sum(axis=0).clip(min=1e-300)).tocsr()
+    return float(((sizes.sum(axis=1) / sizes.sum()) ** 2).sum()), in_groups.power(2).sum(axis=0)
 
 
 def few_clusters_factor(shares: Any) -> Any:

@@ -15,7 +15,7 @@ from scipy import linalg, sparse
 
 from fastcf.arrays import Array, Floats
 from fastcf.irt.model.population import Census
-from fastcf.irt.model.sampling import few_clusters_factor
+from fastcf.irt.model.sampling import cluster_sizes, few_clusters_factor, squared_shares
 from fastcf.irt.multi import fitting, rotation, sums
 from fastcf.irt.multi.calibration import MultiCalibration
 from fastcf.irt.multi.parameters import Parameters
@@ -137,8 +137,8 @@ def _widened(
     if not (n_clusters := calibration.sampling.n_clusters):
         return errors
     sizes = source.total(_cluster_sizes, (n_clusters, len(census.n)))
-    shares = sizes.power(2).sum(axis=0) / sizes.sum(axis=0).clip(min=1e-300) ** 2
-    overall = few_clusters_factor(((sizes.sum(axis=1) / sizes.sum()) ** 2).sum())
+    of_everyone, shares = squared_shares(sizes)
+    overall = few_clusters_factor(of_everyone)
     factors = few_clusters_factor(np.maximum(shares, shares[census.reference])) / min(overall, 1e3)
     factors[census.reference] = 1
     regression = errors.regression.copy()
@@ -147,8 +147,7 @@ def _widened(
 
 
 def _cluster_sizes(records: UserRecords, shape: tuple[int, int]) -> sparse.csr_array:
-    users = records.background
-    return sparse.csr_array((users.weight, (users.cluster, users.group)), shape)
+    return cluster_sizes(records.background, shape)
 
 
 def _covariance(
