@@ -57,21 +57,20 @@ def holds(table: pd.DataFrame, name: str, truth: object, error: str = "") -> lis
     return [*(abs(table[name] - truth) < 1.96 * table[error or f"{name}_se"])]
 
 
-def several_abilities(n_times: int = 200) -> Rows:
-    for name, width in ("Schools have their own ids", 1), ("Ids start again in each group", 2):
-        hits = defaultdict(list)
-        for log, users in map(subscales, range(n_times)):
-            model = of_design(users, users["school"] // width).fit(log)
-            second, by = model.groups_.iloc[1::2], model.population_summary(users["group"])
-            terms = model.regression(users[["group", "books"]]).drop("intercept", level="term")
-            hits["Group's mean"] += holds(second, "mean", GAPS)
-            hits["Its spread"] += holds(second, "sd", 1)
-            hits["Coefficient"] += holds(model.coefficients_, "coefficient", EFFECTS)
-            missed = abs(model.correlations_.iloc[0, 1] - CORRELATION)
-            hits["Correlation"] += [missed < 1.96 * model.correlations_se_.iloc[0, 1]]
-            hits["`gap`"] += holds(by.iloc[1::2], "gap", GAPS)
-            hits["`regression`"] += holds(terms, "estimate", np.c_[GAPS, EFFECTS].ravel(), "se")
-        yield {"Sample": name} | shares(hits)
+def several_abilities(n_times: int = 400) -> Rows:
+    hits = defaultdict(list)
+    for log, users in map(subscales, range(n_times)):
+        model = of_design(users, users["school"]).fit(log)
+        second, by = model.groups_.iloc[1::2], model.population_summary(users["group"])
+        terms = model.regression(users[["group", "books"]]).drop("intercept", level="term")
+        hits["Group's mean"] += holds(second, "mean", GAPS)
+        hits["Its spread"] += holds(second, "sd", 1)
+        hits["Coefficient"] += holds(model.coefficients_, "coefficient", EFFECTS)
+        missed = abs(model.correlations_.iloc[0, 1] - CORRELATION)
+        hits["Correlation"] += [missed < 1.96 * model.correlations_se_.iloc[0, 1]]
+        hits["`gap`"] += holds(by.iloc[1::2], "gap", GAPS)
+        hits["`regression`"] += holds(terms, "estimate", np.c_[GAPS, EFFECTS].ravel(), "se")
+    yield {"Sample": "1,000 pupils in 100 schools"} | shares(hits)
 
 
 def real_samples(n_times: int = 100) -> Rows:

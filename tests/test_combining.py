@@ -9,8 +9,10 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from click.testing import CliRunner
 
 import fastcf
+from fastcf.cli import main
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -45,20 +47,31 @@ def consume(name, table, folder):
         fastcf.write_report(table, folder / "report.csv")
         return pd.read_csv(folder / "report.csv")["ability"]
 
+    def predictions():
+        model = getattr(fastcf, name)()
+        seeded = {"random_state": 0} if "random_state" in model.get_params() else {}
+        return model.set_params(**seeded).fit(table).predict_proba(LOG)
+
     calls = {
         "dif": lambda: fastcf.dif(table, USERS % 2)["statistic"],
         "write_report": report,
-        "leaderboard": lambda: fastcf.leaderboard(table),
-        "ShortForm": lambda: fastcf.ShortForm(4).fit(table),
-        "learning_curves": lambda: fastcf.learning_curves(table, SKILLS),
-        "compare": lambda: fastcf.compare(table, models={"mean": fastcf.ItemMean()}, cv=2),
-        "Bagging": lambda: fastcf.Bagging(fastcf.ItemMean()).fit(table),
+        "leaderboard": lambda: fastcf.leaderboard(table).sort_index()["score"],
+        "ShortForm": lambda: fastcf.ShortForm(4).fit(table).full_scores(LOG).iloc[:, 0],
+        "learning_curves": lambda: fastcf.learning_curves(table, SKILLS).select_dtypes(float).sum(),
+        "compare": lambda: fastcf.compare(
+            table, models={"mean": fastcf.ItemMean()}, cv=2
+        ).select_dtypes(float),
+        "Bagging": lambda: (
+            fastcf.Bagging(fastcf.ItemMean(), random_state=0).fit(table).predict_proba(LOG)
+        ),
         "MultiIRT": lambda: fastcf.MultiIRT(1).fit(table).abilities()["F1"],
-        "option_counts": lambda: fastcf.option_counts(with_choices(table)),
-        "plots.option_curves": lambda: fastcf.plots.option_curves(with_choices(table), 0),
+        "option_counts": lambda: fastcf.option_counts(with_choices(table)).select_dtypes("number"),
+        "plots.option_curves": lambda: (
+            fastcf.plots.option_curves(with_choices(table), 0).axes.lines[0].get_ydata().sum()
+        ),
     }
     try:
-        return calls.get(name, lambda: getattr(fastcf, name)().fit(table).predict_proba(LOG))()
+        return calls.get(name, predictions)()
     finally:
         plt.close("all")
 
@@ -85,9 +98,42 @@ def test_a_table_is_allowed_for_or_refused(name, feature, is_refused, tmp_path):
             consume(name, TABLES[feature], tmp_path)
         return
     found = consume(name, TABLES[feature], tmp_path)
-    assert found is not None
-    if feature == "Raters":
-        assert not np.allclose(found, consume(name, LOG, tmp_path), equal_nan=True)
+    keeps_the_first = feature == "Attempts" and name in ("dif", "write_report")
+    plain = consume(name, LOG, tmp_path)
+    assert np.allclose(found, plain, equal_nan=True) == keeps_the_first
+
+
+COMMANDS = {
+    "compare": ("compare", "--model item-mean"),
+    "dif": ("dif", "--users users.csv --group side"),
+    "fit": ("IRT", "--model irt -o model.npz"),
+    "leaderboard": ("leaderboard", ""),
+    "report": ("write_report", "-o report.csv"),
+    "shorten": ("ShortForm", "-n 4 -o form.npz"),
+}
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize("feature", TABLES)
+def test_a_command_does_as_its_function_does(command, feature, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    TABLES[feature].to_csv("log.csv", index=False)
+    pd.DataFrame({"user_id": USERS, "side": USERS % 2}).to_csv("users.csv", index=False)
+    function, flags = COMMANDS[command]
+    result = CliRunner().invoke(main, f"{command} log.csv {flags}")
+    is_refused = (function, feature, True) in cells("Takes a table")
+    assert bool(result.exit_code) == is_refused, result.output
+    assert not is_refused or feature.lower()[:-1] in result.output
+
+
+def test_whatever_reads_answers_from_a_file_is_among_those_commands():
+    reading = {
+        name
+        for name, command in main.commands.items()
+        if any(flag.name == "layout" for flag in command.params)
+    }
+    # These pass the table to a fitted model, or to one of the others' functions.
+    assert reading - {"plot", "predict", "score"} == set(COMMANDS)
 
 
 @cache

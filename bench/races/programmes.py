@@ -21,16 +21,17 @@ JACKKNIFE = (
     "both <- mitools::MIcombine(lapply((pv - mu) / s, \\(v) svyby(~v, ~sex, update(d, v = v), "
     "svymean))); c(coef(both), sqrt(diag(vcov(both))))"
 )
-# The same for three domains, and a regression. TAM then needs MASS, sfsmisc and mvtnorm too.
+# The same for three domains and a regression, with 40 values.
+# TAM then needs MASS, sfsmisc and mvtnorm too.
 SUBSCALES = (
     "Q <- diag(3)[c({domains}), ]; boy <- 1 * (x$sex == 'male'); "
     "m <- TAM::tam.mml.2pl(x[1:174], Q = Q, Y = cbind(boy), pweights = x$weight, "
     "control = list(snodes = 1000, maxiter = 60), verbose = FALSE); "
-    "pv <- TAM::tam.pv(m, nplausible = 10, verbose = FALSE)$pv[-1]; "
+    "pv <- TAM::tam.pv(m, nplausible = 40, verbose = FALSE)$pv[-1]; "
     "w <- sapply(unique(x$zone), \\(k) x$weight * ifelse(x$zone == k, 2 * x$half, 1)); "
     "d <- svrepdesign(data = x[c('sex', 'weight')], weights = ~weight, repweights = w, "
     "type = 'other', scale = 1, rscales = 1, mse = TRUE); "
-    "c(sapply(1:3, \\(k) {{ v <- pv[seq(k, 30, 3)]; "
+    "c(sapply(1:3, \\(k) {{ v <- pv[seq(k, 120, 3)]; "
     "v <- v - mean(sapply(v, weighted.mean, x$weight)); "
     "v <- v / sqrt(mean(sapply(v^2, weighted.mean, x$weight))); "
     "a <- mitools::MIcombine(lapply(v, \\(v) svyby(~v, ~sex, update(d, v = v), svymean))); "
@@ -90,10 +91,14 @@ def subscales() -> Race:
 
     def check(table: np.ndarray, theirs: np.ndarray) -> str:
         values, errors = theirs[1:].reshape(3, 2, 3).swapaxes(0, 1)
+        table, by_sex = table.copy(), users.groupby("sex")["weight"].sum()
+        table[:, :2, 0] -= np.average(table[:, :2, 0], 1, by_sex, keepdims=True)  # as TAM's are
         gap = (np.abs(table[..., 0] - values) / errors).max()
-        ratio = np.abs(table[..., 1] / errors - 1).max()
-        assert gap < 0.2 and ratio < 0.1
-        return f"estimates within {gap:.2f} errors, and errors within {ratio:.0%}"
+        # TAM's plausible values take the population as known, which leaves out some of the error.
+        excess = table[..., 1] / errors - 1
+        assert gap < 0.2 and excess.min() > -0.1
+        larger = f"{excess.min():.0%} to {excess.max():.0%}"
+        return f"estimates within {gap:.2f} errors, and errors {larger} larger"
 
     return Race(ours, lambda: r.timed(f"set.seed(0); {script}"), check, lambda: r.run(warm_up))
 

@@ -45,11 +45,10 @@ def with_details(marks: Marks, request: Request) -> Marks:
     unclaimed = table.drop(*table.called(roles))
     if "attempt" not in details and (attempt := _attempts(unclaimed)) is not None:
         details["attempt"] = attempt
-    if request.score_option == "score":
-        if (rater := unclaimed.only("rater")) is not None:
-            details["rater"] = table.map(rater, text, object)
-        if (names := _names(marks, table)) is not None:
-            details["user_name"] = names
+    if (rater := unclaimed.only("rater")) is not None:
+        details["rater"] = table.map(rater, text, object)
+    if request.score_option == "score" and (names := _names(marks, table)) is not None:
+        details["user_name"] = names
     return replace(marks, details=details, order=_order(marks, table, details, request))
 
 

@@ -162,13 +162,17 @@ class Marks:
             "max_score": np.nan if self.maxima is None else self.maxima,
             "choice": self.choices,
             "key": self.keys,
-            **{n: np.asarray(v)[:, None] for n, v in self.details.items() if n not in request.keep},
+            **self._details(request, *self.details),
             "blank": _if_any(self.left_blank),
             "n_unmarked": self._n_unmarked(),
             EXTRA_CREDIT: _if_any(self.extra_credit),
             BLANKS_SCORED: True if self._has_gaps else None,
         }
         return self._to_frame({n: f for n, f in fields.items() if f is not None}, request)
+
+    def _details(self, request: Request, *names: str) -> dict[str, Array]:
+        wanted = [name for name in names if name in self.details and name not in request.keep]
+        return {name: np.asarray(self.details[name])[:, None] for name in wanted}
 
     def _n_unmarked(self) -> Array | None:
         """By row, how many of its user's answers are still to be marked."""
@@ -179,7 +183,9 @@ class Marks:
         return by_user.transform("sum").to_numpy()[:, None]
 
     def to_answers(self, request: Request) -> pd.DataFrame:
-        answers = self._to_frame({"correct": self.scores}, request)
+        answers = self._to_frame(
+            {"correct": self.scores, **self._details(request, "rater")}, request
+        )
         if answers["correct"].dtype != np.int8 and answers["correct"].notna().all():
             answers["correct"] = answers["correct"].astype(np.int8)
         if self._has_gaps and not self.is_long:

@@ -7,7 +7,8 @@ half, the posterior mean of
     (sum of v r) ** 2 - sum of (v r) ** 2
 
 averages to zero, whatever v is and whichever items they met. The halves then swap. Further
-dimensions are counted in the same way, with the next weights in turn.
+dimensions are counted in the same way, with the next weights in turn, while each would pay for
+its loadings under BIC.
 """
 
 from typing import Any
@@ -29,6 +30,7 @@ _FEWEST_USERS, _FEWEST_ITEMS = 40, 4
 _LEVEL = 0.03
 _MOST_DIMENSIONS = 12
 _NOTICEABLE = 0.05  # a correlation between residuals
+_DEVIANCE_PER_SQUARE = 2.0  # of the halves' summed statistics; 1.2 to 1.9 in simulated fits
 
 
 def second_dimension(shard: Shard, ids: pd.Index) -> dict[str, Any]:
@@ -60,9 +62,11 @@ def second_dimension(shard: Shard, ids: pd.Index) -> dict[str, Any]:
     flag = p_value < _LEVEL
     n_dimensions = 1 + flag
     if flag and (most := min(_MOST_DIMENSIONS, len(ids) // 3)) > 2:
+        price = len(ids) * np.log(len(users))
         for pair in zip(*(_weights(matrix[half], most - 1)[1:] for half in halves), strict=True):
             statistics, correlations, _ = zip(*map(trial, pair, halves[::-1]), strict=True)
-            if ndtr(-min(statistics)) > _LEVEL or np.mean(correlations) < _NOTICEABLE / 2:
+            is_clear = ndtr(-min(statistics)) < _LEVEL and np.mean(correlations) > _NOTICEABLE / 2
+            if not is_clear or _DEVIANCE_PER_SQUARE * sum(statistics) ** 2 < price:
                 break
             n_dimensions += 1
     weights = weights * np.sign(weights[np.abs(weights).argmax()])

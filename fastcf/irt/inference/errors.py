@@ -29,7 +29,7 @@ from fastcf.kernels.runtime.sums import summed
 from fastcf.kernels.runtime.threads import even_spans
 from fastcf.storage.state import Saved
 
-_MOST_PARAMETERS = 1000
+_MOST_PARAMETERS, _MORE_MODES = 1000, 10
 _HOPELESS = 1e3  # a factor for errors that stands for infinity
 # The whole matrix takes users * parameters ** 2 steps. Past both limits it would outlast the fit.
 _MOST_WORK, _MOST_WORK_FOR_AN_ANSWER = 1e9, 600
@@ -41,12 +41,12 @@ class ItemCovariance(NamedTuple):
     """Of the items' parameters, as `Family` has them: a block for each item, and shared modes.
 
     The whole matrix is the blocks plus the outer product of each mode with itself.
-    The two modes that a saved summary keeps are how all the items move with the scale's origin
-    and with its unit. Errors of equated scores from those are about 3% short.
+    The first two modes of a saved summary are how all the items move with the scale's origin and
+    with its unit. Without clusters, errors of equated scores from those are about 3% short.
     """
 
     blocks: Annotated[Floats, Saved("parameters", "parameters", "items")]
-    modes: Annotated[Floats, Saved(2, "parameters", "items")]
+    modes: Annotated[Floats, Saved("modes", "parameters", "items")]
 
     @classmethod
     def of_whole(cls, whole: Floats, free: Array) -> Self:
@@ -54,6 +54,14 @@ class ItemCovariance(NamedTuple):
         (values, vectors), modes = linalg.eigh(whole), np.zeros((len(whole), *free.shape))
         modes[:, free] = (vectors * np.sqrt(values.clip(min=0))).T
         return cls(np.zeros((len(free), *free.shape)), modes)
+
+    def closer_to(self, whole: Floats, free: Array) -> Self:
+        """With the leading modes of what it lacks, such as one school's strength in one topic."""
+        items, known = np.nonzero(free)[1], self.modes[:, free]
+        lacking = (whole - known.T @ known) * (items[:, None] != items)
+        more = self.of_whole(lacking, free).modes[-_MORE_MODES:]
+        blocks = self.blocks - np.einsum("mik,mjk->ijk", more, more)
+        return type(self)(blocks, np.concatenate([self.modes, more]))
 
     def variances(self, gradients: Floats) -> Floats:
         """Of the functions that have these gradients: [function, parameter, item]."""

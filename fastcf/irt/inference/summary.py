@@ -156,7 +156,10 @@ class Summariser:
 
     @cached_property
     def covariance(self) -> ItemCovariance:
-        return self._errors().covariance
+        errors, calibration = self._errors(), self._calibration
+        if errors.whole is None or not calibration.sampling.n_clusters:
+            return errors.covariance
+        return errors.covariance.closer_to(errors.whole, calibration.constraints.free)
 
     @cached_property
     def exact_covariance(self) -> ItemCovariance:

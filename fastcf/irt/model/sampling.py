@@ -9,9 +9,18 @@ from scipy.stats import norm, t
 
 from fastcf.arrays import Array, Floats
 from fastcf.data.ids import Vocabulary
-from fastcf.irt.model.covariates import MISSING, Coding, column_by_user, crossed_labels
+from fastcf.irt.model.covariates import (
+    MISSING,
+    Coding,
+    column_by_user,
+    crossed_labels,
+    indexed_by_user,
+)
 from fastcf.irt.model.population import Background
 from fastcf.storage.state import Saved, SavedBool
+
+_FEWEST_TO_A_RUN = 3  # times what chance gives, for a list to be in the order of its clusters
+_MOST_STRAYS = 0.1  # of the users, such as those who were added at the end
 
 
 class Sampling(NamedTuple):
@@ -46,9 +55,27 @@ def with_sampling(
                 "clusters puts every user in one cluster, which cannot show how clusters differ. "
                 "Leave it out, and take the errors as those within that cluster."
             )
+        _refuse_restarted_ids(indexed_by_user(clusters, "clusters"))
         background = background._replace(cluster=codes.astype(np.int32))
         sampling = sampling._replace(n_clusters=len(names))
     return background, sampling
+
+
+def _refuse_restarted_ids(clusters: pd.DataFrame) -> None:
+    """A survey lists its users school by school, so an id's second run is another school."""
+    code = clusters.groupby(list(clusters), sort=False, dropna=False).ngroup().to_numpy()
+    starts = np.flatnonzero(np.diff(code, prepend=-1))
+    runs = pd.Series(np.diff(starts, append=len(code))).groupby(code[starts])
+    runs_by_chance = len(code) * (1 - ((runs.sum() / len(code)) ** 2).sum())
+    strays = runs.sum() - runs.max()
+    is_in_order = _FEWEST_TO_A_RUN * len(starts) < runs_by_chance
+    if is_in_order and strays.sum() - strays.max() > _MOST_STRAYS * len(code):
+        example = ", ".join(map(str, clusters[code == strays.idxmax()].iloc[0]))
+        raise ValueError(
+            f"The ids in clusters seem to start again: {example} comes back after others. If they "
+            "do so in each country or group, give that column too, as in clusters=users[["
+            "'country', 'school']]. If one id is always one cluster, sort the table by it."
+        )
 
 
 def refuse_weightless(coding: Coding, background: Background) -> None:

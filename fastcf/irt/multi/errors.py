@@ -7,7 +7,9 @@ the model. Differences of the gradient then correct it (White 1982): in every di
 is affordable, and otherwise in those of the correlations and the population.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -26,6 +28,7 @@ from fastcf.storage.state import ANY, Saved
 
 _MOST_JOINTLY, _USERS_TO_A_PARAMETER = 2500, 2
 _MOST_WORK = 3e7  # directions times answers: a few seconds
+_ROUNDS, _SETTLED = 3, 1e-3  # on TIMSS, errors are then within 3% of those from the whole curvature
 _N_DRAWS, _NUDGE = 300, 1e-2
 _STEP = 0.1  # of a standard error. Far less would show the propagation's own tolerance
 _CURVATURE_RANGE = 0.3, 4.0  # against the first one, beyond which a difference is not believed
@@ -179,15 +182,40 @@ def _covariance(
         information, filling = few * information, few * filling
     inverse = np.linalg.inv(information + prior)
     if len(checked):
-        directions = (
-            inverse[:, checked]
-            @ np.linalg.inv(np.linalg.cholesky(inverse[np.ix_(checked, checked)])).T
-        )
-        curvature = _curvature(source, calibration, layout, joint, directions)
-        values, vectors = linalg.eigh(curvature + directions.T @ prior @ directions)
-        turned = directions @ vectors
-        inverse += turned * (1 / values.clip(*_CURVATURE_RANGE) - 1) @ turned.T
+        curvature = partial(_curvature_times, source, calibration, layout, joint, prior)
+        n_rounds = 1 if len(checked) == len(joint) else _ROUNDS
+        inverse = _corrected(inverse, information + prior, curvature, checked, n_rounds)
     return inverse @ (filling + prior) @ inverse, design_effects
+
+
+def _corrected(
+    inverse: Floats,
+    first: Floats,
+    curvature_times: Callable[[Floats], Floats],
+    checked: Array,
+    n_rounds: int,
+) -> Floats:
+    """The `inverse` of a `first` curvature, put right for the `checked` parameters.
+
+    Its own columns lean towards wherever the scores were small by chance, so the curvature along
+    them alone makes errors a fifth too small. Further rounds of block Lanczos undo that.
+    """
+    basis = products = np.zeros((len(first), 0))
+    pulls = np.eye(len(first))[:, checked]
+    for _ in range(n_rounds):
+        directions = inverse @ pulls - basis @ (basis.T @ pulls)
+        sizes, axes = linalg.eigh(directions.T @ first @ directions)
+        is_new = sizes > _SETTLED * bool(basis.size)
+        if not is_new.any():
+            break
+        directions = directions @ axes[:, is_new] / np.sqrt(sizes[is_new])
+        pulls = curvature_times(directions)
+        pulls = np.where(np.isnan(pulls), first @ directions, pulls)
+        basis, products = np.hstack([basis, directions]), np.hstack([products, pulls])
+    between = basis.T @ products
+    values, vectors = linalg.eigh((between + between.T) / 2)
+    turned = basis @ vectors
+    return inverse + turned * (1 / values.clip(*_CURVATURE_RANGE) - 1) @ turned.T
 
 
 def _prior_precision(calibration: MultiCalibration, layout: _ParameterVector) -> sparse.csr_array:
@@ -199,14 +227,15 @@ def _prior_precision(calibration: MultiCalibration, layout: _ParameterVector) ->
     return sparse.csr_array(of_items + sparse.diags_array(diagonal))
 
 
-def _curvature(
+def _curvature_times(
     source: Source,
     calibration: MultiCalibration,
     layout: _ParameterVector,
     joint: Array,
+    prior: Floats,
     directions: Floats,
 ) -> Floats:
-    """Of minus the log-likelihood, between these directions, each one error long."""
+    """Of minus the log-posterior. Each direction is one error long, and NaN if that is too far."""
     worth = source.total(sums.counts, calibration.counts.shape, layout.at)
 
     def gradient(direction: Floats | float) -> Floats:
@@ -214,13 +243,12 @@ def _curvature(
         change[joint] = _STEP * direction
         at = layout.moved(change)
         if at.correlations.size and linalg.eigvalsh(at.correlations)[0] <= 0:
-            return np.full(directions.shape[1], np.nan)
+            return np.full(len(joint), np.nan)
         found = fitting.log_likelihood(source, at, calibration.n_users, worth)[1]
-        return layout.flat(found)[joint] @ directions
+        return layout.flat(found)[joint]
 
     curvature = (gradient(0.0) - np.array([gradient(each) for each in directions.T])) / _STEP
-    curvature = np.where(np.isnan(curvature), np.eye(len(curvature)), curvature)
-    return (curvature + curvature.T) / 2
+    return curvature.T + prior @ directions
 
 
 def _products(

@@ -78,12 +78,16 @@ def plausible_values(
     n: int,
     rng: np.random.Generator,
 ) -> Floats:
-    """[ability, draw, user]. A few users keep the priors that the model gives them."""
+    """[ability, draw, user]. A few users keep the priors that the model gives them.
+
+    After the `n` draws come their mirror images, which have the opposite luck. An average over both
+    is nearly free of chance, where one over 40 draws can be a third of an error out.
+    """
     precision, means, scales = (
         each[users] for each in (everyone.precision, everyone.prior_mean, everyone.prior_scale)
     )
-    correlations, draws = _correlations(at), []
-    sampler = _Sampler(conditioning, correlations * np.mean(scales**2), rng)
+    correlations, draws, mirrored = _correlations(at), [], means
+    sampler = _Sampler(conditioning, means, correlations * np.mean(scales**2), rng)
     by_severity = everyone.by_severity[
         (len(means.T) * users[:, None] + np.arange(len(means.T))).ravel()
     ]
@@ -98,13 +102,13 @@ def plausible_values(
         covariance = root @ root.transpose(0, 2, 1)
         if has_own_population := len(users) >= FEWEST_FOR_A_POPULATION:
             kept = prior @ covariance  # what is left of a likelihood about the prior's mean
-            means = sampler.means(kept @ precision, _times(kept, pull))
-        abilities = _times(covariance, pull + _times(prior, means))
-        abilities += _times(root, rng.normal(size=means.shape))
+            means, mirrored = sampler.means(kept @ precision, _times(kept, pull))
+        luck = _times(root, rng.normal(size=means.shape))
+        abilities = _times(covariance, pull + _times(prior, means)) + luck
+        draws.append([abilities, _times(covariance, pull + _times(prior, mirrored)) - luck])
         if has_own_population:
             scales, correlations = sampler.spreads(abilities - means)
-        draws.append(abilities)
-    return np.array(draws[_BURN_IN:]).transpose(2, 0, 1)
+    return np.array(draws[_BURN_IN:]).transpose(3, 1, 0, 2).reshape(len(means.T), 2 * n, -1)
 
 
 def _jointly(
@@ -147,7 +151,11 @@ class _Sampler:
     """Draws the users' priors."""
 
     def __init__(
-        self, conditioning: Conditioning, typical: Floats, rng: np.random.Generator
+        self,
+        conditioning: Conditioning,
+        explained: Floats,
+        typical: Floats,
+        rng: np.random.Generator,
     ) -> None:
         users, self._rng, self._typical = conditioning.users, rng, typical
         self._cell, self._weight = users.group, conditioning.effective_weights
@@ -159,12 +167,12 @@ class _Sampler:
         self._clusterings = conditioning.clusterings
         self._between = [FIRST_CLUSTER_SHARE * typical for _ in self._members]
         self._effects = np.zeros((len(self._members), len(self._cell), len(typical)))
+        self._explained = explained  # by the regression
 
     def means(self, precision: Floats, pull: Floats) -> Floats:
-        """From each user's likelihood of their own."""
-        fixed = self._fixed(precision, pull - _times(precision, self._effects.sum(axis=0)))
+        """From each user's likelihood of their own: [draw or its mirror image, user, ability]."""
         for level, members in enumerate(self._members):
-            others = fixed + self._effects.sum(axis=0) - self._effects[level]
+            others = self._explained + self._effects.sum(axis=0) - self._effects[level]
             summed = (members @ precision.reshape(len(pull), -1)).reshape(-1, *precision.shape[1:])
             root = _root_of_inverse(summed + np.linalg.inv(self._between[level]))
             whitened = _times(root.transpose(0, 2, 1), members @ (pull - _times(precision, others)))
@@ -172,7 +180,9 @@ class _Sampler:
             self._effects[level] = effects[self._clusterings[level]]
             scatter = effects.T @ effects + FIRST_CLUSTER_SHARE * self._typical
             self._between[level] = self._covariance(scatter, len(effects))
-        return fixed + self._effects.sum(axis=0)
+        both = self._fixed(precision, pull - _times(precision, self._effects.sum(axis=0)))
+        self._explained = both[0]
+        return both + self._effects.sum(axis=0)
 
     def spreads(self, residuals: Floats) -> tuple[Floats, Floats]:
         """By user, and then the correlations."""
@@ -186,7 +196,7 @@ class _Sampler:
         return scales[self._cell], covariance / np.outer(units, units)
 
     def _fixed(self, precision: Floats, pull: Floats) -> Floats:
-        """The regression's part of each user's mean."""
+        """The regression's part of each user's mean, with the same luck added and taken away."""
         design, size = self.design, pull.shape[1]
         weighted, n_terms = design.T * self._weight, design.shape[1]
         gram = np.empty((n_terms, size, n_terms, size))
@@ -197,8 +207,9 @@ class _Sampler:
         ridge = np.kron(np.eye(n_terms), np.linalg.inv(self._typical)) / COEFFICIENT_SD**2
         root = linalg.cholesky(gram.reshape(ridge.shape) + ridge, lower=True)
         whitened = linalg.solve_triangular(root, (weighted @ pull).ravel(), lower=True)
-        drawn = linalg.solve_triangular(root.T, whitened + self._rng.normal(size=len(root)))
-        return design @ drawn.reshape(n_terms, size)
+        luck = np.outer(self._rng.normal(size=len(root)), [1, -1])
+        drawn = linalg.solve_triangular(root.T, whitened[:, None] + luck)
+        return np.array([design @ each.reshape(n_terms, size) for each in drawn.T])
 
     def _covariance(self, scatter: Floats, n: float) -> Floats:
         return np.atleast_2d(invwishart.rvs(n + len(scatter), scatter, random_state=self._rng))

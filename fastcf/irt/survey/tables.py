@@ -39,9 +39,9 @@ class Survey(NamedTuple):
         by: Array | None = None,
         terms: Floats | None = None,
     ) -> Floats:
-        """[ability, draw, user]."""
+        """[ability, draw, user]. The first `n` are independent, and any more mirror them."""
         size = 1 if self.dimensions is None else len(self.dimensions)
-        check_memory((16 * n * size + 60 * size**2 + 1100) * len(users), "These plausible values")
+        check_memory((32 * n * size + 60 * size**2 + 1100) * len(users), "These plausible values")
         are_fitted, own = bool(users[0] < self.n_fitted), self.background.select(users)
         conditioning = Conditioning.of(own, are_fitted, are_fitted and self.has_clusters, by, terms)
         if conditioning.users.group.max() >= MOST_GROUPS:
@@ -81,7 +81,7 @@ class _Surveyed:
 def plausible_table(survey: Survey, n: int, rng: np.random.Generator) -> pd.DataFrame:
     """The fitted users are one sample, and any who were folded in another."""
     samples = np.split(np.arange(len(survey.ids)), [survey.n_fitted])
-    draws = np.dstack([survey.draws(users, n, rng) for users in samples if len(users)])
+    draws = np.dstack([survey.draws(users, n, rng)[:, :n] for users in samples if len(users)])
     ids, names = survey.ids.rename("user_id"), [f"plausible_{k + 1}" for k in range(n)]
     return survey.joined([pd.DataFrame(each.T, ids, names) for each in draws], axis=1)
 

@@ -231,3 +231,55 @@ def test_a_group_in_one_cluster_has_no_finite_error(survey):
     assert np.isinf(model.regression(users[["group"]])["se"]).all()
     with pytest.raises(ValueError, match="two or more clusters"):
         fastcf.dif(log, users["group"], IRT(clusters=clusters))
+
+
+def test_a_shipped_bank_keeps_what_clusters_do_to_equating():
+    rng, school = np.random.default_rng(0), np.arange(1200) // 30
+    strengths = rng.normal(0, 0.5, (40, 2))[school].repeat(10, axis=1)
+    log = combined.answers(rng.normal(size=(1200, 1)) + strengths - rng.normal(size=20), rng)
+    model = IRT(clusters=pd.Series(school)).fit(log)
+    exact, shipped = (
+        fastcf.equate(bank, bank, items=range(10), old_items=range(10, 20))["equated_se"][2:-2]
+        for bank in (model, model.without_users())
+    )
+    assert_allclose(shipped, exact, rtol=0.1)
+
+
+@pytest.mark.parametrize("kind", [IRT, MultiIRT])
+def test_schools_whose_ids_start_again_are_refused(kind):
+    log, users = combined.subscales(0, 400)
+    users = users.assign(country=users.index // 240, school=users.index % 240 // 10)
+    with pytest.raises(ValueError, match="start again: 0 comes back"):
+        kind(clusters=users["school"]).fit(log)
+    # Named in full; sorted, to say that they are the same; in no order; and with latecomers.
+    late = users["school"].where(users.index < 240, users["school"] + 24).mask(users.index > 385, 3)
+    for clusters in (
+        users[["country", "school"]],
+        users["school"].sort_values(),
+        users["school"].sample(frac=1, random_state=0),
+        late,
+    ):
+        assert kind(clusters=clusters).fit(log).converged_
+
+
+def test_errors_of_a_large_survey_are_those_of_the_whole_curvature(monkeypatch):
+    rng, side = np.random.default_rng(0), pd.Series(np.arange(900) % 2, name="side")
+    abilities = rng.multivariate_normal([0, 0], [[1, 0.8], [0.8, 1]], 900).repeat(30, axis=1)
+    log = combined.answers(1.2 * (abilities - rng.normal(size=60)), rng).sample(
+        frac=0.3, random_state=0
+    )
+    model, errors = MultiIRT(skills=dict(enumerate("a" * 30 + "b" * 30)), covariates=side), []
+    for most_work in 0, 1e9:
+        monkeypatch.setattr("fastcf.irt.multi.errors._MOST_WORK", int(most_work))
+        errors.append(model.fit(log).coefficients_["coefficient_se"])
+    assert_allclose(*errors, rtol=0.1)
+
+
+def test_mirrored_draws_leave_little_luck_in_a_mean():
+    survey = MultiIRT(skills=combined.SKILLS).fit(combined.subscales(0, 400).answers)._survey("")
+    means = np.array(
+        [survey.draws(np.arange(400), 10, np.random.default_rng(k)).mean(axis=2) for k in range(8)]
+    )
+    assert (
+        means.mean(axis=2).std(axis=0).sum() < 0.3 * means[..., :10].mean(axis=2).std(axis=0).sum()
+    )
