@@ -6,9 +6,11 @@ import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory, TemporaryFile
+from tempfile import TemporaryFile, gettempdir
 from typing import BinaryIO
+from uuid import uuid4
 
 
 @contextmanager
@@ -53,17 +55,30 @@ def _drafting(path: Path) -> Iterator[BinaryIO]:
     target = Path(os.path.realpath(path))  # a link stays a link
     if (exists := target.exists()) and not os.access(target, os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
-    beside = None if exists and not os.access(target.parent, os.W_OK) else target.parent
-    # In a folder of its own, since a temporary file would have other permissions than a new one.
-    with TemporaryDirectory(prefix=".fastcf-", dir=beside) as folder:
-        with (draft := Path(folder, "draft")).open("wb") as file:
+    is_shut = exists and not os.access(target.parent, os.W_OK)
+    # Not a temporary file, which would keep other permissions than a new one has.
+    draft = Path(gettempdir() if is_shut else target.parent, f".fastcf-{uuid4().hex}")
+    mode = 0o600 if exists else 0o666  # the target may be private
+    try:
+        with open(draft, "xb", opener=partial(os.open, mode=mode)) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        if exists and not _took_on_owner(draft, target):
+        if is_shut or (exists and not _took_on_owner(draft, target)) or not _renamed(draft, target):
             _overwrite(draft, target)
-        else:
-            shutil.move(draft, target, _overwrite)  # which it does only where it cannot rename
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _renamed(draft: Path, target: Path) -> bool:
+    """False for a file that is mounted by itself, as in a container."""
+    try:
+        draft.replace(target)
+    except OSError as error:
+        if error.errno not in (errno.EBUSY, errno.EXDEV):
+            raise
+        return False
+    return True
 
 
 def _took_on_owner(draft: Path, target: Path) -> bool:

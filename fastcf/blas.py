@@ -19,7 +19,11 @@ def one_blas_thread() -> Iterator[None]:
     The limit is the process's, so it lasts until the last of several threads has left.
     """
     with _LIMIT_LOCK:
-        _limits.append(_limits[0] if _limits else _thread_pools().limit(limits=1, user_api="blas"))
+        if _limits:
+            _limits.append(_limits[0])
+        else:
+            _limits.append(_thread_pools().limit(limits=1, user_api="blas"))
+            _let_go()
     try:
         yield
     finally:
@@ -27,6 +31,14 @@ def one_blas_thread() -> Iterator[None]:
             limit = _limits.pop()
             if not _limits:
                 limit.restore_original_limits()
+                _let_go()
+
+
+def _let_go() -> None:
+    """A thread that sets a limit owns OpenBLAS until it leaves a limiter's block, and no other can
+    set one. The last to leave here may not be the first who came, so none may stay the owner."""
+    with _thread_pools().select(user_api=[]).limit():
+        pass
 
 
 @cache

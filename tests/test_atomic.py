@@ -109,7 +109,7 @@ def test_a_file_keeps_its_owner(tmp_path):
 @pytest.mark.parametrize("new", [b"n", b"a longer one"])
 def test_a_mounted_file_is_written_in_place(tmp_path, monkeypatch, new):
     write(tmp_path / "out", b"old")
-    monkeypatch.setattr(os, "rename", failing(errno.EBUSY))
+    monkeypatch.setattr(os, "replace", failing(errno.EBUSY))
     write(tmp_path / "out", new)
     assert contents(tmp_path) == {"out": new}
 
@@ -120,7 +120,7 @@ def test_a_full_disk_spares_a_mounted_file(tmp_path, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     write(tmp_path / "out", b"old")
-    monkeypatch.setattr(os, "rename", failing(errno.EBUSY))
+    monkeypatch.setattr(os, "replace", failing(errno.EBUSY))
     monkeypatch.setattr(shutil, "copyfileobj", fill_up)
     with pytest.raises(OSError, match="No space"):
         write(tmp_path / "out", b"a longer one")
@@ -167,3 +167,11 @@ def test_a_failure_adds_nothing_to_a_stream(tmp_path):
             raise KeyboardInterrupt
         write(tmp_path / "link")
     assert log.read_bytes() == b"oldnew"
+
+
+@pytest.mark.skipif(os.name != "posix", reason="modes are POSIX's")
+def test_a_draft_lies_beside_its_file_and_is_no_less_private(tmp_path):
+    write(tmp_path / "out", b"old")
+    (tmp_path / "out").chmod(0o600)
+    with replacing(tmp_path / "out"):
+        assert [each.stat().st_mode & 0o170777 for each in tmp_path.iterdir()] == [0o100600] * 2

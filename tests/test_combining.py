@@ -121,7 +121,8 @@ def test_a_command_does_as_its_function_does(command, feature, tmp_path, monkeyp
     pd.DataFrame({"user_id": USERS, "side": USERS % 2}).to_csv("users.csv", index=False)
     function, flags = COMMANDS[command]
     result = CliRunner().invoke(main, f"{command} log.csv {flags}")
-    is_refused = (function, feature, True) in cells("Takes a table")
+    # The reader has put each item's task in its id.
+    is_refused = (function, feature, True) in cells("Takes a table") and feature != "Tasks"
     assert bool(result.exit_code) == is_refused, result.output
     assert not is_refused or feature.lower()[:-1] in result.output
 
@@ -132,8 +133,8 @@ def test_whatever_reads_answers_from_a_file_is_among_those_commands():
         for name, command in main.commands.items()
         if any(flag.name == "layout" for flag in command.params)
     }
-    # These pass the table to a fitted model, or to one of the others' functions.
-    assert reading - {"plot", "predict", "score"} == set(COMMANDS)
+    # These only show the table, or pass it to a fitted model or to one of the others' functions.
+    assert reading - {"check", "plot", "predict", "score"} == set(COMMANDS)
 
 
 @cache

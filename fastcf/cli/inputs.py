@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,10 +24,11 @@ NO_USE_FOR_SKILLS = "Only factor-model, tracer and multi-irt use --skills."
 _TABLE = {name: f"--{name}" for name in ["exclude", "sheet", "encoding", "delimiter"]}
 _ANSWERS = _TABLE | {
     name: f"--{name}"
-    for name in ["user", "item", "items", "missing", "key", "layout", "blank", "time"]
+    for name in ["user", "item", "items", "rater", "task", "missing", "omitted", "key", "layout"]
 }
+_ANSWERS |= {"max_score": "--max-score", "blank": "--blank", "time": "--time"}
 _RESPONSES = _ANSWERS | {"correct": "--correct", "partial": "--partial"}
-_MARKS = _ANSWERS | {"score": "--correct", "reverse": "--reverse", "scale": "--scale"}
+_MARKS = _ANSWERS | {"score": "--score", "reverse": "--reverse", "scale": "--scale"}
 _USERS = {"user": "--users-id", "sheet": "--users-sheet", "encoding": "--encoding"}
 _SKILLS = {
     "names": "--skills-names",
@@ -54,11 +56,25 @@ def _delimiter(text: str) -> str:
     return "\t" if text in ("\\t", "tab") else text
 
 
-def list_flag(name: str, metavar: str, about: str) -> Decorator:
-    """Values with commas between them, or the flag once for each."""
+def _maxima(text: str) -> float | str | dict[str, float]:
+    """A number, a list such as Q1=3,Q2=5, or else a column."""
+    with suppress(ValueError):
+        return float(text)
+    with suppress(ValueError):
+        pairs = [part.rsplit("=", 1) for part in next(csv.reader([text], skipinitialspace=True))]
+        return {item: float(most) for item, most in pairs}
+    return text
+
+
+def list_flag(name: str, metavar: str, about: str, *, of_codes: bool = False) -> Decorator:
+    """Values with commas between them, or the flag once for each. Then only codes are split."""
 
     def split(_context: Any, _flag: Any, given: tuple[str, ...]) -> list[str]:
-        return next(csv.reader(given, skipinitialspace=True)) if len(given) == 1 else list(given)
+        if len(given) > 1 and not of_codes:
+            return list(given)
+        return [
+            value for each in given for value in next(csv.reader([each], skipinitialspace=True))
+        ]
 
     return click.option(name, metavar=metavar, multiple=True, callback=split, help=about)
 
@@ -68,7 +84,7 @@ seed_flag = click.option(
 )
 encoding_flag = click.option("--encoding", metavar="NAME", help="Of text files.  [default: utf-8]")
 table_flags = _together(
-    click.option("--exclude", metavar="COLUMN", multiple=True, help="Skip a column; repeatable."),
+    click.option("--exclude", metavar="COLUMNS", multiple=True, help="Columns to leave out."),
     click.option("--sheet", type=_sheet, metavar="SHEET", help="A name, or a position from 0."),
     encoding_flag,
     click.option(
@@ -80,6 +96,12 @@ mark_flags = _together(
     click.option("--user", metavar="COLUMN", help="The column of user ids."),
     click.option("--item", metavar="COLUMN", help="The column of item ids."),
     click.option("--correct", "--score", metavar="COLUMN", help="The column of answers or marks."),
+    click.option("--rater", metavar="COLUMN", help="The column of raters."),
+    click.option("--task", metavar="COLUMN", help="The column of tasks, each with its own items."),
+    click.option(
+        "--max-score", type=_maxima, metavar="MAXIMUM",
+        help="What items are out of: a number, a column, or Q1=3,Q2=5.",
+    ),
     click.option("--key", type=FILE, help="Each item's right choice, to mark letters."),
     click.option(
         "--layout", type=click.Choice(["long", "wide"]), help="A row an answer, or a user."
@@ -88,12 +110,13 @@ mark_flags = _together(
         "--blank", type=click.Choice(["skip", "wrong"]), help="What an empty answer counts as."
     ),
     list_flag("--items", "ITEMS", "The only items to read."),
-    list_flag("--missing", "CODES", "Codes for no answer, such as 9,99, or Q2=9 for one item."),
+    list_flag("--missing", "CODES", "Codes for no answer, such as 9,99 or Q2=9.", of_codes=True),
+    list_flag("--omitted", "CODES", "Codes for a blank that scores 0.", of_codes=True),
     list_flag("--reverse", "ITEMS", "Turn these items' marks round."),
     list_flag("--scale", "LABELS", "A questionnaire's answers, from the lowest."),
     click.option("--time", metavar="COLUMN", help="The column of times: numbers or dates."),
     table_flags,
-)
+)  # fmt: skip
 response_flags = _together(
     click.option(
         "--partial",
@@ -204,16 +227,24 @@ def _read_if_given(name: str, reader: dict[str, str], flags: Flags) -> "pd.DataF
         return read(flags[name], **keywords)  # type: ignore[operator]
 
 
+def read_with_roles(path: Path, flags: Flags) -> "tuple[str, list[tuple[str, str]], pd.DataFrame]":
+    from fastcf.data import readers
+
+    with naming_flags(_MARKS):
+        return readers.read_with_roles(path, **_keywords(_MARKS, flags))
+
+
 def read_matrix(path: Path, flags: Flags) -> "pd.DataFrame":
     from fastcf.data import readers
 
-    with naming_flags(_TABLE):
-        return readers.read_matrix(path, **_keywords(_TABLE, flags))
+    with naming_flags(_TABLE | {"missing": "--missing"}):
+        return readers.read_matrix(path, missing=flags["missing"], **_keywords(_TABLE, flags))
 
 
 def _keywords(reader: dict[str, str], flags: Flags) -> dict[str, Any]:
+    flags = flags | {"score": flags.get("correct")}  # two names of one flag
     given = {keyword: flags[flag[2:].replace("-", "_")] for keyword, flag in reader.items()}
-    if "missing" in given:
-        parts = [code.rpartition("=") for code in given["missing"]]
-        given["missing"] = [{item: [code]} if item else code for item, _, code in parts]
+    for keyword in given.keys() & {"missing", "omitted"}:
+        parts = [code.rpartition("=") for code in given[keyword]]
+        given[keyword] = [{item: [code]} if item else code for item, _, code in parts]
     return {keyword: value for keyword, value in given.items() if value is not None}

@@ -2,6 +2,7 @@
 
 import shlex
 import warnings
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -11,6 +12,18 @@ import click
 
 class Program(click.Group):
     """Commands whose refusals and warnings are one line each."""
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        """click would keep the last value of a flag that is given twice."""
+        name, command, rest = super().resolve_command(ctx, args)
+        if command is not None and not ctx.resilient_parsing:
+            lenient = click.Context(command, ctx, name, resilient_parsing=True)
+            for flag, n in Counter(command.make_parser(lenient).parse_args(rest[:])[2]).items():
+                if n > 1 and isinstance(flag, click.Option) and not (flag.multiple or flag.is_flag):
+                    raise click.UsageError(
+                        f"{' or '.join(flag.opts)} takes one value, and has {n}."
+                    )
+        return name, command, rest
 
     def invoke(self, ctx: click.Context) -> Any:
         with warnings.catch_warnings():

@@ -1,6 +1,7 @@
 """Where results go, and how tables are written."""
 
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +16,10 @@ from fastcf.cli.inputs import Decorator
 if TYPE_CHECKING:
     import pandas as pd
 
-_NOT_TEXT = {".xlsx", ".xls", ".ods", ".parquet", ".gz", ".zip", ".npz", ".json", ".jsonl"}
+_OTHER_FORMATS = re.compile(
+    r"\.(xls[xmb]?|ods|numbers|parquet|feather|arrow|npz|npy|pkl|pickle|h5|db|sqlite|sav|dta|rds"
+    r"|rdata|gz|bz2|xz|zst|zip|jsonl?|xml|ya?ml|html?|md|tex|pdf|docx?|png|jpe?g|svg)"
+)
 
 
 def output_flag(description: str, **settings: Any) -> Decorator:
@@ -37,7 +41,7 @@ def check_output(output: Path | None, *, is_table: bool = False) -> None:
         raise ValueError(f"{output} is also an input. Choose another name for the output.")
     if not output.parent.is_dir():
         raise ValueError(f"Cannot write {output}: there is no folder {output.parent}.")
-    if is_table and output.suffix.lower() in _NOT_TEXT:
+    if is_table and _OTHER_FORMATS.fullmatch(output.suffix.lower()):
         raise ValueError(f"Tables are written as text, so end {output} with .csv or .tsv.")
 
 
@@ -82,5 +86,9 @@ def print_leaderboard(board: "pd.DataFrame") -> None:
                 row["verdict"],
             )
         )
+    print_lines(lines)
+
+
+def print_lines(lines: list[str]) -> None:
     with _standard_output():
         click.echo("\n".join(lines))

@@ -12,6 +12,7 @@ WORDS = dict.fromkeys(["true", "yes", "y", "correct", "right"], 1.0)
 WORDS |= dict.fromkeys(["false", "no", "n", "incorrect", "wrong"], 0.0)
 NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[+-]?[0-9]+)?")
 NOT_A_SCORE = -math.inf
+SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NULL!", "#NUM!", "#NV"}
 
 
 def text(value: Any) -> str:

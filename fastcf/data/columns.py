@@ -13,7 +13,9 @@ USUAL_NAMES = {
     "maximum": {"maxscore", "maxpoints", "maxmarks", "maxmark", "maximum", "max", "outof"}
     | {"possiblepoints", "pointspossible"},
     "choice": {"answervalue", "answer", "useranswer", "response", "resp", "choice"},
-    "rater": {"rater", "raterid", "marker", "markerid", "grader", "graderid", "judge", "judgeid"},
+    "rater": {"rater", "raterid", "marker", "markerid", "grader", "graderid", "judge", "judgeid"}
+    | {"raters", "markers", "graders", "judges"},
+    "task": {"task", "taskname"},
     "attempt": {"attempt", "attemptnumber", "attemptno", "attemptnum", "attemptnr", "wave"},
     "key": {"key", "answerkey", "correctanswer", "rightanswer"},
     "skill": {"skillid", "skillids", "subjectid", "subjectids", "topicid", "kcid"},
@@ -43,7 +45,7 @@ TIME_NAMES = (
 )
 VAGUE_TIME_NAMES = "time", "date", "ts", *_EVENTS
 
-_COMMON_WORDS = "score", "maximum", "rater", "attempt"
+_COMMON_WORDS = "score", "maximum", "rater", "attempt", "task"
 # A header gives itself away by one of these. Words for marks are too common in titles and notes.
 KNOWN_NAMES = set().union(
     *(names for role, names in USUAL_NAMES.items() if role not in _COMMON_WORDS),

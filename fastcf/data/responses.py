@@ -28,6 +28,7 @@ from fastcf.data.columns import USUAL_NAMES, VAGUE_TIME_NAMES, candidates, simpl
 from fastcf.data.frames import as_frame, given_marks, numbers, right_or_wrong, split_pairs
 from fastcf.data.grouping import group_sorted
 from fastcf.data.ids import Vocabulary, locate
+from fastcf.data.labels import unified
 from fastcf.data.tasks import refuse_shared_ids
 from fastcf.data.times import moments, times_of
 
@@ -287,7 +288,8 @@ class Responses:
         if not is_named.any():
             return None
         codes = np.full(len(distinct) + 1, NO_RATER, np.int32)
-        ids, codes[:-1][is_named] = Vocabulary.of(pd.Series(distinct[is_named], name=names[0]))
+        spelled = unified(pd.Series(distinct[is_named], name=names[0]), "raters")
+        ids, codes[:-1][is_named] = Vocabulary.of(spelled)
         return ids, codes[positions]
 
     @property

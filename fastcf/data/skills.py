@@ -10,6 +10,7 @@ from fastcf.arrays import Array, Rows
 from fastcf.data.frames import as_pandas, bare
 from fastcf.data.grouping import group, without_repeats
 from fastcf.data.ids import UNSEEN, Vocabulary
+from fastcf.data.labels import unified
 
 
 class Skills(NamedTuple):
@@ -49,7 +50,7 @@ def skill_columns(table: Any) -> tuple[pd.Series, pd.Series]:
             "skills must be a DataFrame with the columns item_id and skill, "
             "such as fastcf.read_skills returns, or a dict from each item to its skill."
         )
-    return table["item_id"], table["skill"]
+    return table["item_id"], unified(table["skill"], "skills")
 
 
 def _as_table(given: Any) -> Any:

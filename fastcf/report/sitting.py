@@ -50,7 +50,7 @@ def sitting_of(table: Any, blank: str | None) -> Sitting:
         and n_met.max() >= _NEARLY_EVERYTHING * n_items
         and n_rows <= _MOST_ATTEMPTS * is_first.sum()
     )
-    is_first = is_first & ~_was_missed_at_first(responses)
+    is_first = is_first & ~_belongs_to_a_resit(responses)
     users = _about_users(responses, has_resits=is_one_test and not is_first.all())
     if is_one_test:
         responses = responses.where(is_first)
@@ -100,11 +100,11 @@ def _earlier_sittings(responses: Responses) -> Array:
     return (n_earlier * is_repeated.groupby(user).transform("any")).to_numpy(int)
 
 
-def _was_missed_at_first(responses: Responses) -> Array:
-    """A resit's answers to the questions that most users answered at their first sitting."""
-    is_resit = responses.details[_N_EARLIER].to_numpy() > 0
-    was_asked = 2 * responses.sum_by_item(~is_resit) >= len(responses.users)
-    return is_resit & was_asked[responses.item]
+def _belongs_to_a_resit(responses: Responses) -> Array:
+    """A later sitting's answers, but for questions that most users met only in a later wave."""
+    is_later, half = responses.details[_N_EARLIER].to_numpy() > 0, len(responses.users) / 2
+    at_first, at_all = map(responses.sum_by_item, (~is_later, responses.is_first_attempt))
+    return is_later & ~((at_first < half) & (at_all > half))[responses.item]
 
 
 def _about_users(responses: Responses, has_resits: bool) -> pd.DataFrame:

@@ -77,7 +77,9 @@ def leaderboard(
 
     errors = noise.of_gaps(slice(best, best + 1))[0] * (np.arange(len(users)) != best)
     gaps, reach = scores - scores[best], (together if baseline is None else alone) * errors
-    n_needed = np.ceil(n_answered * (_FOR_POWER * errors / settle) ** 2).astype(int)
+    n_needed = np.ceil(
+        n_answered * (_FOR_POWER * errors * (1 - results.floor) / settle) ** 2
+    ).astype(int)
     low, high = wilson_interval(scores, noise.as_coin_flips(scores), alone)
     table = pd.DataFrame({
         "score": scores, "low": low, "high": high,
@@ -87,9 +89,15 @@ def leaderboard(
         "n_items": n_answered,
         "items_to_settle": n_needed,
     }, users.ids.rename("user_id"))  # fmt: skip
+    table[["score", "low", "high", "gap", "gap_low", "gap_high"]] *= 1 - results.floor
+    table[["score", "low", "high"]] += results.floor
     if skills is not None:
         names = [f"{name} (skill)" if name in table else name for name in tags.names.ids]
-        table = table.join(pd.DataFrame(results.by_skill(tags), table.index, names))
+        table = table.join(
+            pd.DataFrame(
+                results.floor + (1 - results.floor) * results.by_skill(tags), table.index, names
+            )
+        )
     return table.sort_values("rank", kind="stable")
 
 
@@ -99,6 +107,7 @@ class _Results(NamedTuple):
     shares: Singles  # [user, item]
     is_answered: Array
     weights: Floats  # each item's share of all the marks
+    floor: float  # what a share of 0 stands for. With penalties, it is the worst of them
 
     @classmethod
     def of(cls, marks: Any) -> Self:
@@ -111,7 +120,7 @@ class _Results(NamedTuple):
             responses = Responses.of_marks(frame, blanks=True)
             responses = responses.where(~responses.is_blank)
             responses.refuse_codes()
-            earned, maxima = responses.share, responses.limits[1]
+            earned, maxima = (responses.score / responses.maximum).clip(max=1), responses.limits[1]
             is_guessed = np.isnan(responses.stated_maximum).any() and np.ptp(maxima) > 0
             if is_guessed and len(responses.users) < _USERS_FOR_MAXIMA:
                 raise ValueError(
@@ -119,6 +128,8 @@ class _Results(NamedTuple):
                 )
         if responses.has_raters and not _share_their_raters(responses):
             responses.refusing_raters("A leaderboard whose users had different raters")
+        if floor := min(float(earned.min()), 0):
+            earned = (earned - floor) / (1 - floor)
         shape = len(responses.users), len(responses.items)
         if shape[1] < 2:
             raise ValueError("A leaderboard needs at least two items, to tell how much they vary.")
@@ -130,7 +141,9 @@ class _Results(NamedTuple):
             np.add.at(sums.ravel(), cells, earned[rows].astype(np.float32))
             np.add.at(counts.ravel(), cells, np.float32(1))
         np.divide(sums, counts, out=sums, where=(is_answered := counts > 0))
-        return cls(responses.users, responses.items, sums, is_answered, maxima / maxima.sum())
+        return cls(
+            responses.users, responses.items, sums, is_answered, maxima / maxima.sum(), floor
+        )
 
     @property
     def n_answered(self) -> Array:
@@ -150,7 +163,12 @@ class _Results(NamedTuple):
         weights = self.weights[is_common] / self.weights[is_common].sum()
         items = Vocabulary(self.items.ids[is_common])
         return type(self)(
-            self.users, items, self.shares[:, is_common], self.is_answered[:, is_common], weights
+            self.users,
+            items,
+            self.shares[:, is_common],
+            self.is_answered[:, is_common],
+            weights,
+            self.floor,
         )
 
     def _filled(self) -> Singles:

@@ -118,7 +118,7 @@ def test_all_the_doubtful_columns_are_named_at_once():
 
 def test_an_item_with_a_name_or_a_scale_of_its_own_is_still_one():
     essay = np.clip(np.rint(10 + 3 * LEVEL[:, 0]), 0, 20)
-    sheet = RATINGS.assign(Essay=essay, Fractions=RATINGS["L0"])
+    sheet = RATINGS.assign(Essay=essay, F1=RATINGS["L0"])
     assert read_marks(sheet)["item_id"].nunique() == 10
 
 

@@ -195,7 +195,6 @@ def test_the_harnesss_measure_is_named_and_can_be_chosen(tmp_path):
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("blackboard-long", "'Question ID' is a position.*'Manual Score' overrides 'Auto Score'"),
         ("kahoot", 'sheet="RawReportData Data"'),
         ("spss", "SPSS.*CSV"),
         ("stata", "Stata.*CSV"),

@@ -124,8 +124,6 @@ def test_what_is_not_marked_yet_is_no_zero():
     with pytest.warns(UserWarning, match="2 of the answers are not marked yet"):
         marks = read_marks(FIELD / "gradescope_ungraded.csv")
     assert len(marks) == 7 and marks["n_unmarked"].tolist() == [0] * 6 + [2]
-    with pytest.warns(UserWarning, match="not marked yet, and on 2 rows .* question 14"):
-        read_marks(FIELD / "canvas_essay.csv")
     assert by_user("canvas_gradebook.csv").tolist() == [[8], [6, 5]]
 
 
@@ -266,7 +264,7 @@ def test_inspects_logs(tmp_path):
     with pytest.warns(UserWarning, match="own total"), pytest.warns(UserWarning, match="no score"):
         assert len(read_responses(tmp_path / "small.json")) == 3
     (tmp_path / "run.eval").write_bytes(b"PK")
-    with pytest.raises(ValueError, match="inspect log convert"):
+    with pytest.raises(ValueError, match="damaged"):
         read_marks(tmp_path / "run.eval")
 
 

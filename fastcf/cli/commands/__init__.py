@@ -1,6 +1,7 @@
 """One file for each job. Only a command's body imports what is slow, so that help is instant."""
 
 from fastcf.cli.commands import (
+    check,
     compare,
     exams,
     fit,
@@ -14,6 +15,7 @@ from fastcf.cli.commands import (
 )
 
 COMMANDS = [
+    check.check,
     compare.compare,
     compare.demo,
     exams.dif,

@@ -6,6 +6,7 @@ from fastcf.data.readers.responses import (
     read_marks,
     read_responses,
     read_to_predict,
+    read_with_roles,
 )
 from fastcf.data.readers.skills import read_skills
 from fastcf.data.readers.users import read_users
@@ -18,4 +19,5 @@ __all__ = [
     "read_skills",
     "read_to_predict",
     "read_users",
+    "read_with_roles",
 ]

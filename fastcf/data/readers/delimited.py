@@ -6,10 +6,12 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
 from itertools import islice
 from typing import Any, NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from fastcf.checks import refusing_damage
@@ -68,6 +70,10 @@ def read_delimited(data: bytes, source: str, delimiter: str | None) -> Table:
         file.check_quotes(sample[top - 1].end if top else 0)
     rows = _Body(file, sample[top], len(header), n_named)
     cells, cut_short = rows.parse()
+    if len(data) > LONGEST_ROW and b'"' in data:  # a quoted cell may run over many lines
+        lengths = reduce(pc.add, map(pc.binary_length, cells.columns))
+        if (pc.max(lengths).as_py() or 0) > LONGEST_ROW:
+            raise ReadError(f"{source} has a row of over 16 MB, which is the limit.")
     above = [row.cells for row in sample[:top]]
     details = {"delimiter": file.delimiter, "above": above, "cut_short": cut_short}
     return Table.of(source, header, cells, rows.locate, **details)

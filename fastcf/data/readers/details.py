@@ -1,4 +1,4 @@
-"""What a table says beside its marks: the order of attempts, the users' names, and raters."""
+"""What a table says beside its marks: the order of attempts, names, raters and tasks."""
 
 from dataclasses import replace
 
@@ -10,6 +10,7 @@ from fastcf.checks import warn
 from fastcf.data.attempts import are_moments, attempt_number, attempt_order, joint_attempts, rounds
 from fastcf.data.cells import is_missing, text
 from fastcf.data.columns import TIME_NAMES, USUAL_NAMES, VAGUE_TIME_NAMES, simplified
+from fastcf.data.labels import unified
 from fastcf.data.readers import values
 from fastcf.data.readers.errors import ReadError, ReadWarning
 from fastcf.data.readers.marks import Marks
@@ -17,7 +18,7 @@ from fastcf.data.readers.request import Request
 from fastcf.data.readers.table import Table
 from fastcf.data.times import moments
 
-_ROLES = USUAL_NAMES["attempt"] | USUAL_NAMES["rater"]
+_ROLES = USUAL_NAMES["attempt"] | USUAL_NAMES["rater"] | USUAL_NAMES["task"]
 _STEP_TIMES = "firsttransactiontime", "stepstarttime", "stependtime", "correcttransactiontime"
 
 
@@ -34,6 +35,17 @@ def detail_columns(table: Table) -> list[int]:
     return [*name_columns(table), *table.called({*_ROLES, *TIME_NAMES})]
 
 
+def labels(table: Table, role: str, request: Request) -> Array | None:
+    """Each row's rater or task, from the column that the request names or one with a usual name."""
+    given = getattr(request, role)
+    others = table.drop(*table.all_named({request.rater, request.task} - {None, given}))
+    if (column := others.find(role, given, role)) is None:
+        return None
+    table.note(column, role)
+    words = table.map(column, lambda value: "" if is_missing(value) else text(value), object)
+    return unified(pd.Series(words, dtype=object), f"{role}s").to_numpy(object)
+
+
 def with_details(marks: Marks, request: Request) -> Marks:
     """With the rows in the order of the attempts, and for `read_marks` with its other columns."""
     if request.time is not None:
@@ -45,8 +57,9 @@ def with_details(marks: Marks, request: Request) -> Marks:
     unclaimed = table.drop(*table.called(roles))
     if "attempt" not in details and (attempt := _attempts(unclaimed)) is not None:
         details["attempt"] = attempt
-    if (rater := unclaimed.only("rater")) is not None:
-        details["rater"] = table.map(rater, text, object)
+    for role in "rater", "task":
+        if role not in details and (found := labels(unclaimed, role, request)) is not None:
+            details[role] = found
     if request.score_option == "score" and (names := _names(marks, table)) is not None:
         details["user_name"] = names
     return replace(marks, details=details, order=_order(marks, table, details, request))
@@ -55,7 +68,7 @@ def with_details(marks: Marks, request: Request) -> Marks:
 def _named_times(marks: Marks, request: Request) -> pd.Series:
     """By row. One with no answer needs no time."""
     table, is_used = marks.table, np.asarray(marks.has_row.any(axis=1))
-    column = table.named(request.time)[0]
+    table.note(column := table.named(request.time)[0], "time")
     if table.header.simple[column] not in _STEP_TIMES or table.is_blank(column).all():
         if is_used.all() or not is_used.any():
             return values.times(table, column).copy()  # since it may be the caller's own
@@ -79,9 +92,11 @@ def _times_of_rows(table: Table, column: int, rows: Array) -> pd.Series:
 
 
 def _attempts(table: Table) -> Array | None:
-    columns = table.called(USUAL_NAMES["attempt"])
+    columns = table.usual("attempt")
     names = [table.header.simple[column] for column in columns]
-    return joint_attempts(table.map(columns, attempt_number, float), names)
+    attempts = joint_attempts(table.map(columns, attempt_number, float), names)
+    table.note(columns * (attempts is not None), "attempt")
+    return attempts
 
 
 def _names(marks: Marks, table: Table) -> Array | None:
@@ -95,7 +110,10 @@ def _names(marks: Marks, table: Table) -> Array | None:
     names = np.array([" ".join(filter(None, row)) or None for row in parts], object)
     is_new = any(name and name != str(id_) for name, id_ in zip(names, ids, strict=True))
     is_telling = len(set(names)) > 1 or len(ids) == 1
-    return names[user] if is_of_users and is_new and is_telling else None
+    if not (is_of_users and is_new and is_telling):
+        return None
+    table.note(columns, "user's name")
+    return names[user]
 
 
 def _order(marks: Marks, table: Table, details: dict[str, Array], request: Request) -> Array | None:
@@ -118,6 +136,7 @@ def _order(marks: Marks, table: Table, details: dict[str, Array], request: Reque
         time = None
     else:
         time = _times(table, column, user, request)
+        table.note(None if time is None else column, "order in time")
     if attempt is None and tie_break is None and (time is None or (np.diff(time) >= 0).all()):
         return None
     by_attempt = rounds(user, item, None if attempt is None else attempt.astype(float), time)

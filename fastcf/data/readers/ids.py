@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from fastcf.checks import warn
-from fastcf.data.cells import text
+from fastcf.data.cells import SPREADSHEET_ERRORS, text
 from fastcf.data.columns import simplified
 from fastcf.data.ids import refuse_rounded_ids
 from fastcf.data.readers.errors import Option
@@ -16,12 +16,12 @@ from fastcf.data.readers.item_columns import SUMMARY
 from fastcf.data.readers.table import Table
 from fastcf.data.readers.text_columns import are_plain, as_integers
 
-SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NULL!", "#NUM!", "#NV"}
 A_TOTAL = "looks like a row of totals. Delete the row, or change the id if it is a real one."
 
 
 def ids_in_column(table: Table, column: int, role: str) -> pd.Series:
     """A column as ids. Those of a table in memory stay as they were given."""
+    table.note(column, role)
     if isinstance(table.cells, pa.Table):
         if (integers := as_integers(table.cells.column(column))) is not None:
             return integers

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from fastcf.arrays import Array
 from fastcf.data.cells import NOT_A_SCORE, folded, score
@@ -31,6 +32,7 @@ IF_LONG = (
 
 _A_FACT, _A_TOTAL = "is named like a fact about the user", "is named like a total"
 _TEXT, NO_KEY = "holds text", "has no key"
+_UNNUMBERED = "is not numbered as the other columns are"
 PLAINLY_NO_MARKS = _A_FACT, _A_TOTAL, _TEXT, NO_KEY
 _ENDS_IN_TOTAL = re.compile(r"(sub)?total$")
 
@@ -54,7 +56,12 @@ _NUMBERS_ABOUT_THE_USER = USUAL_NAMES["user"] | {
 }
 _LIKE_AN_ITEM = re.compile(r"essay|question|item|task|part|problem|exercise|writing|bonus|^q\d")
 _COLUMNS_IF_LONG = 2  # beside the users: a wide table has more items
-_FEWEST_ROWS, _FEWEST_TO_CORRELATE, _FEWEST_IN_A_SERIES = 4, 30, 4
+_FEWEST_ROWS, _FEWEST_IN_A_SERIES = 4, 4
+_MOST_MARKS, _MOST_FRACTIONS = 100, 20
+# Ids and a survey's own variables, such as idschool, class_id, pv1math and w_fstuwt.
+_OF_A_SURVEY = re.compile(
+    r"^id([\W_]|stud|school|class|teach|book|cntry)|[\W_]id$|^(pv\d+[a-z]{3}|w_f|jk(zone|rep))|wgt"
+)
 _MOST_NAMED = 20
 _MOST_TO_PAIR = 500  # columns, whose runs are each summed
 
@@ -67,6 +74,7 @@ def doubts(table: Table, columns: Sequence[int], scores: Array) -> dict[int, str
     for at, name in enumerate(names):
         simple = simplified(STATED_MAXIMUM.sub("", name))
         is_a_fact = simple in ABOUT_THE_USER or name.startswith("cov_")
+        is_a_fact = is_a_fact or bool(_OF_A_SURVEY.search(name))
         if is_a_fact or (has_numbers[at] and simple in _NUMBERS_ABOUT_THE_USER):
             reasons[at] = _A_FACT
         elif SUMMARY.fullmatch(simple) or (has_numbers[at] and _ENDS_IN_TOTAL.search(name)):
@@ -82,16 +90,19 @@ def doubts(table: Table, columns: Sequence[int], scores: Array) -> dict[int, str
         reasons |= dict.fromkeys(np.flatnonzero(is_stray).tolist(), _TEXT)
     is_sound = ~is_text & ~np.isin(range(len(names)), list(reasons))
     is_odd = ~is_text & ~in_series
-    if len(scores) >= _FEWEST_ROWS and (has_numbers.any() or (is_odd.any() and in_series.any())):
+    is_vouched = np.array(
+        [bool(_LIKE_AN_ITEM.search(n) or STATED_MAXIMUM.search(n)) for n in names]
+    )
+    found = dict.fromkeys(
+        np.flatnonzero(_lacks_a_number(names) & ~is_vouched).tolist(), _UNNUMBERED
+    )
+    if len(scores) >= _FEWEST_ROWS and (has_numbers.any() or found or scores.dtype != np.int8):
         numbers = np.where(scores == NOT_A_SCORE, np.nan, scores)
-        is_free = is_odd & [
-            not (_LIKE_AN_ITEM.search(n) or STATED_MAXIMUM.search(n)) for n in names
-        ]
-        found = _unlike_the_rest(numbers, is_sound, is_sound & is_free, in_series)
-        reasons |= found | _summaries(
-            numbers, is_sound & ~np.isin(range(len(names)), list(found)), in_series, is_odd
-        )
-        reasons = _subtotals(np.nan_to_num(numbers)) | reasons
+        found |= _unlike_marks(numbers, names, is_sound, is_vouched)
+        is_part = is_sound & ~np.isin(range(len(names)), list(found))
+        found |= _summaries(numbers, is_part, in_series, is_odd)
+        found |= _subtotals(np.nan_to_num(numbers))
+    reasons = found | reasons
     return dict(sorted(reasons.items()))
 
 
@@ -109,7 +120,7 @@ def refuse_doubts(
     advice: list[Part] = []
     if request.key is not None or any(why == _TEXT for why in reasons.values()):
         advice += ["Letters that users chose need their item in ", Option("key"), ". "]
-    if table.find("user") is None:
+    if "user" not in table.roles.values():
         advice += ["If one holds the ids, name it with ", Option("user"), ". "]
     raise table.error(
         f"some columns may not be items: {listing}. If they are not, pass ",
@@ -138,10 +149,13 @@ def _refuse_a_long_table(
             )  # fmt: skip
 
 
+def _stems(names: list[str]) -> list[str]:
+    return [re.sub(r"\d.*", "#", folded(name), flags=re.DOTALL) for name in names]
+
+
 def _is_numbered(names: list[str]) -> Array:
     """Whether each name is numbered like another, as Q1 and Q2 are."""
-    stems = [re.sub(r"\d.*", "#", folded(name), flags=re.DOTALL) for name in names]
-    counts = Counter(stems)
+    counts = Counter(stems := _stems(names))
     return np.array(["#" in stem and counts[stem] > 1 for stem in stems])
 
 
@@ -178,36 +192,43 @@ def _subtotals(filled: Array) -> dict[int, str]:
     }
 
 
-def _unlike_the_rest(
-    numbers: Array, is_sound: Array, is_free: Array, in_series: Array
+def _lacks_a_number(names: list[str]) -> Array:
+    """Among names such as Q1 and M032, a plain word is likelier to be a fact about the user."""
+    is_coded = np.array([bool(re.search(r"\d|^.$", name)) for name in names])
+    return ~is_coded & (is_coded.sum() >= max(_FEWEST_IN_A_SERIES, len(names) / 2))
+
+
+def _unlike_marks(
+    numbers: Array, names: list[str], is_sound: Array, is_vouched: Array
 ) -> dict[int, str]:
-    """Of the columns whose names do not vouch for them, those on another scale or subject."""
-    if is_sound.sum() <= _FEWEST_IN_A_SERIES:
+    """Ids, plausible values and weights, by their size and their decimals beside most columns'.
+
+    The better a name vouches for a column, the more it may differ. No correlation is used, since
+    one layout must be read alike whoever sat the test.
+    """
+    columns = pd.DataFrame(numbers).loc[:, is_sound & ~np.isnan(numbers).all(axis=0)]
+    tops = columns.quantile(0.9, interpolation="higher")  # past any stray code
+    is_fine = _is_fine(columns)
+    if len(tops) < 2:
         return {}
-    filled, found = np.nan_to_num(numbers), {}
-    tops = np.quantile(filled[:, is_sound], 0.9, axis=0, method="higher")  # past any stray code
-    usual_top = max(np.quantile(tops, 0.6, method="lower"), 1)
-    unrelated = _is_unrelated(numbers, in_series & is_sound, is_free)
-    # Among ratings, not even a numbered name vouches for a column of ages.
-    is_apart = is_sound & (usual_top > 1) & (np.fmin.reduce(numbers, axis=0) > 2 * usual_top)
-    for at in np.flatnonzero(is_free | is_apart & in_series).tolist():
-        given = numbers[~np.isnan(numbers[:, at]), at]
-        if len(given) and np.median(given) > 2 * usual_top:
+    usual_top, stems = max(tops.quantile(0.6, interpolation="lower"), 1), _stems(names)
+    commonest, n_alike = Counter(stems[at] for at in columns).most_common(1)[0]
+    is_numbered, found = _is_numbered(names), {}
+    for at in tops.index[(tops > usual_top) | is_fine]:
+        given = columns[at].dropna()
+        is_of_the_test = is_vouched[at] or (stems[at] == commonest and n_alike > 1)
+        is_larger = given.median() > 2 * usual_top and not STATED_MAXIMUM.search(names[at])
+        if is_vouched[at] or len(tops) <= _FEWEST_IN_A_SERIES or is_numbered[at]:
+            # Among ratings, not even a numbered name vouches for a column of ages.
+            is_apart = is_numbered[at] and 1 < usual_top < given.min() / 2 and len(tops) > 4
+            is_larger &= is_apart or given.median() > _MOST_MARKS
+        if is_larger:
             found[at] = f"runs to {given.max():g}, where most columns stop at {usual_top:g}"
-        elif unrelated[at]:
-            found[at] = "is not named like the other columns, and does not go with them"
+        elif is_fine[at] and is_fine.mean() < 0.5 and not is_of_the_test:
+            found[at] = "holds measurements, where most columns hold marks"
     return found
 
 
-def _is_unrelated(numbers: Array, in_series: Array, is_free: Array) -> Array:
-    """Whether a column clearly correlates less with the series than the series' own do."""
-    if len(numbers) < _FEWEST_TO_CORRELATE or not in_series.any():
-        return np.zeros(len(is_free), bool)
-    means = np.nansum(numbers, axis=0) / (~np.isnan(numbers)).sum(axis=0).clip(1)
-    centred = np.nan_to_num(numbers - means)
-    rest = centred[:, in_series].sum(axis=1, keepdims=True) - centred * in_series
-    spread = np.sqrt((centred**2).sum(axis=0) * (rest**2).sum(axis=0))
-    correlation = (centred * rest).sum(axis=0) / spread.clip(1e-12)
-    typical = np.median(correlation[in_series])
-    bar = min(typical / 2, typical - 3 / np.sqrt(len(numbers)))  # three standard errors
-    return is_free & (np.abs(correlation) < bar)
+def _is_fine(columns: pd.DataFrame) -> pd.Series:
+    """Whether each has many different fractions, as halves and thirds of a mark are not."""
+    return (columns[:2000] % 1).round(6).nunique() > _MOST_FRACTIONS

@@ -20,6 +20,7 @@ Key = dict[str, tuple[str, ...]]  # by item: its right choices, usually one
 
 _BLANK, _SEVERAL = {"blank", "omit", "omitted", "-"}, {"mult", "multi", "multiple", "*"}
 _LETTERS = re.compile(r"\[?\s*['\"]?[^\W\d]['\"]?(\s*[,;/|]\s*['\"]?[^\W\d]['\"]?)+\s*\]?")
+_BUBBLES = re.compile(r"[a-z]([ +&]+[a-z])+|(?=..)a?b?c?d?e?f?")  # such as "a b" and "ab"
 
 
 def read_key(source: Any, encoding: str) -> Key:
@@ -107,7 +108,8 @@ def _alternatives(right: tuple[str, ...], chosen: set[str]) -> tuple[str, ...]:
 
 def _is_spoilt(word: str) -> bool:
     """Whether a scanner saw no bubble filled, or several."""
-    return word in _BLANK or word in _SEVERAL or bool(_LETTERS.fullmatch(word.strip("()")))
+    is_several = _LETTERS.fullmatch(word.strip("()")) or _BUBBLES.fullmatch(word)
+    return word in _BLANK or word in _SEVERAL or bool(is_several)
 
 
 def _kind(word: str) -> str:

@@ -10,15 +10,15 @@ from fastcf.arrays import Array
 from fastcf.checks import warn
 from fastcf.data.cells import NOT_A_SCORE, choice, comparable, score
 from fastcf.data.columns import USUAL_NAMES
-from fastcf.data.readers.details import detail_columns
+from fastcf.data.readers.details import detail_columns, labels
 from fastcf.data.readers.errors import Option
 from fastcf.data.readers.ids import ids_in_column, refuse_closing_total
 from fastcf.data.readers.keys import mark_by_key
 from fastcf.data.readers.marks import Marks
 from fastcf.data.readers.request import Request
-from fastcf.data.readers.scores import checked, own_codes, read_scores
+from fastcf.data.readers.scores import checked, maxima_in, own_codes, read_scores
 from fastcf.data.readers.table import Table
-from fastcf.data.tasks import refuse_shared_ids
+from fastcf.data.tasks import told_apart
 
 
 def read_long(table: Table, user: int, item: int, request: Request) -> Marks:
@@ -28,19 +28,22 @@ def read_long(table: Table, user: int, item: int, request: Request) -> Marks:
     users, items = ids_in_column(table, user, "user"), ids_in_column(table, item, "item")
     if not table.in_memory and items.dtype.kind == "O":
         _warn_of_merged_tenths(table, items)
-    marks = Marks(table, [], users, items, np.broadcast_to(np.nan, (len(table), 1)), is_long=True)
-    others = table.drop(user, item)
-    if (task := others.first_called("task")) is not None:
-        refuse_shared_ids(others.map([task], choice, object)[:, 0], items)
+    others, details = table.drop(user, item), {}
+    if (tasks := labels(others, "task", request)) is not None:
+        items, details = told_apart(tasks, items), {"task": tasks}
+    blanks = np.broadcast_to(np.nan, (len(table), 1))
+    marks = Marks(table, [], users, items, blanks, is_long=True, details=details)
     column = _score_column(others, request)
     if column is None:
         return _without_scores(marks, others, request)
     marks = replace(marks, columns=[column])
     if request.items:  # first, since the other items may hold anything
         is_wanted = marks.is_among(request.items, "items")[:, 0]
-        return read_long(
-            table.where(is_wanted), user, item, request._replace(items=(), user=table.header[user])
-        )
+        table, users, items = table.where(is_wanted), users[is_wanted], items[is_wanted]
+        users, items = users.reset_index(drop=True), items.reset_index(drop=True)
+        details = {name: values[is_wanted] for name, values in details.items()}
+        marks = Marks(table, [column], users, items, blanks[is_wanted], True, details=details)
+        others = table.drop(user, item)
     is_code = own_codes(marks, request)
     if request.key is not None:
         ids = items.to_numpy()[:, None]
@@ -58,15 +61,20 @@ def _with_scores(marks: Marks, is_code: Array, others: Table, request: Request) 
     scores = read_scores(table, [column], request)
     marks = replace(marks, scores=scores)
     is_right_or_wrong = table.header.simple[column] in USUAL_NAMES["correct"] - {"resp"}
-    if not is_right_or_wrong and (maximum := others.find("maximum")) is not None:
-        maxima = table.map([maximum], score, float)
-        table.refuse([maximum], maxima < 0, "is not a maximum score. Correct or empty it.")
+    is_stated = request.column_of_maxima or not is_right_or_wrong
+    if (
+        is_stated
+        and (maximum := others.find("maximum", request.column_of_maxima, "max_score")) is not None
+    ):
+        maxima = maxima_in(table, maximum)
         marks = replace(marks, maxima=maxima, absent=(maxima == 0) & ~(scores > 0))
     advice = "Or choose another column with ", Option(request.score_option), "."
     marks = checked(marks, is_code, request, *advice)
     if request.score_option == "score" and (chosen := others.only("choice")) is not None:
+        table.note(chosen, "choice")
         marks = replace(marks, choices=table.map([chosen], choice, object))
         if (right := others.only("key")) is not None:
+            table.note(right, "key")
             marks = replace(marks, keys=table.map([right], choice, object))
     return _as_saved(marks, others)
 
@@ -75,7 +83,7 @@ def _as_saved(marks: Marks, others: Table) -> Marks:
     """With the columns that `read_marks` itself adds, where its result was saved."""
 
     def numbers(name: str) -> Array | None:
-        column = others.first_called(name)
+        others.note(column := others.first_called(name), "as fastcf saved it")
         return None if column is None else others.map([column], score, float)
 
     scored, blank, extra, n_unmarked = map(
@@ -86,9 +94,9 @@ def _as_saved(marks: Marks, others: Table) -> Marks:
         is_export=scored is not None and bool((scored == 1).any()),
         left_blank=None if blank is None else (blank == 1) & (marks.scores == 0),
         extra_credit=None if extra is None else extra == 1,
-        details={}
+        details=marks.details
         if n_unmarked is None
-        else {"n_unmarked": np.fmax(n_unmarked[:, 0], 0).astype(int)},
+        else {**marks.details, "n_unmarked": np.fmax(n_unmarked[:, 0], 0).astype(int)},
     )
 
 
@@ -109,6 +117,7 @@ def _without_scores(marks: Marks, others: Table, request: Request) -> Marks:
     answer, key = others.only("choice"), others.only("key")
     if answer is not None and key is not None and request.key is None:
         choices, keys = [answer], [key]
+        others.note(key, "key")
         chosen, right = (others.map(columns, comparable, object) for columns in (choices, keys))
         marks = replace(marks, columns=choices)
         chosen[np.isin(chosen, list(request.codes)) | own_codes(marks, request)] = ""

@@ -15,6 +15,7 @@ from fastcf.data.readers.errors import KEEPING_MARKS, Option, ReadError
 from fastcf.data.readers.request import Request
 from fastcf.data.readers.table import Table
 from fastcf.data.responses import BLANKS_SCORED, EXTRA_CREDIT, full_marks
+from fastcf.data.tasks import told_apart
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Marks:
     # By row: columns of the table of marks, such as `rater`, and columns of either result.
     details: Mapping[str, Any] = field(default_factory=dict)
     evidence: Mapping[str, Any] = field(default_factory=dict)
+    layout: str = ""  # the program's name, if it is an export
     order: Array | None = None  # of the rows, where the table's own is not the order of time
 
     @property
@@ -184,11 +186,11 @@ class Marks:
 
     def to_answers(self, request: Request) -> pd.DataFrame:
         answers = self._to_frame(
-            {"correct": self.scores, **self._details(request, "rater")}, request
+            {"correct": self.scores, **self._details(request, "rater", "task")}, request
         )
         if answers["correct"].dtype != np.int8 and answers["correct"].notna().all():
             answers["correct"] = answers["correct"].astype(np.int8)
-        if self._has_gaps and not self.is_long:
+        if self._has_gaps and not self.is_long and not request.omitted:
             warn(
                 f"{self.table.source}: questions that were not given, or are not marked, have no "
                 "row. For a report, use read_marks, which keeps them from counting as blanks."
@@ -228,6 +230,10 @@ class Marks:
             "user_id": self.users.array[rows],
             "item_id": self.items.array[rows if self.is_long else positions],
         }
+        if "task" in self.details and not self.is_long:
+            frame["item_id"] = told_apart(
+                self.details["task"][rows], pd.Series(frame["item_id"])
+            ).array
         for name, cells in fields.items():
             frame[name] = np.broadcast_to(cells, shape)[rows, positions]
         extras: dict[Hashable, Any] = {n: v.array[rows] for n, v in self.evidence.items()}

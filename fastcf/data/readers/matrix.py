@@ -4,23 +4,32 @@ import os
 import re
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fastcf.data.cells import MISSING, NUMBER, folded, text
+from fastcf.data.cells import MISSING, NUMBER, comparable, folded, text
 from fastcf.data.columns import candidates
+from fastcf.data.ids import listed
 from fastcf.data.readers.errors import Option
 from fastcf.data.readers.ids import ids_in_header, is_unnamed, refuse_closing_total
+from fastcf.data.readers.request import plain_codes
 from fastcf.data.readers.sources import Format, open_table
 from fastcf.data.readers.table import Header, Table
 from fastcf.data.readers.values import numbers
+
+_IDS = re.compile(
+    r"(^|[\W_])(id|ids|no|nr|code|zip|zipcode|postcode|index|date|timestamp)$|^id[\W_]|^.?num$"
+)
+_MOST_CODES, _FEWEST_TO_TELL_IDS = 2, 30
 
 
 def read_matrix(
     path: str | os.PathLike[str],
     *,
     exclude: str | Iterable[Hashable] = (),
+    missing: Any = (),
     sheet: str | int | None = None,
     encoding: str = "utf-8-sig",
     delimiter: str | None = None,
@@ -33,7 +42,9 @@ def read_matrix(
         A CSV, TSV, xlsx or Parquet file. A first row with only numbers is data, and the columns
         are then labelled 0 to n - 1.
     exclude : list of str
-        Columns to keep as text, besides a leading column of ids.
+        Columns to keep as text, besides those that hold text, dates or ids.
+    missing : value or list
+        Codes for a gap, such as "?" or -999.
     sheet : str or int, optional
         A sheet's name, or its position from 0.
     encoding : str
@@ -46,20 +57,16 @@ def read_matrix(
     DataFrame
         The whole table: numbers as float64 with NaN for the gaps, and labels as text.
     """
-    table = _with_first_row(open_table(path, Format(sheet, encoding, delimiter)))
+    codes = plain_codes(listed(missing, "missing").tolist())
+    table = _with_first_row(open_table(path, Format(sheet, encoding, delimiter)), codes)
     if not len(table):
         raise table.error("there are no numbers. Expected a header row with rows under it.")
-    labels = set(table.all_named(exclude))
+    excluded = set(table.all_named(exclude))
+    labels = excluded | {c for c in table.columns if _holds_labels(table, c, codes)}
     first = table.columns[0]
     name = table.header[first]
-    is_text = table.map(first, lambda value: not _is_number(value), bool)
-    is_filled = table.map(first, lambda value: folded(value) not in MISSING, bool)
-    has_id_name = is_unnamed(name) or candidates([name], "user") or candidates([name], "item")
-    if (
-        has_id_name
-        or re.search(r"(^|[\W_])id$", folded(name))
-        or 2 * is_text.sum() > is_filled.sum()
-    ):
+    has_id_name = _is_named_as_ids(name) or (is_unnamed(name) and isinstance(name, str))
+    if has_id_name or first in labels - excluded:
         labels.add(first)
         # Without labels an empty row is one to impute; with them it is spacing.
         table = table.without_blank_rows()
@@ -71,31 +78,65 @@ def read_matrix(
         and not has_id_name
         and (first not in labels or not "".join(numbered).isdigit())
     ):
+        strays = [word for word in map(text, table.names) if folded(word) not in numbered]
         raise table.error(
             f"the first row ({table.listing()}) could be a header or data. "
-            "Start with a header of names, in which a column of ids is called id."
-        )
+            "If a cell in it is a code for a gap, pass ", Option("missing", strays[:1] or None),
+            ". If not, start with a header of names, in which a column of ids is called id.",
+        )  # fmt: skip
     ids_in_header(table.drop(first if is_unnamed(name) else None), "column")
     columns = {
-        table.header[c]: table.map(c, text, object) if c in labels else _numbers(table, c)
+        table.header[c]: table.map(c, text, object) if c in labels else _numbers(table, c, codes)
         for c in table.columns
     }
     return pd.DataFrame(columns)
 
 
-def _is_number(value: object) -> bool:
-    return folded(value) in MISSING or bool(NUMBER.fullmatch(folded(value)))
+def _is_named_as_ids(name: Hashable) -> bool:
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text(name)).lower()
+    return bool(candidates([name], "user") or candidates([name], "item") or _IDS.search(words))
 
 
-def _with_first_row(table: Table) -> Table:
+def _holds_labels(table: Table, column: int, codes: set[str]) -> bool:
+    """Text, dates or ids, between which there is no distance, and of which there is no mean."""
+    cells, values = table.distinct(column)
+    words = pd.Series([_word(value, codes) for value in values], dtype=str)
+    is_given = (words != "").to_numpy()
+    is_text = is_given & ~words.str.fullmatch(NUMBER.pattern).to_numpy()
+    if is_text.any():  # a stray word or two among numbers may be codes for a gap, however common
+        n_numbers, has_digits = (is_given & ~is_text).sum(), words[is_text].str.contains(r"\d")
+        is_few = is_text.sum() <= _MOST_CODES and not has_digits.any() and n_numbers > is_text.sum()
+        return bool(2 * is_text[cells].sum() > is_given[cells].sum() and not is_few)
+    if not is_given.any() or not words[is_given].str.fullmatch(r"\d+").all():
+        return False
+    if _is_named_as_ids(table.header[column]) or words.str.match(r"0\d{2}|\d{16}").any():
+        return True
+    if len(words) < max(len(table), _FEWEST_TO_TELL_IDS) or not is_given.all():
+        return False
+    numbers, lengths = words.astype(np.int64), words.str.len()
+    return bool(np.ptp(numbers) < 1.2 * len(numbers) or lengths.min() == lengths.max() > 6)
+
+
+def _word(value: object, codes: set[str]) -> str:
+    """Empty for a gap."""
+    return (
+        "" if (word := folded(value)) in MISSING or (codes and comparable(word) in codes) else word
+    )
+
+
+def _with_first_row(table: Table, codes: set[str]) -> Table:
     """Put a first row of numbers back among the data, and number the columns."""
+
+    def is_number(value: object) -> bool:
+        return not (word := _word(value, codes)) or bool(NUMBER.fullmatch(word))
+
     header = [text(name) for name in table.header]
     count = [str(n) for n in range(len(header))]
     if len(header) > 2 and header == ["", *count[:-1]]:  # pandas' labels, with the index
         return table
-    if table.row_ids is not None or not all(map(_is_number, header)):
+    if table.row_ids is not None or not all(map(is_number, header)):
         return table
-    rows = [row for row in table.above if len(row) == len(header) and all(map(_is_number, row))]
+    rows = [row for row in table.above if len(row) == len(header) and all(map(is_number, row))]
     if len(header) > 2 and header == count:
         raise table.error("the first row, 0, 1, 2..., could be a header or data. Name the columns.")
     # Empty rows under a title are spacing; at the very top they are rows with every value missing.
@@ -112,22 +153,20 @@ def _with_first_row(table: Table) -> Table:
     )
 
 
-def _numbers(table: Table, column: int) -> np.ndarray:
-    if (
-        isinstance(table.cells, pd.DataFrame)
-        and (cells := table.series(column)).dtype.kind in "iuf"
-    ):
-        values = cells.to_numpy(np.float64, na_value=np.nan)
+def _numbers(table: Table, column: int, codes: set[str]) -> np.ndarray:
+    is_typed = isinstance(table.cells, pd.DataFrame) and table.series(column).dtype.kind in "iuf"
+    if is_typed and not codes:
+        values = table.series(column).to_numpy(np.float64, na_value=np.nan)
     else:
-        codes, distinct = table.distinct(column)
-        words = [folded(value) for value in distinct]
+        cells, distinct = table.distinct(column)
+        words = [_word(value, codes) for value in distinct]
+        is_text = np.array([bool(word) and not NUMBER.fullmatch(word) for word in words])[cells]
         table.refuse(
-            column,
-            np.array([word not in MISSING and not NUMBER.fullmatch(word) for word in words])[codes],
-            "is not a number. Correct or empty it, or keep the column as text with ",
-            Option("exclude", [table.header.texts[column]]),
-            ".",
-        )
-        values = numbers(table, column, codes, words)
+            column, is_text, "is not a number. If it is a code for a gap, pass ",
+            Option("missing", [*sorted(codes), text(distinct[cells[is_text.argmax()]])]),
+            ". If not, correct it, or keep the column as text with ",
+            Option("exclude", [table.header.texts[column]]), ".",
+        )  # fmt: skip
+        values = numbers(table, column, cells, words)
     table.refuse(column, np.isinf(values), "is not a finite number. Correct or empty it.")
     return values

@@ -23,16 +23,25 @@ class Request(NamedTuple):
     missing: Sequence[Any] = ()  # codes, and mappings from an item to its own
     reverse: Sequence[Hashable] = ()
     scale: Any = ()  # labels from the lowest, or a mapping from each to its score
+    rater: Hashable = None
+    task: Hashable = None
+    max_score: Any = None  # a number, a mapping from items to numbers, or a column's name
+    omitted: Sequence[Any] = ()  # as `missing`
 
     @property
     def extras(self) -> list[Hashable]:
         """The columns that are returned beside the answers."""
-        return [name for name in (self.time, *self.keep) if name is not None]
+        named = self.time, self.rater, self.task, self.column_of_maxima, *self.keep
+        return [name for name in named if name is not None]
+
+    @property
+    def column_of_maxima(self) -> str | None:
+        return self.max_score if isinstance(self.max_score, str) else None
 
     @property
     def codes(self) -> set[str]:
         """The codes for no answer, in the form in which cells are compared."""
-        return {comparable(code) for code in self.missing if not isinstance(code, Mapping)} - {""}
+        return plain_codes([*self.missing, *self.omitted])
 
     @property
     def worths(self) -> dict[str, float]:
@@ -52,3 +61,8 @@ class Request(NamedTuple):
     def also(self, option: str, values: Sequence[Any]) -> Option:
         """Advice that adds to a list, and so repeats what the caller has already put in it."""
         return Option(option, [*getattr(self, option), *values])
+
+
+def plain_codes(codes: Sequence[Any]) -> set[str]:
+    """Those that hold for every item."""
+    return {comparable(code) for code in codes if not isinstance(code, Mapping)} - {""}

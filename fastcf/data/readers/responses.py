@@ -13,6 +13,7 @@ from fastcf.data.readers.keys import read_key
 from fastcf.data.readers.layouts import find_marks
 from fastcf.data.readers.marks import Marks
 from fastcf.data.readers.request import Request
+from fastcf.data.readers.scores import with_maxima, with_omissions
 from fastcf.data.readers.sources import Format
 from fastcf.data.readers.sparse import is_sparse, read_sparse
 
@@ -25,7 +26,11 @@ def read_responses(
     correct: Hashable = None,
     items: str | Iterable[Hashable] = (),
     exclude: str | Iterable[Hashable] = (),
+    rater: Hashable = None,
+    task: Hashable = None,
     missing: Any = (),
+    omitted: Any = (),
+    max_score: Any = None,
     key: Any = None,
     blank: str = "skip",
     partial: str = "refuse",
@@ -52,9 +57,17 @@ def read_responses(
         The only items to read: in a wide table, their columns.
     exclude : list of str
         Columns to leave out, such as the totals of a wide table.
+    rater, task : str, optional
+        Their columns, where they do not have a usual name. If items' ids start again in each
+        task, they become "task/id".
     missing : value, list or mapping
         Codes for no answer, such as 9 or "skipped". They are read as empty cells. Where a number
         is a real mark on other items, give it by item, as in ``{"Q2": 9}``.
+    omitted : value, list or mapping
+        Codes for a question that was given and left blank, which scores 0. The codes in `missing`
+        then mean that it was not given.
+    max_score : number, mapping or str, optional
+        What every item is out of, what each is out of, or the column that says so.
     key : path, mapping or Series, optional
         The right choice for each item, when `source` holds the letters that users chose.
         ``"A or B"``, or a list, accepts either.
@@ -81,7 +94,7 @@ def read_responses(
         ``user_id``, ``item_id`` and ``correct``, in the input's order unless its attempts or
         times show that a user's rows are out of order. ``correct`` is int8, or
         float with NaN where a long table has no answer. A file's ids are int64 if all in the
-        column are plain integers, and otherwise text as typed.
+        column are plain integers, and otherwise text as typed. Any ``rater`` and ``task`` follow.
 
     Raises
     ------
@@ -102,6 +115,9 @@ def read_responses(
     request = Request(
         "correct", partial == "wrong", user, item, correct, key, layout, blank, time, *lists
     )
+    request = request._replace(
+        rater=rater, task=task, max_score=max_score, omitted=_listed(omitted)
+    )
     marks = _read(source, Format(sheet, encoding, delimiter), request)
     return marks.right_or_wrong(partial).to_answers(request)
 
@@ -114,7 +130,11 @@ def read_marks(
     score: Hashable = None,
     items: str | Iterable[Hashable] = (),
     exclude: str | Iterable[Hashable] = (),
+    rater: Hashable = None,
+    task: Hashable = None,
     missing: Any = (),
+    omitted: Any = (),
+    max_score: Any = None,
     key: Any = None,
     reverse: str | Iterable[Hashable] = (),
     scale: Iterable[Any] | Mapping[Any, float] = (),
@@ -138,7 +158,8 @@ def read_marks(
     scale : list or mapping
         A questionnaire's labels from the lowest, which score 0, 1, 2 and so on; or a mapping
         from each label to its score.
-    items, exclude, missing, key, blank, time, keep, layout, sheet, encoding, delimiter
+    items, exclude, rater, task, missing, omitted, max_score, key, blank, time, keep, layout
+    sheet, encoding, delimiter
         As for `read_responses`. With ``blank="wrong"``, an empty cell scores 0.
 
     Returns
@@ -146,8 +167,9 @@ def read_marks(
     DataFrame
         ``user_id``, ``item_id``, ``score`` and ``max_score``, in the input's order. ``max_score``
         is NaN where the file does not say, and ``score`` where a long table has no answer.
-        ``choice``, ``key``, ``attempt``, ``rater`` and ``user_name`` follow, where the file has
-        them. An export may add ``blank``, ``n_unmarked``, ``extra_credit`` and ``blanks_scored``.
+        ``choice``, ``key``, ``attempt``, ``rater``, ``task`` and ``user_name`` follow, where the
+        file has them.
+        An export may add ``blank``, ``n_unmarked``, ``extra_credit`` and ``blanks_scored``.
 
     Raises
     ------
@@ -165,6 +187,9 @@ def read_marks(
     """
     lists = map(_listed, [keep, exclude, items, missing, reverse])
     request = Request("score", True, user, item, score, key, layout, blank, time, *lists)
+    request = request._replace(
+        rater=rater, task=task, max_score=max_score, omitted=_listed(omitted)
+    )
     request = request._replace(scale=scale if isinstance(scale, Mapping) else _listed(scale))
     return _read(source, Format(sheet, encoding, delimiter), request).to_marks(request)
 
@@ -185,6 +210,19 @@ def read_to_predict(source: Any, as_marks: bool, **options: Any) -> pd.DataFrame
     marks = replace(marks, evidence={**marks.evidence, "": pd.Series(range(len(marks.table)))})
     marks = marks if as_marks and partial == "refuse" else marks.right_or_wrong(partial)
     return (marks.to_marks if as_marks else marks.to_answers)(request).set_index("")
+
+
+def read_with_roles(source: Any, **options: Any) -> tuple[str, list[tuple[str, str]], pd.DataFrame]:
+    """The layout, each column's name and role, and what `read_marks` gives."""
+    saved = Format(**{name: options.pop(name) for name in Format._fields if name in options})
+    marks = _read(source, saved, request := Request("score", True, **options))
+    table = marks.table
+    table.note(marks.columns, "item" if not marks.is_long else "mark")
+    roles = [(name, table.roles.get(at, "not read")) for at, name in enumerate(table.header.texts)]
+    plain = (
+        "long, with a row for each answer" if marks.is_long else "wide, with a column for each item"
+    )
+    return marks.layout or plain, roles, marks.to_marks(request)
 
 
 def _listed(values: Any) -> Any:
@@ -210,6 +248,7 @@ def _read(source: Any, saved: Format, request: Request) -> Marks:
     if worths := request.worths.values():
         is_choice = np.zeros(1, bool) if marks.keys is None else pd.notna(marks.keys)
         marks = replace(marks, maxima=np.where(is_choice, 1.0, max(worths)), lowest=min(worths))
+    marks = with_maxima(marks, request)
     marks.check_maxima(request)
-    marks = marks.reversed(request.reverse)
+    marks = with_omissions(marks.reversed(request.reverse), request)
     return with_details(marks.blanks_as_zero() if request.blank == "wrong" else marks, request)

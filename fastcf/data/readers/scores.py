@@ -6,15 +6,16 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from fastcf.arrays import Array
-from fastcf.checks import warn
+from fastcf.checks import check_number, warn
 from fastcf.data.cells import NOT_A_SCORE, NUMBER, comparable, is_letter, score, text
 from fastcf.data.codes import far_scores, tally
 from fastcf.data.ids import listed
 from fastcf.data.readers.errors import KEEPING_MARKS, Option, Part, ReadWarning
 from fastcf.data.readers.marks import PARTIAL_ADVICE, Marks
-from fastcf.data.readers.request import Request
+from fastcf.data.readers.request import Request, plain_codes
 from fastcf.data.readers.table import Table, first_cell
 
 _MOST_LABELS, _MOST_GAPS = 12, 0.4
@@ -38,20 +39,82 @@ def read_scores(table: Table, columns: Sequence[int], request: Request) -> Array
 
 def own_codes(marks: Marks, request: Request) -> Array:
     """Which cells hold a code for no answer that is given for their item alone."""
+    by_item = [
+        entry for entry in (*request.missing, *request.omitted) if isinstance(entry, Mapping)
+    ]
+    return _cells_with(marks, by_item, "missing" if request.missing else "omitted")
+
+
+def _cells_with(marks: Marks, codes: Sequence[Any], option: str) -> Array:
     is_code = np.zeros(marks.scores.shape, bool)
-    for by_item in (entry for entry in request.missing if isinstance(entry, Mapping)):
-        cells, distinct = marks.table.distinct(marks.columns)
-        for item, codes in by_item.items():
-            words = set(map(comparable, listed(codes, "missing")))
-            is_among_them = np.array([comparable(value) in words for value in distinct])
-            is_code |= is_among_them[cells] & marks.is_among([item], "missing")
-    return is_code
+    if not codes:
+        return is_code
+    cells, distinct = marks.table.distinct(marks.columns)
+    words = pd.Index(map(comparable, distinct), dtype=object)
+    for by_item in (entry for entry in codes if isinstance(entry, Mapping)):
+        for item, own in by_item.items():
+            is_among_them = words.isin(plain_codes(listed(own, option).tolist()))
+            is_code |= is_among_them[cells] & marks.is_among([item], option)
+    return is_code | words.isin(plain_codes(codes))[cells]
+
+
+def with_omissions(marks: Marks, request: Request) -> Marks:
+    """An omitted question is a blank that scores 0. Beside those, a missing one was not given."""
+    if not request.omitted or not marks.columns:
+        return marks
+    is_omitted = _cells_with(marks, request.omitted, "omitted")
+    is_missing = _cells_with(marks, request.missing, "missing")
+    marks.table.refuse(
+        marks.columns, is_omitted & is_missing,
+        "is in both ", Option("missing"), " and ", Option("omitted"), ". Keep it in one.",
+    )  # fmt: skip
+    is_unread = np.isnan(marks.scores) & (request.blank == "skip" and not marks.is_long)
+    marks = marks.without(is_missing | is_unread)
+    return replace(
+        marks,
+        scores=np.where(is_omitted, 0.0, marks.scores),
+        absent=None if marks.absent is None else marks.absent & ~is_omitted,
+        left_blank=is_omitted,
+        is_export=True,
+    )
+
+
+def with_maxima(marks: Marks, request: Request) -> Marks:
+    """Those of `max_score=`, wherever the file states none."""
+    if (given := request.max_score) is None:
+        return marks
+    if request.column_of_maxima:
+        maxima = maxima_in(marks.table, marks.table.named(given)[0])
+    elif isinstance(given, Mapping | pd.Series):
+        maxima = np.full(marks.scores.shape, np.nan)
+        for most, items in pd.Series(given).groupby(lambda item: given[item]):
+            is_among = marks.is_among(items.index.tolist(), "max_score")
+            maxima[is_among] = check_number("max_score", most, exclusive=True)
+    else:
+        maxima = np.array(check_number("max_score", given, exclusive=True))
+    stated = np.array(np.nan if marks.maxima is None else marks.maxima)
+    is_by_key = np.zeros(1, bool) if marks.keys is None else pd.notna(marks.keys)
+    differs = (np.abs(stated - maxima) > 0) & (stated > 0)
+    if (differs & (is_by_key.all() | ~is_by_key)).any():
+        raise marks.table.error(
+            "it states other maxima itself, so leave out ", Option("max_score"), "."
+        )
+    return replace(marks, maxima=np.where(np.isnan(stated), maxima, stated))
+
+
+def maxima_in(table: Table, column: int) -> Array:
+    """[row, 1]."""
+    table.note(column, "maximum")
+    maxima = table.map([column], score, float)
+    table.refuse([column], maxima < 0, "is not a maximum score. Correct or empty it.")
+    return maxima
 
 
 def checked(marks: Marks, is_code: Array, request: Request, *advice: Part) -> Marks:
     """With blanks for its `own_codes`. `advice` on the table's layout goes with any refusal."""
     if is_code.any():
         marks = replace(marks, scores=np.where(is_code, np.nan, marks.scores))
+    marks = with_maxima(marks, request)
     _check(marks, request, *advice)
     return marks
 
@@ -140,5 +203,7 @@ def _refuse_codes(marks: Marks, request: Request) -> None:
             is_far,
             "is far from the other marks. ",
             *_if_a_code(request, codes),
-            f"If it is a real mark, state each item's maximum in {where}.",
+            f"If it is a real mark, state each item's maximum in {where}, or pass ",
+            Option("max_score"),
+            ".",
         )

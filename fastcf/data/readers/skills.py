@@ -12,6 +12,7 @@ import pandas as pd
 from fastcf.data.cells import is_answer, score, text
 from fastcf.data.columns import simplified
 from fastcf.data.frames import as_pandas
+from fastcf.data.labels import unified
 from fastcf.data.readers.errors import Option, ReadError
 from fastcf.data.readers.exports import datashop
 from fastcf.data.readers.ids import (
@@ -91,6 +92,7 @@ def read_skills(
         rows, skills = _from_lists(table, skill_column)
     if not len(rows):
         raise table.error("no item has a skill.")
+    skills = skills if names is not None else unified(skills, "skills")
     pairs = pd.DataFrame({"item_id": items.array.take(rows), "skill": skills.array})
     pairs = pairs.drop_duplicates(ignore_index=True)
     return pairs if names is None else pairs.assign(skill=_named(pairs["skill"], names, encoding))

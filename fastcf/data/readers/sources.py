@@ -14,7 +14,7 @@ import pandas as pd
 from fastcf.checks import check_memory, refusing_damage
 from fastcf.data.columns import KNOWN_NAMES, simplified
 from fastcf.data.frames import as_pandas
-from fastcf.data.readers import parquet
+from fastcf.data.readers import anki, parquet
 from fastcf.data.readers.delimited import LONGEST_ROW, read_delimited
 from fastcf.data.readers.errors import SAVE_AGAIN, Option, ReadError
 from fastcf.data.readers.json_lines import read_json_lines
@@ -22,6 +22,7 @@ from fastcf.data.readers.table import Table
 from fastcf.data.readers.workbook import read_workbook
 
 GZIP, ZIP, PARQUET = b"\x1f\x8b", b"PK\x03\x04", b"PAR1\x15"
+_BINARY = GZIP, ZIP, PARQUET, anki.SQLITE
 
 _JSON_SUFFIXES = {".jsonl", ".jsonlines", ".ndjson", ".json"}
 # What we do not read, by its suffixes and its first bytes.
@@ -30,7 +31,8 @@ _OTHER_FORMATS = {
     "a Stata file": ({".dta"}, (b"<stata_dta>",)),
     "a SAS file": ({".sas7bdat", ".xpt"}, ()),
     "an R data file": ({".rds", ".rda", ".rdata"}, ()),
-    "an old Excel workbook (.xls)": ({".xls"}, (b"\xd0\xcf\x11\xe0",)),
+    # Not by its suffix, which Blackboard gives to text.
+    "an old Excel workbook (.xls)": (set(), (b"\xd0\xcf\x11\xe0",)),
     "an OpenDocument spreadsheet (.ods)": ({".ods"}, ()),
     "a Numbers spreadsheet": ({".numbers"}, ()),
     "a .zip archive": ({".zip"}, ()),
@@ -70,8 +72,12 @@ def open_table(
 def _open_path(path: Path, source: str, saved: Format, wanted: Sequence[Hashable]) -> Table:
     if path.is_dir():
         return _from_frame(parquet.read_folder(path, source), source, wanted, in_memory=False)
-    data = contents(path, source)
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix in anki.SUFFIXES:
+        return _from_frame(anki.reviews(path, source), source, wanted, in_memory=False)
+    data = contents(path, source)
+    if data.startswith(anki.SQLITE):
+        raise ReadError(f"{source} is a database. Export its table of answers as CSV.")
     for kind, (suffixes, openings) in _OTHER_FORMATS.items():
         if suffix in suffixes or data.startswith(openings):
             raise ReadError(f"{source} is {kind}, which is not supported. Save the table as CSV.")
@@ -103,10 +109,12 @@ def _read_all(file: io.BufferedIOBase) -> bytes | None:
     """None as soon as a line of text runs past the limit."""
     data, unbroken, is_text = io.BytesIO(), 0, True
     while block := file.read(LONGEST_ROW // 64):
-        is_text = is_text and (data.tell() > 0 or not block.startswith((GZIP, ZIP, PARQUET)))
-        unbroken = 0 if b"\n" in block or b"\r" in block else unbroken + len(block)
-        if is_text and unbroken >= LONGEST_ROW:
+        is_text = is_text and (data.tell() > 0 or not block.startswith(_BINARY))
+        first = min((at for end in b"\n\r" if (at := block.find(end)) >= 0), default=len(block))
+        if is_text and unbroken + first > LONGEST_ROW:
             return None
+        last = max(block.rfind(b"\n"), block.rfind(b"\r", first))
+        unbroken = len(block) - last - 1 + unbroken * (last < 0)
         data.write(block)
         if data.tell() % 2**28 == 0:
             check_memory(3 * data.tell(), "Reading this file")
@@ -145,7 +153,8 @@ def _from_frame(
     known = KNOWN_NAMES | {simplified(name) for name in wanted if name is not None}
     for level, name in enumerate(index.names):
         if name not in header and (index.nlevels > 1 or simplified(name) in known):
-            cells[len(header)] = index.get_level_values(level)
+            ids = pd.Series(index.get_level_values(level), name=len(header))
+            cells = pd.concat([cells, ids], axis=1)
             header.append(name)
     row_ids = index if index.nlevels == 1 else None
     return Table.of(

@@ -1,7 +1,8 @@
 """A table of raw cells that can say where each came from."""
 
+import csv
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +12,13 @@ import pyarrow as pa
 
 from fastcf.arrays import Array
 from fastcf.data.cells import folded, text
-from fastcf.data.columns import FALLBACK_NAMES, USUAL_NAMES, simplified
+from fastcf.data.columns import (
+    FALLBACK_NAMES,
+    TIME_NAMES,
+    USUAL_NAMES,
+    VAGUE_TIME_NAMES,
+    simplified,
+)
 from fastcf.data.readers import text_columns
 from fastcf.data.readers.errors import Option, Part, ReadError
 
@@ -45,6 +52,7 @@ class Table:
     delimiter: str = ""
     above: Sequence[Sequence[str]] = ()  # the rows before the header
     cut_short: tuple[tuple[int, int], ...] = ()  # each short row's position and number of cells
+    roles: dict[int, str] = field(default_factory=dict)  # by column; its smaller tables share this
 
     @classmethod
     def of(
@@ -72,9 +80,16 @@ class Table:
         found = self.called(set(simple_names))
         return min(found, key=lambda c: simple_names.index(self.header.simple[c]), default=None)
 
+    def usual(self, role: str) -> list[int]:
+        return self.called(USUAL_NAMES[role])
+
+    def times(self) -> list[int]:
+        """The columns that may say when an answer was given."""
+        return self.called({*TIME_NAMES, *VAGUE_TIME_NAMES})
+
     def only(self, role: str) -> int | None:
         """The column with a usual name for `role`, if there is just one."""
-        found = self.called(USUAL_NAMES[role])
+        found = self.usual(role)
         return found[0] if len(found) == 1 else None
 
     def named(self, name: Hashable) -> list[int]:
@@ -87,14 +102,18 @@ class Table:
         return found
 
     def all_named(self, names: str | Iterable[Hashable]) -> list[int]:
-        return [
-            c for name in ([names] if isinstance(names, str) else names) for c in self.named(name)
-        ]
+        """A name that no column has may be several, with commas between them."""
+        columns = []
+        for name in [names] if isinstance(names, str) else names:
+            is_one = "," not in text(name) or folded(name) in map(folded, self.header.texts)
+            parts = [name] if is_one else next(csv.reader([text(name)], skipinitialspace=True))
+            columns += [column for part in parts for column in self.named(part)]
+        return columns
 
     def find(self, role: str, given: Hashable = None, option: str = "") -> int | None:
         """The one column that plays `role`: the `given` one, or the one with a usual name."""
         if given is None:
-            found = self.called(USUAL_NAMES[role]) or self.called(FALLBACK_NAMES.get(role, ()))
+            found = self.usual(role) or self.called(FALLBACK_NAMES.get(role, ()))
         else:
             found = self.named(given)
         names = [self.header[column] for column in found]
@@ -107,6 +126,11 @@ class Table:
                 *(choose if option else ["Keep only one."]),
             )
         return found[0] if found else None
+
+    def note(self, columns: Columns | None, role: str) -> None:
+        """Record what these columns are read as. The first role stands."""
+        for column in [columns] if isinstance(columns, int) else columns or ():
+            self.roles.setdefault(column, role)
 
     # Cells
 

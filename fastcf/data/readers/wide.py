@@ -27,6 +27,7 @@ from fastcf.data.readers.item_columns import (
 )
 from fastcf.data.readers.keys import Key, key_of, mark_by_key
 from fastcf.data.readers.marks import Marks
+from fastcf.data.readers.repeats import refuse_ignored
 from fastcf.data.readers.request import Request
 from fastcf.data.readers.scores import checked, own_codes, read_scores
 from fastcf.data.readers.table import Table
@@ -45,6 +46,8 @@ def read_wide(table: Table, user: int | None, request: Request) -> Marks:
     index = table.row_ids
     if user is None and (index is None or (index.dtype.kind == "i" and index.name is None)):
         user = _first_column_as_ids(table.drop(*extras), request.key, is_sure=bool(named))
+        user = _repeated_ids(table, extras, request) if user is None else user
+    table.note(user, "user")
     if user is None and (counts := _counts_of_patterns(table.drop(*extras))) is not None:
         return _read_patterns(table, counts, request)
     others = table.drop(user, *extras)
@@ -61,6 +64,8 @@ def read_wide(table: Table, user: int | None, request: Request) -> Marks:
     top = table.where(is_maxima)
     table, labels = (part.where(~is_key & ~is_maxima) for part in (table, labels))
     key = request.key or own_key or {}
+    if user is not None and not named:
+        refuse_ignored(table, columns, [table.series(user)], request)
     marked = [column for column in columns if not key.get(table.header.texts[column])]
     scores = read_scores(table, marked, request)
     if marked and not named:
@@ -78,10 +83,11 @@ def read_wide(table: Table, user: int | None, request: Request) -> Marks:
         refuse_doubts(
             table, marked, {at: reasons[at] for at in reasons if marked[at] not in unused}, request
         )
+        table.note(unused, "not read, since it has no key")
         columns, marked = ([c for c in each if c not in unused] for each in (columns, marked))
         scores = read_scores(table, marked, request) if unused else scores
 
-    users = _users(table, user, labels)
+    users = _users(table, user, labels, request)
     items = ids_in_header(replace(table, columns=marked), "item")
     marks = Marks(table, marked, users, items, scores, maxima=_maxima(top, marked))
     if key:
@@ -111,10 +117,12 @@ def _with_choices(marked: Marks, columns: Sequence[int], key: Key, request: Requ
         table, keyed, items.to_numpy()[None, is_keyed], is_code[:, is_keyed], key, request
     )
     if marked.columns:
-        scores[:, ~is_keyed] = checked(marked, is_code[:, ~is_keyed], request).scores
+        marked = checked(marked, is_code[:, ~is_keyed], request)
+        scores[:, ~is_keyed] = marked.scores
         maxima[~is_keyed] = np.nan if marked.maxima is None else marked.maxima
     total = table.drop(*columns).first_called("numbercorrect")
     if total is not None and not request.items:
+        table.note(total, "total, which is checked")
         marks.check_totals(table.map(total, score, float))
     return marks
 
@@ -148,6 +156,7 @@ def _counts_of_patterns(table: Table) -> int | None:
 
 
 def _read_patterns(table: Table, column: int, request: Request) -> Marks:
+    table.note(column, "number of users")
     counts = table.map(column, score, float)
     check_memory(100 * counts.sum() * len(table.columns), "A row for each counted user")
     table = table.drop(column).take(np.repeat(range(len(table)), counts.astype(int)))
@@ -195,6 +204,23 @@ def _first_column_as_ids(table: Table, key: Key | None, is_sure: bool) -> int | 
     return first if counts_rows or sum(looks_like_id) > n_answers else None
 
 
+def _columns_of_repeats(table: Table, request: Request) -> list[int]:
+    """Those that let a user have several rows."""
+    named = table.all_named({request.rater, request.task} - {None})
+    return [*named, *table.usual("rater"), *table.usual("task"), *table.usual("attempt")]
+
+
+def _repeated_ids(table: Table, extras: list[int], request: Request) -> int | None:
+    """Beside raters or attempts: the first other column, if it has each of those once for an id."""
+    others = table.drop(*extras, *(repeats := _columns_of_repeats(table, request)))
+    if not repeats or len(others.columns) < 2:
+        return None
+    ids = pd.DataFrame({c: table.distinct(c)[0] for c in (others.columns[0], *repeats)})
+    is_each_once = not ids.duplicated().any() and ids[repeats].duplicated().any()
+    is_answers = table.map(others.columns[0], is_answer, bool).all()
+    return others.columns[0] if is_each_once and not is_answers else None
+
+
 def _labels(table: Table, user: int | None) -> Table:
     """A table of one column: each row's user, from its cell, its index or its number."""
     if user is not None:
@@ -211,10 +237,10 @@ def _labels(table: Table, user: int | None) -> Table:
     )
 
 
-def _users(table: Table, user: int | None, labels: Table) -> pd.Series:
+def _users(table: Table, user: int | None, labels: Table, request: Request) -> pd.Series:
     labels.refuse(0, labels.map(0, lambda v: bool(SUMMARY.fullmatch(simplified(v))), bool), A_TOTAL)
     users = ids_in_column(labels, 0, "user")
-    has_repeats = table.called(USUAL_NAMES["attempt"] | USUAL_NAMES["rater"])
+    has_repeats = _columns_of_repeats(table, request)
     if (
         user is not None
         and table.header.simple[user] not in USUAL_NAMES["user"]
@@ -241,8 +267,16 @@ def _key_in_sheet(table: Table, columns: Sequence[int], is_key: Array) -> Key | 
     n_letters = sum(is_letter(letter.split(" or ")[0]) for letter in letters)
     if len(letters) == len(columns) and n_letters > 1 and 2 * n_letters > sum(map(bool, letters)):
         has_choices = table.map(columns, lambda value: is_letter(text(value)), bool).any()
-        return key_of(zip(names, letters, strict=True)) if has_choices else None
+        # The row's label, such as KEY, may stand above any column that is no item.
+        pairs = zip(names, letters, columns, strict=True)
+        key = key_of((name, right) for name, right, at in pairs if not _is_label(right, table, at))
+        return key if has_choices else None
     return None
+
+
+def _is_label(entry: str, table: Table, column: int) -> bool:
+    is_word = bool(re.fullmatch(r"[^\W\d]{3,}( [^\W\d]{3,})?:?", entry))
+    return is_word and folded(entry) not in map(folded, table.distinct(column)[1])
 
 
 def _refuse_maxima_among_keys(

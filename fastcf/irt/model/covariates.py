@@ -1,5 +1,6 @@
 """From the `groups` and `covariates` parameters to numbers for each user."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
@@ -7,14 +8,17 @@ import pandas as pd
 
 from fastcf.arrays import Array, Floats
 from fastcf.checks import TooLargeError, require, warn
+from fastcf.data.cells import NUMBER, SPREADSHEET_ERRORS
 from fastcf.data.columns import candidates
 from fastcf.data.frames import as_pandas, bare
 from fastcf.data.ids import Vocabulary, refuse_row_numbers
+from fastcf.data.labels import unified
 from fastcf.irt.model.population import FEW_USERS, Background
 from fastcf.storage.state import Saved
 
 MISSING = "(missing)"
 MOST_GROUPS, MOST_TERMS = 1000, 200
+_MOST_NUMBERED_LEVELS, _MOST_STRAYS = 15, 3
 _TERM_COLUMNS = {
     **dict.fromkeys(["column", "level", "baseline"], object),
     **dict.fromkeys(["centre", "unit", "usual"], float),
@@ -77,7 +81,7 @@ class Coding(NamedTuple):
         if len(self.groups):
             labels = pd.Series(MISSING, range(len(users)))
             if groups is not None:
-                labels = texts(column_by_user(groups, users, "groups", strict=False))
+                labels = texts(column_by_user(groups, users, "groups", strict=False), self.groups)
             group = self.groups.get_indexer(labels).astype(np.int32)
             _warn_of_new_labels("groups", labels.to_numpy()[group < 0])
         values = np.empty((len(users), len(self.terms)))
@@ -159,20 +163,25 @@ def crossed_labels(table: Any, users: Vocabulary, name: str) -> tuple[pd.Index, 
     return names if len(levels) > 1 else names.get_level_values(0).rename("group"), code.ravel()
 
 
-def texts(values: pd.Series) -> pd.Series:
-    """Labels as text, so that 1, 1.0 and "1" are the same, and a blank is MISSING."""
+def texts(values: pd.Series, known: Iterable[str] = ()) -> pd.Series:
+    """Labels as text, so that 1, 1.0 and "1" are the same, and a blank is MISSING.
+
+    Each has one spelling, which is that of the `known` labels if it is one of them.
+    """
     codes, distinct = pd.factorize(values)
     whole = [int(x) if isinstance(x, float) and x.is_integer() else x for x in distinct.tolist()]
-    return pd.Series(
-        np.array([*(str(x).strip() or MISSING for x in whole), MISSING], object)[codes]
-    )
+    words = np.array([*(str(x).strip() or MISSING for x in whole), MISSING], object)
+    labels = pd.Series(words[codes])
+    return labels if values.dtype.kind in "iufb" else unified(labels, "labels", known)
 
 
 def levels_of(values: pd.Series) -> list[str]:
     """Those present, in a categorical's own order or else the natural one, and MISSING last."""
     present = texts(values).drop_duplicates()
+    if len(errors := present[present.isin(SPREADSHEET_ERRORS)]):
+        _refuse_cell(values, errors.iloc[0], "a spreadsheet's error")
     if isinstance(values.dtype, pd.CategoricalDtype):
-        ordered = texts(values.cat.categories.to_series()).drop_duplicates()
+        ordered = texts(values.cat.categories.to_series(), present).drop_duplicates()
     else:
         ordered = pd.Series(Vocabulary.of(present)[0].ids)
     levels = ordered[ordered.isin(present) & (ordered != MISSING)].tolist()
@@ -199,6 +208,7 @@ def _terms(name: str, values: pd.Series) -> list[tuple[Any, ...]]:
         raise ValueError(f"covariates: {name!r} holds dates. Turn them into numbers, such as ages.")
     if values.dtype.kind not in "iuf":
         labels, levels = texts(values), levels_of(values)
+        _refuse_words_among_numbers(values, levels)
         if len(levels) < 2:
             raise ValueError(f"covariates: {name!r} is the same for every user. Leave it out.")
         if len(levels) > MOST_TERMS:
@@ -218,6 +228,22 @@ def _terms(name: str, values: pd.Series) -> list[tuple[Any, ...]]:
     terms = [(name, "", "", centre, unit, (known.mean() - centre) / unit)]
     missing = 1 - len(known) / len(numbers)
     return terms + [(name, MISSING, "", 0.0, 1.0, missing)] * (missing > 0)
+
+
+def _refuse_words_among_numbers(values: pd.Series, levels: list[str]) -> None:
+    """One "unknown" among incomes must not make a category of each. Grades K to 12 are such."""
+    words = [level for level in levels if level != MISSING and not NUMBER.fullmatch(level.lower())]
+    is_stray = 0 < len(words) <= _MOST_STRAYS and not any(map(str.isdigit, "".join(words)))
+    is_declared = isinstance(values.dtype, pd.CategoricalDtype)
+    if is_stray and len(levels) - len(words) > _MOST_NUMBERED_LEVELS and not is_declared:
+        _refuse_cell(values, words[0], "no number, as its other values are")
+
+
+def _refuse_cell(values: pd.Series, word: str, fault: str) -> None:
+    raise ValueError(
+        f"The column {values.name!r} holds {word!r}, which is {fault}. Correct it, or leave it "
+        "empty where the value is unknown."
+    )
 
 
 def _term_table(terms: list[tuple[Any, ...]]) -> pd.DataFrame:
@@ -245,8 +271,8 @@ def _values(values: pd.Series, terms: pd.DataFrame) -> Floats:
         scaled = (_numbers(values) - terms["centre"].iloc[0]) / terms["unit"].iloc[0]
         missing = np.isnan(scaled)
         return np.column_stack([np.where(missing, usual[0], scaled), missing])[:, : len(terms)]
-    labels = texts(values)
-    is_known = labels.isin([terms["baseline"].iloc[0], *levels]).to_numpy()
+    labels = texts(values, known := [terms["baseline"].iloc[0], *levels])
+    is_known = labels.isin(known).to_numpy()
     _warn_of_new_labels(f"covariates: {values.name!r}", labels.to_numpy()[~is_known])
     return np.where(is_known[:, None], labels.to_numpy()[:, None] == levels, usual)
 

@@ -7,43 +7,15 @@ import numpy as np
 import pandas as pd
 
 from fastcf.arrays import Array, Floats
-from fastcf.data.columns import USUAL_NAMES, simplified
-from fastcf.data.frames import as_pandas, bare
+from fastcf.data.frames import as_pandas
 from fastcf.data.ids import Vocabulary, refuse_row_numbers
 from fastcf.data.responses import full_marks
 from fastcf.irt.model.categories import Scale
 from fastcf.irt.model.families import BINARY, GRADED, PARTIAL_CREDIT
+from fastcf.models.irt.bank_columns import ceilings, refuse_unknown, with_our_names
 
 _RANGES = {"discrimination": (-100, 100), "guess": (0, 1 - 1e-9)}
 _RANGE_OF_ABILITY = -1e6, 1e6
-# What other programs call the columns that a table may leave out.
-_OTHER_NAMES = {
-    "discrimination": {"discrimination", "discrim", "slope", "a", "a1"},
-    "guess": {"guess", "guessing", "c", "g"},
-    "item_id": USUAL_NAMES["item"] | {"id"},
-}
-# And the ceiling of a curve, with the value that leaves it at 1.
-_CEILINGS = {"upper": 1, "upperasymptote": 1, "u": 1, "slip": 0}
-_USED = re.compile(
-    r"item_id|graded|discrimination|difficulty|guess|max_score|(threshold|score|floor)_\d+"
-)
-
-
-def used_parameters(table: Any) -> Any:
-    if not isinstance(table, pd.DataFrame) or not table.columns.is_unique:
-        return table
-    table = _with_our_names(table)
-    names = [name for name in table if _USED.fullmatch(str(name)) or simplified(name) in _CEILINGS]
-    return bare(table, names, pd.RangeIndex(len(table)) if "item_id" in table else table.index)
-
-
-def _with_our_names(table: pd.DataFrame) -> pd.DataFrame:
-    has_ids = table.index.name is not None or not isinstance(table.index, pd.RangeIndex)
-    for name, others in _OTHER_NAMES.items():
-        found = [column for column in table if simplified(column) in others]
-        if found and name not in table and not (name == "item_id" and has_ids):
-            table = table.rename(columns={found[0]: name})
-    return table
 
 
 class Bank:
@@ -56,7 +28,7 @@ class Bank:
                 "A table of items, such as fixed_items, must be a DataFrame like IRT.items_; "
                 f"got {type(table).__name__}."
             )
-        self.table = _with_our_names(table)
+        self.table = with_our_names(table)
         by_index = pd.Series(self.table.index, name="fixed_items' index")
         self.ids: pd.Series = self.table.get("item_id", by_index)
 
@@ -68,6 +40,7 @@ class Bank:
 
     def codes(self, items: Vocabulary) -> Array:
         self._refuse_ceilings()
+        refuse_unknown(self.table)
         codes = items.encode(self.ids)
         if (repeated := pd.Index(codes).duplicated()).any():
             raise ValueError(
@@ -76,10 +49,9 @@ class Bank:
         return codes
 
     def _refuse_ceilings(self) -> None:
-        for name in self.table:
-            if (neutral := _CEILINGS.get(simplified(name))) is not None:
-                problem = f"item {{}} has a ceiling in {name!r}, but every curve here rises to 1"
-                self.refuse(self.numbers(name) != neutral, problem, self.table[name])
+        for name, neutral in ceilings(self.table).items():
+            problem = f"item {{}} has a ceiling in {name!r}, but every curve here rises to 1"
+            self.refuse(self.numbers(name) != neutral, problem, self.table[name])
 
     def numbers(self, name: str, may_be_blank: bool = False) -> Floats:
         if name not in self.table:

@@ -25,7 +25,8 @@ from fastcf.kernels.runtime.threads import thread_count
 from fastcf.models.base.partitions import is_dask
 from fastcf.models.irt import training, upgrades
 from fastcf.models.irt.anonymity import anonymous
-from fastcf.models.irt.bank import Bank, used_parameters
+from fastcf.models.irt.bank import Bank
+from fastcf.models.irt.bank_columns import used_parameters
 from fastcf.models.irt.base import USED_BY_USER, BaseIRT
 from fastcf.models.irt.cluster import ClusterSample
 from fastcf.models.irt.store import UserStore

@@ -23,8 +23,8 @@ def test_a_label_that_the_fit_never_saw_is_typical_and_named(name):
         table = pd.Series([label], [-1], name="side")
         return model.fold_in(answer, **{name: table}).predict_proba([[-1, 3]])[0, 1]
 
-    with pytest.warns(UserWarning, match="never saw, such as 'A'"):
-        misspelt = chance("A")
+    with pytest.warns(UserWarning, match="never saw, such as 'z'"):
+        misspelt = chance("z")
     with warnings.catch_warnings(action="error"):
         assert chance("a") < misspelt == chance(None) < chance("b")
 

@@ -124,7 +124,7 @@ def test_a_bank_does_not_follow_later_edits_to_its_table(tmp_path):
 @pytest.mark.parametrize(
     ("table", "message"),
     [
-        (pd.DataFrame({"a": [1.0], "b": [0.0]}), "needs a 'difficulty' column"),
+        (pd.DataFrame({"a": [1.0], "topic": ["sums"]}), "needs a 'difficulty' column"),
         (pd.DataFrame({"difficulty": [0.0, np.nan]}), "difficulty of item 1"),
         (pd.DataFrame({"discrimination": 1, "difficulty": [0, 1]}, ["a", "a"]), "item 'a' twice"),
         (pd.DataFrame({"difficulty": []}), "no items"),

@@ -198,11 +198,11 @@ def test_missing_values_absent_users_and_new_users():
 @pytest.mark.parametrize("priors", [True, False])
 def test_a_group_of_one_leans_on_the_others(priors):
     best = MARKS.groupby("user_id")["score"].sum().idxmax()
-    groups = USERS["side"].where(USERS.index != best, "A").drop(7)
-    with pytest.warns(UserWarning, match="under 10 users, such as 'A' with 1"):
+    groups = USERS["side"].where(USERS.index != best, "Z").drop(7)
+    with pytest.warns(UserWarning, match="under 10 users, such as 'Z' with 1"):
         table = OrdinalIRT(priors=priors, groups=groups).fit(MARKS).groups_
     assert table["n_users"].to_dict() == {
-        "A": 1,
+        "Z": 1,
         "a": 300 - (best % 2 == 0),
         "b": 299 - best % 2,
         "(missing)": 1,

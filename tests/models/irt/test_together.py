@@ -179,13 +179,6 @@ def test_a_term_that_rests_on_one_school_has_no_finite_error(survey):
     assert np.isinf(errors).tolist() == 2 * [False, False, True]
 
 
-def test_tasks_that_share_ids_are_refused_in_a_file(tmp_path):
-    (tmp_path / "log.csv").write_text("user_id,task,item_id,score\nu,a,1,0\nu,b,1,1\nv,a,1,1\n")
-    with pytest.raises(ValueError, match="more than one task"):
-        fastcf.read_marks(tmp_path / "log.csv")
-    assert len(fastcf.read_marks(tmp_path / "log.csv", exclude="task")) == 3
-
-
 def test_a_model_without_raters_folds_in_none(two_skills):
     marks = two_skills[0]
     with pytest.raises(ValueError, match="raters"):

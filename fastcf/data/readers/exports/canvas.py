@@ -11,6 +11,7 @@ from fastcf.arrays import Array
 from fastcf.checks import warn
 from fastcf.data.cells import score
 from fastcf.data.readers.details import name_columns
+from fastcf.data.readers.errors import Option, ReadWarning
 from fastcf.data.readers.exports import gradebook as book
 from fastcf.data.readers.marks import Marks
 from fastcf.data.readers.request import Request
@@ -41,8 +42,9 @@ def read(table: Table, request: Request) -> Marks | None:
     columns = [column + 1 for column in questions]
     items, maxima = zip(*questions.values(), strict=True)
     scores, choices = book.points(table, columns), book.choices(table, list(questions))
+    is_zero = (scores == 0) & (np.array(maxima) > 0)
+    scores[_essays_at_zero(table, items, is_zero, pd.notna(choices))] = np.nan
     unmarked = np.isnan(scores) & pd.notna(choices)
-    _warn_of_essays(table, items, (scores == 0) & (np.array(maxima) > 0), choices)
     return book.gradebook(
         table, users, columns, items, scores, maxima=maxima, unmarked=unmarked, choices=choices,
         totals=book.stated_totals(table, request, "score"),
@@ -50,17 +52,30 @@ def read(table: Table, request: Request) -> Marks | None:
     )  # fmt: skip
 
 
-def _warn_of_essays(table: Table, items: Sequence[str], is_zero: Array, choices: Any) -> None:
-    """An essay that awaits its mark has a 0, but is not counted among the incorrect answers."""
-    n_incorrect = table.first_called("nincorrect")
-    is_zero = is_zero & pd.notna(choices)
-    if n_incorrect is None:
-        return
-    is_doubtful = is_zero.sum(axis=1) > table.map(n_incorrect, score, float)
-    if is_doubtful.any():
-        likeliest = items[int(is_zero[is_doubtful].sum(axis=0).argmax())]
-        warn(
-            f"{table.source}: Canvas writes 0 for an essay that is not marked yet, and on "
-            f"{is_doubtful.sum():,} rows a 0 may be that, as on question {likeliest}. They are "
-            "read as 0. Finish marking, and export the file again."
-        )
+def _essays_at_zero(table: Table, items: Sequence[str], is_zero: Array, is_written: Any) -> Array:
+    """Canvas gives 0 to an essay that awaits its mark, but leaves it out of "n incorrect"."""
+    if (n_incorrect := table.first_called("nincorrect")) is None:
+        return np.zeros_like(is_zero)
+    table.note(n_incorrect, "tells essays that are not marked yet")
+    n_essays = is_zero.sum(axis=1) - table.map(n_incorrect, score, float)
+    # A question that is wrong on a row with no such essay is not one, on any row.
+    may_be = is_zero & ~is_zero[n_essays <= 0].any(axis=0)
+    is_essay = may_be[may_be.sum(axis=1) == n_essays].any(axis=0)
+    found = is_zero & is_essay & is_written
+    if found.any():
+        warn(ReadWarning(
+            f"{table.source}: Canvas writes 0 for an essay that is not marked yet, as on question "
+            f"{items[int(found.sum(axis=0).argmax())]}. One that earned 0 looks the same: "
+            "if all are marked, pass ", Option("exclude", [table.header.texts[n_incorrect]]), ".",
+        ))  # fmt: skip
+    unsure = (
+        may_be & ~is_essay & is_written & (n_essays > (is_zero & is_essay).sum(axis=1))[:, None]
+    )
+    if unsure.any():
+        raise table.error(
+            f"some of the zeros, as on question {items[int(unsure.sum(axis=0).argmax())]}, are "
+            "essays that are not marked yet, and the file does not show which. Finish marking and "
+            "export it again, or pass ", Option("exclude", [table.header.texts[n_incorrect]]),
+            " to count them all as 0.",
+        )  # fmt: skip
+    return found

@@ -20,10 +20,11 @@ _WORDS = {"ex": math.nan, "muted": math.nan, "-": math.nan, "incomplete": 0.0, "
 
 
 def read(table: Table, request: Request) -> Marks | None:
-    student, titles = table.first_called("student"), book.matching(table, r"(.+) \(\d+\)")
-    if student is None or not titles or not table.called(_OWN_COLUMNS):
+    student, titles = table.called({"student"}), book.matching(table, r"(.+) \(\d+\)")
+    student = student or table.called({"lastname", "firstname"})  # as one of its settings has it
+    if not student or not titles or not table.called(_OWN_COLUMNS):
         return None
-    names = table.map(student, folded, object)
+    names = np.array([folded(name) for name in _names(table, student)])
     if not (is_maxima := names == "points possible").any():
         return None
     top = int(is_maxima.argmax())  # above it is a row that says which marks are posted
@@ -37,13 +38,18 @@ def read(table: Table, request: Request) -> Marks | None:
     ids = [table.first_called(name) for name in ("id", "sisuserid", "sisloginid")]
     marks = book.gradebook(
         table,
-        book.identify(table, request, ids, [student]),
+        book.identify(table, request, ids, student),
         columns,
         [titles[column][1] for column in columns],
         np.where(scores == math.inf, maxima, scores)[:, has_points],
         maxima=maxima[has_points],
     )
-    return replace(marks, details={"user_name": table.map(student, text, object)})
+    table.note(student, "user's name")
+    return replace(marks, details={"user_name": np.array(_names(table, student), object)})
+
+
+def _names(table: Table, columns: list[int]) -> list[str]:
+    return [", ".join(filter(None, row)) for row in table.map(columns, text, object)]
 
 
 def _points(value: Any) -> float:

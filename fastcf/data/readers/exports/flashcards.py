@@ -17,6 +17,7 @@ _ANKI, _FSRS = (
     ("cardid", "reviewrating", "reviewtime", "reviewduration"),
 )
 _AGAIN, _EASY = 1, 4
+_FILTERED, _MANUAL = 3, 4  # types of row. With a factor of 0, they are a preview and a reset
 _LATEST = pd.Timestamp.max.value // 10**6  # in milliseconds
 
 
@@ -30,7 +31,10 @@ def read(table: Table, request: Request) -> Marks | None:
             f"{request.time!r} is how long each review took. The time of the review is read "
             "anyway, so leave out ", Option("time"), ".",
         )  # fmt: skip
+    table = _without_previews_or_forgotten(table, card, when)
     table = table.where(table.map(button, score, float) != 0)  # rescheduled by hand: no review
+    table.note(when, "time")
+    table.note(taken, "seconds")
     rating = table.map(button, score, float)
     is_rating = (rating >= _AGAIN) & (rating <= _EASY)
     table.refuse(button, ~is_rating, "is not a rating from 1 to 4.")
@@ -50,3 +54,15 @@ def read(table: Table, request: Request) -> Marks | None:
         table, [button], users, ids_in_column(table, card, "item"),
         (rating[:, None] > _AGAIN).astype(float), is_long=True, maxima=1.0, evidence=evidence,
     )  # fmt: skip
+
+
+def _without_previews_or_forgotten(table: Table, card: int, when: int) -> Table:
+    """As Anki does for FSRS: a card's history starts at its last reset."""
+    kind, factor = table.first_called("type"), table.first_called("factor")
+    if kind is None or factor is None:
+        return table
+    table.note([kind, factor], "tells previews and resets")
+    kinds = np.where(table.map(factor, score, float) == 0, table.map(kind, score, float), np.nan)
+    time = values.times(table, when)
+    last_reset = time.where(kinds == _MANUAL).groupby(table.distinct(card)[0]).transform("max")
+    return table.where((kinds != _FILTERED) & ~(time < last_reset).to_numpy())

@@ -11,11 +11,18 @@ import pandas as pd
 
 from fastcf.arrays import Array
 from fastcf.checks import warn
-from fastcf.data.cells import NOT_A_SCORE, choice, folded, is_missing, score, text
+from fastcf.data.cells import (
+    NOT_A_SCORE,
+    SPREADSHEET_ERRORS,
+    choice,
+    folded,
+    is_missing,
+    score,
+    text,
+)
 from fastcf.data.columns import USUAL_NAMES
 from fastcf.data.readers.errors import Option
 from fastcf.data.readers.ids import (
-    SPREADSHEET_ERRORS,
     ids_in_column,
     refuse_closing_total,
     typed_ids,
@@ -46,7 +53,10 @@ def points(table: Table, columns: Sequence[int]) -> Array:
 def choices(table: Table, columns: Sequence[int | None]) -> Array | None:
     """What was answered to each question, or None unless every question has such a column."""
     found = [column for column in columns if column is not None]
-    return table.map(found, choice, object) if len(found) == len(columns) else None
+    if len(found) < len(columns):
+        return None
+    table.note(found, "choice")
+    return table.map(found, choice, object)
 
 
 def email_column(table: Table, columns: Sequence[int]) -> int | None:
@@ -74,20 +84,25 @@ def identify(
     if has_many_rows:
         for columns in [*([column] for column in ids if column is not None), names]:
             if all(labels := _labels(table, columns)):
+                table.note(columns, "user")
                 return typed_ids(labels)
         raise table.error(
             "no column names the student on every row. Choose one with ", Option("user"), "."
         )
-    by_id = [_unless_masked(_labels(table, [column])) for column in ids if column is not None]
+    found = [column for column in ids if column is not None]
+    by_id = [_unless_masked(_labels(table, [column])) for column in found]
     by_name = _unless_masked(_labels(table, names))
-    for labels in by_id:
+    for column, labels in zip(found, by_id, strict=True):
         if all(labels):
+            table.note(column, "user")
             return typed_ids(labels)
     if not any(map(any, [*by_id, by_name])):
         return pd.Series(table.rows, dtype=np.int64)
     is_unique = len(set(by_name)) == len(by_name)
+    table.note(names, "user")
     if all(by_name) and is_unique:
         return typed_ids(by_name)
+    table.note(found, "user")
     numbers = [f"row {row}" for row in table.rows]
     labels = [next(filter(None, row)) for row in zip(*by_id, by_name, numbers, strict=True)]
     if shared := [name for name, n in Counter(labels).items() if n > 1 and name in by_name]:
@@ -120,6 +135,7 @@ def stated_totals(table: Table, request: Request, *names: str) -> Array | None:
     column = table.first_called(*names)
     if column is None or request.exclude:
         return None
+    table.note(column, "total, which is checked")
     return table.map(column, lambda value: score(text(value).partition("/")[0]), float)
 
 

@@ -1,25 +1,35 @@
-"""Inspect's JSON logs: a file for each model and task, with every sample's scores in each epoch."""
+"""Inspect's logs: a file for each model and task, with every sample's scores in each epoch."""
 
 import json
 import math
 import os
 import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from hashlib import sha256
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from fastcf.checks import refusing_damage, warn
 from fastcf.data.cells import NOT_A_SCORE, score, text
 from fastcf.data.readers.errors import Option, ReadError, ReadWarning
-from fastcf.data.readers.exports.runs import Run, name_models
+from fastcf.data.readers.exports.runs import Questions, Run, name_models
 from fastcf.data.readers.request import Request
 from fastcf.data.readers.sources import contents
 from fastcf.data.readers.table import Table
 
 _OPENING = re.compile(rb'\s*\{(?=.*"eval"\s*:\s*\{)(?=.*"(status|version)"\s*:)', re.DOTALL)
+_SAMPLE = re.compile(r"samples/.*_epoch_\d+\.json", re.DOTALL)
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}  # correct, partial, incorrect, no answer
+
+
+class _Log(NamedTuple):
+    run: Run
+    arguments: dict[str, Any]  # of the task
+    questions: dict[str, str]  # a digest of each sample's input, by its id
+    scores: pd.DataFrame  # by id and epoch, with a column for each scorer
 
 
 def read(source: Any, request: Request) -> Table | None:
@@ -27,63 +37,117 @@ def read(source: Any, request: Request) -> Table | None:
     if not isinstance(source, str | os.PathLike):
         return None
     path = Path(source).expanduser().absolute()
-    files = sorted(path.rglob("*.json")) if path.is_dir() else [path]
-    logs = dict(_log(file) for file in files if _is_log(file))
-    if not logs and (path.suffix == ".eval" or (path.is_dir() and any(path.rglob("*.eval")))):
-        raise ReadError(
-            f"{source} is in Inspect's binary format. Convert it with: "
-            f"inspect log convert {source} --to json --output-dir FOLDER"
-        )
-    if not logs:
+    files = sorted(path.rglob("*")) if path.is_dir() else [path]
+    if not (found := [log for file in files if _is_log(file) and (log := _log(file))]):
         return None
-    if not (scored := [run for run, samples in logs.items() if len(samples.columns)]):
-        raise ReadError(f"{source} has no sample with a score.")
-    _check_scorer(str(source), [logs[run] for run in scored], request)
-    named = name_models(scored, path)
-    scorers = {
-        task: _scorer(
-            str(source), {run.file: logs[run] for _, run in named if run.task == task}, request
+    if unscored := [log.run.file for log in found if not len(log.scores.columns)]:
+        if len(unscored) == len(found):
+            raise ReadError(f"{source} has no sample with a score.")
+        warn(f"{len(unscored):,} logs have no scores, and are left out, such as {unscored[0]}.")
+    logs = {log.run: log for log in _with_own_tasks([x for x in found if len(x.scores.columns)])}
+    _check_scorer(str(source), [log.scores for log in logs.values()], request)
+    named, parts = name_models(list(logs), path), []
+    for task in dict.fromkeys(run.task for _, run in named):
+        own, questions = (
+            [(model, logs[run]) for model, run in named if run.task == task],
+            Questions(),
         )
-        for task in dict.fromkeys(run.task for _, run in named)
-    }
-    parts = [
-        logs[run][scorers[run.task]].rename("score").reset_index().assign(model=model)
-        for model, run in named
-    ]
+        scorer = _scorer(str(source), {log.run.file: log.scores for _, log in own}, request)
+        for model, log in own:
+            names = dict(zip(log.questions, questions.names(log.questions.items()), strict=True))
+            part = log.scores[scorer].rename("score").reset_index()
+            parts.append(
+                part.assign(item=f"{task}/" + part["item"].map(names), model=model, task=task)
+            )
     cells = pd.concat(parts, ignore_index=True)
     if (is_unscored := cells["score"].isna()).any():
         warn(f"{source}: {is_unscored.sum():,} samples have no score, and are left out.")
     cells = cells[~is_unscored].reset_index(drop=True)
-    cells = cells.drop(columns=["attempt"] * (cells["attempt"].nunique() == 1))
+    cells = cells.drop(columns=[name for name in ("attempt", "task") if cells[name].nunique() == 1])
     return Table.of(str(source), cells.columns, cells, lambda row: f"sample {cells['item'][row]}")
 
 
 def _is_log(file: Path) -> bool:
-    if file.suffix != ".json" or not file.is_file():
+    if file.suffix not in (".json", ".eval") or not file.is_file():
         return False
     with file.open("rb") as stream:
-        return bool(_OPENING.match(stream.read(1000)))
+        return file.suffix == ".eval" or bool(_OPENING.match(stream.read(1000)))
 
 
-def _log(file: Path) -> tuple[Run, pd.DataFrame]:
-    """The run, and its scores by item and epoch, with a column for each scorer."""
+def _log(file: Path) -> _Log | None:
+    """None for the manifest of a set, which lists the other logs."""
     with refusing_damage(f"{file} is damaged or is not one of Inspect's logs", "Run it again."):
-        log = json.loads(contents(file, str(file)))
-        about, samples = log["eval"], log.get("samples") or []
-        task = about["task"].rpartition("/")[2]
-        settings = json.dumps([about.get("model_args"), about.get("model_generate_config")])
-        index = [(f"{task}/{text(sample['id'])}", sample["epoch"]) for sample in samples]
-        scores = pd.DataFrame(
-            [dict(_values(sample.get("scores") or {})) for sample in samples],
-            pd.MultiIndex.from_tuples(index, names=["item", "attempt"]),
-        ).dropna(axis=1, how="all")
-        # A run that broke off never replaces one that finished.
-        time = (
-            about["created"] if log["status"] == "success" else f"(unfinished) {about['created']}"
-        )
+        log = _unzipped(file) if file.suffix == ".eval" else json.loads(contents(file, str(file)))
+        if "eval" not in log:
+            return None
+        about, questions, rows = log["eval"], {}, {}
+        for sample in log.get("samples") or []:
+            questions[id_ := text(sample["id"])] = _digest(sample)
+            rows[id_, sample["epoch"]] = dict(_values(sample.get("scores") or {}))
+        index = pd.MultiIndex.from_tuples(rows, names=["item", "attempt"])
+        scores = pd.DataFrame(list(rows.values()), index).dropna(axis=1, how="all")
         _check_accuracy(file, log.get("results") or {}, scores)
-        of_task = json.dumps(about.get("task_args"))
-        return Run(about["model"], task, time, settings, file, of_task), scores
+        n_alike = Counter(
+            questions.values()
+        )  # where inputs repeat, only the id tells which is which
+        questions = {id_: d + id_ * (n_alike[d] > 1 and d != "") for id_, d in questions.items()}
+
+        # A run that broke off never replaces one that finished.
+        time = "(unfinished) " * (log.get("status") != "success") + about["created"]
+        settings = json.dumps([about.get("model_args"), about.get("model_generate_config")])
+        arguments, steps = about.get("task_args") or {}, (log.get("plan") or {}).get("steps") or []
+        variant = json.dumps([arguments, [[step["solver"], step.get("params")] for step in steps]])
+        run = Run(about["model"], about["task"].rpartition("/")[2], time, settings, file, variant)
+        return _Log(run, dict(arguments), questions, scores)
+
+
+def _unzipped(file: Path) -> dict[str, Any]:
+    """A `.eval` log as a JSON one has it. Samples are parsed in turn, since each may be large."""
+    from fastcf.data.readers.archives import ZipFile, member
+
+    def parts() -> Iterator[Any]:
+        with ZipFile(file) as archive:
+            names = dict.fromkeys(archive.namelist())  # a sample that was tried again comes twice
+            header = "header.json" if "header.json" in names else "_journal/start.json"
+            for name in header, *filter(_SAMPLE.fullmatch, names):
+                yield json.loads(member(archive, name))
+
+    header = next(samples := parts())
+    return {"eval": header["eval"], **header, "samples": samples}
+
+
+def _digest(sample: dict[str, Any]) -> str:
+    """Of what was asked. Messages have random ids, and options may have been shuffled."""
+    asked = sample.get("input")
+    if isinstance(asked, list):
+        asked = [message.get("content") for message in asked]
+    question = json.dumps([asked, sorted(sample.get("choices") or [])], sort_keys=True)
+    return sha256(question.encode()).hexdigest() if asked else ""
+
+
+def _with_own_tasks(logs: list[_Log]) -> Iterator[_Log]:
+    """Arguments that choose other questions, as a subject does, make another task."""
+    for task in dict.fromkeys(log.run.task for log in logs):
+        own = [log for log in logs if log.run.task == task]
+        asked: dict[str, set[str]] = defaultdict(set)
+        for log in own:
+            asked[json.dumps(log.arguments)] |= set(log.questions.values())
+        first_like = {
+            arguments: next(
+                other
+                for other, theirs in asked.items()
+                if 2 * len(ours & theirs) >= min(len(ours), len(theirs))
+            )
+            for arguments, ours in asked.items()
+        }
+        kinds = {each: json.loads(each) for each in first_like.values()}
+        for log in own:
+            kind = kinds[first_like[json.dumps(log.arguments)]]
+            telling = [
+                f"{k}={v}" for k, v in kind.items() if any(v != o.get(k) for o in kinds.values())
+            ]
+            name = f"{task}({', '.join(telling)})" if telling else task
+            yield log._replace(run=log.run._replace(task=name))
 
 
 def _values(scores: dict[str, Any]) -> Iterator[tuple[str, float]]:
@@ -99,12 +163,13 @@ def _check_accuracy(file: Path, results: dict[str, Any], scores: pd.DataFrame) -
     for result in results.get("scores") or []:
         stated = result["metrics"].get("accuracy", {}).get("value")
         if (
-            stated is None
+            not isinstance(stated, int | float)
             or result["name"] not in scores
             or result.get("reducer") not in (None, "mean")
         ):
             continue
-        if abs((ours := scores[result["name"]].groupby("item").mean().mean()) - stated) > 1e-3:
+        ours = scores[result["name"]].groupby("item").mean().mean()
+        if min(abs(ours - stated), abs(ours - stated / 100)) > 1e-3:  # some give a percentage
             warn(f"{file}: its samples average {ours:.3f}, but its own total is {stated:.3f}.")
 
 

@@ -4,7 +4,6 @@ import json
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +13,7 @@ import pandas as pd
 from fastcf.checks import warn
 from fastcf.data.cells import text
 from fastcf.data.readers.errors import Option, ReadError, ReadWarning
-from fastcf.data.readers.exports.runs import Run, name_models
+from fastcf.data.readers.exports.runs import Questions, Run, name_models
 from fastcf.data.readers.json_lines import json_objects
 from fastcf.data.readers.request import Request
 from fastcf.data.readers.sources import as_utf8, contents
@@ -41,7 +40,7 @@ def read(source: Any, request: Request) -> Table | None:
     wanted = {part.strip() for part in text(request.score).split(",") if part.strip()}
     chosen: dict[str, Measure] = {}
     offered: dict[str, list[Measure]] = {}
-    questions: dict[str, _Questions] = defaultdict(_Questions)
+    questions: dict[str, Questions] = defaultdict(Questions)
     rows, places, skipped = [], [], set()
     for (model, task), file in files.items():
         if not (samples := _samples(file)):
@@ -53,8 +52,9 @@ def read(source: Any, request: Request) -> Table | None:
         if chosen[task] not in samples:
             raise ReadError(f"{file} lacks {_label(chosen[task])!r}, which the other models have.")
         found = samples[chosen[task]]
-        for sample, name in zip(found, questions[task].names(found), strict=True):
-            rows.append((model, f"{task}/{name}", sample.value))
+        names = questions[task].names((sample.document, sample.digest) for sample in found)
+        for sample, name in zip(found, names, strict=True):
+            rows.append((model, f"{task}/{name}", sample.value, task))
             places.append((file, sample.line))
     if not rows:
         raise ReadError(f"{source} has no task with a metric that is a number for each document.")
@@ -62,32 +62,13 @@ def read(source: Any, request: Request) -> Table | None:
         warn(f"{source}: tasks with no number for each document are left out: {sorted(skipped)}.")
     _check_choice(str(source), wanted, chosen, offered, request)
     cells = pd.DataFrame(rows, dtype=object)
+    header = ["model", "item", "score", "task"][: 3 + (len(chosen) > 1)]
     return Table.of(
-        str(source), ["model", "item", "score"], cells, lambda r: "{}, line {}".format(*places[r])
+        str(source),
+        header,
+        cells.iloc[:, : len(header)],
+        lambda row: "{}, line {}".format(*places[row]),
     )
-
-
-class _Questions:
-    """Names a task's questions. A doc_id is only a position, which may differ between runs."""
-
-    def __init__(self) -> None:
-        self._names: dict[tuple[str, int], str] = {}
-        self._taken: set[str] = set()
-
-    def names(self, samples: list[Logged]) -> Iterator[str]:
-        seen: Counter[str] = Counter()  # a task may ask one question twice
-        for sample in samples:
-            if not sample.digest:
-                yield sample.document
-                continue
-            seen[sample.digest] += 1
-            if (question := (sample.digest, seen[sample.digest])) not in self._names:
-                is_free = sample.document not in self._taken
-                self._names[question] = sample.document + (
-                    "" if is_free else f"#{sample.digest[:8]}"
-                )
-                self._taken.add(sample.document)
-            yield self._names[question]
 
 
 def _sample_files(source: Any) -> dict[tuple[str, str], Path]:

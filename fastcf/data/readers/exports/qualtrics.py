@@ -1,15 +1,14 @@
 """Qualtrics: under the header come each question's wording and its "ImportId"."""
 
 import re
-from dataclasses import replace
 
 import numpy as np
 
 from fastcf.data.cells import folded, text
+from fastcf.data.readers.exports.questionnaire import read_questions
 from fastcf.data.readers.marks import Marks
 from fastcf.data.readers.request import Request
 from fastcf.data.readers.table import Table
-from fastcf.data.readers.wide import read_wide
 
 _OWN_COLUMNS = {
     *("startdate", "enddate", "status", "ipaddress", "progress", "durationinseconds", "finished"),
@@ -19,7 +18,8 @@ _OWN_COLUMNS = {
 }
 # Free text, the order of display, and a timing question's clicks.
 _NO_RATING = re.compile(r'_(TEXT|DO|FIRST_CLICK|LAST_CLICK|PAGE_SUBMIT|CLICK_COUNT)"')
-_NOT_A_RESPONSE = {"1", "2", "8", "9", "12", "17", "survey preview", "survey test", "spam"}
+_QUESTION = re.compile(r'"(\w+_)?QID\d')  # Loop & Merge puts the loop's number first
+_NOT_A_RESPONSE = {"preview": 1, "test": 2, "spam": 8}  # a status is a sum of such bits
 
 
 def read(table: Table, request: Request) -> Marks | None:
@@ -28,16 +28,19 @@ def read(table: Table, request: Request) -> Marks | None:
         return None
     others = table.drop(*table.called(_OWN_COLUMNS))
     import_ids = {c: text(table.cell(min(1, len(table) - 1), c)) for c in others.columns}
-    questions = [column for column, name in import_ids.items() if '"QID' in name]
-    if questions:  # the others are scores and embedded data
-        others = replace(
-            others, columns=[c for c in questions if not _NO_RATING.search(import_ids[c])]
-        )
+    questions = list(others.columns)
+    if found := [column for column, name in import_ids.items() if _QUESTION.search(name)]:
+        questions = [c for c in found if not _NO_RATING.search(import_ids[c])]
     labels = table.map(response, folded, object)
     kept = np.array([label != "response id" and "importid" not in label for label in labels])
     if (status := table.first_called("status")) is not None:
-        kept &= ~table.map(status, lambda value: folded(value) in _NOT_A_RESPONSE, bool)
+        table.note(status, "tells previews and spam, which are left out")
+        kept &= table.map(status, _is_response, bool)
     user = response if request.user is None else table.named(request.user)[0]
-    asked = table.all_named([*request.extras, *request.items])
-    columns = sorted({user, *others.columns, *asked})
-    return read_wide(replace(table.where(kept), columns=columns), user, request)
+    return read_questions(table.where(kept), user, questions, request)
+
+
+def _is_response(status: object) -> bool:
+    if (word := folded(status)).isdecimal():
+        return not int(word) & sum(_NOT_A_RESPONSE.values())
+    return _NOT_A_RESPONSE.keys().isdisjoint(word.split())

@@ -1,6 +1,7 @@
 """Which of a harness's runs are of one model, and which are checkpoints that share its name."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +15,27 @@ class Run(NamedTuple):
     settings: str | None  # None if the run did not record them
     file: Path
     task_settings: str = ""
+
+
+class Questions:
+    """Names a task's questions. An id may be only a position, which differs between runs."""
+
+    def __init__(self) -> None:
+        self._names: dict[tuple[str, int], str] = {}
+        self._taken: set[str] = set()
+
+    def names(self, samples: Iterable[tuple[str, str]]) -> Iterator[str]:
+        """From each one's id in this run, and a digest of its text if there is one."""
+        seen: Counter[str] = Counter()  # a task may ask one question twice
+        for id_, digest in samples:
+            if not digest:
+                yield id_
+                continue
+            seen[digest] += 1
+            if (question := (digest, seen[digest])) not in self._names:
+                self._names[question] = f"{id_}#{digest[:8]}" if id_ in self._taken else id_
+                self._taken.add(id_)
+            yield self._names[question]
 
 
 def name_models(runs: list[Run], root: Path) -> list[tuple[str, Run]]:

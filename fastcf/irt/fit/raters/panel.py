@@ -5,12 +5,14 @@ from functools import cached_property
 from typing import Annotated, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from fastcf.arrays import Array, Codes, Floats, Rows
 from fastcf.checks import warn
 from fastcf.data.grouping import keep_entries
 from fastcf.data.ids import UNSEEN, Vocabulary
+from fastcf.data.labels import unified
 from fastcf.data.responses import NO_RATER, Responses
 from fastcf.irt.fit.expectation import Discount, Shard
 from fastcf.irt.fit.repeats import Repeats, n_repeats
@@ -39,7 +41,7 @@ class Panel(NamedTuple):
             known = np.full(len(items), NO_RATER)
         else:
             ids, rater = responses.raters
-            places = self.ids.find(ids.ids)
+            places = self.ids.encode(unified(pd.Series(ids.ids), "raters", self.ids.ids))
             places = np.where(places == UNSEEN, len(self.ids) + 1 + np.arange(len(ids)), places)
             known = np.append(places, NO_RATER)[rater]
         is_unnamed = (known == NO_RATER) & self.is_rated[items]
