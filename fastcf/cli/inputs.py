@@ -237,8 +237,8 @@ def read_with_roles(path: Path, flags: Flags) -> "tuple[str, list[tuple[str, str
 def read_matrix(path: Path, flags: Flags) -> "pd.DataFrame":
     from fastcf.data import readers
 
-    with naming_flags(_TABLE | {"missing": "--missing"}):
-        return readers.read_matrix(path, missing=flags["missing"], **_keywords(_TABLE, flags))
+    with naming_flags(reader := _TABLE | {"missing": "--missing"}):
+        return readers.read_matrix(path, **_keywords(reader, flags))
 
 
 def _keywords(reader: dict[str, str], flags: Flags) -> dict[str, Any]:

@@ -52,12 +52,26 @@ KNOWN_NAMES = set().union(
     *FALLBACK_NAMES.values(),
 )
 
+_ID = re.compile(
+    r"(^| )ids?$|^id ?(stud|school|class|teach|book|cntry|group|person|item)|^id [a-z]"
+)
 _PUNCTUATION = re.compile(r"[\W_]")
 
 
 def simplified(name: Hashable) -> str:
     """A column's name in lower case, without blanks or punctuation."""
     return _PUNCTUATION.sub("", str(name)).lower()
+
+
+def in_words(name: Hashable) -> str:
+    """In lower case, with a blank for any punctuation and before a capital: "school id"."""
+    return (
+        " ".join(_PUNCTUATION.split(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name)))).lower().strip()
+    )
+
+
+def is_named_as_ids(name: Hashable) -> bool:
+    return bool(_ID.search(in_words(name)))
 
 
 def candidates(columns: Iterable[Hashable], role: str) -> list[Hashable]:

@@ -9,15 +9,16 @@ from fastcf.arrays import Array
 from fastcf.data.cells import text
 
 
-def told_apart(tasks: Any, item_ids: pd.Series) -> pd.Series:
-    """Both are by answer. If any id is in two tasks, every id becomes "task/id"."""
+def told_apart(tasks: Any, item_ids: pd.Series, is_forced: bool = False) -> pd.Series:
+    """Both are by answer. If any id is in two tasks, or it `is_forced`, each becomes "task/id"."""
     (task, names), (item, ids) = pd.factorize(tasks), pd.factorize(item_ids)
-    if not len(_shared(task, item, len(ids))):
+    if not is_forced and not len(_shared(task, item, len(ids))):
         return item_ids
     pair, pairs = pd.factorize((task + 1).astype(np.int64) * len(ids) + item)
-    prefixes = np.array(["", *(f"{text(name)}/" for name in names)], object)
+    prefixes = np.array(["", *(text(name) and f"{text(name)}/" for name in names)], object)
     texts = np.array([text(each) for each in ids.tolist()], object)
-    joined = pd.Series(prefixes[pairs // len(ids)] + texts[pairs % len(ids)]).array
+    parts = zip(prefixes[pairs // len(ids)], texts[pairs % len(ids)], strict=True)
+    joined = pd.Series([prefix + id_.removeprefix(prefix) for prefix, id_ in parts]).array
     return pd.Series(joined.take(pair), item_ids.index, name=item_ids.name)
 
 

@@ -53,11 +53,20 @@ def test_impute_takes_codes_for_a_gap():
     assert filled.splitlines()[0] == "1,2,5" and "?" not in filled
 
 
+def test_impute_tells_ids_from_counts_and_takes_a_columns_own_code(tmp_path):
+    (tmp_path / "t.csv").write_text("a,heat_index,idschool\n1,2,7\n9,4,\n3,,8\n")
+    assert run("impute", tmp_path / "t.csv", "--missing", "a=9").stdout.split()[2:] == [
+        "1,4,",
+        "3,2,8",
+    ]
+
+
 def test_check_shows_the_roles_the_counts_and_the_first_answers():
     shown = run("check", SILENT / "worker-column.csv", "--rater", "worker_id", "--max-score", 4)
     lines = [" ".join(line.split()) for line in shown.stdout.splitlines()]
     assert {"rater worker_id", "item clarity, fluency", "t0 clarity 1 4 w0"} <= set(lines)
     assert "Read: 8 users, 2 items, 3 raters, 48 answers." in lines
+    assert "12 answers, 9 repeats." in run("check", SILENT / "collection.anki2").stdout
     assert "--item example_id and --score pass1" in run("check", SILENT / "example-id.jsonl").output
 
 

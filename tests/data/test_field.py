@@ -282,8 +282,8 @@ def test_running_one_task_again_does_not_split_a_model(tmp_path):
     with pytest.warns(UserWarning, match="run twice"):
         assert rows(read_marks(tmp_path)) == [["m", "birds/0", 1], ["m", "trees/0", 1]]
     inspect_log(tmp_path, 2, "m", "birds", {"match": "C"}, shots=0)
-    with pytest.warns(UserWarning, match="2 runs"):
-        assert read_marks(tmp_path).groupby("user_id").size().tolist() == [2, 1]
+    sizes = read_marks(tmp_path)["user_id"].value_counts().to_dict()
+    assert sizes == {"m(shots=5)": 2, "m(shots=0)": 1}
 
 
 def test_the_runs_of_one_task_are_read_by_one_scorer(tmp_path):

@@ -4,6 +4,7 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing, suppress
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -95,9 +96,9 @@ def test_and_so_it_does_on_other_files_that_are_refused(name):
     [
         ((SILENT / "questions-in-rows.csv").read_text(), "on its side"),
         ("Question,ann,bob\nq1,1,0\nq2,1,1\nq3,0,0\n", "on its side"),
-        ("question_id,model_a,model_b,winner\n1,x,y,model_a\n", "pairwise votes"),
-        ("winner,loser\nx,y\n", "pairwise votes"),
-        ("user,item,score,rater,judge\na,q,1,x,y\n", "could each be the rater"),
+        ("question_id,model_a,model_b,winner\n1,big,small,model_a\n", "pairwise votes"),
+        ("winner,loser\nbig,small\n", "pairwise votes"),
+        ("user,item,score,rater,judge\na,q,1,x,z\nb,q,1,x,w\n", "could each be the rater"),
     ],
 )
 def test_a_table_of_another_kind_is_called_what_it_is(content, message, tmp_path):
@@ -118,6 +119,7 @@ TEST = pd.DataFrame(RNG.integers(2, size=(80, 8)), columns=[f"R{n}Q1" for n in r
         {"S1": RNG.normal(500, 90, 80), "S2": RNG.normal(500, 90, 80)},
         {"theta1": RNG.normal(size=80), "theta2": RNG.normal(size=80)},
         {"school_id": RNG.integers(2, size=80)},
+        {"idgroup": RNG.integers(4, size=80), "SEX1": RNG.integers(1, 3, 80), "department": 1},
         {"R9": 10001 + np.arange(80)},
     ],
     ids=lambda facts: next(iter(facts)),
@@ -159,9 +161,22 @@ def test_a_column_that_tells_repeats_apart_gets_its_role(name, values, n_items, 
     assert counts(read_marks(repeated(name, values), exclude=name))[1] == 5
 
 
+@pytest.mark.parametrize(("name", "n_items"), [("epoch", 10), ("attempt", 10), ("benchmark", 20)])
+def test_two_columns_tell_repeats_apart_between_them(name, n_items):
+    log = pd.concat([repeated("subset", ["a", "b"]).assign(**{name: n}) for n in (1, 2)])
+    log["score"] = RNG.integers(2, size=len(log))
+    assert counts(on_first_advice(log))[1] == n_items
+
+
 def test_a_tutors_log_has_columns_that_differ_by_chance_or_copy_a_row():
     log = repeated("order", [1, 2]).assign(seconds=RNG.random(60), hints=RNG.integers(3, size=60))
     assert len(read_marks(log)) == 60
+    drill = pd.DataFrame(
+        {"user": 1, "item": np.arange(400) % 4, "score": RNG.integers(2, size=400)}
+    )
+    assert (
+        len(read_marks(drill.assign(problem_log_id=range(400), question_ms=RNG.random(400)))) == 400
+    )
     assert len(read_marks(repeated("topic", ["a", "b"]).assign(score=1))) == 60
 
 
@@ -170,6 +185,9 @@ def test_tasks_keep_ids_that_are_their_own_and_split_a_wide_tables_columns():
     assert read_responses(log)["item_id"].tolist() == log["item"].tolist()
     wide = pd.DataFrame({"student": [1, 1], "task": ["letter", "story"], "style": [2, 3]})
     assert read_marks(wide)["item_id"].tolist() == ["letter/style", "story/style"]
+    right = read_responses(wide.assign(student=[1, 2]), partial="wrong", task="task")
+    assert right["correct"].tolist() == [1, 1]  # each is the best of its own task
+    assert read_marks(log, task="task")["item_id"][0] == "a/0"
     chosen = read_marks(repeated("task", ["a", "b"]), items="b/3")
     assert counts(chosen)[:3] == (6, 1, 6)
 
@@ -205,6 +223,24 @@ def test_maxima_as_a_number_by_item_or_in_a_column():
         read_marks(CODED, max_score=5)
     with pytest.raises(ValueError, match="states other maxima"):
         read_marks(log.rename(columns={"worth": "max_score"}), max_score=5)
+
+
+def test_options_together():
+    log = pd.DataFrame({"user": 1, "item": [1, 2], "correct": [1, 0], "score": [5, 0]})
+    assert read_marks(log, max_score=5)["score"].tolist() == [5, 0]
+    with pytest.raises(ValueError, match="says right or wrong"):
+        read_marks(log.drop(columns="score"), max_score=5)
+    sheet = pd.DataFrame({"id": ["KEY", "a", "b"], "Q1": list("AAB"), "Essay": [None, 4, "."]})
+    for maxima in 6, {"Essay": 6}:
+        marks = read_marks(sheet, max_score=maxima, omitted=".")
+        assert marks[["score", "max_score"]].to_numpy().tolist() == [[1, 1], [4, 6], [0, 1], [0, 6]]
+
+
+@pytest.mark.parametrize(
+    "names", [["HW1", "HW2", "HW3", "HW4", "Midterm"], ["Model 1", "Model 2"], ["id_0", "id_1"]]
+)
+def test_these_are_items(names):
+    assert counts(read_marks(TEST.iloc[:, : len(names)].set_axis(names, axis=1)))[1] == len(names)
 
 
 def test_each_column_has_a_role():
@@ -275,6 +311,14 @@ def test_mirts_graded_items_and_a_table_linked_to_itself():
     graded = OrdinalIRT.from_parameters(pd.DataFrame({"a1": [2.0], "d1": [2.0], "d2": [-1.0]}))
     assert_allclose(graded.parameters_[["threshold_1", "threshold_2"]], [[-1, 0.5]])
     assert_allclose(graded.predict_proba([("new", 0)]).sum(), 1)
+    as_mirt = pd.DataFrame({"a1": [2.0], "ak0": 0, "ak1": 1, "ak2": 2, "d0": 0, "d1": 2, "d2": 1})
+    as_ltm = pd.DataFrame({"Extrmt1": [-1], "Extrmt2": 0.5, "Dscrmn": 2})
+    ours = pd.DataFrame({"discrimination": [2], "threshold_1": -1, "threshold_2": 0.5})
+    for table, model in (as_mirt, "gpcm"), (as_ltm, "graded"):
+        theirs, known = OrdinalIRT.from_parameters(table), OrdinalIRT.from_parameters(ours, model)
+        assert_allclose(theirs.test_information([0.0, 1]), known.test_information([0.0, 1]))
+    with pytest.raises(ValueError, match="Say which"):
+        OrdinalIRT.from_parameters(ours.set_axis(["a", "b1", "b2"], axis=1))
     line = fastcf.link(parameters("abc"), parameters("abc"))
     assert_allclose([line.slope, line.intercept], [1, 0], atol=1e-6)
 
@@ -360,6 +404,16 @@ def test_inspects_runs_are_paired_by_their_questions(tmp_path):
         log["eval"] |= {"task_args": {"hint": has_hint}, "model": name}
         written(tmp_path, json.dumps(log), f"{name}.json")
     assert counts(read_marks(tmp_path))[:2] == (2, 2)
+
+
+def test_inspects_variants_span_tasks_and_ranges_add_up(tmp_path):
+    log = json.loads((SILENT / "inspect-mixed" / "a.json").read_text())
+    for n, (task, effort, sample) in enumerate(product("vw", ["low", "high"], log["samples"])):
+        about, plan = log["eval"] | {"task": task}, {"config": {"reasoning_effort": effort}}
+        run = log | {"eval": about, "plan": plan, "samples": [sample]}
+        written(tmp_path, json.dumps(run), f"{n}.json")
+    marks = read_marks(tmp_path)
+    assert counts(marks) == (2, 4, 8, 4) and "made/a(reasoning_effort=low)" in set(marks["user_id"])
 
 
 def test_a_leaderboard_of_penalties():

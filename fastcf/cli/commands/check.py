@@ -50,7 +50,7 @@ def _counts(marks: "pd.DataFrame") -> str:
         "repeat": marks.duplicated(ids + ["rater"] * ("rater" in marks)).sum(),
         "empty answer": len(marks) - len(scores),
     }
-    summary = ", ".join(f"{n:,} {noun}{'s' * (n > 1)}" for noun, n in counts.items() if n)
+    summary = ", ".join(f"{n:,} {noun}{'s' if n > 1 else ''}" for noun, n in counts.items() if n)
     if scores.empty:
         return f"Read: {summary}."
     ends = f"{scores.min():g} to {scores.max():g}"

@@ -1,6 +1,7 @@
 """What a table says beside its marks: the order of attempts, names, raters and tasks."""
 
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 import pandas as pd
@@ -36,14 +37,38 @@ def detail_columns(table: Table) -> list[int]:
 
 
 def labels(table: Table, role: str, request: Request) -> Array | None:
-    """Each row's rater or task, from the column that the request names or one with a usual name."""
-    given = getattr(request, role)
-    others = table.drop(*table.all_named({request.rater, request.task} - {None, given}))
-    if (column := others.find(role, given, role)) is None:
+    """Each row's rater or task, from the columns that the request names, or a usual one."""
+    if (given := getattr(request, role)) is not None:
+        columns = table.all_named([given])
+    else:
+        columns = table.drop(*table.all_named({request.rater, request.task} - {None})).usual(role)
+        if len(columns) > 1:  # such as a rater's name and their id, which must then agree
+            pairs = pd.DataFrame(table.distinct(columns)[0]).drop_duplicates()
+            if (pairs.nunique() < len(pairs)).any():
+                table.find(role, None, role)  # which asks for one
+            columns = columns[:1]
+    if not columns:
         return None
-    table.note(column, role)
-    words = table.map(column, lambda value: "" if is_missing(value) else text(value), object)
-    return unified(pd.Series(words, dtype=object), f"{role}s").to_numpy(object)
+    table.note(columns, role)
+    parts = [_spelled(table, column, role) for column in columns]
+    return reduce(lambda whole, part: whole + "/" + part, parts)
+
+
+def _spelled(table: Table, column: int, role: str) -> Array:
+    codes, values = table.distinct(column)
+    words = pd.Series(["" if is_missing(value) else text(value) for value in values], dtype=object)
+    return unified(words, f"{role}s").to_numpy(object)[codes]
+
+
+def with_tasks(marks: Marks, request: Request) -> Marks:
+    claimed = [column for column, role in marks.table.roles.items() if role in ("user", "item")]
+    if (
+        "task" in marks.details
+        or (tasks := labels(marks.table.drop(*marks.columns, *claimed), "task", request)) is None
+    ):
+        return marks
+    details = {**marks.details, "task": tasks}
+    return replace(marks, details=details, has_named_tasks=request.task is not None)
 
 
 def with_details(marks: Marks, request: Request) -> Marks:
@@ -57,9 +82,8 @@ def with_details(marks: Marks, request: Request) -> Marks:
     unclaimed = table.drop(*table.called(roles))
     if "attempt" not in details and (attempt := _attempts(unclaimed)) is not None:
         details["attempt"] = attempt
-    for role in "rater", "task":
-        if role not in details and (found := labels(unclaimed, role, request)) is not None:
-            details[role] = found
+    if (raters := labels(unclaimed, "rater", request)) is not None:
+        details["rater"] = raters
     if request.score_option == "score" and (names := _names(marks, table)) is not None:
         details["user_name"] = names
     return replace(marks, details=details, order=_order(marks, table, details, request))

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import pandas as pd
 
 from fastcf.arrays import Array
 from fastcf.data.cells import NOT_A_SCORE, folded, score
-from fastcf.data.columns import USUAL_NAMES, simplified
+from fastcf.data.columns import USUAL_NAMES, in_words, is_named_as_ids, simplified
 from fastcf.data.readers.errors import Option, Part
 from fastcf.data.readers.request import Request
 from fastcf.data.readers.table import Table
@@ -54,27 +54,37 @@ _NUMBERS_ABOUT_THE_USER = USUAL_NAMES["user"] | {
         "rater",
     ),
 }
-_LIKE_AN_ITEM = re.compile(r"essay|question|item|task|part|problem|exercise|writing|bonus|^q\d")
+_NUMBERED_FACTS = {"sex", "gender", "age", "booklet", "school", "country", "weight"}  # as in SEX1
+_LIKE_AN_ITEM = re.compile(
+    r"essay|question|item|task|\bpart(?![a-z]{2})|problem|exercise|writing|bonus|^q\d"
+)
+_COURSEWORK = re.compile(
+    r"\b(exam|midterm|final|project|quiz|lab|test|homework|assignment|oral|paper|presentation)\b"
+)
 _COLUMNS_IF_LONG = 2  # beside the users: a wide table has more items
 _FEWEST_ROWS, _FEWEST_IN_A_SERIES = 4, 4
 _MOST_MARKS, _MOST_FRACTIONS = 100, 20
-# Ids and a survey's own variables, such as idschool, class_id, pv1math and w_fstuwt.
-_OF_A_SURVEY = re.compile(
-    r"^id([\W_]|stud|school|class|teach|book|cntry)|[\W_]id$|^(pv\d+[a-z]{3}|w_f|jk(zone|rep))|wgt"
-)
+# A survey's own variables, such as pv1math and w_fstuwt.
+_OF_A_SURVEY = re.compile(r"^(pv\d+[a-z]{3}|w_f|jk(zone|rep))|wgt")
 _MOST_NAMED = 20
 _MOST_TO_PAIR = 500  # columns, whose runs are each summed
 
 
-def doubts(table: Table, columns: Sequence[int], scores: Array) -> dict[int, str]:
+def doubts(table: Table, columns: Sequence[int], scores: Array, request: Request) -> dict[int, str]:
     """Why each doubtful column is so, by its position among `columns`."""
     names = [table.header.texts[column].lower() for column in columns]
     has_numbers: Any = (scores > 1).any(axis=0)
-    reasons = {}
+    reasons, is_numbered = {}, _is_numbered(names)
     for at, name in enumerate(names):
         simple = simplified(STATED_MAXIMUM.sub("", name))
+        if not is_numbered[at] and simple.rstrip("0123456789") in _NUMBERED_FACTS:
+            simple = simple.rstrip("0123456789")
         is_a_fact = simple in ABOUT_THE_USER or name.startswith("cov_")
-        is_a_fact = is_a_fact or bool(_OF_A_SURVEY.search(name))
+        is_a_fact = (
+            is_a_fact
+            or bool(_OF_A_SURVEY.search(name))
+            or is_named_as_ids(table.header[columns[at]])
+        )
         if is_a_fact or (has_numbers[at] and simple in _NUMBERS_ABOUT_THE_USER):
             reasons[at] = _A_FACT
         elif SUMMARY.fullmatch(simple) or (has_numbers[at] and _ENDS_IN_TOTAL.search(name)):
@@ -82,7 +92,6 @@ def doubts(table: Table, columns: Sequence[int], scores: Array) -> dict[int, str
     is_text = np.zeros(len(names), bool)
     if scores.dtype != np.int8:
         is_text = 2 * (scores == NOT_A_SCORE).sum(axis=0) > (~np.isnan(scores)).sum(axis=0)
-    is_numbered = _is_numbered(names)
     in_series = is_numbered & (is_numbered.sum() >= max(_FEWEST_IN_A_SERIES, len(names) / 2))
     # Text in most columns, or in several numbered ones, is choices or the labels of a scale.
     if 2 * is_text.sum() <= len(names) or in_series.any():
@@ -102,7 +111,12 @@ def doubts(table: Table, columns: Sequence[int], scores: Array) -> dict[int, str
         is_part = is_sound & ~np.isin(range(len(names)), list(found))
         found |= _summaries(numbers, is_part, in_series, is_odd)
         found |= _subtotals(np.nan_to_num(numbers))
-    reasons = found | reasons
+    has_a_maximum = (
+        set(map(folded, request.max_score)) if isinstance(request.max_score, Mapping) else ()
+    )
+    reasons = {
+        at: why for at, why in found.items() if folded(names[at]) not in has_a_maximum
+    } | reasons
     return dict(sorted(reasons.items()))
 
 
@@ -195,7 +209,8 @@ def _subtotals(filled: Array) -> dict[int, str]:
 def _lacks_a_number(names: list[str]) -> Array:
     """Among names such as Q1 and M032, a plain word is likelier to be a fact about the user."""
     is_coded = np.array([bool(re.search(r"\d|^.$", name)) for name in names])
-    return ~is_coded & (is_coded.sum() >= max(_FEWEST_IN_A_SERIES, len(names) / 2))
+    is_coursework = np.array([bool(_COURSEWORK.search(in_words(name))) for name in names])
+    return ~is_coded & ~is_coursework & (is_coded.sum() >= max(_FEWEST_IN_A_SERIES, len(names) / 2))
 
 
 def _unlike_marks(

@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
+from fastcf.data.cells import NOT_A_SCORE, score
 from fastcf.data.columns import FALLBACK_NAMES, USUAL_NAMES
 from fastcf.data.readers.details import name_columns
 from fastcf.data.readers.errors import Option
@@ -104,7 +105,12 @@ def _read_plain(table: Table, request: Request) -> Marks:
 
 def _refuse_other_shapes(table: Table) -> None:
     for sides in _RIVALS:
-        if len(found := table.called(sides)) == 2 and not table.called(USUAL_NAMES["correct"]):
+        found = table.called(sides)
+        if (
+            len(found) == 2
+            and not table.usual("correct")
+            and (table.map(found, score, float) == NOT_A_SCORE).mean() > 0.5
+        ):
             one, other = (table.header.texts[column] for column in found)
             raise table.error(
                 f"this is a table of pairwise votes, between {one!r} and {other!r}. Those need a "

@@ -10,7 +10,7 @@ from fastcf.arrays import Array
 from fastcf.checks import warn
 from fastcf.data.cells import NOT_A_SCORE, choice, comparable, score
 from fastcf.data.columns import USUAL_NAMES
-from fastcf.data.readers.details import detail_columns, labels
+from fastcf.data.readers.details import detail_columns, with_tasks
 from fastcf.data.readers.errors import Option
 from fastcf.data.readers.ids import ids_in_column, refuse_closing_total
 from fastcf.data.readers.keys import mark_by_key
@@ -18,7 +18,6 @@ from fastcf.data.readers.marks import Marks
 from fastcf.data.readers.request import Request
 from fastcf.data.readers.scores import checked, maxima_in, own_codes, read_scores
 from fastcf.data.readers.table import Table
-from fastcf.data.tasks import told_apart
 
 
 def read_long(table: Table, user: int, item: int, request: Request) -> Marks:
@@ -28,25 +27,22 @@ def read_long(table: Table, user: int, item: int, request: Request) -> Marks:
     users, items = ids_in_column(table, user, "user"), ids_in_column(table, item, "item")
     if not table.in_memory and items.dtype.kind == "O":
         _warn_of_merged_tenths(table, items)
-    others, details = table.drop(user, item), {}
-    if (tasks := labels(others, "task", request)) is not None:
-        items, details = told_apart(tasks, items), {"task": tasks}
-    blanks = np.broadcast_to(np.nan, (len(table), 1))
-    marks = Marks(table, [], users, items, blanks, is_long=True, details=details)
+    blanks, others = np.broadcast_to(np.nan, (len(table), 1)), table.drop(user, item)
+    marks = with_tasks(Marks(table, [], users, items, blanks, is_long=True), request)
     column = _score_column(others, request)
     if column is None:
         return _without_scores(marks, others, request)
     marks = replace(marks, columns=[column])
     if request.items:  # first, since the other items may hold anything
         is_wanted = marks.is_among(request.items, "items")[:, 0]
-        table, users, items = table.where(is_wanted), users[is_wanted], items[is_wanted]
-        users, items = users.reset_index(drop=True), items.reset_index(drop=True)
-        details = {name: values[is_wanted] for name, values in details.items()}
-        marks = Marks(table, [column], users, items, blanks[is_wanted], True, details=details)
+        ids = marks.item_ids.take(marks.item_codes[is_wanted, 0]).reset_index(drop=True)
+        table, users = table.where(is_wanted), users[is_wanted].reset_index(drop=True)
+        details = {name: values[is_wanted] for name, values in marks.details.items()}
+        marks = Marks(table, [column], users, ids, blanks[is_wanted], True, details=details)
         others = table.drop(user, item)
     is_code = own_codes(marks, request)
     if request.key is not None:
-        ids = items.to_numpy()[:, None]
+        ids = marks.item_ids.to_numpy()[marks.item_codes]
         scores, choices, keys = mark_by_key(table, [column], ids, is_code, request.key, request)
         marks = replace(marks, scores=scores, maxima=1.0, choices=choices, keys=keys)
     else:
@@ -68,6 +64,10 @@ def _with_scores(marks: Marks, is_code: Array, others: Table, request: Request) 
     ):
         maxima = maxima_in(table, maximum)
         marks = replace(marks, maxima=maxima, absent=(maxima == 0) & ~(scores > 0))
+    if is_right_or_wrong and request.max_score is not None and np.nanmax(scores, initial=0) <= 1:
+        raise table.error(
+            f"{table.header[column]!r} says right or wrong, so leave out ", Option("max_score"), "."
+        )
     advice = "Or choose another column with ", Option(request.score_option), "."
     marks = checked(marks, is_code, request, *advice)
     if request.score_option == "score" and (chosen := others.only("choice")) is not None:
@@ -104,6 +104,7 @@ def _score_column(table: Table, request: Request) -> int | None:
     if request.score is None and request.key is None:
         # Beside a column of maxima, marks say more than right or wrong does.
         wants_marks = request.score_option == "score" and table.find("maximum") is not None
+        wants_marks |= request.max_score is not None
         roles = ("score", "correct") if wants_marks else ("correct", "score")
         for role in roles if request.takes_partial or wants_marks else ["correct"]:
             if (column := table.find(role, None, request.score_option)) is not None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -41,14 +42,32 @@ class Marks:
     # By row: columns of the table of marks, such as `rater`, and columns of either result.
     details: Mapping[str, Any] = field(default_factory=dict)
     evidence: Mapping[str, Any] = field(default_factory=dict)
+    has_named_tasks: bool = False  # the caller named their column, so they are part of every id
     layout: str = ""  # the program's name, if it is an export
     order: Array | None = None  # of the rows, where the table's own is not the order of time
 
+    @cached_property
+    def _cell_items(self) -> tuple[Array, pd.Series, pd.Series]:
+        """Each cell's code; and by code, the item's id, and that id without its task."""
+        codes, ids = pd.factorize(self.items)
+        codes, bare = codes[:, None] if self.is_long else codes[None], pd.Series(ids)
+        if "task" not in self.details:
+            return codes, bare, bare
+        task, names = pd.factorize(self.details["task"])
+        cells = task[:, None] * len(ids) + codes
+        codes, pairs = pd.factorize(cells.ravel())
+        bare = bare.take(pairs % len(ids)).reset_index(drop=True)
+        whole = told_apart(names[pairs // len(ids)], bare, self.has_named_tasks)
+        return codes.reshape(cells.shape), whole, bare
+
     @property
     def item_codes(self) -> Array:
-        """Of each cell."""
-        codes = pd.factorize(self.items)[0]
-        return np.broadcast_to(codes[:, None] if self.is_long else codes, self.scores.shape)
+        """Of each cell, in `item_ids`."""
+        return np.broadcast_to(self._cell_items[0], self.scores.shape)
+
+    @property
+    def item_ids(self) -> pd.Series:
+        return self._cell_items[1]
 
     @property
     def has_row(self) -> Array:
@@ -56,17 +75,23 @@ class Marks:
         has_row = np.ones(self.scores.shape, bool) if self.is_long else ~np.isnan(self.scores)
         return has_row if self.absent is None else has_row & ~self.absent
 
-    def is_among(self, item_ids: Sequence[Hashable], option: str) -> Array:
-        """Whether each cell's item is one of those that an option names."""
-        items, codes = Vocabulary.of(self.items)
-        wanted = items.encode(listed(item_ids, option))
-        if UNSEEN in wanted:
+    def is_among(self, item_ids: Sequence[Hashable], option: str | None) -> Array:
+        """Whether each cell's item is one of those that an option names, with or without its task.
+
+        Each of those must be an item, unless the option is None.
+        """
+        named = listed(item_ids, option or "items")
+        is_named, is_found = np.zeros(len(self.item_ids), bool), np.zeros(len(named), bool)
+        for ids in self._cell_items[1:]:
+            items, codes = Vocabulary.of(ids)
+            is_named |= np.isin(codes, wanted := items.encode(named))
+            is_found |= wanted != UNSEEN
+        if option and not is_found.all():
             raise self.table.error(
-                Option(option), f" names {item_ids[int(wanted.argmin())]!r}, which is not an "
-                f"item. The items look like {items.ids.tolist()[0]!r}.",
+                Option(option), f" names {item_ids[int(is_found.argmin())]!r}, which is not an "
+                f"item. The items look like {self.item_ids.tolist()[0]!r}.",
             )  # fmt: skip
-        is_named = np.isin(codes, wanted)
-        return np.broadcast_to(is_named[:, None] if self.is_long else is_named, self.scores.shape)
+        return is_named[self.item_codes]
 
     def without(self, cells: Array) -> "Marks":
         """With no score and no row for these cells."""
@@ -153,9 +178,11 @@ class Marks:
 
     def _highest(self) -> Array:
         """What each cell's item is out of, if the file does not say."""
-        if self.is_long:
-            by_item = pd.Series(self.scores[:, 0]).groupby(pd.factorize(self.items)[0])
-            return full_marks(by_item.transform("max").to_numpy()[:, None], np.nan)
+        if self.is_long or "task" in self.details:
+            by_item = pd.Series(self.scores.ravel()).groupby(self.item_codes.ravel())
+            return full_marks(
+                by_item.transform("max").to_numpy().reshape(self.scores.shape), np.nan
+            )
         return full_marks(np.fmax.reduce(self.scores, axis=0), np.nan)
 
     def to_marks(self, request: Request) -> pd.DataFrame:
@@ -230,10 +257,8 @@ class Marks:
             "user_id": self.users.array[rows],
             "item_id": self.items.array[rows if self.is_long else positions],
         }
-        if "task" in self.details and not self.is_long:
-            frame["item_id"] = told_apart(
-                self.details["task"][rows], pd.Series(frame["item_id"])
-            ).array
+        if "task" in self.details:
+            frame["item_id"] = self.item_ids.array.take(self.item_codes[rows, positions])
         for name, cells in fields.items():
             frame[name] = np.broadcast_to(cells, shape)[rows, positions]
         extras: dict[Hashable, Any] = {n: v.array[rows] for n, v in self.evidence.items()}

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fastcf.data.cells import MISSING, NUMBER, comparable, folded, text
-from fastcf.data.columns import candidates
+from fastcf.data.columns import candidates, in_words, is_named_as_ids
 from fastcf.data.ids import listed
 from fastcf.data.readers.errors import Option
 from fastcf.data.readers.ids import ids_in_header, is_unnamed, refuse_closing_total
@@ -19,9 +19,8 @@ from fastcf.data.readers.sources import Format, open_table
 from fastcf.data.readers.table import Header, Table
 from fastcf.data.readers.values import numbers
 
-_IDS = re.compile(
-    r"(^|[\W_])(id|ids|no|nr|code|zip|zipcode|postcode|index|date|timestamp)$|^id[\W_]|^.?num$"
-)
+_DATES_AND_PLACES = re.compile(r"(^| )(zip|zip ?code|post ?code|date|timestamp)$")
+_OF_ROWS = re.compile(r"no|nr|code|index|.?num")  # unless it has gaps, as a gas called NO may
 _MOST_CODES, _FEWEST_TO_TELL_IDS = 2, 30
 
 
@@ -43,7 +42,7 @@ def read_matrix(
         are then labelled 0 to n - 1.
     exclude : list of str
         Columns to keep as text, besides those that hold text, dates or ids.
-    missing : value or list
+    missing : value, list or mapping by column
         Codes for a gap, such as "?" or -999.
     sheet : str or int, optional
         A sheet's name, or its position from 0.
@@ -57,12 +56,12 @@ def read_matrix(
     DataFrame
         The whole table: numbers as float64 with NaN for the gaps, and labels as text.
     """
-    codes = plain_codes(listed(missing, "missing").tolist())
-    table = _with_first_row(open_table(path, Format(sheet, encoding, delimiter)), codes)
+    table = open_table(path, Format(sheet, encoding, delimiter))
+    table = _with_first_row(table, plain_codes(listed(missing, "missing").tolist()))
     if not len(table):
         raise table.error("there are no numbers. Expected a header row with rows under it.")
-    excluded = set(table.all_named(exclude))
-    labels = excluded | {c for c in table.columns if _holds_labels(table, c, codes)}
+    excluded, codes = set(table.all_named(exclude)), _codes_by_column(table, missing)
+    labels = excluded | {c for c in table.columns if _holds_labels(table, c, codes[c])}
     first = table.columns[0]
     name = table.header[first]
     has_id_name = _is_named_as_ids(name) or (is_unnamed(name) and isinstance(name, str))
@@ -86,15 +85,23 @@ def read_matrix(
         )  # fmt: skip
     ids_in_header(table.drop(first if is_unnamed(name) else None), "column")
     columns = {
-        table.header[c]: table.map(c, text, object) if c in labels else _numbers(table, c, codes)
+        table.header[c]: table.map(c, text, object) if c in labels else _numbers(table, c, codes[c])
         for c in table.columns
     }
     return pd.DataFrame(columns)
 
 
 def _is_named_as_ids(name: Hashable) -> bool:
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text(name)).lower()
-    return bool(candidates([name], "user") or candidates([name], "item") or _IDS.search(words))
+    return bool(candidates([name], "user") or candidates([name], "item")) or is_named_as_ids(name)
+
+
+def _codes_by_column(table: Table, missing: Any) -> dict[int, set[str]]:
+    entries = [missing] if isinstance(missing, Mapping) else listed(missing, "missing").tolist()
+    codes = {column: plain_codes(entries) for column in table.columns}
+    for by_name in (entry for entry in entries if isinstance(entry, Mapping)):
+        for name, own in by_name.items():
+            codes[table.named(name)[0]] |= plain_codes(listed(own, "missing").tolist())
+    return codes
 
 
 def _holds_labels(table: Table, column: int, codes: set[str]) -> bool:
@@ -109,12 +116,18 @@ def _holds_labels(table: Table, column: int, codes: set[str]) -> bool:
         return bool(2 * is_text[cells].sum() > is_given[cells].sum() and not is_few)
     if not is_given.any() or not words[is_given].str.fullmatch(r"\d+").all():
         return False
-    if _is_named_as_ids(table.header[column]) or words.str.match(r"0\d{2}|\d{16}").any():
+    name, lengths = in_words(table.header[column]), words[is_given].str.len()
+    if (
+        _is_named_as_ids(name)
+        or _DATES_AND_PLACES.search(name)
+        or (_OF_ROWS.fullmatch(name) and is_given.all())
+    ):
+        return True
+    if words.str.match(r"0\d{2}|\d{16}").any() or (lengths.min() > 8 and np.ptp(lengths) < 2):
         return True
     if len(words) < max(len(table), _FEWEST_TO_TELL_IDS) or not is_given.all():
         return False
-    numbers, lengths = words.astype(np.int64), words.str.len()
-    return bool(np.ptp(numbers) < 1.2 * len(numbers) or lengths.min() == lengths.max() > 6)
+    return bool(np.ptp(words.astype(np.int64)) < 1.2 * len(words))
 
 
 def _word(value: object, codes: set[str]) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fastcf.checks import check_choice
-from fastcf.data.readers.details import with_details
+from fastcf.data.readers.details import with_details, with_tasks
 from fastcf.data.readers.keys import read_key
 from fastcf.data.readers.layouts import find_marks
 from fastcf.data.readers.marks import Marks
@@ -244,7 +244,7 @@ def _read(source: Any, saved: Format, request: Request) -> Marks:
         source, request = read_sparse(source), request._replace(layout="long")
     if request.key is not None:
         request = request._replace(key=read_key(request.key, saved.encoding))
-    marks = find_marks(source, saved, request)
+    marks = with_tasks(find_marks(source, saved, request), request)
     if worths := request.worths.values():
         is_choice = np.zeros(1, bool) if marks.keys is None else pd.notna(marks.keys)
         marks = replace(marks, maxima=np.where(is_choice, 1.0, max(worths)), lowest=min(worths))

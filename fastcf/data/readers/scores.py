@@ -10,12 +10,12 @@ import pandas as pd
 
 from fastcf.arrays import Array
 from fastcf.checks import check_number, warn
-from fastcf.data.cells import NOT_A_SCORE, NUMBER, comparable, is_letter, score, text
+from fastcf.data.cells import NOT_A_SCORE, NUMBER, comparable, folded, is_letter, score, text
 from fastcf.data.codes import far_scores, tally
 from fastcf.data.ids import listed
 from fastcf.data.readers.errors import KEEPING_MARKS, Option, Part, ReadWarning
 from fastcf.data.readers.marks import PARTIAL_ADVICE, Marks
-from fastcf.data.readers.request import Request, plain_codes
+from fastcf.data.readers.request import Request
 from fastcf.data.readers.table import Table, first_cell
 
 _MOST_LABELS, _MOST_GAPS = 12, 0.4
@@ -50,12 +50,18 @@ def _cells_with(marks: Marks, codes: Sequence[Any], option: str) -> Array:
     if not codes:
         return is_code
     cells, distinct = marks.table.distinct(marks.columns)
-    words = pd.Index(map(comparable, distinct), dtype=object)
+    words = pd.Index(map(_as_code, distinct), dtype=object)
     for by_item in (entry for entry in codes if isinstance(entry, Mapping)):
         for item, own in by_item.items():
-            is_among_them = words.isin(plain_codes(listed(own, option).tolist()))
+            is_among_them = words.isin([*map(_as_code, listed(own, option))])
             is_code |= is_among_them[cells] & marks.is_among([item], option)
-    return is_code | words.isin(plain_codes(codes))[cells]
+    plain = [_as_code(code) for code in codes if not isinstance(code, Mapping)]
+    return is_code | words.isin(plain)[cells]
+
+
+def _as_code(value: Any) -> str:
+    """So that "." and "NA", which are both no answer, may still stand for different ones."""
+    return comparable(value) or folded(value)
 
 
 def with_omissions(marks: Marks, request: Request) -> Marks:
@@ -79,7 +85,7 @@ def with_omissions(marks: Marks, request: Request) -> Marks:
     )
 
 
-def with_maxima(marks: Marks, request: Request) -> Marks:
+def with_maxima(marks: Marks, request: Request, *, has_all_items: bool = True) -> Marks:
     """Those of `max_score=`, wherever the file states none."""
     if (given := request.max_score) is None:
         return marks
@@ -88,16 +94,19 @@ def with_maxima(marks: Marks, request: Request) -> Marks:
     elif isinstance(given, Mapping | pd.Series):
         maxima = np.full(marks.scores.shape, np.nan)
         for most, items in pd.Series(given).groupby(lambda item: given[item]):
-            is_among = marks.is_among(items.index.tolist(), "max_score")
+            is_among = marks.is_among(items.index.tolist(), "max_score" if has_all_items else None)
             maxima[is_among] = check_number("max_score", most, exclusive=True)
     else:
         maxima = np.array(check_number("max_score", given, exclusive=True))
     stated = np.array(np.nan if marks.maxima is None else marks.maxima)
     is_by_key = np.zeros(1, bool) if marks.keys is None else pd.notna(marks.keys)
     differs = (np.abs(stated - maxima) > 0) & (stated > 0)
-    if (differs & (is_by_key.all() | ~is_by_key)).any():
+    is_exempt = is_by_key & ~is_by_key.all() & (not isinstance(given, Mapping))  # beside essays
+    if (differs & ~is_exempt).any():
         raise marks.table.error(
-            "it states other maxima itself, so leave out ", Option("max_score"), "."
+            "it states other maxima itself, or its key does. Leave those out of ",
+            Option("max_score"),
+            ".",
         )
     return replace(marks, maxima=np.where(np.isnan(stated), maxima, stated))
 
@@ -114,8 +123,7 @@ def checked(marks: Marks, is_code: Array, request: Request, *advice: Part) -> Ma
     """With blanks for its `own_codes`. `advice` on the table's layout goes with any refusal."""
     if is_code.any():
         marks = replace(marks, scores=np.where(is_code, np.nan, marks.scores))
-    marks = with_maxima(marks, request)
-    _check(marks, request, *advice)
+    _check(with_maxima(marks, request, has_all_items=False), request, *advice)
     return marks
 
 
@@ -196,7 +204,7 @@ def _refuse_codes(marks: Marks, request: Request) -> None:
         is_that, codes = np.isin(scores, far["score"]), far["score"].to_numpy()
         is_far = is_that & np.isin(item, far["item"])
         if (is_that & ~is_far).any():  # it is a real mark on other items
-            ids = marks.items.unique()
+            ids = marks.item_ids.tolist()
             codes = {text(ids[each]): _plain(own) for each, own in far.groupby("item")["score"]}
         marks.table.refuse(
             marks.columns,

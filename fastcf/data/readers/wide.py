@@ -12,7 +12,7 @@ from fastcf.arrays import Array
 from fastcf.checks import check_memory
 from fastcf.data.cells import NOT_A_SCORE, NUMBER, folded, is_answer, is_letter, score, text
 from fastcf.data.columns import USUAL_NAMES, VAGUE_TIME_NAMES, simplified
-from fastcf.data.readers.details import detail_columns
+from fastcf.data.readers.details import detail_columns, with_tasks
 from fastcf.data.readers.errors import NOT_A_TABLE, Option
 from fastcf.data.readers.ids import A_TOTAL, ids_in_column, ids_in_header, is_unnamed
 from fastcf.data.readers.item_columns import (
@@ -69,7 +69,7 @@ def read_wide(table: Table, user: int | None, request: Request) -> Marks:
     marked = [column for column in columns if not key.get(table.header.texts[column])]
     scores = read_scores(table, marked, request)
     if marked and not named:
-        reasons = doubts(table, marked, scores)
+        reasons = doubts(table, marked, scores, request)
         if key:  # beside choices, a column that is not marks must be something else
             is_unmarked: Any = ~(scores > NOT_A_SCORE).any(axis=0)
             is_unmarked &= [not _has_letters(table, column) for column in marked]
@@ -90,6 +90,8 @@ def read_wide(table: Table, user: int | None, request: Request) -> Marks:
     users = _users(table, user, labels, request)
     items = ids_in_header(replace(table, columns=marked), "item")
     marks = Marks(table, marked, users, items, scores, maxima=_maxima(top, marked))
+    marks = replace(marks, table=table.drop(*columns))  # so that no item is taken for the task
+    marks = replace(with_tasks(marks, request), table=table)
     if key:
         return _with_choices(marks, columns, key, request)
     if scores.dtype != np.int8 and (scores > 1).any() and (scores != NOT_A_SCORE).all():
@@ -109,9 +111,8 @@ def _with_choices(marked: Marks, columns: Sequence[int], key: Key, request: Requ
     keyed = np.array(columns)[is_keyed].tolist()
     scores, maxima = np.empty((len(table), len(columns))), np.ones(len(columns))
     choices, keys = np.full((2, *scores.shape), None, object)
-    marks = Marks(
-        table, columns, marked.users, items, scores, maxima=maxima, choices=choices, keys=keys
-    )
+    marks = replace(marked, columns=columns, items=items, scores=scores, maxima=maxima)
+    marks = replace(marks, choices=choices, keys=keys)
     is_code = own_codes(marks, request)
     scores[:, is_keyed], choices[:, is_keyed], keys[:, is_keyed] = mark_by_key(
         table, keyed, items.to_numpy()[None, is_keyed], is_code[:, is_keyed], key, request
@@ -172,7 +173,7 @@ def _first_column_as_ids(table: Table, key: Key | None, is_sure: bool) -> int | 
         return None
     first, texts = table.columns[0], table.header.texts
     name = texts[first]
-    if is_unnamed(name) or table.header.simple[first] == "sid":
+    if is_unnamed(name) or table.header.simple[first] in ("sid", "pid"):
         return first
     others = table.columns[1:]
     if (
@@ -211,12 +212,13 @@ def _columns_of_repeats(table: Table, request: Request) -> list[int]:
 
 
 def _repeated_ids(table: Table, extras: list[int], request: Request) -> int | None:
-    """Beside raters or attempts: the first other column, if it has each of those once for an id."""
+    """Beside raters or attempts: the first other column, if it is named as ids or has each once."""
     others = table.drop(*extras, *(repeats := _columns_of_repeats(table, request)))
     if not repeats or len(others.columns) < 2:
         return None
     ids = pd.DataFrame({c: table.distinct(c)[0] for c in (others.columns[0], *repeats)})
     is_each_once = not ids.duplicated().any() and ids[repeats].duplicated().any()
+    is_each_once |= bool(re.search(r"^id|id$", table.header.simple[others.columns[0]]))
     is_answers = table.map(others.columns[0], is_answer, bool).all()
     return others.columns[0] if is_each_once and not is_answers else None
 

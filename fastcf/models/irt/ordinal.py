@@ -6,6 +6,7 @@ from typing import Any, Self
 import pandas as pd
 
 from fastcf.arrays import Array, Floats
+from fastcf.data.frames import as_pandas
 from fastcf.data.ids import Vocabulary
 from fastcf.data.responses import Responses
 from fastcf.irt.adaptive.tracker import MarksTracker
@@ -14,6 +15,7 @@ from fastcf.irt.inference.posteriors import Posteriors
 from fastcf.models.base.partitions import by_partition
 from fastcf.models.irt import item_models
 from fastcf.models.irt.bank import Bank
+from fastcf.models.irt.bank_columns import hides_its_family
 from fastcf.models.irt.base import mean_log_probability
 from fastcf.models.irt.marginal import MarginalIRT
 from fastcf.registry import public
@@ -93,7 +95,13 @@ class OrdinalIRT(MarginalIRT):
         Without the second, its thresholds mean what `model` says, which is "gpcm" by default.
         `population` is as for `IRT`.
         """
-        return cls._of_bank(model or "gpcm", Bank(table).table, population)
+        bank = Bank(table)
+        if model is None and hides_its_family(as_pandas(table)):
+            raise ValueError(
+                "The columns b1 and b2 may be of a graded model or of partial credit. Say which "
+                'with OrdinalIRT.from_parameters(table, model="graded"), or "gpcm".'
+            )
+        return cls._of_bank(model or "gpcm", bank.table, population)
 
     @property
     def categories_(self) -> pd.DataFrame:

@@ -209,7 +209,7 @@ def test_a_group_of_one_leans_on_the_others(priors):
     }
     assert (
         table.loc["a", "mean"] == 0
-        and table.loc["A", "mean_se"] > 0.4
+        and table.loc["Z", "mean_se"] > 0.4
         and table["mean"].max() < 2.5
     )
 

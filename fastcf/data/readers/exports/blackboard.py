@@ -47,7 +47,9 @@ def read(table: Table, request: Request) -> Marks | None:
         each = [blank if c is None else table.map(c, meaning, dtype) for c in columns[part]]
         return np.column_stack(each).ravel()
 
-    for column in filter(None, columns["autoscore"] + columns["manualscore"]):
+    for column in filter(
+        None, columns["possiblepoints"] + columns["autoscore"] + columns["manualscore"]
+    ):
         is_text = table.map(column, _points, float) == NOT_A_SCORE
         table.refuse(column, is_text, "is not a number of points. Correct or empty it.")
     ids = [table.first_called("username")]
@@ -56,7 +58,7 @@ def read(table: Table, request: Request) -> Marks | None:
     automatic, manual = cells("autoscore", _points, float), cells("manualscore", _points, float)
     scores, maxima = (
         np.where(np.isnan(manual), automatic, manual),
-        cells("possiblepoints", score, float),
+        cells("possiblepoints", _points, float),
     )
     is_blank = answers == "<Unanswered>"
     answers[is_blank], scores[is_blank & np.isnan(scores)] = None, 0

@@ -22,12 +22,14 @@ from fastcf.data.readers.table import Table
 
 _OPENING = re.compile(rb'\s*\{(?=.*"eval"\s*:\s*\{)(?=.*"(status|version)"\s*:)', re.DOTALL)
 _SAMPLE = re.compile(r"samples/.*_epoch_\d+\.json", re.DOTALL)
+_OF_THE_CONNECTION = re.compile(r"connections|retries|timeout|cache|batch")  # no part of a result
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}  # correct, partial, incorrect, no answer
 
 
 class _Log(NamedTuple):
     run: Run
     arguments: dict[str, Any]  # of the task
+    options: dict[str, str]  # those, and the solvers and the settings of generation
     questions: dict[str, str]  # a digest of each sample's input, by its id
     scores: pd.DataFrame  # by id and epoch, with a column for each scorer
 
@@ -44,7 +46,8 @@ def read(source: Any, request: Request) -> Table | None:
         if len(unscored) == len(found):
             raise ReadError(f"{source} has no sample with a score.")
         warn(f"{len(unscored):,} logs have no scores, and are left out, such as {unscored[0]}.")
-    logs = {log.run: log for log in _with_own_tasks([x for x in found if len(x.scores.columns)])}
+    found = list(_with_own_tasks([log for log in found if len(log.scores.columns)]))
+    logs = {log.run: log for log in _in_parts(list(_as_variants(found)))}
     _check_scorer(str(source), [log.scores for log in logs.values()], request)
     named, parts = name_models(list(logs), path), []
     for task in dict.fromkeys(run.task for _, run in named):
@@ -94,11 +97,22 @@ def _log(file: Path) -> _Log | None:
 
         # A run that broke off never replaces one that finished.
         time = "(unfinished) " * (log.get("status") != "success") + about["created"]
-        settings = json.dumps([about.get("model_args"), about.get("model_generate_config")])
-        arguments, steps = about.get("task_args") or {}, (log.get("plan") or {}).get("steps") or []
-        variant = json.dumps([arguments, [[step["solver"], step.get("params")] for step in steps]])
-        run = Run(about["model"], about["task"].rpartition("/")[2], time, settings, file, variant)
-        return _Log(run, dict(arguments), questions, scores)
+        plan, arguments = log.get("plan") or {}, dict(about.get("task_args") or {})
+        steps = plan.get("steps") or []
+        options = {
+            f"{s['solver']}.{k}": v for s in steps for k, v in (s.get("params") or {}).items()
+        }
+        options |= {"solver": "+".join(step["solver"] for step in steps)} | arguments
+        options |= (about.get("model_generate_config") or {}) | (plan.get("config") or {})
+        settings = json.dumps(about.get("model_args"))
+        run = Run(about["model"], about["task"].rpartition("/")[2], time, settings, file)
+        return _Log(
+            run,
+            arguments,
+            {k: str(v) for k, v in options.items() if not _OF_THE_CONNECTION.search(k)},
+            questions,
+            scores,
+        )
 
 
 def _unzipped(file: Path) -> dict[str, Any]:
@@ -148,6 +162,39 @@ def _with_own_tasks(logs: list[_Log]) -> Iterator[_Log]:
             ]
             name = f"{task}({', '.join(telling)})" if telling else task
             yield log._replace(run=log.run._replace(task=name))
+
+
+def _as_variants(logs: list[_Log]) -> Iterator[_Log]:
+    """A model that ran one task in two ways is two users, each named by what differs."""
+    for model in dict.fromkeys(log.run.model for log in logs):
+        own = sorted((log for log in logs if log.run.model == model), key=lambda log: log.run.time)
+        varied: dict[str, str] = {}  # with its earliest value
+        for task in dict.fromkeys(log.run.task for log in own):
+            options = pd.DataFrame([log.options for log in own if log.run.task == task])
+            if "solver" in options and options["solver"].nunique() > 1:
+                options = options.dropna(axis=1)  # each solver has parameters of its own
+            options = options.loc[:, options.nunique(dropna=False) > 1].fillna("None")
+            varied = options.iloc[0].to_dict() | varied  # type: ignore[assignment]
+        for log in own:
+            has_rivals = sum(other.run.task == log.run.task for other in own) > 1
+            values = {k: log.options.get(k, "None" if has_rivals else v) for k, v in varied.items()}
+            name = (
+                f"{model}({', '.join(f'{k}={v}' for k, v in values.items())})" if values else model
+            )
+            yield log._replace(run=log.run._replace(model=name))
+
+
+def _in_parts(logs: list[_Log]) -> Iterator[_Log]:
+    """Runs of one task that share no question add to each other, as those of two ranges do."""
+    parts: dict[tuple[str, str], list[set[str]]] = defaultdict(list)
+    for log in logs:
+        known, asked = (
+            parts[log.run.model, log.run.task],
+            {d or i for i, d in log.questions.items()},
+        )
+        part = next((at for at, others in enumerate(known) if others & asked), len(known))
+        known += [asked] * (part == len(known))
+        yield log._replace(run=log.run._replace(part=part))
 
 
 def _values(scores: dict[str, Any]) -> Iterator[tuple[str, float]]:

@@ -14,7 +14,7 @@ class Run(NamedTuple):
     time: str
     settings: str | None  # None if the run did not record them
     file: Path
-    task_settings: str = ""
+    part: int = 0  # of the task, where runs share no question
 
 
 class Questions:
@@ -69,27 +69,28 @@ def name_models(runs: list[Run], root: Path) -> list[tuple[str, Run]]:
 
 
 def _repeats_a_task(runs: list[Run]) -> bool:
-    return len({run.task for run in runs}) < len(runs)
+    return len({(run.task, run.part) for run in runs}) < len(runs)
 
 
 def _checkpoints(model: str, runs: list[Run]) -> list[tuple[str, Run]]:
     """Runs are of one checkpoint only if they share their time or their recorded settings."""
     by_settings = defaultdict(list)
-    usual: dict[str, str] = {}
     for run in sorted(runs, key=lambda run: run.time):
-        # Each task has settings of its own, which set a run apart only if they are not its first.
-        is_variant = usual.setdefault(run.task, run.task_settings) != run.task_settings
-        by_settings[run.settings or run.time, run.task_settings * is_variant].append(run)
+        by_settings[run.settings or run.time].append(run)
     if len(by_settings) > 1:
         warn(
             f"{model} has {len(by_settings)} runs that may be of different checkpoints, so each is "
             "a user of its own, named with its time. Move away any that you do not want."
         )
-    named = []
+    named, n_at = [], Counter[str]()
     for same in by_settings.values():
-        latest = {run.task: run for run in same}
+        latest = {(run.task, run.part): run for run in same}
         if len(latest) < len(same):
-            warn(f"Some tasks were run twice. The latest run is read, such as {same[-1].file}.")
-        label = model if len(by_settings) == 1 else f"{model}@{same[0].time}"
+            warn(
+                f"Some tasks were run twice. The latest to finish is read, such as {same[-1].file}."
+            )
+        n_at[time := same[0].time] += 1
+        label = f"{model}@{time}" + f" ({n_at[time]})" * (n_at[time] > 1)
+        label = model if len(by_settings) == 1 else label
         named += [(label, run) for run in latest.values()]
     return named
