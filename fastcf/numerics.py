@@ -64,7 +64,7 @@ def falling_root(function: Callable[[Floats], Array], low: Floats, high: Floats)
     return np.where(found.success, found.x, np.where(found.f_bracket[0] > 0, high, low))
 
 
-def wilson_interval(share: Floats, n: Floats, z: float) -> Floats:
+def wilson_interval(share: Floats, n: Floats, z: Floats | float) -> Floats:
     """[low or high, ...] for a share of `n` trials, where `z` is the normal quantile."""
     centre, reach = (
         share + z**2 / (2 * n),

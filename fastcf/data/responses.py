@@ -35,7 +35,7 @@ from fastcf.data.times import moments, times_of
 BLANKS_SCORED = "blanks_scored"  # a column: where it is true, a question with no row was not given
 EXTRA_CREDIT = "extra_credit"  # a column: where it is true, the score may pass the maximum
 NO_RATER = -1
-_DETAILS = "time", "choice", "key", "blank", "n_unmarked", "user_name", BLANKS_SCORED
+_DETAILS = "time", "choice", "key", "blank", "n_unmarked", "user_name", "task", BLANKS_SCORED
 
 
 def full_marks(highest_scores: Any, stated_maxima: Any) -> Any:

@@ -17,11 +17,15 @@ from fastcf.cli.outputs import check_output, table_output, write_table
 @click.option(
     "--settle", type=click.FloatRange(1e-6, 1), default=0.01, help="The gap for items_to_settle."
 )
+@click.option(
+    "--average", type=click.Choice(["tasks", "items"]), default="tasks",
+    help="What counts alike, where there are several tasks.",
+)  # fmt: skip
 @table_output
 @skill_flags
 @response_flags
 def leaderboard(
-    file: Path, baseline: str | None, settle: float, output: Path | None, **flags: Any
+    file: Path, baseline: str | None, settle: float, average: str, output: Path | None, **flags: Any
 ) -> None:
     """Rank the users in FILE, with intervals for their scores, ranks and gaps.
 
@@ -29,6 +33,10 @@ def leaderboard(
     """
     check_output(output, is_table=True)
     board = fastcf.leaderboard(
-        inputs.read_marks(file, flags), baseline, inputs.read_skills(flags), settle=settle
+        inputs.read_marks(file, flags),
+        baseline,
+        inputs.read_skills(flags),
+        average=average,
+        settle=settle,
     )
     write_table((board if output else board.round(4)).reset_index(), output)
