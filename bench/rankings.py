@@ -151,6 +151,7 @@ DRAWS = {
     "`legalbench`, 12 models, easy and hard halves": partial(
         real_gaps, name="legalbench", n_models=12
     ),
+    "`musr`, 30 models, easy and hard halves": partial(real_gaps, name="musr", n_models=30),
     "`ifeval`, 40 models, easy and hard halves": partial(real_gaps, name="ifeval", n_models=40),
 }
 
@@ -158,27 +159,23 @@ DRAWS = {
 def on_draws(draw, n_trials):
     """Coverage, and how the order agrees with the truth, beside that of each model's plain mean."""
     rows = []
-    for marks, truth in map(draw, map(np.random.default_rng, range(n_trials))):
+    for rng in map(np.random.default_rng, range(n_trials)):
+        marks, truth = draw(rng)
         with warnings.catch_warnings(action="ignore"), suppress(ValueError):  # judges not linked
-            board = fastcf.leaderboard(marks).dropna(subset="score").sort_index()
-            paired = fastcf.leaderboard(marks, board.index[0]).loc[board.index[1:]]
+            board = fastcf.leaderboard(marks).dropna(subset="score")
+            baseline = rng.choice(board.index)
+            paired = fastcf.leaderboard(marks, baseline).loc[board.index.drop(baseline)]
             truth, plain = truth[board.index], marks.groupby("user_id")["score"].mean()[board.index]
-            best, worst = (
-                truth.rank(method="min", ascending=False),
-                truth.rank(method="max", ascending=False),
-            )
+            best, worst = (truth.rank(method=tie, ascending=False) for tie in ("min", "max"))
+            gaps = truth.drop(baseline) - truth[baseline]
             rows.append({
                 "Scores": truth.between(board["low"], board["high"]).mean(),
                 "Ranks": ((board["rank_low"] <= worst) & (best <= board["rank_high"])).mean(),
-                "From a baseline": (truth - truth.iloc[0])[1:].between(paired["gap_low"], paired["gap_high"]).mean(),
+                "From a baseline": gaps.between(paired["gap_low"], paired["gap_high"]).mean(),
                 "Rank correlation": spearmanr(board["score"], truth)[0],
                 "Of plain means": spearmanr(plain, truth)[0],
             })  # fmt: skip
-    return (
-        pd.DataFrame(rows)
-        .reindex(range(n_trials))
-        .pipe(lambda t: t.mean().reindex([*t, "Refused"], fill_value=t["Scores"].isna().mean()))
-    )
+    return pd.concat([pd.DataFrame(rows).mean(), pd.Series({"Refused": 1 - len(rows) / n_trials})])
 
 
 if __name__ == "__main__":
@@ -186,14 +183,11 @@ if __name__ == "__main__":
         {"Design": name} | rates(int(sys.argv[1]), **design).map("{:.1%}".format).to_dict()
         for name, design in DESIGNS.items()
     )
+    for_people = dict.fromkeys(["Rank correlation", "Of plain means"], "{:.2f}")
     print_table(
         {"Design": name}
         | {
-            column: ""
-            if np.isnan(value)
-            else f"{value:.2f}"
-            if column in ("Rank correlation", "Of plain means")
-            else f"{value:.1%}"
+            column: for_people.get(column, "{:.1%}").format(value).replace("nan", "")
             for column, value in on_draws(draw, int(sys.argv[1]) // 2).items()
         }
         for name, draw in DRAWS.items()

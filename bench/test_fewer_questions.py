@@ -11,7 +11,9 @@ from bench import data
 from fastcf.numerics import wilson_interval
 
 N_SPLITS, LENGTH = 10, 50
-FILES = {name: f"benchmarks/{name}.csv.gz" for name in ("ifeval", "musr", "gsm", "five")}
+FILES = {
+    name: f"benchmarks/{name}.csv.gz" for name in ("ifeval", "musr", "gsm", "five", "legalbench")
+}
 FILES |= {"gsm8k-llms": "gsm8k-llms/responses.csv"}
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*may lie outside")
@@ -54,10 +56,22 @@ def irt(train, test, rng):
     )
 
 
+def adaptive(train, test, rng):
+    bank, rows = fastcf.IRT().fit(long(train)).without_users(), []
+    for user, answers in test.to_dict("index").items():
+        session = bank.session(max_items=LENGTH)
+        while not session.done:
+            item = session.next_item()
+            session.update(item, int(answers[item]))
+            rows.append((user, item, answers[item]))
+    return bank.full_scores(pd.DataFrame(rows, columns=["user_id", "item_id", "correct"]))
+
+
 METHODS = {
     "`ShortForm`": short_form,
     "`extrapolate=False`": partial(short_form, extrapolate=False),
     "`IRT`, random items": irt,
+    "`IRT`, adaptive": adaptive,
 }
 
 

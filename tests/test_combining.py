@@ -98,9 +98,10 @@ def test_a_table_is_allowed_for_or_refused(name, feature, is_refused, tmp_path):
             consume(name, TABLES[feature], tmp_path)
         return
     found = consume(name, TABLES[feature], tmp_path)
-    keeps_the_first = feature == "Attempts" and name in ("dif", "write_report")
+    # The first attempts are the plain log, and so are two tasks of one size.
+    is_as_plain = feature == "Tasks" or (feature == "Attempts" and name in ("dif", "write_report"))
     plain = consume(name, LOG, tmp_path)
-    assert np.allclose(found, plain, equal_nan=True) == keeps_the_first
+    assert np.allclose(found, plain, equal_nan=True) == is_as_plain
 
 
 COMMANDS = {

@@ -1,18 +1,22 @@
 """The figure of a leaderboard."""
 
+from itertools import cycle
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from fastcf.checks import check_count
 from fastcf.plots.canvas import axes, label
+from fastcf.scores.leaderboard.board import COLUMNS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_SHAPES, _MOST_NAMED = "^vDPX<>*", 8
+
 
 def leaderboard(board: pd.DataFrame, n: int = 25, *, ax: "Axes | None" = None) -> "Axes":
-    """The first `n` scores with their intervals, and each rank's interval beside the name.
+    """The first `n` scores with their intervals, ranges of ranks, and scores on any tasks.
 
     Examples
     --------
@@ -20,25 +24,41 @@ def leaderboard(board: pd.DataFrame, n: int = 25, *, ax: "Axes | None" = None) -
     >>> plots.leaderboard(leaderboard(simulate(8, 50, 400, random_state=0).responses)).get_xlabel()
     'Share of the marks'
     """
-    if not isinstance(board, pd.DataFrame) or not {
-        "score",
-        "low",
-        "high",
-        "rank_low",
-        "rank_high",
-    } <= set(board):
+    needed = {"score", "low", "high", "rank_low", "rank_high"}
+    if not isinstance(board, pd.DataFrame) or not needed <= set(board):
         raise ValueError("board must be the table that fastcf.leaderboard returns.")
-    top = board.head(check_count("n", n)).reset_index(names="name")
+    users = board.index[: check_count("n", n)]
+    top = board.head(n).reset_index(drop=True)
     ax = axes(
-        ax, xlabel="Share of the marks", ylabel="User (range of ranks)", ylim=(len(top) - 0.5, -0.5)
+        ax, xlabel="Share of the marks", ylabel="User (range of ranks)", ylim=(len(top) - 0.4, -0.6)
     )
     ax.hlines(top.index, top["low"], top["high"], color="grey")
-    for could_lead, name in (True, "Could be first"), (False, "Is behind"):
-        if len(own := top[(top["rank_low"] == 1) == could_lead]):
-            ax.scatter(
-                own["score"], own.index, zorder=3, label=name, marker="o" if could_lead else "s"
-            )
-    names = [label(f"{row.name} ({row.rank_low} to {row.rank_high})") for row in top.itertuples()]
+    for name, own, marker in [
+        ("Could be first", top[top["rank_low"] == 1], "o"),
+        ("Is behind", top[top["rank_low"] > 1], "s"),
+    ]:
+        if len(own):
+            ax.scatter(own["score"], own.index, zorder=3, label=name, marker=marker)
+    tasks = top.drop(columns=COLUMNS, errors="ignore").select_dtypes("number")
+    _draw_tasks(ax, tasks)
+    ranges = (
+        f"{low:.0f} to {high:.0f}" if low > 0 else "lacks a task"
+        for low, high in zip(top["rank_low"], top["rank_high"], strict=True)
+    )
+    names = [label(f"{user} ({ranks})") for user, ranks in zip(users, ranges, strict=True)]
     ax.set_yticks(top.index, names, fontsize="small")
-    ax.legend(loc="lower right")
+    beside = {"loc": "upper left", "bbox_to_anchor": (1, 1)}  # tasks leave no corner empty
+    ax.legend(**beside if tasks.shape[1] else {"loc": "lower right"})
     return ax
+
+
+def _draw_tasks(ax: "Axes", tasks: pd.DataFrame) -> None:
+    """Just under each user's line, where they hide no interval."""
+    if tasks.shape[1] > _MOST_NAMED:
+        rows = tasks.index.repeat(tasks.shape[1]) + 0.25
+        ax.scatter(tasks.to_numpy().ravel(), rows, 8, "grey", marker="|", label="One task")
+        return
+    for at, ((name, scores), shape) in enumerate(zip(tasks.items(), cycle(_SHAPES), strict=False)):
+        ax.scatter(
+            scores, tasks.index + 0.25, 14, f"C{at + 2}", marker=shape, label=label(str(name))
+        )

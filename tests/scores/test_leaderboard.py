@@ -5,9 +5,11 @@ from click.testing import CliRunner
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
-from bench.rankings import rates, trial
-from fastcf import leaderboard, plots
+from bench.rankings import DRAWS, easy_and_hard_halves, equals_judged, on_draws, rates, trial
+from fastcf import leaderboard, plots, simulate
 from fastcf.cli import main
+from fastcf.data.grouping import group
+from fastcf.scores.leaderboard.two_way import TwoWay
 
 
 @pytest.fixture(scope="module")
@@ -122,3 +124,91 @@ def test_ratings_by_few_users_need_their_maximum(marks):
         leaderboard(ratings)
     board = leaderboard(ratings.assign(score=5, max_score=10))
     assert (board["score"].round(6) == 0.5).all() and (board["low"] < 0.499).all()
+
+
+# Tasks
+
+
+@pytest.fixture(scope="module")
+def suite(marks):
+    """Ids start again in each task, and the tasks differ in size."""
+    task = np.select([marks["item_id"] < 50, marks["item_id"] < 100], ["a", "b"], "score")
+    return marks.assign(task=task, item_id=marks["item_id"] % np.where(task == "score", 300, 50))
+
+
+def test_tasks_are_fixed_and_count_alike(suite):
+    wide = suite.groupby(["user_id", "task"])["correct"]
+    board = leaderboard(suite).sort_index()
+    assert_allclose(board[["a", "b", "score (task)"]], wide.mean().unstack())
+    assert_allclose(board["score"], wide.mean().unstack().mean(axis=1))
+    errors = np.sqrt((wide.sem() ** 2).unstack().sum(axis=1)) / 3
+    assert_allclose(board["high"] - board["low"], 2 * 1.96 * errors, rtol=0.08)
+    by_items = leaderboard(suite, average="items").sort_index()
+    assert_allclose(by_items["score"], suite.groupby("user_id")["correct"].mean())
+
+
+def test_a_user_who_lacks_a_task_has_no_rank_and_changes_no_other_row(suite):
+    is_gone = (suite["user_id"] == 3) & (suite["task"] != "b")
+    with pytest.warns(UserWarning, match="as 3 lacks 'a'"):
+        board = leaderboard(suite[~is_gone], baseline=0)
+    without = leaderboard(suite[suite["user_id"] != 3], baseline=0)
+    pd.testing.assert_frame_equal(board[:-1], without, check_dtype=False)
+    own = board.loc[3].dropna().to_dict()
+    assert own == {"n_items": 50, "verdict": "lacks a task", "b": leaderboard(suite)["b"][3]}
+    with pytest.raises(ValueError, match="lacks a task"), pytest.warns(UserWarning):
+        leaderboard(suite[~is_gone], baseline=3)
+    ax = plots.leaderboard(board, ax=Figure().subplots())
+    assert ax.get_yticklabels()[-1].get_text() == "3 (lacks a task)"
+    assert [text.get_text() for text in ax.get_legend().texts][-3:] == ["a", "b", "score (task)"]
+
+
+def test_verdicts_follow_the_intervals(marks):
+    twin = marks[marks["user_id"] == 0].assign(user_id=99)
+    board = leaderboard(pd.concat([marks, twin]), baseline=0, settle=0.02)
+    assert board["verdict"][[0, 99]].tolist() == ["baseline", "about the same"]
+    assert ((board["verdict"] == "better") == (board["gap_low"] > 0)).all()
+    assert ((board["verdict"] == "worse") == (board["gap_high"] < 0)).all()
+    assert board["verdict"].nunique() > 3
+
+
+# Gaps and judges
+
+
+@pytest.mark.filterwarnings("ignore::scipy.stats.ConstantInputWarning")
+@pytest.mark.parametrize("draw", [easy_and_hard_halves, equals_judged])
+def test_intervals_hold_where_users_had_other_items_or_judges(draw):
+    found = on_draws(draw, 60)
+    assert found[["Scores", "From a baseline"]].min() > 0.88 and found["Ranks"] > 0.99
+    assert found["Refused"] == 0
+
+
+def test_two_of_six_real_judges_give_the_panels_order(data_dir):
+    found = on_draws(DRAWS["`judged`, two of six judges"], 30)
+    assert (
+        found["Rank correlation"] > 0.85 > 0.6 > found["Of plain means"] and found["Scores"] > 0.9
+    )
+
+
+def test_judges_who_share_no_user_are_refused(marks):
+    with pytest.raises(ValueError, match="harsh rater from a weak user"):
+        leaderboard(marks.assign(judge=marks["user_id"] % 2))
+
+
+def test_effects_are_those_of_least_squares():
+    rng = np.random.default_rng(0)
+    row, column = np.nonzero(rng.random((30, 40)) < 0.3)
+    weights, values = rng.uniform(0.5, 2, len(row)), rng.normal(size=len(row))
+    design = np.hstack([np.eye(30)[row], np.eye(40)[column]])
+    sums = design.T @ (weights * values)
+    exact = np.linalg.solve(design.T * weights @ design + np.diag([0] * 30 + [0.1] * 40), sums)
+    cells = group(row.astype(np.uint32), column.astype(np.uint32), weights, 30, 40)
+    found = TwoWay(cells, 40, cells.value, 0.1).effects(sums[:30, None], sums[30:, None])
+    assert_allclose(np.vstack(found)[:, 0], exact, atol=0.01)
+
+
+def test_a_sample_of_rivals_gives_nearly_the_same_ranks(monkeypatch):
+    marks = simulate(600, 200, 120_000, random_state=0).responses
+    exact = leaderboard(marks)[["rank_low", "rank_high"]]
+    monkeypatch.setattr("fastcf.scores.leaderboard.noise._MOST_PAIRS", 0)
+    monkeypatch.setattr("fastcf.scores.leaderboard.noise._FEWEST_RIVALS", 300)
+    assert 0 < (leaderboard(marks)[list(exact)] - exact).abs().mean(axis=None) < 3

@@ -6,7 +6,9 @@ from functools import cached_property, lru_cache, partial
 import numpy as np
 import pandas as pd
 
+from fastcf.arrays import Floats
 from fastcf.data.ids import Vocabulary
+from fastcf.irt.adaptive.balance import strata
 from fastcf.irt.adaptive.plan import Plan, Tables
 from fastcf.irt.adaptive.rules import Rules
 from fastcf.irt.fit.calibration import Calibration
@@ -22,11 +24,13 @@ _PLANS_KEPT = 32
 class Examiner:
     """`kind` names the model, for the fingerprint that ties a session's state to it."""
 
-    def __init__(self, calibration: Calibration, kind: str, threads: int) -> None:
+    def __init__(self, calibration: Calibration, loadings: Floats, kind: str, threads: int) -> None:
         self.calibration, self._kind = calibration, kind
         self.first_outcomes: list[int] = calibration.family.offsets.tolist()
         nobody = calibration.coding.background(None, None, Vocabulary(pd.Index([0])))
-        self.tables = Tables.of(calibration.point, self.prior_of(nobody))
+        self.tables = Tables.of(
+            calibration.point, self.prior_of(nobody), strata(calibration, loadings)
+        )
         self.plan = lru_cache(_PLANS_KEPT)(partial(Plan, self.tables, threads=threads))
 
     def prior_of(self, user: Background) -> tuple[float, float]:

@@ -12,6 +12,7 @@ from scipy.special import ndtri
 
 from fastcf.arrays import Array, Floats, Singles
 from fastcf.checks import check_memory
+from fastcf.data.shares import Share
 from fastcf.irt.adaptive.rules import Rules, refuse
 from fastcf.irt.fit.expectation import Point
 from fastcf.irt.model.grid import EDGE, Grid
@@ -30,16 +31,17 @@ class Tables(NamedTuple):
     log_table: Floats
     information: Singles
     prior: tuple[float, float]  # of a user with no known background: mean and spread, on the grid
+    strata: tuple[Share, ...]  # for a test that is given no skills
 
     @classmethod
-    def of(cls, point: Point, prior: tuple[float, float]) -> "Tables":
+    def of(cls, point: Point, prior: tuple[float, float], strata: tuple[Share, ...]) -> "Tables":
         family, items, population = point
         width = -(-family.n_items // adaptive.BLOCK) * adaptive.BLOCK
         information = aligned((quadrature.N_NODES, width), np.float32)
         values = family.information(items, population.nodes).T * population.grid.unit**2
         # Tiny numbers would slow the products, and huge ones would outweigh a penalty.
         information[:, : family.n_items] = np.nan_to_num(values).clip(1e-20, 1e5)
-        return cls(point, family.log_table(items, population.nodes), information, prior)
+        return cls(point, family.log_table(items, population.nodes), information, prior, strata)
 
     @property
     def grid(self) -> Grid:
@@ -124,18 +126,19 @@ class Plan:
 
 def _pool(tables: Tables, rules: Rules) -> adaptive.Pool:
     n_items, unit = tables.point.family.n_items, tables.grid.unit
-    shape = len(rules.shares) + 1, tables.information.shape[1]
+    shares = rules.shares or tables.strata
+    shape = len(shares) + 1, tables.information.shape[1]
     check_memory(4 * shape[0] * shape[1], "A test with this many skills")
     outside = aligned(shape, np.float32)
     outside[:-1] = outside[-1, n_items:] = adaptive.CLOSED
-    for row, share in zip(outside, rules.shares, strict=False):
+    for row, share in zip(outside, shares, strict=False):
         row[list(share.items)] = 0
     outside[:, list(rules.exclude)] = adaptive.CLOSED
     return adaptive.Pool(
         tables.log_table,
         tables.information,
         outside,
-        np.array([share.share for share in rules.shares], float),
+        np.array([share.share for share in shares], float),
         rules.top,
         rules.min_items,
         rules.max_items or n_items,

@@ -88,6 +88,7 @@ class LogFacts(NamedTuple):
     second_trait: Annotated[Floats | None, Saved("parameters", "items")]
     allowances: Annotated[Floats, Saved(len(NAMES), 3, nan=True)]  # NaN where nobody looked
     answers_each: SavedFloat = 0.0  # of the average user, where that is known
+    answers_to_an_item: SavedFloat = 0.0  # the median, likewise
 
     @property
     def drawn_together(self) -> float:

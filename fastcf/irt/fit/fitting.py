@@ -75,12 +75,14 @@ def calibrate(
         exposure.with_size_noted(_within_the_scale(fit) if spec.priors else fit)
     )
     cautions.warn_of_opposed_items(blueprint, fit.spec, fit.estimate)
+    by_item = spec.family.by_item(outcome_counts)
     facts = LogFacts(
-        spec.family.by_item(outcome_counts) > 0,
+        by_item > 0,
         thinness,
         rival,
         allowances.as_array(fit.allowances),
         _items_each(sample, spec, outcome_counts),
+        float(np.median(by_item[by_item > 0])) if by_item.any() else 0.0,
     )
     return _calibration(blueprint, coding, fit.spec, fit.result, _convergence(fit), facts)
 

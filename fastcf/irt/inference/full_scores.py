@@ -17,6 +17,10 @@ from fastcf.irt.model.families import SLOPE
 from fastcf.kernels.irt import quadrature
 
 TAILS = np.array([0.025, 0.975])
+# Chosen on adaptive tests of 50 items from legalbench, tasks, gsm, ifeval, musr and five.
+_TRUST_IN_FACTORS, _LEAST_OWN_LUCK = 0.5, 0.3
+_FLATTERY = 16.0  # in answers. An item that was picked for its slope has less than it seemed to
+_UNSEEN_FACTORS = 0.1
 
 
 class Curves(NamedTuple):
@@ -30,6 +34,7 @@ class Curves(NamedTuple):
     lowest: Floats
     highest: Floats
     step: float  # the usual gap between two scores
+    n_answers: float  # on which a typical item was fitted, or 0 if that is not known
 
     @classmethod
     def of(cls, calibration: Calibration) -> Self:
@@ -50,6 +55,7 @@ class Curves(NamedTuple):
             categories.minima,
             categories.maxima,
             step,
+            calibration.facts.answers_to_an_item,
         )
 
 
@@ -68,9 +74,7 @@ def full_scores(
     estimates = estimate(curves, marks, shard.weights, loadings)
     width, lowest = curves.highest - curves.lowest, curves.lowest[marks.column]
     asked, gained = row_sums(marks, width[marks.column]), row_sums(marks, marks.value - lowest)
-    expected = quadrature.expectations(
-        shard.weights, np.ascontiguousarray(curves.means), marks.row, marks.column, 1
-    )
+    expected = _at_answers(curves.means, marks, shard.weights)
     # Whatever the model misses on the asked items, it is taken to miss on the rest.
     missed = row_sums(marks, marks.value - expected) * (1 / asked - 1 / width.sum())
     mixed, is_outside = allowing_for_outsiders(
@@ -117,6 +121,11 @@ def estimate(curves: Curves, marks: Rows, weights: Floats, loadings: Floats) -> 
     variance = expected(gaps**2 + of_the_rest(curves.spreads**2)).clip(min=0)
     if loadings.size:
         variance += _shared_luck(curves, marks, weights, loadings, expected(gaps * curves.nodes))
+    if curves.n_answers:  # the items are estimates
+        doubt = _FLATTERY / curves.n_answers + _UNSEEN_FACTORS * bool(loadings.size)
+        variance *= (1 + doubt * _pickedness(curves, marks, weights)) ** 2
+        if loadings.size:
+            mean += _TRUST_IN_FACTORS * _from_factors(curves, marks, weights, loadings)
 
     least = of_the_rest(curves.lowest)
     room = of_the_rest(curves.highest - curves.lowest).clip(min=0)
@@ -142,6 +151,35 @@ def interval_table(
     return table.assign(outside=is_outside)
 
 
+def _at_answers(table: Floats, marks: Rows, weights: Floats) -> Floats:
+    """From [item, node] to its posterior mean for each answer."""
+    return quadrature.expectations(weights, np.ascontiguousarray(table), marks.row, marks.column, 1)
+
+
+def _pickedness(curves: Curves, marks: Rows, weights: Floats) -> Floats:
+    """From 0 for items like the bank's, to 1 for those that tell this user twice as much."""
+    information = curves.pulls**2
+    asked = row_sums(marks, _at_answers(information, marks, weights)) / marks.lengths.clip(min=1)
+    return (asked / (weights @ information.mean(axis=0)).clip(min=1e-12) - 1).clip(0, 1)
+
+
+def _from_factors(curves: Curves, marks: Rows, weights: Floats, loadings: Floats) -> Floats:
+    """The marks that the rest should gain, by a regression on the luck that items share."""
+    (n_items, size), own = loadings.shape, (1 - (loadings**2).sum(axis=1)).clip(min=_LEAST_OWN_LUCK)
+    means, spreads = (_at_answers(each, marks, weights) for each in (curves.means, curves.spreads))
+    least = 0.2 * (curves.highest - curves.lowest)[marks.column]  # or one surprise would decide
+    luck, scaled = (marks.value - means) / spreads.clip(min=least), loadings / own[:, None]
+    products = to_csr(marks, n_items) @ (scaled[:, :, None] * loadings[:, None]).reshape(
+        n_items, -1
+    )
+    precision = products.reshape(-1, size, size) + np.eye(size)
+    factors = np.linalg.solve(precision, (to_csr(marks, n_items, luck) @ scaled)[..., None])[..., 0]
+    of_the_rest = (
+        weights @ (curves.spreads.T @ loadings) - to_csr(marks, n_items, spreads) @ loadings
+    )
+    return (factors * of_the_rest).sum(axis=1)
+
+
 def _shared_luck(
     curves: Curves, marks: Rows, weights: Floats, loadings: Floats, leverage: Floats
 ) -> Floats:
@@ -152,10 +190,7 @@ def _shared_luck(
     the ability and the unasked marks. With those effects h, this is the sum over i != j of
     h[i] h[j] correlation[i, j].
     """
-    spreads, pulls = (
-        quadrature.expectations(weights, np.ascontiguousarray(table), marks.row, marks.column, 1)
-        for table in (curves.spreads, curves.pulls)
-    )
+    spreads, pulls = (_at_answers(each, marks, weights) for each in (curves.spreads, curves.pulls))
     effects, shared, n_items = (
         -leverage[marks.row] * pulls,
         (loadings**2).sum(axis=1),

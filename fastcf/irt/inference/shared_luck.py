@@ -4,6 +4,8 @@ The most informative items are often alike in other ways too. An adaptive test a
 its luck does not average out as the model says it should.
 """
 
+from math import isqrt
+
 import numpy as np
 from scipy.linalg import eigh
 
@@ -14,7 +16,8 @@ from fastcf.irt.fit.expectation import Shard
 
 # On gsm8k's training models, factors past the eighth changed coverage by under half a point.
 _MOST_FACTORS = 12
-_MOST_ITEMS, _MOST_USERS = 1500, 5000
+_MOST_ITEMS, _MOST_USERS = 2500, 5000
+_MOST_WORK = 5000 * 1500**2  # users times pairs of items
 
 
 @one_blas_thread()
@@ -27,7 +30,8 @@ def residual_loadings(shard: Shard, scores: Floats, means: Floats, spreads: Floa
     users = _most(shard.answers.lengths, _MOST_USERS, rng)
     outcomes = shard.by_user.select(users).column
     answers = pair_means(shard.answers.select(users)._replace(value=scores[outcomes]))
-    items = _most(np.bincount(answers.column, minlength=len(means)), _MOST_ITEMS, rng)
+    n_items = min(_MOST_ITEMS, isqrt(_MOST_WORK // len(users)))
+    items = _most(np.bincount(answers.column, minlength=len(means)), n_items, rng)
     if len(items) < 3:
         return np.zeros((len(means), 0))
     place = np.full(len(means), len(items))  # the others go to a column that is dropped

@@ -385,7 +385,9 @@ class MarginalIRT(FittedIRT):
 
     @cached_property
     def examiner_(self) -> Examiner:
-        return Examiner(self.calibration_, type(self).__name__, self._threads)
+        return Examiner(
+            self.calibration_, self._summaries.loadings, type(self).__name__, self._threads
+        )
 
     @cached_property
     def _curves(self) -> Curves:

@@ -98,6 +98,7 @@ def from_version_3(state: dict[str, Any]) -> dict[str, Any]:
     population = state["calibration"]["population"]
     population["exposure"] = state_of(Exposure.none(len(population["means"])))
     state["calibration"]["facts"]["allowances"] = LogFacts.none(0).allowances
+    state["calibration"]["facts"]["answers_to_an_item"] = 0.0
     state["calibration"]["gains"] = np.zeros(len(state["calibration"]["families"]))
     if state["summary"] is not None:
         state["summary"]["exposure_error"] = 0.0

@@ -33,6 +33,7 @@ _FOLDS, _FOLDS_OF_FEW, _FEW_USERS, _FEWEST_USERS = 5, 10, 100, 5
 _MOST_ITEMS, _ENOUGH_TO_EXTRAPOLATE = 2000, 10
 _USERS_FOR_PATTERNS, _WORTHWHILE = 500, 0.99  # they must take a hundredth off the error
 _MOST_GAIN = 1.2  # without patterns, errors rose by up to 17% on benchmarks and simulated families
+_ENOUGH_TO_VOUCH, _OF_THE_USUAL = 100, 0.5  # users of an item; or that much of a well-used one
 _HUGE = 1e30
 
 
@@ -195,7 +196,7 @@ class ShortForm(Model):
         marks.warn_of_copies()
         self._users = Vocabulary.empty()
         self._items, self._limits = marks.items, marks.limits
-        rng, quotas = generator(self.random_state), self._quotas()
+        rng, quotas = generator(self.random_state), self._quotas(marks)
         sheet = complete(marks, rng)
         totals = sheet.marks.sum(axis=1, dtype=np.float64)
         truth, family = self._as_share(totals), _families(sheet)
@@ -221,13 +222,18 @@ class ShortForm(Model):
         )
         self._pattern_marks, self._pattern_weights, self._pattern_unit = form.patterns
 
-    def _quotas(self) -> Quotas:
+    def _quotas(self, marks: Responses) -> Quotas:
         shares = skill_shares(self.skills, self.shares, self._items)
         members = np.zeros((len(shares), len(self._items)), bool)
         for row, share in zip(members, shares, strict=True):
             check_supply(share, len(share.items), self.n_items)
             row[list(share.items)] = True
-        return Quotas(members, np.array([share.of(self.n_items) for share in shares], int))
+        # An item that few answered has mostly drawn marks, which fit the model too well.
+        n_users = marks.sum_by_item(marks.is_first_attempt)
+        support = (
+            n_users / min(_ENOUGH_TO_VOUCH, _OF_THE_USUAL * np.percentile(n_users, 75))
+        ).clip(max=1)
+        return Quotas(members, np.array([share.of(self.n_items) for share in shares], int), support)
 
     def _cross_validate(
         self, sheet: Sheet, family: Array, totals: Floats, quotas: Quotas, rng: np.random.Generator

@@ -15,12 +15,21 @@ _WORK = 3e9  # multiplications, after which a search keeps the best that it has
 class Quotas(NamedTuple):
     members: Array  # [skill, item], of booleans
     needs: Array  # the fewest items of each skill
+    support: Floats  # by item: 1 if enough users answered it, and otherwise their share of that
+
+    def vouched(self, items: Array, fewest: int) -> Array:
+        """Those with full support, in their order; or the best supported, if those are too few."""
+        support = self.support[items]
+        return items[support >= np.sort(support)[-min(fewest, len(items))]]
 
 
 def choose(covariance: Covariance, n: int, quotas: Quotas, rng: np.random.Generator) -> Array:
     """The codes of `n` items, ascending."""
     pool = _candidates(covariance.usefulness, n, quotas)
-    matrix, quotas = covariance.of(pool).covariance, Quotas(quotas.members[:, pool], quotas.needs)
+    matrix, quotas = (
+        covariance.of(pool).covariance,
+        quotas._replace(members=quotas.members[:, pool]),
+    )
     search = _Selection(matrix, quotas, int(_WORK / (n * len(pool) * (n + 50))))
     best, explained = search.improved(search.greedy(n))
     for _ in range(_SHAKES):
@@ -35,9 +44,11 @@ def _candidates(usefulness: Floats, n: int, quotas: Quotas) -> Array:
     order = np.argsort(-usefulness, kind="stable")
     size = max(_CANDIDATES, 2 * n)
     best = [
-        order[own[order]][: need * size // n] for own, need in zip(*quotas, strict=True) if need
+        quotas.vouched(order[own[order]], need)[: need * size // n]
+        for own, need in zip(quotas.members, quotas.needs, strict=True)
+        if need
     ]
-    return np.unique(np.concatenate([order[:size], *best]))
+    return np.unique(np.concatenate([quotas.vouched(order, n)[:size], *best]))
 
 
 class _Selection:
@@ -47,7 +58,7 @@ class _Selection:
 
     def greedy(self, n: int) -> Array:
         """Add the item that explains most of what is left, as a pivoted Cholesky factor grows."""
-        (members, needs), chosen = self.quotas, np.empty(n, np.intp)
+        (members, needs, _), chosen = self.quotas, np.empty(n, np.intp)
         variances, with_total = self.among.diagonal().copy(), self.with_total.copy()
         factor, is_free = np.empty((n, len(variances))), np.ones(len(variances), bool)
         for k in range(n):
@@ -92,7 +103,7 @@ class _Selection:
 
     def _swaps(self, chosen: Array) -> Array:
         """Which are allowed: [item going out, item coming in]."""
-        members, needs = self.quotas
+        members, needs, _ = self.quotas
         tight = members[members[:, chosen].sum(axis=1) <= needs].astype(np.float32)
         allowed = tight[:, chosen].T @ (1 - tight) == 0
         allowed[:, chosen] = False

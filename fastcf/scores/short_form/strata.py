@@ -42,7 +42,10 @@ def choose(
     weights = np.array([width[stratum].sum() for stratum in strata])
     weights /= weights.sum()
 
-    pools = [rng.permutation(stratum)[: min(_CANDIDATES, 4000 // n)] for stratum in strata]
+    pools = [
+        quotas.vouched(rng.permutation(stratum), 1)[: min(_CANDIDATES, 4000 // n)]
+        for stratum in strata
+    ]
     pool = np.concatenate(pools)
     # The mean square of a weighted mean's error is its variance, plus its squared bias among all
     # users and among the best.
@@ -72,7 +75,7 @@ def choose(
 
 def _groups(quotas: Quotas, width: Floats, n: int) -> tuple[Array, Array]:
     """Each item's group, and each group's number of strata. The last group is of no skill."""
-    members, needs = quotas
+    members, needs, _ = quotas
     group = np.full(len(width), len(needs))
     by_scarcity = [
         skill for skill in np.argsort(members.sum(axis=1), kind="stable") if needs[skill]

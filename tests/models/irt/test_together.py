@@ -276,3 +276,32 @@ def test_mirrored_draws_leave_little_luck_in_a_mean():
     assert (
         means.mean(axis=2).std(axis=0).sum() < 0.3 * means[..., :10].mean(axis=2).std(axis=0).sum()
     )
+
+
+def test_an_adaptive_test_spreads_over_a_bank_whose_items_cluster():
+    rng, kind = np.random.default_rng(0), np.arange(240) % 3
+    levels = 0.6 * rng.normal(size=(500, 1)) + rng.normal(size=(500, 3))[:, kind]
+    log = combined.answers(np.where(kind, 1.3, 2.2) * (levels - rng.normal(0, 0.7, 240)), rng)
+    bank, rows = IRT().fit(log[log["user_id"] >= 100]).without_users(), []
+    sheet = log["correct"].to_numpy().reshape(500, -1)[:100]
+    for user, answers in enumerate(sheet):
+        session = bank.session(max_items=32)
+        while not session.done:
+            session.update(item := session.next_item(), int(answers[item]))
+            rows.append((user, item, answers[item]))
+    asked = pd.DataFrame(rows, columns=list(log))
+    assert np.bincount(kind[asked["item_id"]], minlength=3).min() > 0.15 * len(asked)
+    found, truth = bank.full_scores(asked), pd.Series(sheet.mean(axis=1))
+    assert truth.between(found["low"], found["high"]).mean() > 0.92
+    at_random = np.tile(sheet, (20, 1))[
+        np.arange(2000)[:, None], rng.integers(240, size=(2000, 32))
+    ]
+    missed = abs(at_random.mean(axis=1) - np.tile(truth, 20)).mean()
+    assert (found["score"] - truth).abs().mean() < missed
+
+
+@pytest.mark.parametrize("extrapolate", [True, False])
+def test_a_short_form_has_no_item_that_few_users_answered(extrapolate):
+    log = fastcf.simulate(400, 60, 24_000, random_state=0).responses
+    log = log[(log["item_id"] % 2 == 0) | (log["user_id"] < 5)]
+    assert not (fastcf.ShortForm(10, extrapolate=extrapolate).fit(log).items_ % 2).any()
