@@ -29,6 +29,7 @@ def leaderboard(board: pd.DataFrame, n: int = 25, *, ax: "Axes | None" = None) -
         raise ValueError("board must be the table that fastcf.leaderboard returns.")
     users = board.index[: check_count("n", n)]
     top = board.head(n).reset_index(drop=True)
+    is_new = ax is None
     ax = axes(
         ax, xlabel="Share of the marks", ylabel="User (range of ranks)", ylim=(len(top) - 0.4, -0.6)
     )
@@ -38,7 +39,7 @@ def leaderboard(board: pd.DataFrame, n: int = 25, *, ax: "Axes | None" = None) -
         ("Is behind", top[top["rank_low"] > 1], "s"),
     ]:
         if len(own):
-            ax.scatter(own["score"], own.index, zorder=3, label=name, marker=marker)
+            ax.scatter(own["score"], own.index, s=16, zorder=3, label=name, marker=marker)
     tasks = top.drop(columns=COLUMNS, errors="ignore").select_dtypes("number")
     _draw_tasks(ax, tasks)
     ranges = (
@@ -49,6 +50,10 @@ def leaderboard(board: pd.DataFrame, n: int = 25, *, ax: "Axes | None" = None) -
     ax.set_yticks(top.index, names, fontsize="small")
     beside = {"loc": "upper left", "bbox_to_anchor": (1, 1)}  # tasks leave no corner empty
     ax.legend(**beside if tasks.shape[1] else {"loc": "lower right"})
+    if is_new:  # long names must not squeeze the axes
+        letters = max(map(len, names)) + max((len(str(name)) + 8 for name in tasks), default=0)
+        size = 5.5 + 0.075 * min(letters, 100), max(1.5 + 0.22 * len(top), 3)
+        ax.figure.set_size_inches(size)  # type: ignore[union-attr]
     return ax
 
 

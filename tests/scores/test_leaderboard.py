@@ -212,3 +212,44 @@ def test_a_sample_of_rivals_gives_nearly_the_same_ranks(monkeypatch):
     monkeypatch.setattr("fastcf.scores.leaderboard.noise._MOST_PAIRS", 0)
     monkeypatch.setattr("fastcf.scores.leaderboard.noise._FEWEST_RIVALS", 300)
     assert 0 < (leaderboard(marks)[list(exact)] - exact).abs().mean(axis=None) < 3
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_an_unfinished_run_a_tiny_task_or_a_spare_judge_leaves_the_board_standing(suite):
+    board, is_hard = (
+        leaderboard(suite),
+        suite.groupby(["task", "item_id"])["correct"].transform("mean") < 0.4,
+    )
+    unfinished = leaderboard(suite[~is_hard | (suite["user_id"] != 3)])
+    assert_allclose(
+        unfinished["score"].drop(3), board["score"].drop(3)[unfinished.index.drop(3)], atol=1e-5
+    )
+
+    split = suite.assign(task=suite["task"] + (suite["item_id"] % 10).astype(str))
+    tiny = leaderboard(split.assign(task=split["task"].mask(split["item_id"] == 299, "one")))
+    assert (tiny["gap_high"] - tiny["gap_low"]).max() < 0.7
+
+    checked = suite[(suite["user_id"] < 4) & (suite["item_id"] % 3 == 0)].assign(judge="human")
+    judged = leaderboard(pd.concat([suite.assign(judge="main"), checked]))
+    assert (judged["n_items"] == 300).all()
+    assert_allclose(judged["score"], board["score"][judged.index], atol=0.03)
+    stand_in = leaderboard(suite.assign(judge=np.where(suite.index == 0, "other", "main")))
+    pd.testing.assert_frame_equal(stand_in, board)
+    with pytest.raises(ValueError, match="row 0: the task is missing"):
+        leaderboard(suite.assign(task=suite["task"].mask(suite.index == 0)))
+
+
+def test_passages_that_tasks_share_are_drawn_once():
+    marks, skills, _ = trial(0, 0.4, n_tasks=30)
+    copies = pd.concat([marks.assign(task=k, item_id=marks["item_id"] + 300 * k) for k in range(4)])
+    shared = pd.concat([skills.assign(item_id=skills["item_id"] + 300 * k) for k in range(4)])
+    one, four = leaderboard(marks, skills=skills), leaderboard(copies, skills=shared)
+    assert_allclose(
+        (four["high"] - four["low"]).mean(), (one["high"] - one["low"]).mean(), rtol=0.1
+    )
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_filled_score_of_nothing_has_a_short_interval(marks):
+    marks = marks.assign(correct=marks["correct"] & (marks["user_id"] != 0))
+    assert leaderboard(marks.sample(frac=0.5, random_state=0)).loc[0, "high"] < 0.08

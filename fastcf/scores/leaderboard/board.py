@@ -12,7 +12,8 @@ from fastcf.data.ids import UNSEEN, listed
 from fastcf.data.skills import Skills
 from fastcf.numerics import wilson_interval
 from fastcf.scores.leaderboard.noise import Noise, surely_apart
-from fastcf.scores.leaderboard.tasks import Benchmark, Results, TaskScores, present
+from fastcf.scores.leaderboard.scoring import Examination, TaskScores, UnlinkedJudgesError
+from fastcf.scores.leaderboard.tasks import Benchmark, present
 
 COLUMNS = [
     *("score", "low", "high", "rank", "rank_low", "rank_high", "gap", "gap_low", "gap_high"),
@@ -70,15 +71,7 @@ def leaderboard(
     is_ranked = _have_every_task(benchmark)
     place = None if baseline is None else _place(baseline, benchmark, is_ranked)
 
-    # Those who lack a task have no part in the others' figures.
-    total, by_task = _Total(len(ids), len(tags.names)), {}
-    for seed, (name, results) in enumerate(benchmark.tasks.items()):
-        by_task[name] = np.full(len(ids), np.nan)
-        for part, is_counted in _parts(results, is_ranked):
-            task = TaskScores(part, benchmark, tags, seed)
-            is_own = is_ranked[task.users] == is_counted
-            by_task[name][task.users[is_own]] = task.scores[is_own]
-            total.add(task, is_own, 1.0 if average == "tasks" else task.out_of, is_counted)
+    total, by_task = _over_tasks(benchmark, tags, is_ranked, average)
     total.warn_of_gaps(ids)
 
     table = pd.DataFrame(np.nan, ids, COLUMNS)
@@ -133,11 +126,33 @@ def _place(baseline: Any, benchmark: Benchmark, is_ranked: Array) -> int:
     return int(is_ranked[:code].sum())
 
 
-def _parts(results: Results, is_ranked: Array) -> list[tuple[Results, bool]]:
-    """The ranked users' own results; and all of them, if there are others to score."""
-    if is_ranked.all() or (is_own := is_ranked[results.user]).all():
-        return [(results, True)]
-    return [*[(results.take(is_own), True)] * bool(is_own.any()), (results, False)]
+def _over_tasks(
+    benchmark: Benchmark, tags: Skills, is_ranked: Array, average: str
+) -> tuple["_Total", dict[Any, Floats]]:
+    """Those who lack a task have no part in the others' figures."""
+    examination = Examination(benchmark, tags, is_ranked)
+    total, by_task = _Total(len(is_ranked), len(tags.names)), {}
+    for seed, (name, results) in enumerate(benchmark.tasks.items()):
+        by_task[name], parts = np.full(len(is_ranked), np.nan), {True: results}
+        if not is_ranked.all() and not (is_theirs := is_ranked[results.user]).all():
+            parts = {True: results.take(is_theirs), False: results}
+        for is_counted, part in parts.items():
+            if not len(part.user):
+                continue
+            try:
+                users, task = examination.scores(part, seed)
+            except UnlinkedJudgesError:
+                if not is_counted:
+                    continue
+                raise ValueError(
+                    f"The users had different raters{f' on the task {name!r}' * (name is not None)}"
+                    ", and too few had two or more to tell a harsh rater from a weak user. Have "
+                    "more of them judged by several, or leave the raters out if they mark alike."
+                ) from None
+            is_own = is_ranked[users] == is_counted
+            by_task[name][users[is_own]] = task.scores[is_own]
+            total.add(users, task, is_own, is_counted * (1 if average == "tasks" else task.out_of))
+    return total, by_task
 
 
 class _Total:
@@ -150,12 +165,13 @@ class _Total:
         self._skill_sums, self._skill_weights = np.zeros((2, n_users, n_skills))
         self._n_left_out, self._is_linked = 0, True
 
-    def add(self, task: TaskScores, is_own: Array, weight: float, is_counted: bool) -> None:
-        users = task.users[is_own]
+    def add(self, users: Array, task: TaskScores, is_own: Array, weight: float) -> None:
+        """The weight is 0 for users who are not ranked."""
+        users = users[is_own]
         self.n_items[users] += task.n_answered[is_own]
         self._skill_sums[users] += task.out_of * task.skill_sums[is_own]
         self._skill_weights[users] += task.out_of * task.skill_weights
-        if is_counted:
+        if weight:
             self.weight, self.scores = self.weight + weight, self.scores + weight * task.scores
             noise = task.noise.scaled(weight)
             self.noise = noise if self.noise is None else self.noise.plus(noise)
@@ -197,13 +213,26 @@ def _ranking(
     of_one = scores * (1 - scores)
     variances = np.maximum(noise.variances, 8 * of_one * noise.own)
     n_flips = (of_one + 1e-9) / (variances + 1e-9 * np.sqrt(2 * noise.own))
+    # A filled score may be 0 or 1 and still vary.
+    at_an_end = np.minimum(n_items, 1 / (spread := np.sqrt(noise.variances) + 1e-12))
+    n_flips = np.where(of_one < spread / 2, at_an_end, n_flips)
     columns = [
         *(scores, *wilson_interval(scores, n_flips, alone)),
         *(stats.rankdata(-scores.round(9), "min").astype(int), 1 + ahead, n_users - behind),
         *(gaps, (gaps - reach).clip(-1), (gaps + reach).clip(max=1)),
-        *(n_items, np.ceil(n_items * (_FOR_POWER * errors / settle) ** 2).astype(int)),
+        *(n_items, _items_to_settle(n_items, errors, noise.lasting + noise.lasting[best], settle)),
     ]
     return pd.DataFrame(dict(zip(COLUMNS, columns, strict=True)))
+
+
+def _items_to_settle(n_items: Array, errors: Floats, lasting: Floats, settle: float) -> Array:
+    """Infinite where the judges' taste, or the gaps, leave more doubt than any items could end."""
+    lasting = np.minimum(lasting, errors**2)
+    room = (settle / _FOR_POWER) ** 2 - lasting
+    needed = np.where(
+        room > 0, np.ceil(n_items * (errors**2 - lasting) / room.clip(min=1e-300)), np.inf
+    )
+    return needed.astype(int) if (room > 0).all() else needed
 
 
 def _verdicts(table: pd.DataFrame, baseline: Any, settle: float) -> Array:

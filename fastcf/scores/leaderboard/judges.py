@@ -19,6 +19,7 @@ from fastcf.scores.leaderboard.two_way import TwoWay, linked_sets
 
 _BY_CHANCE, _MOST_ASSOCIATION = 0.001, 0.7
 _FEWEST_SPARE_CARDS = 2
+_NEGLIGIBLE = 0.05  # of a user's marks, from judges whom the others did not have
 
 
 class Cards(NamedTuple):
@@ -42,6 +43,12 @@ class Cards(NamedTuple):
         if min(shape) == 1:
             return True
         of_users, of_judges = (np.bincount(each, cards.value) for each in (cards.row, cards.column))
+        usual = of_judges[cards.column] / of_judges.sum()
+        if (
+            np.bincount(cards.row, (cards.value / of_users[cards.row] - usual).clip(min=0)).max()
+            < _NEGLIGIBLE
+        ):
+            return True
         excess = (cards.value**2 / of_users[cards.row] / of_judges[cards.column]).sum() - 1
         p_value = chi2.sf(excess * cards.value.sum(), (shape[0] - 1) * (shape[1] - 1))  # Pearson's
         return bool(p_value > _BY_CHANCE and excess / (min(shape) - 1) < _MOST_ASSOCIATION**2)
@@ -50,19 +57,21 @@ class Cards(NamedTuple):
     def n_spare(self) -> int:
         return len(self.by_user.value) - self.by_user.n_rows - self.n_judges + 1
 
-    def refuse_unlinked(self) -> None:
-        if linked_sets(self.by_user, self.n_judges).any() or self.n_spare < _FEWEST_SPARE_CARDS:
-            raise ValueError(
-                "The users had different raters, and too few had two or more to tell a harsh "
-                "rater from a weak user. Have more of them judged by several raters, or leave the "
-                "raters' column out if they all mark alike."
-            )
+    @property
+    def are_linked(self) -> bool:
+        """Well enough to tell a harsh judge from a weak user."""
+        return (
+            self.n_spare >= _FEWEST_SPARE_CARDS
+            and not linked_sets(self.by_user, self.n_judges).any()
+        )
 
 
 class WholePanel:
-    def __init__(self, cards: Cards, scores: Floats, noise: Noise) -> None:
-        """`scores` and `noise` are by card."""
-        self._cards, self._noise = cards, noise
+    def __init__(self, cards: Cards, scores: Floats, noise: Noise, n_items: Array) -> None:
+        """All are by card. A judge who only ever marked a few items has less of a say."""
+        self._cards, self._noise, says = cards, noise, np.zeros(cards.n_judges)
+        np.maximum.at(says, cards.by_user.column, n_items)
+        self._says = says / says.sum()
         self._of_users, self._of_judges = (
             csr_array((np.ones(len(scores)), (codes, np.arange(len(scores)))))
             for codes in (cards.by_user.row, cards.by_user.column)
@@ -82,21 +91,26 @@ class WholePanel:
         """From [card, column] to [user, column], for the average judge."""
         centre = values.mean(axis=0)
         of_users, of_judges = self._effects(values - centre)
-        return centre + of_users + of_judges.mean(axis=0)
+        return centre + of_users + self._says @ of_judges
 
-    def noise(self) -> Noise:
-        n_judges, n_cards, noise = self._cards.n_judges, self._cards.by_user.lengths, self._noise
+    def noise(self, n_tasks: int) -> Noise:
+        """A judge may have the same taste on every task, so the tasks share its freedom."""
+        by_user, noise = self._cards.by_user, self._noise
         # The whole panel's own mean has a share of every judge's taste.
-        of_taste = self.means(self._luck) - self._of_users @ self._luck / n_judges
-        unseen = luck(len(n_cards), np.random.default_rng(2)) * np.sqrt(n_judges - n_cards)[:, None]
-        of_taste = np.sqrt(self._taste) * (of_taste - unseen / n_judges)
-        of_items = [self.means(each) for each in noise.departures]
-        own = 1 / (self._of_users @ (1 / noise.own)) * n_cards
-        df = np.maximum.reduceat(noise.df, self._cards.by_user.start[:-1])
-        seen = Noise([each.astype(np.float32) for each in of_items], own, df)
-        return seen.plus(
-            Noise([of_taste.astype(np.float32)], 0 * own, 0 * df + self._cards.n_spare)
+        says = self._says[by_user.column]
+        unseen = np.sqrt((self._says @ self._says - self._of_users @ says**2).clip(min=0))
+        of_taste = self.means(self._luck) - self._of_users @ (says[:, None] * self._luck)
+        of_taste -= unseen[:, None] * luck(by_user.n_rows, np.random.default_rng(2))
+        nothing = np.zeros(by_user.n_rows)
+        df = nothing + self._cards.n_spare / n_tasks
+        of_taste = (np.sqrt(self._taste) * of_taste).astype(np.float32)
+        of_items = Noise(
+            [self.means(each).astype(np.float32) for each in noise.departures],
+            np.minimum.reduceat(noise.own, by_user.start[:-1]),
+            np.maximum.reduceat(noise.df, by_user.start[:-1]),
+            np.minimum.reduceat(noise.lasting, by_user.start[:-1]),
         )
+        return of_items.plus(Noise([of_taste], nothing, df, (of_taste**2).sum(axis=1)))
 
     def _effects(self, values: Array) -> tuple[Singles, Singles]:
         weighted = self._weights * values

@@ -20,18 +20,21 @@ def effective_number(weights: Floats, clusters: Array) -> float:
     return float(1 / (np.bincount(clusters, weights) ** 2).sum())
 
 
-def resampled(scorer: Scorer, n_rows: int, weights: Floats, clusters: Array, seed: int) -> Singles:
+def resampled(
+    scorer: Scorer, n_rows: int, weights: Floats, clusters: Array, n_clusters: int, seed: int
+) -> Singles:
     """[row, resample]: departures from the scores, scaled so that products sum to covariances."""
-    size, n_clusters = scorer.n_resamples, int(clusters.max()) + 1
+    size = scorer.n_resamples
     seeds = np.random.default_rng(seed).integers(2**63, size=size, dtype=np.uint64)
     departures, shares = (
         np.zeros((n_rows, Complete.n_resamples), np.float32),
         weights.astype(np.float32),
     )
+    are_single = np.array_equal(clusters, np.arange(n_clusters))
     at_once = _DRAWS_AT_ONCE if isinstance(scorer, Complete) else _CELLS_AT_ONCE
-    for span in even_spans(size, max(at_once // max(len(weights), n_rows), 1)):
+    for span in even_spans(size, max(at_once // max(len(weights), n_clusters, n_rows), 1)):
         counts = bootstrap_counts(seeds[slice(*span)], n_clusters, thread_count(None))
-        drawn = (counts if n_clusters == len(clusters) else counts[:, clusters]) * shares
+        drawn = (counts if are_single else counts[:, clusters]) * shares
         drawn -= drawn.sum(axis=1, keepdims=True) * shares  # a score is a share of the marks drawn
         departures[:, slice(*span)] = scorer.moves(drawn.T)
     n = effective_number(weights, clusters)
@@ -52,12 +55,13 @@ class Noise(NamedTuple):
     departures: list[Singles]  # by whole clusters and by single items, or just the one
     own: Floats  # by user, a variance that no other user shares
     df: Floats  # by user
+    lasting: Floats  # by user, the part of the variance that more items would not take away
 
     def scaled(self, factor: float) -> Self:
         if factor == 1:
             return self
         departures = [np.float32(factor) * each for each in self.departures]
-        return type(self)(departures, factor**2 * self.own, self.df)
+        return type(self)(departures, factor**2 * self.own, self.df, factor**2 * self.lasting)
 
     def plus(self, other: Self) -> Self:
         """Of the sum of independent scores. The degrees of freedom are Satterthwaite's."""
@@ -65,16 +69,19 @@ class Noise(NamedTuple):
         departures = [self.departures[way] + other.departures[way] for way in ways]
         ours, theirs = (each.variances + each.own for each in (self, other))
         df = (ours + theirs) ** 2 / (ours**2 / self.df + theirs**2 / other.df)
-        return type(self)(departures, self.own + other.own, df)
+        return type(self)(departures, self.own + other.own, df, self.lasting + other.lasting)
+
+    def widened(self, lasting: Singles) -> Self:
+        departures = [each + lasting for each in self.departures]
+        return self._replace(departures=departures, lasting=self.lasting + _squares(lasting))
 
     @property
     def variances(self) -> Floats:
         return np.max([_squares(each) for each in self.departures], axis=0)
 
     def select(self, users: Array | slice) -> Self:
-        return type(self)(
-            [each[users] for each in self.departures], self.own[users], self.df[users]
-        )
+        departures = [each[users] for each in self.departures]
+        return type(self)(departures, self.own[users], self.df[users], self.lasting[users])
 
     def of_gaps(self, others: Self) -> Floats:
         """[one of these users, one of the others]: standard errors."""

@@ -8,7 +8,6 @@ from fastcf.arrays import Array, Floats, Rows, Singles
 from fastcf.data.grouping import group, keep_entries, pair_means
 from fastcf.kernels.runtime.threads import even_spans
 from fastcf.scores.leaderboard.gaps import Gappy
-from fastcf.scores.leaderboard.two_way import linked_sets
 
 _CELLS_AT_ONCE = 2_000_000
 
@@ -36,8 +35,10 @@ class Tally(NamedTuple):
     cells: Rows | Singles  # the second if there are no gaps
 
     @classmethod
-    def of(cls, row: Array, item: Array, share: Array, shape: tuple[int, int]) -> "Tally":
-        """Repeats count as their mean. Only the items that all rows have count, unless few are."""
+    def of(
+        cls, row: Array, item: Array, share: Array, shape: tuple[int, int], may_leave_out: bool
+    ) -> "Tally":
+        """Repeats count as their mean. It `may_leave_out` items that some lack, if many remain."""
         items = np.ones(shape[1], bool)
         if (
             len(row) == shape[0] * shape[1]
@@ -47,7 +48,8 @@ class Tally(NamedTuple):
         cells = pair_means(group(row, item, share.astype(float), *shape))
         has_gaps = cells.lengths < shape[1]
         is_common = np.bincount(cells.column, minlength=shape[1]) == shape[0]
-        if not is_common.all() and is_common.sum() < max(cells.lengths.min() / 2, shape[1] / 4, 2):
+        are_many = is_common.sum() >= max(cells.lengths.min() / 2, shape[1] / 4, 2)
+        if not is_common.all() and not (may_leave_out and are_many):
             return cls(items, cells.lengths, has_gaps, cells)
         common = keep_entries(cells, is_common[cells.column]).value.reshape(shape[0], -1)
         return cls(
@@ -56,11 +58,6 @@ class Tally(NamedTuple):
 
     def scorer(self, weights: Floats) -> Scorer:
         return Gappy(self.cells, weights) if isinstance(self.cells, Rows) else Complete(self.cells)
-
-    def linked_sets(self) -> Array:
-        if isinstance(self.cells, Rows):
-            return linked_sets(self.cells, len(self.items))
-        return np.zeros(len(self.cells), int)
 
 
 def _scattered(row: Array, item: Array, share: Array, shape: tuple[int, int]) -> Singles:
