@@ -1,6 +1,6 @@
 """Simulated and real classes, for measuring the report's false alarms and its power.
 
-`python -m bench.quizzes 300` prints the table in docs/report.md, from 300 classes of each kind.
+`python -m bench.quizzes 150` prints the table in docs/report.md, from 150 classes of each kind.
 """
 
 import os
@@ -73,7 +73,7 @@ def rates(classes: Iterable[Class]) -> dict[str, str]:
         outcomes.append({
             "Any flag, without choices": found["without"].notna().any(),
             '"Probably mis-keyed"': (found["flag"] == MISKEYED).any(),
-            '"Check the key"': (found["flag"] == DOUBTED).any(),
+            'That, or "check the key"': found["flag"].isin([MISKEYED, DOUBTED]).any(),
             "Wrong key: probably": planted["flag"] == MISKEYED,
             "Under either": planted["flag"] in (MISKEYED, DOUBTED),
             "With the true key named": planted["rival"] == true_key,

@@ -17,6 +17,7 @@ from fastcf.models.autoencoder import Autoencoder as Autoencoder
 from fastcf.models.bagging import Bagging as Bagging
 from fastcf.models.base import UnseenIdsWarning as UnseenIdsWarning
 from fastcf.models.base import load as load
+from fastcf.models.choices import ChoiceModel as ChoiceModel
 from fastcf.models.factor_model import FactorModel as FactorModel
 from fastcf.models.gradient_irt import GradientIRT as GradientIRT
 from fastcf.models.irt import IRT as IRT
@@ -32,6 +33,7 @@ from fastcf.scores.learning_curves import learning_curves as learning_curves
 from fastcf.scores.linking import equate as equate
 from fastcf.scores.linking import link as link
 from fastcf.scores.options import option_counts as option_counts
+from fastcf.scores.options import suspect_items as suspect_items
 from fastcf.scores.short_form import ShortForm as ShortForm
 from fastcf.scores.simulated_tests import simulate_tests as simulate_tests
 

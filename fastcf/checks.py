@@ -11,6 +11,8 @@ from typing import Any
 
 import psutil
 
+from fastcf.remarks import remarks
+
 # Where Linux shows a container its own quota, in versions 2 and 1 of control groups.
 _QUOTA_FILES = [
     Path("/sys/fs/cgroup/memory.max"),
@@ -28,6 +30,7 @@ def warn(message: str | Warning, category: type[Warning] = UserWarning) -> None:
     level, frame = 1, inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").split(".")[0] in _PASSED_THROUGH:
         level, frame = level + 1, frame.f_back
+    remarks().warnings.append(str(message))
     warnings.warn(message, category, stacklevel=level)
 
 

@@ -59,7 +59,15 @@ def several_abilities() -> fastcf.MultiIRT:
     ).fit(LOGS["raters"])
 
 
+def choices() -> fastcf.ChoiceModel:
+    options = np.array([*"AABC"])[(4 * _LUCK).astype(int)]
+    model = fastcf.ChoiceModel(2, n_sweeps=10, random_state=0)
+    return model.fit(_PAIRS.assign(choice=options, key="A")[_USER < 30])
+
+
 def results(name: str, model: Any) -> dict[str, Any]:
+    if isinstance(model, fastcf.ChoiceModel):
+        return model.predict_proba(_PAIRS[:20]).to_dict("list")  # type: ignore[return-value]
     if isinstance(model, fastcf.MultiIRT):
         tables = {key: getattr(model, key) for key in ("groups_", "coefficients_", "raters_")}
         tables["abilities"] = model.fold_in(LOGS["raters"][:8].assign(user_id=1000)).abilities()
@@ -79,7 +87,7 @@ def main(folder: Path) -> None:
             for name, log in LOGS.items()
         },
     )
-    for name, model in (models | {"several": several_abilities()}).items():
+    for name, model in (models | {"several": several_abilities(), "choices": choices()}).items():
         model.save(folder / f"{name}.npz")
         expected[name] = results(name, fastcf.load(folder / f"{name}.npz"))
     (folder / "expected.json").write_text(json.dumps(expected) + "\n")

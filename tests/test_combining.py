@@ -65,6 +65,10 @@ def consume(name, table, folder):
             fastcf.Bagging(fastcf.ItemMean(), random_state=0).fit(table).predict_proba(LOG)
         ),
         "MultiIRT": lambda: fastcf.MultiIRT(1).fit(table).abilities()["F1"],
+        "ChoiceModel": lambda: (
+            fastcf.ChoiceModel(random_state=0).fit(with_choices(table)).predict_proba(LOG)
+        ),
+        "suspect_items": lambda: fastcf.suspect_items(with_choices(table))["wrong_key"] * 1e9,
         "option_counts": lambda: fastcf.option_counts(with_choices(table)).select_dtypes("number"),
         "plots.option_curves": lambda: (
             fastcf.plots.option_curves(with_choices(table), 0).axes.lines[0].get_ydata().sum()
@@ -99,7 +103,9 @@ def test_a_table_is_allowed_for_or_refused(name, feature, is_refused, tmp_path):
         return
     found = consume(name, TABLES[feature], tmp_path)
     # The first attempts are the plain log, and so are two tasks of one size.
-    is_as_plain = feature == "Tasks" or (feature == "Attempts" and name in ("dif", "write_report"))
+    is_as_plain = feature == "Tasks" or (
+        feature == "Attempts" and name in ("dif", "write_report", "suspect_items")
+    )
     plain = consume(name, LOG, tmp_path)
     assert np.allclose(found, plain, equal_nan=True) == is_as_plain
 
@@ -135,7 +141,7 @@ def test_whatever_reads_answers_from_a_file_is_among_those_commands():
         if any(flag.name == "layout" for flag in command.params)
     }
     # These only show the table, or pass it to a fitted model or to one of the others' functions.
-    assert reading - {"check", "plot", "predict", "score"} == set(COMMANDS)
+    assert reading - {"check", "plot", "predict", "score", "suspects"} == set(COMMANDS)
 
 
 @cache

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.impute import KNNImputer
@@ -11,7 +12,9 @@ from sklearn.impute import KNNImputer
 import fastcf
 from bench import data, factor_peer
 from bench.races import Race, race
+from bench.races.abilities import WARM_UP
 from bench.races.imputer import untied
+from bench.races.irt import R
 from fastcf.arrays import Floats
 from fastcf.evaluation.metrics import losses
 from fastcf.models.autoencoder.network import initial_network
@@ -92,3 +95,29 @@ def factor_model(name: str) -> Race:
 
 for name in "eedi-csc311", "ecpe", "fraction-subtraction", "tutor":
     race("models", f"`FactorModel`, {name}", "myfm", 10, name, slow=True)(factor_model)
+
+
+@race("models", "`ChoiceModel`, Swedish SAT", "R's mirt, 2PLNRM", 20, slow=True)
+def options() -> Race:
+    """The two fit different models, so each predicts the same held-out choices."""
+    marks = fastcf.read_marks(data.folder("swedish-sat") / "verbal.csv.gz")
+    is_held = np.random.default_rng(0).random(len(marks)) < 0.2
+    # For R, the key is option 1, and a held-out choice is negative.
+    wrong = marks["choice"].mask(marks["score"] == 1, "")
+    codes = wrong.groupby(marks["item_id"]).transform(lambda c: pd.factorize(c, sort=True)[0] + 1)
+    signed = marks.assign(code=codes.astype(int) * np.where(is_held, -1, 1))
+    r = R("mirt", signed.pivot(index="user_id", columns="item_id", values="code"))
+    job = """m <- as.matrix(x); y <- m; y[y < 0] <- NA; n <- ncol(y)
+        f <- mirt(y, 1, '2PLNRM', key = rep(1, n), verbose = FALSE); t <- fscores(f)
+        -mean(unlist(lapply(1:n, function(i) {u <- which(m[, i] < 0)
+        log(probtrace(extract.item(f, i), t)[cbind(u, -m[u, i])])})))""".replace("\n", ";")
+
+    def ours(threads: int) -> float:
+        model = fastcf.ChoiceModel(random_state=0, n_jobs=threads)
+        return -model.fit(marks[~is_held]).score(marks[is_held])
+
+    def check(loss: float, theirs: Floats) -> str:
+        assert loss < theirs[1] + 0.002
+        return f"log loss {loss:.4f}, against {theirs[1]:.4f}"
+
+    return Race(ours, lambda: r.timed(job), check, lambda: r.timed(WARM_UP))

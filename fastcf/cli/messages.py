@@ -9,6 +9,8 @@ from typing import Any
 
 import click
 
+from fastcf.remarks import remarks
+
 
 class Program(click.Group):
     """Commands whose refusals and warnings are one line each."""
@@ -58,7 +60,8 @@ def naming_flags(flags: Mapping[str, str]) -> Iterator[None]:
         return " ".join(flag if v is None else f"{flag} {shlex.quote(str(v))}" for v in values)
 
     def show(message: Warning | str, *_: Any, **__: Any) -> None:
-        warn(message.worded(spell) if isinstance(message, Advice) else str(message))
+        warn(said := message.worded(spell) if isinstance(message, Advice) else str(message))
+        remarks().warnings = [said if each == str(message) else each for each in remarks().warnings]
 
     with warnings.catch_warnings():
         warnings.showwarning = show

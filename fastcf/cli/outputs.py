@@ -37,7 +37,7 @@ def check_output(output: Path | None, *, is_table: bool = False) -> None:
     output = output.expanduser()
     given = click.get_current_context().params
     inputs = [path for name, path in given.items() if isinstance(path, Path) and name != "output"]
-    if output.is_file() and any(map(output.samefile, inputs)):
+    if output.is_file() and any(path.exists() and output.samefile(path) for path in inputs):
         raise ValueError(f"{output} is also an input. Choose another name for the output.")
     if not output.parent.is_dir():
         raise ValueError(f"Cannot write {output}: there is no folder {output.parent}.")

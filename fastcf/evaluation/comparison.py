@@ -12,10 +12,11 @@ from sklearn.base import clone
 from sklearn.model_selection import check_cv
 
 from fastcf.arrays import Array, Floats
-from fastcf.checks import check_choice, check_count
+from fastcf.checks import check_choice, check_count, require
 from fastcf.data.copies import CopiedRowsWarning
 from fastcf.data.ids import Vocabulary
 from fastcf.data.responses import Responses
+from fastcf.evaluation.choices import usual_shares, with_keys
 from fastcf.evaluation.metrics import calibration_curve, losses, metrics, refuse_partial_credit
 from fastcf.evaluation.splitters import TimeSplit, UserKFold, WithinUserKFold
 from fastcf.irt.model.covariates import trusted
@@ -24,6 +25,7 @@ from fastcf.kernels.runtime.threads import thread_count
 from fastcf.models.als import ALS
 from fastcf.models.autoencoder import Autoencoder
 from fastcf.models.base import Model, RightWrong, UnseenIdsWarning
+from fastcf.models.choices import ChoiceModel
 from fastcf.models.factor_model import FactorModel
 from fastcf.models.gradient_irt import GradientIRT
 from fastcf.models.irt import IRT
@@ -56,7 +58,8 @@ def compare(
     X, y : answers, as for `fit`
     models : list, or dict by name, optional
         fastcf models, or any classifiers of a frame of user_id and item_id. By default, one of each
-        kind that suits the protocol, with `ItemMean` as the baseline.
+        kind that suits the protocol, with `ItemMean` as the baseline. With a `ChoiceModel` among
+        them, every log loss is of the option, and the others share out wrong answers as is usual.
     protocol : "random" or "next"
         "random" predicts held-out answers from all of the training ones, earlier or later. "next"
         holds out whole users, and predicts each of their answers from their earlier ones. It takes
@@ -92,9 +95,13 @@ def compare(
     fold_seed, model_seed = rng.integers(2**31, size=2).tolist()
     named = _named(_default_models(protocol) if models is None else models)
     named = {name: _prepare(model, protocol, skills, model_seed) for name, model in named.items()}
+    if has_choices := any(isinstance(model, ChoiceModel) for model in named.values()):
+        require(y is None, "compare takes the options from the column 'choice', so leave out y.")
+        X, y = with_keys(X)
     responses = Responses.of_answers(X, y).refusing_raters("compare")
     responses.warn_of_copies()
     pairs, correct = responses.to_frame()[["user_id", "item_id"]], responses.score
+    pairs = X if has_choices else pairs
     if isinstance(cv, Integral):
         cv = (UserKFold if protocol == "next" else WithinUserKFold)(int(cv), random_state=fold_seed)
     uses_time = protocol == "next" or any(
@@ -123,11 +130,15 @@ def compare(
     seeds = rng.integers(2**63, size=n_resamples, dtype=np.uint64)
     rows, replicates, calibration = {}, {}, {}
     for name in named:
-        of_folds, seconds = zip(*(next(results) for _ in folds), strict=True)
+        of_folds, shares, seconds = zip(*(next(results) for _ in folds), strict=True)
         chances = np.concatenate(of_folds, dtype=np.float64)
-        rows[name] = metrics(chances, correct) | {"seconds": np.median(seconds)}
+        loss = losses(chances, correct) - np.log(np.concatenate(shares))
+        rows[name] = metrics(chances, correct) | {
+            "log_loss": loss.mean(),
+            "seconds": np.median(seconds),
+        }
         replicates[name] = bootstrap_scores(
-            users, correct, chances, losses(chances, correct), seeds, thread_count(None)
+            users, correct, chances, loss, seeds, thread_count(None)
         )
         calibration[name] = calibration_curve(chances, correct).tolist()
     table = _rank(pd.DataFrame.from_dict(rows, orient="index"), replicates, users.max() + 1)
@@ -203,12 +214,23 @@ def _check_no_peeking(responses: Responses, folds: list[tuple[Array, Array]]) ->
 
 def _fit_and_predict(
     model: Any, protocol: str, pairs: pd.DataFrame, correct: Array, train: Array, test: Array
-) -> tuple[Floats, float]:
+) -> tuple[Floats, Floats, float]:
+    """The chances of a right answer; each choice's share of its side of that; and the seconds."""
+    started, shares = time.perf_counter(), np.ones(len(test))
+    if "choice" in pairs:
+        shares = usual_shares(known := pairs.iloc[train], asked := pairs.iloc[test])
+    if isinstance(model, ChoiceModel):
+        chances = np.full(len(test), correct[train].mean())
+        if (is_known := asked["item_id"].isin(known["item_id"]).to_numpy()).any():
+            judged = clone(model).fit(known).judged(asked[is_known])
+            chances[is_known] = judged["of_key"]
+            side = np.where(judged["is_key"], judged["of_key"], 1 - judged["of_key"])
+            shares[is_known] = judged["of_choice"] / side.clip(min=1e-15)
+        return chances, shares, time.perf_counter() - started
     in_sequence = protocol == "next" and hasattr(model, "predict_sequence")
     if not (in_sequence or isinstance(model, Tracer)):
         pairs = pairs[["user_id", "item_id"]]
     known, asked = pairs.iloc[train], pairs.iloc[test]
-    started = time.perf_counter()
     fitted = clone(model).fit(known, correct[train])
     if in_sequence:
         chances = fitted.predict_sequence(asked, correct[test])
@@ -217,7 +239,7 @@ def _fit_and_predict(
             chances = fitted.predict_proba(asked[["user_id", "item_id"]])[:, 1]
     else:
         chances = fitted.predict_proba(asked)[:, 1]
-    return chances, time.perf_counter() - started
+    return chances, shares, time.perf_counter() - started
 
 
 def _rank(scores: pd.DataFrame, replicates: dict[str, Floats], n_users: int) -> pd.DataFrame:

@@ -9,6 +9,7 @@ from sklearn.metrics import roc_auc_score
 from fastcf.arrays import Array, Floats
 from fastcf.data.frames import correct_answers
 from fastcf.losses import losses
+from fastcf.models.choices import ChoiceModel
 from fastcf.models.irt import MultiIRT, OrdinalIRT
 
 CALIBRATION_BINS = 10
@@ -23,7 +24,8 @@ def evaluate(model: Any, X: Any, y: Any = None) -> dict[str, float]:
         `accuracy`, where a probability of at least 0.5 predicts a right answer; `auc`, which is NaN
         when the answers are all alike; `log_loss`, with probabilities held to at least 1e-15;
         `brier`; and `calibration_error`, the mean gap between predicted and observed rates over ten
-        equal-width bins, weighted by their answers.
+        equal-width bins, weighted by their answers. For a `ChoiceModel`, the log loss and the
+        accuracy are of the option, and the rest of the key.
 
     Examples
     --------
@@ -32,6 +34,12 @@ def evaluate(model: Any, X: Any, y: Any = None) -> dict[str, float]:
     >>> sorted(evaluate(KNN().fit(log[1000:]), log[:1000]))
     ['accuracy', 'auc', 'brier', 'calibration_error', 'log_loss']
     """
+    if isinstance(model, ChoiceModel):
+        judged = model.judged(X, y)
+        return metrics(judged["of_key"].to_numpy(), judged["is_key"].to_numpy(np.uint8)) | {
+            "accuracy": float(judged["is_likeliest"].mean()),
+            "log_loss": float(-np.log(judged["of_choice"]).mean()),
+        }
     refuse_partial_credit(model, "evaluate")
     correct = correct_answers(X, y)
     return metrics(model.predict_proba(X)[:, 1], correct)

@@ -12,6 +12,7 @@ from fastcf.data.responses import Responses
 from fastcf.scores.options import count_options
 
 _MOST_VERSIONS = 6  # past that, as with random numbers, each student had a question of their own
+_FEWEST_TO_SHARE = 3  # students who gave the very same answer
 
 
 class Version(NamedTuple):
@@ -25,10 +26,27 @@ class Version(NamedTuple):
         return self.key or " or ".join(option.choice for option in self.options if option.is_key)
 
     @property
+    def shareable_key(self) -> str:
+        """As `shown_key`, but never what one student wrote in their own words."""
+        right = [option for option in self.options if option.is_key]
+        is_common = len(right) == 1 and right[0].n_answers >= _FEWEST_TO_SHARE
+        return self.shown_key if self.key or is_common else ""
+
+    @property
+    def n_right(self) -> int:
+        return sum(option.n_answers for option in self.options if option.is_key)
+
+    @property
     def rival(self) -> Any:
         """The option that casts most doubt on the key, or None."""
         rivals = [option for option in self.options if option.is_rival]
-        return max(rivals, key=lambda option: (option.better_key, option.n_answers), default=None)
+        return max(rivals, key=lambda option: option.wrong_key, default=None)
+
+    @property
+    def lure(self) -> Any:
+        """The wrong option that drew most of the students, or None."""
+        lures = [option for option in self.options if option.is_lure]
+        return max(lures, key=lambda option: option.n_answers, default=None)
 
 
 def versions_by_question(responses: Responses) -> dict[Any, list[Version]]:
@@ -55,3 +73,15 @@ def versions_by_question(responses: Responses) -> dict[Any, list[Version]]:
                 Version(key, found, entries[code])
             )
     return versions
+
+
+def keys_by_answer(responses: Responses, versions: dict[Any, list[Version]]) -> Array:
+    """Empty where it is not known, as for a blank on a question that has several keys."""
+    keys = np.full(len(responses), "", object)
+    for own in versions.values():
+        for version in own:
+            entries = version.entries
+            if len(own) > 1 and responses.key is not None:
+                entries = entries[pd.notna(responses.key[entries])]
+            keys[entries] = version.shareable_key
+    return keys

@@ -9,7 +9,7 @@ from scipy.special import betainc
 from fastcf.data.ids import Vocabulary
 from fastcf.data.responses import Responses
 from fastcf.data.skills import skill_columns
-from fastcf.report.tables import MARGIN, Listing, extremes, listing
+from fastcf.report.tables import DOING_WELL, MARGIN, Listing, extremes, listing
 
 FEWEST_TO_JUDGE = 3  # answers
 
@@ -28,7 +28,7 @@ class Mastery(NamedTuple):
 
 
 def summarise_mastery(responses: Responses, skills: Any) -> Mastery:
-    results = _by_student_and_skill(responses, skills)
+    results = by_student_and_skill(responses, skills)
     by_skill = results.groupby("skill", sort=True)
     totals = by_skill[["score", "max_score", "n_answers", "is_judged", "is_struggling"]].sum()
     totals = _with_estimates(totals, responses.score.sum() / responses.maximum.sum())
@@ -44,9 +44,9 @@ def summarise_mastery(responses: Responses, skills: Any) -> Mastery:
     if not columns:
         specific = totals.index[totals["n_answers"] < _NEARLY_ALL * len(responses.user)]
         results = results[results["name"].isin(specific)]
-        # Whoever has no clear weakness gets the skills on which they lost most.
+        # Whoever has no clear weakness gets the skills on which they lost most, if they lost much.
         has_weakness = results.groupby("user")["is_weakness"].transform("any")
-        results = results[results["is_weakness"] | ~has_weakness & (results["share"] < 1)]
+        results = results[results["is_weakness"] | ~has_weakness & (results["share"] < DOING_WELL)]
         results = results.sort_values("mastery", kind="stable").groupby("user").head(_WEAKEST)
     by_student: dict[int, dict[Any, Any]] = {user: {} for user in shown}
     for result in results.itertuples():
@@ -55,7 +55,7 @@ def summarise_mastery(responses: Responses, skills: Any) -> Mastery:
     return Mastery(listing(totals, totals["mastery"]), columns, Listing(rows, len(overall)))
 
 
-def _by_student_and_skill(responses: Responses, skills: Any) -> pd.DataFrame:
+def by_student_and_skill(responses: Responses, skills: Any) -> pd.DataFrame:
     item_ids, skill_ids = skill_columns(skills)
     names, skill = Vocabulary.of(skill_ids)
     needs = pd.DataFrame(

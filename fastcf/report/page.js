@@ -3,7 +3,7 @@
 "use strict";
 
 const ROWS_AT_FIRST = 40;
-const MOST_ROWS_ON_PAPER = 100;
+const MOST_ROWS_ON_PAPER = 500;
 const MOST_CARDS_ON_PAPER = 24;
 const collator = new Intl.Collator(undefined, { numeric: true });
 
@@ -148,6 +148,7 @@ addEventListener("scroll", keepHeadingsInView, { passive: true });
 // A closed list would be missing from the paper, and a long one would swamp it.
 addEventListener("beforeprint", () => {
   for (const details of document.querySelectorAll("details")) {
-    details.open ||= details.lastElementChild.childElementCount <= MOST_CARDS_ON_PAPER;
+    const list = details.lastElementChild;
+    details.open ||= list.childElementCount <= (list.matches(".people") ? MOST_ROWS_ON_PAPER : MOST_CARDS_ON_PAPER);
   }
 });

@@ -29,6 +29,7 @@ class Sitting(NamedTuple):
     users: pd.DataFrame  # name, n_unmarked, and the score and maximum of the best later attempt
     item_order: Array  # as in the table
     ratings: Responses | None  # each rater's own marks, of which `responses` has the means
+    absent: dict[str, str]  # by id, the name of whoever answered nothing
 
 
 def sitting_of(table: Any, blank: str | None) -> Sitting:
@@ -40,6 +41,7 @@ def sitting_of(table: Any, blank: str | None) -> Sitting:
     responses = replace(responses, stated_maximum=responses.maximum)  # whichever attempts count
     ratings, responses = responses, responses.with_raters_averaged()
     took_part = responses.sum_by_user(~responses.is_blank) > 0
+    everyone = _about_users(responses, has_resits=False)["name"]
     if blank != "wrong" or not took_part.any():
         responses = responses.where(took_part[responses.user])  # the others were absent
 
@@ -77,6 +79,7 @@ def sitting_of(table: Any, blank: str | None) -> Sitting:
         users.loc[counted.users.ids],
         order[order != UNSEEN],
         ratings.where(ratings.is_first_mark | (not is_one_test)) if ratings.has_raters else None,
+        {str(user): name for user, name in everyone.drop(counted.users.ids).items()},
     )
 
 

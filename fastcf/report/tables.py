@@ -16,8 +16,8 @@ MARGIN = 1.96  # standard errors in a 95% interval
 _MOST_ROWS = 3000
 _CLEARLY_BELOW = -1.645  # standard errors: one-sided, 5%
 _WELL_BELOW = -0.1  # of the marks, since over many answers even a small gap is clear
-_DOING_WELL = 0.7  # of the marks; nobody above it is said to need help
-_LOWEST_FEW = 5
+DOING_WELL = 0.7  # of the marks; nobody above it is said to need help
+_LOWEST_FEW, _MOST_LOWEST = 5, 24
 _MANY_BLANKS = 0.25  # of the questions
 
 
@@ -40,6 +40,9 @@ def students(sitting: Sitting, users: pd.DataFrame) -> pd.DataFrame:
     )
     table = table.join(sitting.users.rename_axis("user_id"))
     table["share"] = table["score"] / table["max_score"]
+    is_better = table["later_score"] > table["score"]
+    for part in "score", "max_score":
+        table[f"best_{part}"] = table[part].mask(is_better, table[f"later_{part}"])
     # Against what the class scored on the very questions that the student met.
     residual = residuals(responses)
     variance = (responses.sum_by_item(residual**2) / responses.sum_by_item())[responses.item]
@@ -48,7 +51,7 @@ def students(sitting: Sitting, users: pd.DataFrame) -> pd.DataFrame:
     table["class_share"] = (table["score"] - gap) / table["max_score"]
     table["is_behind"] = gap < np.minimum(_CLEARLY_BELOW * error, _WELL_BELOW * table["max_score"])
     left_many = table["n_blank"] >= np.maximum(_MANY_BLANKS * table["n_answers"], 2)
-    table["needs_help"] = (table["is_behind"] | left_many) & (table["share"] < _DOING_WELL)
+    table["needs_help"] = (table["is_behind"] | left_many) & (table["share"] < DOING_WELL)
     table["n_blank"] += np.bincount(sitting.skipped[0], minlength=len(table))
     return _with_intervals(table, users["ability"].to_numpy(), users["ability_se"].to_numpy())
 
@@ -83,8 +86,10 @@ def questions(sitting: Sitting, items: pd.DataFrame) -> pd.DataFrame:
 
 
 def lowest(students: pd.DataFrame) -> pd.DataFrame:
-    """The lowest few marks, less those who are named as needing help anyway."""
-    few = students.nsmallest(min(_LOWEST_FEW, max(len(students) // 4, 1)), "share")
+    """The lowest few marks, with all who tie, less those who are named as needing help anyway."""
+    few = students.nsmallest(min(_LOWEST_FEW, max(len(students) // 4, 1)), "share", keep="all")
+    if len(few) > _MOST_LOWEST:
+        few = few[few["share"] < few["share"].max()]
     return few[~few["needs_help"] & (few["share"] < students["share"].max())]
 
 

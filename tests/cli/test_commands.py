@@ -63,7 +63,7 @@ def test_compare():
     assert printed[1].split()[:2] == [board["model"][0], f"{board['log_loss'][0]:.4f}"]
 
 
-@pytest.mark.parametrize("name", CLASSES)
+@pytest.mark.parametrize("name", [name for name in CLASSES if name != "choice-model"])
 def test_fit_then_predict_in_the_order_given(name):
     LOG.assign(correct=None).to_csv("pairs.csv", index=False)
     assert run(f"fit log.csv --model {name} -o model") == ""

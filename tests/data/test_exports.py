@@ -94,7 +94,7 @@ def test_saved_again_by_r(name, mangles_names, save):
         ("canvas", ["id", "sis_id", "section", "attempt"], "Ines Varga"),
         ("gradescope", ["SID"], "ines@school.example"),
         ("gradescope", ["SID", "Email", "Status"], "Ines Varga"),
-        ("gradescope", ["Name", "SID", "Email"], 0),
+        ("gradescope", ["Name", "SID", "Email"], 880),
         ("google-forms", ["Username"], 0),
         ("moodle-grades", ["Email address"], "Ines Varga"),
         ("moodle-grades", ["Surname", "First name", "Email address"], 0),

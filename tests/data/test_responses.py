@@ -76,7 +76,7 @@ def test_a_question_out_of_nothing_was_not_given(results):
 def test_the_first_attempt_is_the_earliest(results):
     later = LOG[:100].assign(correct=1 - LOG["correct"], time=2)
     log = pd.concat([later, LOG.assign(time=1)])
-    assert_frame_equal(results(log), results(LOG))
+    assert_frame_equal(results(log).drop(columns=["best_score", "best_max_score"]), results(LOG))
     side = pd.Series(np.arange(60) % 2).rename_axis("user_id")
     assert_frame_equal(fastcf.dif(log, side), fastcf.dif(LOG, side))
 

@@ -9,6 +9,7 @@ from fastcf import (
     KNN,
     Autoencoder,
     Bagging,
+    ChoiceModel,
     FactorModel,
     GradientIRT,
     ItemMean,
@@ -20,7 +21,8 @@ from fastcf import (
 from fastcf.data.responses import Responses
 from fastcf.models.base import Model
 
-# Settings worth holding to the contract. Any other model joins with its defaults.
+# Settings worth holding to the contract. Any other model joins with its defaults, but for
+# ChoiceModel, which needs options and has the same promises in test_choices.py.
 MODELS = {
     "item-mean": ItemMean(),
     "knn-user": KNN(),
@@ -39,7 +41,7 @@ MODELS = {
 }
 PUBLIC = [getattr(fastcf, name) for name in fastcf.__all__ if name[0].isupper()]
 for cls in PUBLIC:
-    if issubclass(cls, Model) and cls not in map(type, MODELS.values()):
+    if issubclass(cls, Model) and cls not in [*map(type, MODELS.values()), ChoiceModel]:
         seed = {"random_state": 0} if "random_state" in cls().get_params() else {}
         MODELS[cls.__name__] = cls(**seed)
 PREDICTORS = {name: model for name, model in MODELS.items() if not isinstance(model, ShortForm)}

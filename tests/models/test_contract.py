@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone, is_classifier
 from sklearn.model_selection import GridSearchCV
 
+import fastcf
 from fastcf import ItemMean, OrdinalIRT, ShortForm, Tracer, UnseenIdsWarning, evaluate, simulate
 from fastcf.models.base import Model
 from tests.models.conftest import (
@@ -31,7 +32,8 @@ def answers(user, items, correct):
 
 
 def test_every_exported_model_is_under_contract():
-    assert {cls for cls in PUBLIC if issubclass(cls, Model)} == set(map(type, MODELS.values()))
+    under_contract = {*map(type, MODELS.values()), fastcf.ChoiceModel}
+    assert {cls for cls in PUBLIC if issubclass(cls, Model)} == under_contract
 
 
 @of_classifiers

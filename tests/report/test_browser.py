@@ -132,6 +132,17 @@ def test_the_grids_headings_stay_in_view(page):
     assert abs(page.locator("#answers thead").bounding_box()["y"]) < 2
 
 
+def test_a_large_class_is_printed_whole(browser, tmp_path):
+    fastcf.write_report(
+        fastcf.simulate(150, 8, 1200, random_state=0).responses, tmp_path / "a.html"
+    )
+    page = browser.new_page()
+    page.goto((tmp_path / "a.html").as_uri())
+    page.emulate_media(media="print")
+    assert len(names(page)) == 150
+    page.close()
+
+
 def test_names_are_searched_and_downloaded_and_a_long_page_prints_short(browser, tmp_path):
     pypdf = pytest.importorskip("pypdf")
     log = fastcf.simulate(900, 20, 18_000, random_state=0).responses
@@ -139,7 +150,7 @@ def test_names_are_searched_and_downloaded_and_a_long_page_prints_short(browser,
     fastcf.write_report(log, tmp_path / "report.html")
     page = browser.new_page()
     page.goto((tmp_path / "report.html").as_uri())
-    assert len(pypdf.PdfReader(io.BytesIO(page.pdf(format="A4"))).pages) <= 7
+    assert len(pypdf.PdfReader(io.BytesIO(page.pdf(format="A4"))).pages) <= 10
     for typed in "Student 16", "name 1016":
         page.get_by_label("Search marks").fill(typed)
         assert [row[:2] for row in downloaded(page, "#students")] == [

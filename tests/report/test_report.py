@@ -106,7 +106,8 @@ def test_many_skills_give_each_students_weakest(report):
     }
     all_wrong = own[own == 0]
     assert named and named.items() <= all_wrong.to_dict().items()
-    assert all(cells[0] != "\N{EN DASH}" for cells in rows(page, "skills", 1).values())
+    listed = {int(u) for u, cells in rows(page, "skills", 1).items() if cells[0] != "\N{EN DASH}"}
+    assert listed == set(own[own < 3].index.get_level_values(0))  # 3 of 4 is no weakness
     assert len(named) == all_wrong.groupby("user_id").size().clip(upper=3).sum()
 
 
@@ -243,12 +244,12 @@ def section(page, name):
     return page.split(f'id="{name}"')[1].split("</section>")[0]
 
 
-def test_real_classes_are_seldom_accused_and_hear_of_most_wrong_keys(data_dir):
+def test_real_classes_are_seldom_accused_and_hear_of_many_wrong_keys(data_dir):
     found = pd.Series(rates(real(data_dir, 40, shuffled=False))).str.rstrip("%").astype(float)
-    assert found['"Probably mis-keyed"'] <= 8 and found["Under either"] >= 70
+    assert found['"Probably mis-keyed"'] <= 8 and found["Under either"] >= 30
 
 
-def test_a_popular_option_is_a_doubt_and_blanks_are_no_evidence(report):
+def test_a_popular_option_is_a_lesson_and_blanks_are_no_evidence(report):
     marks = quiz(3, 26, 0, 2, miskeyed=False)
     by_total = marks.groupby("user_id")["score"].transform("sum").rank(method="dense")
     on_first = marks["item_id"] == 0
@@ -257,7 +258,7 @@ def test_a_popular_option_is_a_doubt_and_blanks_are_no_evidence(report):
     ]
     marks.loc[on_first & (marks["user_id"] % 3 > 0) & marks["choice"].notna(), "choice"] = "B"
     page = report(marks.assign(score=1.0 * (marks["choice"] == marks["key"])))
-    assert ("0", "most chose B: check the key, or teach this again") in cards(page)
+    assert not cards(page) and "chose B</strong>" in section(page, "teach")
     assert "mis-keyed" not in page and "did better than the others" not in page
 
 

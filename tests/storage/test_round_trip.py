@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from save_allowances import choices
 from save_fixtures import example_log, fitted_models, scorers
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
@@ -37,7 +38,7 @@ def test_files_of_every_release_open(saved, expected, newcomer):
 
 def test_every_public_model_has_a_fixture(fresh):
     public = [getattr(fastcf, name) for name in fastcf.__all__ if name[0].isupper()]
-    assert {type(model) for model in (fresh[0] | scorers()).values()} == {
+    assert {type(model) for model in [*(fresh[0] | scorers()).values(), choices()]} == {
         c for c in public if issubclass(c, Model)
     }
 

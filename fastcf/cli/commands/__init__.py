@@ -12,6 +12,7 @@ from fastcf.cli.commands import (
     predict,
     report,
     shorten,
+    suspects,
 )
 
 COMMANDS = [
@@ -35,4 +36,6 @@ COMMANDS = [
     report.report,
     shorten.score,
     shorten.shorten,
+    suspects.misconceptions,
+    suspects.suspects,
 ]

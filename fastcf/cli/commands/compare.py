@@ -78,7 +78,7 @@ def compare(
         models["knn"].set_params(smoothing=SMOOTHING)
     if models and skills is not None and not any(map(takes_skills, models.values())):
         raise click.UsageError(inputs.NO_USE_FOR_SKILLS)
-    answers = inputs.read_answers(file, flags)
+    answers = (inputs.read_marks if "choice-model" in models else inputs.read_answers)(file, flags)
     cv = fastcf.TimeSplit(folds) if split_by_time else folds
     board = fastcf.compare(
         answers, models=models or None, protocol=protocol, cv=cv, skills=skills, random_state=seed

@@ -72,7 +72,7 @@ def fit(
     model.set_params(**traits)
     if scheduler:
         return _fit_on_cluster(model, name, file, scheduler, flags).save(output)
-    if name in ("ordinal-irt", "multi-irt"):
+    if name in ("ordinal-irt", "multi-irt", "choice-model"):
         return model.fit(inputs.read_marks(file, flags)).save(output)
     return model.fit(inputs.read_answers(file, flags, evidence_of(model))).save(output)
 
@@ -81,10 +81,12 @@ def _fit_on_cluster(model: Any, name: str, file: Path, scheduler: str, flags: An
     if name not in ("irt", "ordinal-irt", "multi-irt"):
         raise click.UsageError("Only irt, ordinal-irt and multi-irt use --scheduler.")
     reading = "key items missing reverse scale layout blank time partial exclude sheet delimiter"
+    reading += " rater task omitted max_score"
     for flag in reading.split():
         if flags[flag]:
+            typed = flag.replace("_", "-")
             raise click.UsageError(
-                f"--scheduler reads rows of Parquet as they are, with no --{flag}."
+                f"--scheduler reads rows of Parquet as they are, with no --{typed}."
             )
     from fastcf.data.readers import parquet
 

@@ -30,7 +30,8 @@ def predict(model: Path, pairs: Path, sequence: bool, output: Path | None, **fla
     """Give the chance of a right answer for each row of PAIRS.
 
     MODEL is a file from `fastcf fit`. The rows keep their order. On partial credit, the
-    probability is that of the item's highest score, and the prediction is the expected score.
+    probability is that of the item's highest score, and the prediction is the expected score. A
+    choice-model gives the likeliest option, and a column for each.
     """
     check_output(output, is_table=True)
     from fastcf.evaluation.metrics import predicts_marks
@@ -38,6 +39,8 @@ def predict(model: Path, pairs: Path, sequence: bool, output: Path | None, **fla
     fitted = _predictor(model)
     if sequence and not hasattr(fitted, "predict_sequence"):
         raise ValueError(f"--sequence needs a tracer or an irt, and {model} holds neither.")
+    if isinstance(fitted, fastcf.ChoiceModel):
+        return write_table(_of_options(fitted, inputs.read_pairs(pairs, flags, True, [])), output)
     has_marks = predicts_marks(fitted)
     table = inputs.read_pairs(pairs, flags, has_marks, evidence_of(fitted) if sequence else [])
     if sequence and getattr(fitted, "clock_", None) and "time" not in table:
@@ -51,7 +54,7 @@ def predict(model: Path, pairs: Path, sequence: bool, output: Path | None, **fla
         chances = fitted.predict_sequence(table) if sequence else fitted.predict_proba(table)[:, 1]
         predictions = (chances >= 0.5).astype(int)
     table = table[["user_id", "item_id"]].assign(probability=chances, prediction=predictions)
-    write_table(table.sort_index(kind="stable").reset_index(drop=True), output)
+    return write_table(table.sort_index(kind="stable").reset_index(drop=True), output)
 
 
 @click.command()
@@ -66,10 +69,20 @@ def recommend(model: Path, user: str, n: int, target: float, output: Path | None
     They are the unanswered ones whose chance of a right answer is nearest the target.
     """
     check_output(output, is_table=True)
-    table = _predictor(model).recommend(user.strip(), n, target=target)
+    if not hasattr(fitted := _predictor(model), "recommend"):
+        raise ValueError(f"{model} predicts options. To recommend items, fit a factor-model.")
+    table = fitted.recommend(user.strip(), n, target=target)
     if table.empty:
         warn(f"User {user} has answered every item.")
     write_table(table, output)
+
+
+def _of_options(model: Any, pairs: Any) -> Any:
+    warn_of_strangers(model, pairs, ["user"])
+    pairs = pairs[["user_id", "item_id"]].sort_index(kind="stable").reset_index(drop=True)
+    chances = model.predict_proba(pairs)
+    likeliest = chances.dropna().idxmax(axis=1)
+    return pairs.assign(prediction=likeliest).join(chances.add_prefix("probability_"))
 
 
 def _chances_of_the_top(model: Any, pairs: Any) -> Any:

@@ -16,6 +16,7 @@ from fastcf.data.readers.request import Request
 from fastcf.data.readers.scores import with_maxima, with_omissions
 from fastcf.data.readers.sources import Format
 from fastcf.data.readers.sparse import is_sparse, read_sparse
+from fastcf.remarks import is_listening, remarks
 
 
 def read_responses(
@@ -251,4 +252,11 @@ def _read(source: Any, saved: Format, request: Request) -> Marks:
     marks = with_maxima(marks, request)
     marks.check_maxima(request)
     marks = with_omissions(marks.reversed(request.reverse), request)
-    return with_details(marks.blanks_as_zero() if request.blank == "wrong" else marks, request)
+    marks = with_details(marks.blanks_as_zero() if request.blank == "wrong" else marks, request)
+    if is_listening():
+        remarks().source = str(marks.table.source)
+        for row in np.flatnonzero(~marks.has_row.any(axis=1)):
+            user = str(marks.users.iloc[row])
+            name = marks.details["user_name"][row] if "user_name" in marks.details else None
+            remarks().absent[user,] = name or user
+    return marks

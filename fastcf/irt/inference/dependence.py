@@ -2,9 +2,9 @@
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
+from scipy.sparse import coo_array, csr_array
 from scipy.sparse.csgraph import connected_components
-from scipy.special import ndtr
+from scipy.special import binom, ndtr
 
 from fastcf.arrays import Array, Floats, Rows
 from fastcf.checks import check_memory
@@ -67,7 +67,8 @@ def passages(shard: Shard) -> Array:
 def _pairs(shard: Shard, ids: pd.Index, n_partners: int) -> pd.DataFrame:
     """Each item with its closest partners, worst first."""
     by_user, kept = residuals(shard), max(min(n_partners, len(ids) - 1), 1)
-    pairs = closest_pairs(by_user, transpose(by_user, len(ids)), kept, _FEWEST_USERS, shard.threads)
+    by_item = transpose(by_user, len(ids))
+    pairs = closest_pairs(by_user, by_item, kept, _FEWEST_USERS, shard.threads)
     n_pairs, total = pairs.totals.sum(axis=0)
     first, rank = np.nonzero(pairs.partner >= 0)
     n_users, q3, z = pairs.measures[first, rank].T
@@ -75,6 +76,10 @@ def _pairs(shard: Shard, ids: pd.Index, n_partners: int) -> pd.DataFrame:
     p_values = ndtr(by_chance * np.sqrt(n_users) - z)
     is_clear = benjamini_hochberg(p_values, _FALSE_DISCOVERIES * len(p_values) / max(n_pairs, 1))
     is_clear |= (q3 > 0.99) & (p_values < 0.01)
+    # A correlation near 1 may rest on one user who missed both items.
+    close = np.flatnonzero(q3 > _COPIED)
+    luck = _chance_of_matching(by_item, first[close], pairs.partner[first, rank][close])
+    is_clear[close] &= luck * n_pairs < _FALSE_DISCOVERIES
     excess = q3 - total / max(n_pairs, 1)
     # Where slopes are held equal, two steep items also leave residuals that correlate.
     noticeable = _NOTICEABLE * (1 if np.ptp(shard.point.items[SLOPE]) else 2)
@@ -94,6 +99,15 @@ def _pairs(shard: Shard, ids: pd.Index, n_partners: int) -> pd.DataFrame:
         "verdict": np.select(list(verdicts.values()), list(verdicts), _INDEPENDENT),
     })  # fmt: skip
     return table.iloc[np.lexsort((-q3 * np.sqrt(n_users), ~flag))].reset_index(drop=True)
+
+
+def _chance_of_matching(by_item: Rows, first: Array, second: Array) -> Floats:
+    """That the very same users would be above and below expectation on two unrelated items."""
+    if not len(first):
+        return np.zeros(0)
+    signs = csr_array((np.sign(by_item.value), by_item.column, by_item.start), copy=True)
+    above, below = ((side[first] * side[second]).sum(axis=1) for side in (signs > 0, signs < 0))
+    return 1 / binom(above + below, above)
 
 
 def _expected_q3(shard: Shard, by_user: Rows, first: Array, second: Array) -> Floats:

@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from fastcf.arrays import Floats, Rows, Singles
-from fastcf.data.grouping import transpose
+from fastcf.data.grouping import keep_entries, transpose
 from fastcf.data.skills import Skills
 from fastcf.kernels.factors.priors import SHAPE, Features, sample_prior
 from fastcf.kernels.factors.updates import Side, new_side, sample_side, widened
@@ -37,13 +37,28 @@ _COST_BETWEEN_PAUSES = 5e6  # in answers; at a pause the bar moves and Ctrl-C is
 class Layout:
     """The answers and the features of both sides, laid out once for all chains."""
 
-    def __init__(self, by_user: Rows, n_items: int, skills: Skills, n_factors: int) -> None:
+    def __init__(
+        self, by_user: Rows, n_items: int, skills: Skills, n_factors: int, n_given: int
+    ) -> None:
+        """Items from `n_given` on are *sequels*, which a user meets only after a wrong answer.
+
+        Meeting one is then no feature, since it follows from the answers. Nor can one be guessed.
+        """
         by_item = transpose(by_user, n_items)
         self.users = new_side(by_user, n_factors, by_user=True)
         self.items = new_side(by_item, n_factors, by_user=False)
-        items_met, kept = informative(by_item, by_user.n_rows)
+        given, holders, self.largest_guess = by_user, by_item, _LARGEST_GUESS
+        if n_given < n_items:
+            given, holders = (
+                keep_entries(by_user, by_user.column < n_given),
+                by_item.select(np.arange(n_given)),
+            )
+            self.largest_guess = 0.0
+        items_met, kept = informative(holders, by_user.n_rows)
         self.is_feature = np.bincount(kept, minlength=n_items).astype(np.uint8)  # by item
-        self.user_features, self.item_features = [items_met], [informative(by_user, n_items)[0]]
+        users_met = informative(given, n_given)[0]
+        scale = np.pad(users_met[2], (0, n_items - n_given), constant_values=1)
+        self.user_features, self.item_features = [items_met], [Features(*users_met[:2], scale)]
         if n_skills := len(skills.names):
             self.item_features.append(informative(transpose(skills.by_item, n_skills), n_items)[0])
         self.n_wrong = len(by_user.value) - int(np.count_nonzero(by_user.value))
@@ -94,7 +109,8 @@ class Chain:
         self.rng, self.n_wrong = np.random.default_rng(seed), layout.n_wrong
         self.users = SideState(layout.users, layout.user_features, user_biases, start)
         self.items = SideState(layout.items, layout.item_features, item_biases, start)
-        self.guess = _START_GUESS
+        self.largest_guess = layout.largest_guess
+        self.guess = min(_START_GUESS, self.largest_guess)
 
     def sweep(self, number: int, threads: int) -> None:
         for own, other in (self.users, self.items), (self.items, self.users):
@@ -102,7 +118,7 @@ class Chain:
             own.sample_prior(prior_seed, is_first=number == 0)
             n_lucky = own.sample_vectors(other.vectors, self.guess, seed, threads)
             # Of the answers with z < 0, the lucky are right and the rest wrong. Prior: Beta(1, 2).
-            self.guess = min(self.rng.beta(n_lucky + 1, self.n_wrong + 2), _LARGEST_GUESS)
+            self.guess = min(self.rng.beta(n_lucky + 1, self.n_wrong + 2), self.largest_guess)
 
 
 def run_chains(

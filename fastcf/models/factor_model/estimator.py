@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import cached_property
 from types import MappingProxyType
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -157,13 +157,17 @@ class FactorModel(Unordered):
         self._exposure_levels, self._exposure_step = exposure
         self._steps = np.stack([users.step, items.step])
 
-    def _fit(self) -> None:
+    def fit_with_sequels(self, X: Any, n_given: int) -> Self:
+        """For `ChoiceModel`. The items' ids are integers, and those of `Layout`'s sequels last."""
+        return self._fit_afresh(X, None, n_given=n_given)
+
+    def _fit(self, n_given: int | None = None) -> None:
         rng, n_items = generator(self.random_state), len(self._items)
         recorder = Recorder(len(self._users), n_items, self.n_factors, self.n_sweeps)
         self._skills = Skills.of(self.skills, self._items, self._answers.column)
         self._seed = int(rng.integers(2**31))
 
-        layout = Layout(self._answers, n_items, self._skills, self.n_factors)
+        layout = Layout(self._answers, n_items, self._skills, self.n_factors, n_given or n_items)
         # Biases start where they would give each user's and item's rate of right answers.
         biases = ndtri(self._user_rates) - ndtri(self._base_rate), ndtri(self._item_rates)
         chains = [Chain(layout, *biases, seed, rng) for seed in rng.integers(2**63, size=N_CHAINS)]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from textwrap import shorten
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from fastcf.data.readers.exports import gradebook as book
 from fastcf.data.readers.marks import Marks
 from fastcf.data.readers.request import Request
 from fastcf.data.readers.table import Table
+from fastcf.remarks import remarks
 
 # The points' column is named by its maximum. R and pandas add to a name that repeats.
 _MAXIMUM = re.compile(rf"X?({book.DECIMAL})(?:\.+\d+|_\d+)?")
@@ -37,6 +39,8 @@ def read(table: Table, request: Request) -> Marks | None:
             f"the column after {unpaired[0]!r} should hold its points, and be named by their "
             "maximum. Export the file from Canvas again."
         )
+    for column, title in titles.items():
+        remarks().questions[title] = shorten(names[column].partition(":")[2], 200, placeholder="…")
     ids = [table.first_called("id"), table.first_called("sisid")]
     users = book.identify(table, request, ids, name_columns(table))
     columns = [column + 1 for column in questions]

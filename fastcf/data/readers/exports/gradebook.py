@@ -30,6 +30,7 @@ from fastcf.data.readers.ids import (
 from fastcf.data.readers.marks import Marks
 from fastcf.data.readers.request import Request
 from fastcf.data.readers.table import Table
+from fastcf.remarks import remarks
 
 DECIMAL = r"\d+(?:[.,]\d+)?"
 
@@ -72,10 +73,12 @@ def identify(
     names: Sequence[int],
     *,
     has_many_rows: bool = False,
+    last_resort: int | None = None,
 ) -> pd.Series:
-    """Each row's user: the first of `ids` that all rows have, else the name, else its number.
+    """Each row's user: the first of `ids` that all rows have, else the name.
 
-    Where a user `has_many_rows`, a row's number cannot stand for them.
+    Failing those it is the `last_resort`, or the row's number. Where a user `has_many_rows`,
+    a row's number cannot stand for them.
     """
     refuse_closing_total(table, next(c for c in table.columns if table.header.texts[c]))
     if request.user is not None:
@@ -97,6 +100,9 @@ def identify(
             table.note(column, "user")
             return typed_ids(labels)
     if not any(map(any, [*by_id, by_name])):
+        if last_resort is not None and all(labels := _unless_masked(_labels(table, [last_resort]))):
+            table.note(last_resort, "user")
+            return typed_ids(labels)
         return pd.Series(table.rows, dtype=np.int64)
     is_unique = len(set(by_name)) == len(by_name)
     table.note(names, "user")
@@ -111,6 +117,15 @@ def identify(
             "read as one student's attempts. If they are two students, change one name."
         )
     return typed_ids(labels)
+
+
+def remark_on_absent(table: Table, ids: Sequence[int | None], names: Sequence[int]) -> None:
+    """Name these rows' students for the report, under each id by which it may know them."""
+    columns = [[column] for column in ids if column is not None]
+    labels = [_labels(table, each) for each in [names, *columns] if each and len(table)]
+    for row in zip(*labels, strict=True):
+        if known := tuple(filter(None, row)):
+            remarks().absent[known] = known[0]
 
 
 def _labels(table: Table, columns: Sequence[int]) -> list[str]:

@@ -1,5 +1,7 @@
 """Gradescope: a column such as "1.1: Title (3.0 pts)" for each question."""
 
+import re
+
 import numpy as np
 
 from fastcf.arrays import Array
@@ -10,6 +12,7 @@ from fastcf.data.readers.exports import gradebook as book
 from fastcf.data.readers.marks import Marks
 from fastcf.data.readers.request import Request
 from fastcf.data.readers.table import Table
+from fastcf.remarks import remarks
 
 _QUESTION = rf"(\d+(?:\.\d+)*(?=:)|.+?)(?::.*)?\s*\(({book.DECIMAL}) pts?\)"
 _AS_R_NAMES_IT = r"X(\d+(?:\.\d+)*)\.\.(?:.*\.\.)?(\d+(?:\.\d+)?)\.pts?\."
@@ -23,10 +26,17 @@ def read(table: Table, request: Request) -> Marks | None:
     if not questions:
         return None
     columns = list(questions)
+    ids, names = [table.first_called("sid"), table.first_called("email")], name_columns(table)
     if (status := table.first_called("status")) is not None:
-        table = table.where(table.map(status, folded, object) != "missing")
-    ids = [table.first_called("sid"), table.first_called("email")]
-    users = book.identify(table, request, ids, name_columns(table))
+        is_missing = table.map(status, folded, object) == "missing"
+        book.remark_on_absent(table.where(is_missing), ids, names)
+        table = table.where(~is_missing)
+    users = book.identify(
+        table, request, ids, names, last_resort=table.first_called("submissionid")
+    )
+    for column, question in questions.items():
+        wording = re.fullmatch(r"[\d.]+:\s*(.*?)\s*\([^(]*\)", table.header.texts[column])
+        remarks().questions[question[1]] = wording[1] if wording else ""
     scores = book.points(table, columns)
     if status is not None:
         scores = _without_unmarked(table, scores, table.map(status, folded, object) == "ungraded")

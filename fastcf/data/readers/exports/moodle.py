@@ -47,6 +47,9 @@ def read(table: Table, request: Request) -> Marks | None:
     about = table.drop(*(c for c in table.columns if c >= first or not table.header.texts[c]))
     is_kept, starts = _finished_attempts(about, grade, has_tries=not questions)
     users, names = _users(about.take(starts[is_kept]), request)
+    unfinished = about.where(~is_kept & ~_is_closing_average(about))
+    ids = [*about.called({"idnumber", "username"}), book.email_column(about, about.columns)]
+    book.remark_on_absent(unfinished, ids, name_columns(about) or list(about.columns[1::-1]))
     is_only_try = (np.bincount(starts)[starts] == 1)[is_kept]
     table = table.where(is_kept)
     grades = np.full(len(table), np.nan) if grade is None else table.map(grade, _mark, float)
