@@ -29,7 +29,7 @@ def options():
     for name, path in FILES.items():
         marks = read(path)
         is_held = np.random.default_rng(0).random(len(marks)) < 0.2
-        models = [fastcf.ChoiceModel(), fastcf.FactorModel()]
+        models = [fastcf.ChoiceModel(random_state=0), fastcf.FactorModel(random_state=0)]
         fold = np.flatnonzero(~is_held), np.flatnonzero(is_held)
         loss, train = fastcf.compare(marks, models=models, cv=[fold])["log_loss"], marks[~is_held]
         ratio = seconds(models[0], train) / seconds(models[1], train, train["score"])

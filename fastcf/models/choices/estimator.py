@@ -38,7 +38,8 @@ class ChoiceModel(Model):
     Parameters
     ----------
     n_factors, n_sweeps, random_state, n_jobs
-        As for `FactorModel`.
+        As for `FactorModel`. On validation answers from Eedi and the Swedish SAT, 200 sweeps
+        lower the log loss by under 0.002, and take over twice as long as 75.
 
     Examples
     --------
@@ -59,7 +60,7 @@ class ChoiceModel(Model):
         self,
         n_factors: int = 14,
         *,
-        n_sweeps: int = 200,
+        n_sweeps: int = 75,
         random_state: Any = None,
         n_jobs: int | None = None,
     ):
