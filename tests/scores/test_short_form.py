@@ -71,7 +71,7 @@ def test_the_search_finds_the_best_set(needs):
     sets = map(np.array, itertools.combinations(range(14), 4))
     allowed = [items for items in sets if (members[:, items].sum(axis=1) >= needs).all()]
     best = min(allowed, key=lambda items: covariance.of(items).regression()[1])
-    quotas = search.Quotas(members, np.array(needs))
+    quotas = search.Quotas(members, np.array(needs), np.ones(14))
     assert search.choose(covariance, 4, quotas, np.random.default_rng(0)).tolist() == best.tolist()
 
 
