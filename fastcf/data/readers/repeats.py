@@ -35,6 +35,12 @@ _FEWEST_BY_CHANCE = 7  # a column of numbers then has under 1 chance in 1,000 of
 _BY_DESIGN = 0.3  # of the rows are repeats, as when ids start again
 
 
+def columns_of_repeats(table: Table, request: Request) -> list[int]:
+    """Those that let a user have several rows."""
+    named = table.all_named({request.rater, request.task} - {None})
+    return [*named, *table.usual("rater"), *table.usual("task"), *table.usual("attempt")]
+
+
 def refuse_ignored(
     table: Table,
     unread: Sequence[int],
@@ -91,8 +97,7 @@ def _known_keys(table: Table, attempts: list[int], request: Request) -> list[int
     """The columns that may tell repeats apart."""
     numbered = [c for c in attempts if 1 < len(table.distinct(c)[1]) <= _MOST_ATTEMPTS]
     table.note(numbered, "not read, but may tell attempts apart")
-    named = table.all_named({request.rater, request.task, *request.keep} - {None})
-    return [*named, *table.usual("rater"), *table.usual("task"), *table.usual("attempt"), *numbered]
+    return [*columns_of_repeats(table, request), *table.all_named(request.keep), *numbered]
 
 
 def _joined(*columns: Array) -> Array:

@@ -197,14 +197,14 @@ def read_marks(
 
 def read_all_or_nothing(source: Any, **options: Any) -> pd.DataFrame:
     """What `read_responses` reads with ``partial="wrong"``, as a table of marks."""
-    saved = Format(**{name: options.pop(name) for name in Format._fields if name in options})
+    saved = _pop_format(options)
     request = Request("correct", True, **options)
     return _read(source, saved, request).right_or_wrong("wrong").to_marks(request)
 
 
 def read_to_predict(source: Any, as_marks: bool, **options: Any) -> pd.DataFrame:
     """What either reader gives, with an index that sorts its rows back into the input's order."""
-    saved = Format(**{name: options.pop(name) for name in Format._fields if name in options})
+    saved = _pop_format(options)
     partial = options.pop("partial", "refuse")
     request = Request("score" if as_marks else "correct", as_marks or partial == "wrong", **options)
     marks = _read(source, saved, request)
@@ -215,7 +215,7 @@ def read_to_predict(source: Any, as_marks: bool, **options: Any) -> pd.DataFrame
 
 def read_with_roles(source: Any, **options: Any) -> tuple[str, list[tuple[str, str]], pd.DataFrame]:
     """The layout, each column's name and role, and what `read_marks` gives."""
-    saved = Format(**{name: options.pop(name) for name in Format._fields if name in options})
+    saved = _pop_format(options)
     marks = _read(source, saved, request := Request("score", True, **options))
     table = marks.table
     table.note(marks.columns, "item" if not marks.is_long else "mark")
@@ -224,6 +224,10 @@ def read_with_roles(source: Any, **options: Any) -> tuple[str, list[tuple[str, s
         "long, with a row for each answer" if marks.is_long else "wide, with a column for each item"
     )
     return marks.layout or plain, roles, marks.to_marks(request)
+
+
+def _pop_format(options: dict[str, Any]) -> Format:
+    return Format(**{name: options.pop(name) for name in Format._fields if name in options})
 
 
 def _listed(values: Any) -> Any:

@@ -27,7 +27,7 @@ from fastcf.data.readers.item_columns import (
 )
 from fastcf.data.readers.keys import Key, key_of, mark_by_key
 from fastcf.data.readers.marks import Marks
-from fastcf.data.readers.repeats import refuse_ignored
+from fastcf.data.readers.repeats import columns_of_repeats, refuse_ignored
 from fastcf.data.readers.request import Request
 from fastcf.data.readers.scores import checked, own_codes, read_scores
 from fastcf.data.readers.table import Table
@@ -205,15 +205,9 @@ def _first_column_as_ids(table: Table, key: Key | None, is_sure: bool) -> int | 
     return first if counts_rows or sum(looks_like_id) > n_answers else None
 
 
-def _columns_of_repeats(table: Table, request: Request) -> list[int]:
-    """Those that let a user have several rows."""
-    named = table.all_named({request.rater, request.task} - {None})
-    return [*named, *table.usual("rater"), *table.usual("task"), *table.usual("attempt")]
-
-
 def _repeated_ids(table: Table, extras: list[int], request: Request) -> int | None:
     """Beside raters or attempts: the first other column, if it is named as ids or has each once."""
-    others = table.drop(*extras, *(repeats := _columns_of_repeats(table, request)))
+    others = table.drop(*extras, *(repeats := columns_of_repeats(table, request)))
     if not repeats or len(others.columns) < 2:
         return None
     ids = pd.DataFrame({c: table.distinct(c)[0] for c in (others.columns[0], *repeats)})
@@ -242,7 +236,7 @@ def _labels(table: Table, user: int | None) -> Table:
 def _users(table: Table, user: int | None, labels: Table, request: Request) -> pd.Series:
     labels.refuse(0, labels.map(0, lambda v: bool(SUMMARY.fullmatch(simplified(v))), bool), A_TOTAL)
     users = ids_in_column(labels, 0, "user")
-    has_repeats = _columns_of_repeats(table, request)
+    has_repeats = columns_of_repeats(table, request)
     if (
         user is not None
         and table.header.simple[user] not in USUAL_NAMES["user"]

@@ -12,9 +12,10 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 from scipy.sparse.linalg import LinearOperator, eigsh
-from scipy.special import ndtri
+from scipy.special import ndtr
 
 from fastcf.arrays import Array, Floats, Rows
+from fastcf.numerics import benjamini_hochberg
 
 _MOST_SETS, _N_SHUFFLES, _FEWEST_OPTIONS = 12, 19, 3
 _MARGIN = 1.03  # over the strongest shuffle
@@ -119,10 +120,8 @@ def _members(residuals: Residuals, weights: Floats) -> tuple[pd.DataFrame, Float
     elsewhere = leaning[user] - np.bincount(answer, votes)[answer]
     sums, squares = (np.bincount(option, (value * elsewhere) ** k, size) for k in (1, 2))
     statistic = sums / np.sqrt(squares.clip(min=1e-300))
-    # Benjamini and Hochberg's bar, among the options.
-    ranked = np.sort(statistic)[::-1]
-    passes = ranked > -ndtri(_FALSE_DISCOVERIES * np.arange(1, size + 1) / size)
-    members = np.flatnonzero((statistic >= ranked[passes].min(initial=np.inf)) & (weights > 0))
+    is_foretold = benjamini_hochberg(ndtr(-statistic), _FALSE_DISCOVERIES)
+    members = np.flatnonzero(is_foretold & (weights > 0))
     members = members[np.argsort(-weights[members])]
 
     def share(is_among: Array) -> Floats:
