@@ -7,6 +7,7 @@ from fastcf.data.readers import read_skills as read_skills
 from fastcf.data.simulation import simulate as simulate
 from fastcf.evaluation.comparison import compare as compare
 from fastcf.evaluation.metrics import evaluate as evaluate
+from fastcf.evaluation.splitters import ItemKFold as ItemKFold
 from fastcf.evaluation.splitters import TimeSplit as TimeSplit
 from fastcf.evaluation.splitters import UserKFold as UserKFold
 from fastcf.evaluation.splitters import WithinUserKFold as WithinUserKFold

@@ -10,7 +10,7 @@ EXPORTS = {
     "data.simulation": ["simulate"],
     "evaluation.comparison": ["compare"],
     "evaluation.metrics": ["evaluate"],
-    "evaluation.splitters": ["TimeSplit", "UserKFold", "WithinUserKFold"],
+    "evaluation.splitters": ["ItemKFold", "TimeSplit", "UserKFold", "WithinUserKFold"],
     "impute": ["KNNImputer", "nan_euclidean_distances"],
     "scores.dif": ["dif"],
     "scores.leaderboard": ["leaderboard"],

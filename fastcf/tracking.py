@@ -22,8 +22,9 @@ def fingerprint(kind: str, identity: Iterable[Array | pd.Index]) -> str:
 class Catalogue:
     """A model's items as its sessions look them up, and the fingerprint that their states carry."""
 
-    def __init__(self, items: pd.Index, fingerprint: str) -> None:
-        self.fingerprint = fingerprint
+    def __init__(self, items: pd.Index, fingerprint: str, earlier: Iterable[str] = ()) -> None:
+        """`earlier` has the model's fingerprints from before it gained its latest items."""
+        self.fingerprint, self.accepted = fingerprint, [fingerprint, *earlier]
         self.ids: list[int | str] = items.tolist()
         # By id, and by its text. A look-up here is a thousand times quicker than in pandas.
         self.codes = {key: code for code, id_ in enumerate(self.ids) for key in (id_, str(id_))}

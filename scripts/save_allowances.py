@@ -65,7 +65,28 @@ def choices() -> fastcf.ChoiceModel:
     return model.fit(_PAIRS.assign(choice=options, key="A")[_USER < 30])
 
 
+def described() -> dict[str, Any]:
+    """Each kind of model, with covariates of users and items, of whom some are yet to come."""
+    users = pd.DataFrame({"class": np.sin(1.7 * np.arange(250)).round(1).astype(str)})
+    items = pd.DataFrame({"length": np.arange(34) / 10})
+    tables = {
+        "covariates": users.rename_axis("user_id"),
+        "item_covariates": items.rename_axis("item_id"),
+    }
+    models = fastcf.IRT(), fastcf.MultiIRT(1), fastcf.FactorModel(2, n_sweeps=10), fastcf.Tracer()
+    return {
+        f"described-{type(model).__name__.lower()}": model.set_params(**tables).fit(
+            LOGS["booklets"]
+        )
+        for model in models
+    }
+
+
 def results(name: str, model: Any) -> dict[str, Any]:
+    if name.startswith("described"):
+        later = model.fold_in(item_covariates=pd.DataFrame({"length": 0.5}, ["later"]))
+        pairs = [[user, item] for user in (0, 245) for item in (0, 32, "later")]
+        return {"chances": later.predict_proba(pairs)[:, 1].tolist()}
     if isinstance(model, fastcf.ChoiceModel):
         return model.predict_proba(_PAIRS[:20]).to_dict("list")  # type: ignore[return-value]
     if isinstance(model, fastcf.MultiIRT):
@@ -87,7 +108,8 @@ def main(folder: Path) -> None:
             for name, log in LOGS.items()
         },
     )
-    for name, model in (models | {"several": several_abilities(), "choices": choices()}).items():
+    models |= {"several": several_abilities(), "choices": choices()} | described()
+    for name, model in models.items():
         model.save(folder / f"{name}.npz")
         expected[name] = results(name, fastcf.load(folder / f"{name}.npz"))
     (folder / "expected.json").write_text(json.dumps(expected) + "\n")

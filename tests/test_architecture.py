@@ -14,6 +14,7 @@ LAYERS = [
     {"arrays", "atomic", "checks", "extras", "losses", "numerics", "progress", "registry"},
     {"data", "kernels"},
     {"storage", "tracking"},
+    {"covariates"},
     {"irt"},
     {"models", "impute"},
     {"evaluation", "scores"},

@@ -29,7 +29,7 @@ _ANSWERS = _TABLE | {
 _ANSWERS |= {"max_score": "--max-score", "blank": "--blank", "time": "--time"}
 _RESPONSES = _ANSWERS | {"correct": "--correct", "partial": "--partial"}
 _MARKS = _ANSWERS | {"score": "--score", "reverse": "--reverse", "scale": "--scale"}
-_USERS = {"user": "--users-id", "sheet": "--users-sheet", "encoding": "--encoding"}
+_USERS = {"id_column": "--users-id", "sheet": "--users-sheet", "encoding": "--encoding"}
 _SKILLS = {
     "names": "--skills-names",
     "item": "--skills-item",
@@ -130,6 +130,12 @@ user_flags = _together(
     click.option("--users-id", metavar="COLUMN", help="The id column of --users."),
     click.option("--users-sheet", type=_sheet, metavar="SHEET", help="The sheet of --users."),
 )
+covariate_flags = _together(
+    click.option("--covariates", type=FILE, help="A table by user, all of whose columns are used."),
+    click.option("--covariates-id", metavar="COLUMN", help="The id column of --covariates."),
+    click.option("--item-covariates", type=FILE, help="The same by item, such as templates."),
+    click.option("--item-covariates-id", metavar="COLUMN", help="The id column of that."),
+)
 skill_flags = _together(
     click.option("--skills", type=FILE, help="The skills that each item needs."),
     click.option("--skills-names", type=FILE, help="A name for each skill id."),
@@ -214,17 +220,29 @@ def read_users(flags: Flags, columns: Sequence[str] | None = None) -> "pd.DataFr
     return users[list(columns)]
 
 
+def read_covariates(flags: Flags) -> "dict[str, pd.DataFrame]":
+    """Those that are given, by their parameter, for a command with `covariate_flags`."""
+    tables = {
+        name: _read_if_given(
+            name, {"id_column": f"--{name.replace('_', '-')}-id", "encoding": "--encoding"}, flags
+        )
+        for name in ("covariates", "item_covariates")
+    }
+    return {name: table for name, table in tables.items() if table is not None}
+
+
 def _read_if_given(name: str, reader: dict[str, str], flags: Flags) -> "pd.DataFrame | None":
     keywords = _keywords(reader, flags)
     if flags[name] is None:
         if strays := sorted(keywords.keys() - {"encoding"}):
-            raise click.UsageError(f"{reader[strays[0]]} needs --{name}.")
+            raise click.UsageError(f"{reader[strays[0]]} needs --{name.replace('_', '-')}.")
         return None
     from fastcf.data import readers
 
-    read = {"skills": readers.read_skills, "users": readers.read_users}[name]
     with naming_flags(reader):
-        return read(flags[name], **keywords)  # type: ignore[operator]
+        if name == "skills":
+            return readers.read_skills(flags[name], **keywords)
+        return readers.read_facts(flags[name], "item" if "item" in name else "user", **keywords)
 
 
 def read_with_roles(path: Path, flags: Flags) -> "tuple[str, list[tuple[str, str]], pd.DataFrame]":

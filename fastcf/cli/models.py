@@ -72,11 +72,16 @@ def evidence_of(model: "Model") -> list[str]:
 
 def warn_of_strangers(model: "Model", pairs: "pd.DataFrame", roles: Iterable[str]) -> None:
     """A misspelt id gets a plausible prediction, which nothing in the output would give away."""
+    from fastcf.covariates.tables import ids_in
     from fastcf.data.ids import Vocabulary
 
     for role in roles:
         ids, known = pairs[f"{role}_id"], model.user_ids_ if role == "user" else model.item_ids_
         strangers = ids[Vocabulary(known).encode(ids) < 0]
+        if role == "user" and (table := getattr(model, "covariates", None)) is not None:
+            strangers = strangers[
+                Vocabulary.of(ids_in(table, "covariates"))[0].encode(strangers) < 0
+            ]
         if 0 < len(strangers) < len(ids):  # the model itself warns if it knows none
             warn(
                 f"In {len(strangers):,} of {len(ids):,} rows the model does not know the {role}, "

@@ -13,13 +13,12 @@ from sklearn.model_selection import check_cv
 
 from fastcf.arrays import Array, Floats
 from fastcf.checks import check_choice, check_count, require
+from fastcf.covariates.tables import role_of, trusted
 from fastcf.data.copies import CopiedRowsWarning
-from fastcf.data.ids import Vocabulary
 from fastcf.data.responses import Responses
 from fastcf.evaluation.choices import usual_shares, with_keys
 from fastcf.evaluation.metrics import calibration_curve, losses, metrics, refuse_partial_credit
-from fastcf.evaluation.splitters import TimeSplit, UserKFold, WithinUserKFold
-from fastcf.irt.model.covariates import trusted
+from fastcf.evaluation.splitters import ItemKFold, TimeSplit, UserKFold, WithinUserKFold
 from fastcf.kernels.bootstrap.scores import bootstrap_scores
 from fastcf.kernels.runtime.threads import thread_count
 from fastcf.models.als import ALS
@@ -38,6 +37,13 @@ from fastcf.models.workers import run_fits
 
 _RESAMPLED = "log_loss", "auc", "accuracy"  # in the kernel's order
 _FEWEST_USERS = 10
+_SPLITTERS = {
+    "random": WithinUserKFold,
+    "next": UserKFold,
+    "new-users": UserKFold,
+    "new-items": ItemKFold,
+}
+_TABLES_BY_ID = "groups", "covariates", "item_covariates", "weights", "clusters"
 
 
 def compare(
@@ -48,6 +54,8 @@ def compare(
     protocol: str = "random",
     cv: Any = 5,
     skills: pd.DataFrame | None = None,
+    covariates: pd.DataFrame | None = None,
+    item_covariates: pd.DataFrame | None = None,
     n_resamples: int = 1000,
     random_state: Any = 0,
 ) -> pd.DataFrame:
@@ -60,15 +68,18 @@ def compare(
         fastcf models, or any classifiers of a frame of user_id and item_id. By default, one of each
         kind that suits the protocol, with `ItemMean` as the baseline. With a `ChoiceModel` among
         them, every log loss is of the option, and the others share out wrong answers as is usual.
-    protocol : "random" or "next"
+    protocol : "random", "next", "new-users" or "new-items"
         "random" predicts held-out answers from all of the training ones, earlier or later. "next"
         holds out whole users, and predicts each of their answers from their earlier ones. It takes
-        `ItemMean`, and models that have `predict_sequence`: by default `Tracer` and `IRT`.
+        `ItemMean`, and models that have `predict_sequence`: by default `Tracer` and `IRT`. The last
+        two hold out whole users or items, and predict all their answers from none of them.
     cv : int, splitter, or list of (training rows, test rows)
-        A number means that many folds of `WithinUserKFold`, or with "next" of `UserKFold`.
+        A number means that many folds of `WithinUserKFold`, `UserKFold` or `ItemKFold`, to suit.
         `TimeSplit` trains on the past and tests on the future.
     skills : DataFrame[item_id, skill], optional
         For each model that takes `skills` and has none.
+    covariates, item_covariates : DataFrame by user id, and by item id, optional
+        Each model that takes them and has none is also compared with them, as "IRT + covariates".
     n_resamples : int
     random_state : int, optional
         Seeds the folds, the resamples, and each model that has no seed.
@@ -78,7 +89,8 @@ def compare(
     DataFrame
         By model, best first: `log_loss`, `auc` and `accuracy` over all the held-out answers. Each
         has a `_gap` from the first row, with its 95% interval, `_gap_low` to `_gap_high`, from a
-        paired bootstrap of users. Then `calibration_error`; the median `seconds` to fit and predict
+        paired bootstrap of users, or of items where those are held out.
+        Then `calibration_error`; the median `seconds` to fit and predict
         a fold; and a `verdict` of "best", "worse", or "tied" when the log loss's interval reaches
         zero. With under ten users there are no intervals, and all are "tied" with the best.
         `fastcf.plots.calibration` draws the table.
@@ -89,12 +101,13 @@ def compare(
     >>> compare(simulate(random_state=0).responses, models=[ItemMean(), IRT()])["verdict"].to_dict()
     {'IRT': 'best', 'ItemMean': 'worse'}
     """
-    check_choice("protocol", protocol, ("random", "next"))
+    check_choice("protocol", protocol, _SPLITTERS)
     check_count("n_resamples", n_resamples, low=100, high=10**6)
     rng = generator(random_state)
     fold_seed, model_seed = rng.integers(2**31, size=2).tolist()
     named = _named(_default_models(protocol) if models is None else models)
     named = {name: _prepare(model, protocol, skills, model_seed) for name, model in named.items()}
+    named = _with_described(named, {"covariates": covariates, "item_covariates": item_covariates})
     if has_choices := any(isinstance(model, ChoiceModel) for model in named.values()):
         require(y is None, "compare takes the options from the column 'choice', so leave out y.")
         X, y = with_keys(X)
@@ -103,7 +116,7 @@ def compare(
     pairs, correct = responses.to_frame()[["user_id", "item_id"]], responses.score
     pairs = X if has_choices else pairs
     if isinstance(cv, Integral):
-        cv = (UserKFold if protocol == "next" else WithinUserKFold)(int(cv), random_state=fold_seed)
+        cv = _SPLITTERS[protocol](int(cv), random_state=fold_seed)
     uses_time = protocol == "next" or any(
         isinstance(x, Tracer | TimeSplit) for x in [cv, *named.values()]
     )
@@ -118,13 +131,16 @@ def compare(
         folds = [(np.sort(train), np.sort(test)) for train, test in folds]  # rows keep their order
         _check_no_peeking(responses, folds)
 
-    named = {name: _trusting_tables(model, responses.users) for name, model in named.items()}
+    named = {name: _trusting_tables(model, responses) for name, model in named.items()}
     jobs = [(model, protocol, pairs, correct, *fold) for model in named.values() for fold in folds]
     with warnings.catch_warnings(action="ignore", category=CopiedRowsWarning):  # once is enough
         results = iter(run_fits(_fit_and_predict, jobs, "Comparing"))
     tested = np.concatenate([test for _, test in folds])
+    units = (
+        responses.item if protocol == "new-items" or isinstance(cv, ItemKFold) else responses.user
+    )
     users, correct = (
-        np.unique(responses.user[tested], return_inverse=True)[1].astype(np.uint32),
+        np.unique(units[tested], return_inverse=True)[1].astype(np.uint32),
         correct[tested],
     )
     seeds = rng.integers(2**63, size=n_resamples, dtype=np.uint64)
@@ -149,6 +165,8 @@ def compare(
 def _default_models(protocol: str) -> list[Model]:
     if protocol == "next":
         return [ItemMean(), IRT(), Tracer()]
+    if protocol != "random":
+        return [ItemMean(), IRT(), FactorModel()]
     knn = KNN(smoothing=SMOOTHING)
     return [ItemMean(), knn, GradientIRT(), Autoencoder(), ALS(), IRT(), FactorModel()]
 
@@ -190,12 +208,34 @@ def _prepare(model: Any, protocol: str, skills: pd.DataFrame | None, seed: int) 
     return model
 
 
-def _trusting_tables(model: Any, users: Vocabulary) -> Any:
-    """Its tables by user are checked against the whole log, since a fold lacks some users."""
+def _with_described(named: dict[str, Any], tables: dict[str, Any]) -> dict[str, Any]:
+    """And a twin with the tables, of each model that has room for any."""
+    tables, twins = {kind: table for kind, table in tables.items() if table is not None}, {}
+    unused = set(tables)
+    for name, model in named.items():
+        unset = {
+            parameter: kind
+            for parameter, value in model.get_params().items()
+            if (kind := parameter.rpartition("__")[2]) in tables and value is None
+        }
+        if unset:
+            twins[f"{name} + covariates"] = clone(model).set_params(
+                **{p: tables[kind] for p, kind in unset.items()}
+            )
+            unused -= {*unset.values()}
+    if unused:
+        raise ValueError(
+            f"No model here has room for {min(unused)}. Tracer, FactorModel and IRT take them."
+        )
+    return named | twins
+
+
+def _trusting_tables(model: Any, answers: Responses) -> Any:
+    """Its tables by id are checked against the whole log, since a fold lacks some ids."""
     return model.set_params(**{
-        name: trusted(table, users, kind)
+        name: trusted(table, answers.items if role_of(kind) == "item" else answers.users, kind)
         for name, table in model.get_params().items()
-        if (kind := name.rpartition("__")[2]) in ("groups", "covariates", "weights", "clusters")
+        if (kind := name.rpartition("__")[2]) in _TABLES_BY_ID
         if isinstance(table, pd.Series | pd.DataFrame)
     })  # fmt: skip
 

@@ -82,6 +82,23 @@ class UserKFold(_UserSplitter):
 
 
 @public
+class ItemKFold(_UserSplitter):
+    """Folds that each hold out whole items, chosen at random, to test on new questions.
+
+    Examples
+    --------
+    >>> from fastcf import ItemKFold
+    >>> pairs = [["a", 1], ["a", 2], ["b", 1], ["b", 2]]
+    >>> sorted(test.tolist() for _, test in ItemKFold(2).split(pairs))
+    [[0, 2], [1, 3]]
+    """
+
+    def _folds(self, user_ids: pd.Series, item_ids: pd.Series, rng: np.random.Generator) -> Array:
+        items = Vocabulary.of(item_ids)[1]
+        return self._deal(rng.permutation(len(np.bincount(items))), "items")[items]
+
+
+@public
 class TimeSplit(BaseCrossValidator):
     """Folds that each train on the past, and test on the stretch of time that follows.
 

@@ -10,6 +10,7 @@ from sklearn.base import clone
 
 from fastcf.arrays import Array
 from fastcf.checks import TooLargeError, check_choice, warn
+from fastcf.covariates.tables import MISSING, column_by_id, texts, trusted
 from fastcf.data.responses import Responses
 from fastcf.irt.dif.likelihood_ratio import ENOUGH_FOR_A_SLOPE, likelihood_ratio
 from fastcf.irt.dif.mantel_haenszel import mantel_haenszel
@@ -18,7 +19,6 @@ from fastcf.irt.dif.study import Findings, Study
 from fastcf.irt.fit.expectation import Shard
 from fastcf.irt.fit.guessing import with_guessing
 from fastcf.irt.inference.items import TOO_FEW
-from fastcf.irt.model.covariates import MISSING, column_by_user, texts, trusted
 from fastcf.irt.model.families import GUESS
 from fastcf.kernels.runtime.threads import thread_count
 from fastcf.models.irt import IRT, OrdinalIRT
@@ -120,7 +120,7 @@ def _fit(marks: Any, groups: Any, model: Any, method: str) -> MarginalIRT:
     responses.refuse_codes()
     users = responses.users
     groups = trusted(groups, users, "groups")
-    labels = texts(column_by_user(groups, users, "groups"))
+    labels = texts(column_by_id(groups, users, "groups"))
     n_groups = labels[labels != MISSING].nunique()
     if n_groups > _MOST_GROUPS:
         raise TooLargeError(f"groups has {n_groups:,} groups, past dif's limit of {_MOST_GROUPS}.")

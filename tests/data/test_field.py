@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from fastcf import OrdinalIRT, read_marks, read_responses, write_report
-from fastcf.data.readers import read_users
+from fastcf.data.readers import read_facts
 
 FIELD = Path(__file__).parents[1] / "fixtures" / "field"
 EXPORTS = FIELD.parent / "exports"
@@ -54,7 +54,7 @@ def test_each_file_reads_as_its_twin_before_and_after_a_trip_through_csv(name, t
 
 
 def test_a_table_of_answers_can_be_its_own_table_of_users():
-    users = read_users(FIELD / "irw_waves.csv")
+    users = read_facts(FIELD / "irw_waves.csv", "user")
     assert list(users) == ["cov_gender"] and len(users) == 150
 
 

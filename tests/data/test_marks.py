@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from fastcf import read_marks, read_responses
-from fastcf.data.readers import read_users
+from fastcf.data.readers import read_facts
 
 
 @pytest.fixture
@@ -184,12 +184,12 @@ def test_the_result_does_not_share_the_callers_memory():
 
 
 def test_a_table_of_users(write):
-    users = read_users(write("Student ID;school;age\n007;North;13,5\n8;NA;\n"))
+    users = read_facts(write("Student ID;school;age\n007;North;13,5\n8;NA;\n"), "user")
     assert rows(users.reset_index()) == [["007", "North", 13.5], ["8", None, None]]
     with pytest.warns(UserWarning, match="line 5.*'about 9' is not a number"):
-        read_users(write("user,age\n1,7\n2,8\n3,9\n4,about 9\n"))
+        read_facts(write("user,age\n1,7\n2,8\n3,9\n4,about 9\n"), "user")
     with pytest.raises(ValueError, match="line 3.*two rows"):
-        read_users(write("user,sex\n1,f\n1,m\n"))
+        read_facts(write("user,sex\n1,f\n1,m\n"), "user")
 
 
 def test_real_exams(data_dir):

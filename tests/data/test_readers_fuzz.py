@@ -8,6 +8,7 @@ import gzip
 import io
 import os
 import random
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ import pandas as pd
 import pytest
 import scipy.sparse
 
-from fastcf.data.readers import read_marks, read_matrix, read_responses, read_skills, read_users
+from fastcf.data.readers import read_facts, read_marks, read_matrix, read_responses, read_skills
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -62,7 +63,13 @@ def test_damage_raises_only_our_value_error(tmp_path, name):
     path = tmp_path / name
     for data in damaged(name):
         path.write_bytes(data)
-        for read in (read_responses, read_marks, read_skills, read_matrix, read_users):
+        for read in (
+            read_responses,
+            read_marks,
+            read_skills,
+            read_matrix,
+            partial(read_facts, role="user"),
+        ):
             try:
                 read(path)
             except ValueError as error:

@@ -58,8 +58,9 @@ def answers(rng):
     time = rng.choice([0, 3, 40, 1e5], n).cumsum() - 1e6 if rng.random() < 0.6 else np.empty(0)
     correct, easiness = rng.integers(2, size=n, dtype=np.uint8), rng.normal(size=n)
     evidence = rng.standard_normal((n, rng.choice([0, 2])), np.float32)
+    prior = rng.uniform(-0.5, 0.5, (len(start) - 1, 2)).astype(np.float32)
     return Sequences(
-        start, item.astype(np.uint32), correct, time, easiness.astype(np.float32), evidence
+        start, item.astype(np.uint32), correct, time, easiness.astype(np.float32), evidence, prior
     )
 
 

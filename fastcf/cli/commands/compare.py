@@ -47,13 +47,15 @@ def demo(seed: int) -> None:
     multiple=True, help=f"Compare only these; repeatable. From: {', '.join(_RIGHT_WRONG)}.",
 )  # fmt: skip
 @click.option(
-    "--protocol", type=click.Choice(["random", "next"]), default="random",
-    help="Predict answers held out at random, or each next answer of held-out users.",
+    "--protocol", type=click.Choice(["random", "next", "new-users", "new-items"]), default="random",
+    help="Predict answers held out at random, each next answer of held-out users, or all the "
+    "answers of held-out users or items.",
 )  # fmt: skip
 @click.option("--split-by-time", is_flag=True, help="Train on the past, and test on the future.")
 @click.option("--folds", type=click.IntRange(2), default=5, help="Of cross-validation.")
 @seed_flag
 @output_flag("Write every column to this CSV or TSV file, instead of printing the main ones.")
+@inputs.covariate_flags
 @skill_flags
 @response_flags
 def compare(
@@ -81,7 +83,13 @@ def compare(
     answers = (inputs.read_marks if "choice-model" in models else inputs.read_answers)(file, flags)
     cv = fastcf.TimeSplit(folds) if split_by_time else folds
     board = fastcf.compare(
-        answers, models=models or None, protocol=protocol, cv=cv, skills=skills, random_state=seed
+        answers,
+        models=models or None,
+        protocol=protocol,
+        cv=cv,
+        skills=skills,
+        random_state=seed,
+        **inputs.read_covariates(flags),
     )
     if output:
         write_table(board.reset_index(names="model"), output)

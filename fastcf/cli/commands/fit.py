@@ -27,7 +27,7 @@ from fastcf.extras import import_extra
 )  # fmt: skip
 @click.option("--group", metavar="COLUMN", help="Of --users: each group gets its own population.")
 @click.option(
-    "--covariate", "covariates", metavar="COLUMN", multiple=True,
+    "--covariate", metavar="COLUMN", multiple=True,
     help="Of --users: regress ability on it; repeatable.",
 )  # fmt: skip
 @click.option("--weights", metavar="COLUMN", help="Of --users: each user's sampling weight.")
@@ -40,6 +40,7 @@ from fastcf.extras import import_extra
     help="Fit an IRT model on this Dask cluster, whose workers read FILE as Parquet.",
 )  # fmt: skip
 @user_flags
+@inputs.covariate_flags
 @seed_flag
 @output_flag("The model file to write.", required=True)
 @skill_flags
@@ -63,8 +64,11 @@ def fit(
     model = build(name, seed, skills, settings)
     if skills is not None and not takes_skills(model):
         raise click.UsageError(inputs.NO_USE_FOR_SKILLS)
-    if traits.keys() - model.get_params().keys():
-        raise click.UsageError("Only irt, ordinal-irt and multi-irt use --users.")
+    if traits.keys() & (tables := inputs.read_covariates(flags)).keys():
+        raise click.UsageError("Give --covariates or --covariate, and not both.")
+    if unused := (traits := traits | tables).keys() - model.get_params().keys():
+        others = "tracer, factor-model, " * min(unused).endswith("covariates")
+        raise click.UsageError(f"Only {others}irt, ordinal-irt and multi-irt use {min(unused)}.")
     if item_models is not None:
         if name != "ordinal-irt":
             raise click.UsageError("Only ordinal-irt uses --item-models.")
@@ -108,13 +112,14 @@ def _read_traits(flags: Any) -> dict[str, Any]:
     """The parameters that are tables by user, as the flags ask for them."""
     named = {"groups": flags["group"], "weights": flags["weights"]}
     named = {name: column for name, column in named.items() if column is not None}
-    several = {name: list(flags[name]) for name in ("covariates", "clusters") if flags[name]}
+    several = {"covariates": list(flags["covariate"]), "clusters": list(flags["clusters"])}
+    several = {name: columns for name, columns in several.items() if columns}
     if bool(named or several) != (flags["users"] is not None):
         raise click.UsageError(
             "--users goes with --group, --covariate, --weights or --clusters, to name its columns."
         )
     users = inputs.read_users(
-        flags, list(dict.fromkeys([*named.values(), *flags["covariates"], *flags["clusters"]]))
+        flags, list(dict.fromkeys([*named.values(), *flags["covariate"], *flags["clusters"]]))
     )
     if users is None:
         return {}

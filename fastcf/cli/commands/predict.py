@@ -25,6 +25,7 @@ from fastcf.cli.outputs import (
     help="Predict each row from the user's earlier answers in PAIRS too. For tracer and irt.",
 )  # fmt: skip
 @table_output
+@inputs.covariate_flags
 @response_flags
 def predict(model: Path, pairs: Path, sequence: bool, output: Path | None, **flags: Any) -> None:
     """Give the chance of a right answer for each row of PAIRS.
@@ -37,6 +38,10 @@ def predict(model: Path, pairs: Path, sequence: bool, output: Path | None, **fla
     from fastcf.evaluation.metrics import predicts_marks
 
     fitted = _predictor(model)
+    if tables := inputs.read_covariates(flags):
+        if "item_covariates" not in fitted.get_params(deep=False):
+            raise ValueError(f"{model} holds a {type(fitted).__name__}, which takes no covariates.")
+        fitted = fitted.fold_in(**tables)
     if sequence and not hasattr(fitted, "predict_sequence"):
         raise ValueError(f"--sequence needs a tracer or an irt, and {model} holds neither.")
     if isinstance(fitted, fastcf.ChoiceModel):
@@ -87,7 +92,7 @@ def _of_options(model: Any, pairs: Any) -> Any:
 
 def _chances_of_the_top(model: Any, pairs: Any) -> Any:
     """For each pair, the chance of the item's highest category."""
-    calibration, chances = model.calibration_, model.predict_proba(pairs)
+    calibration, chances = model.served_, model.predict_proba(pairs)
     sizes = calibration.categories.sizes[calibration.items.encode(pairs["item_id"])]
     return chances[range(len(pairs)), sizes - 1]
 

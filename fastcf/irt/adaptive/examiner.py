@@ -22,10 +22,18 @@ _PLANS_KEPT = 32
 
 
 class Examiner:
-    """`kind` names the model, for the fingerprint that ties a session's state to it."""
+    """`kind` names the model, for the fingerprint that ties a session's state to it. States from
+    when it had only its first items, of any of the `earlier_sizes`, are taken too."""
 
-    def __init__(self, calibration: Calibration, loadings: Floats, kind: str, threads: int) -> None:
-        self.calibration, self._kind = calibration, kind
+    def __init__(
+        self,
+        calibration: Calibration,
+        loadings: Floats,
+        kind: str,
+        earlier_sizes: list[int],
+        threads: int,
+    ) -> None:
+        self.calibration, self._kind, self._earlier_sizes = calibration, kind, earlier_sizes
         self.first_outcomes: list[int] = calibration.family.offsets.tolist()
         nobody = calibration.coding.background(None, None, Vocabulary(pd.Index([0])))
         self.tables = Tables.of(
@@ -39,17 +47,21 @@ class Examiner:
 
     @cached_property
     def catalogue(self) -> Catalogue:
+        ids, earlier = self.calibration.items.ids, map(self._fingerprint, self._earlier_sizes)
+        return Catalogue(ids, self._fingerprint(len(ids)), earlier)
+
+    def _fingerprint(self, n_items: int) -> str:
         calibration = self.calibration
         identity = (
             pd.Index([type(calibration.family).__name__]),
-            calibration.items.ids,
-            calibration.parameters,
-            calibration.given,
-            calibration.categories.scores,
+            calibration.items.ids[:n_items],
+            calibration.parameters[:, :n_items],
+            calibration.given[:, :n_items],
+            calibration.categories.scores[: self.first_outcomes[n_items]],
             np.array(calibration.population.grid),
-            *[calibration.families] * isinstance(calibration.family, Mixed),
+            *[calibration.families[:n_items]] * isinstance(calibration.family, Mixed),
         )
-        return Catalogue(calibration.items.ids, fingerprint(self._kind, identity))
+        return fingerprint(self._kind, identity)
 
     @cached_property
     def take_answer(self) -> Callable[..., tuple[int, float, float]]:

@@ -1,15 +1,17 @@
 """A fitted test: its items and their population, with nothing about any one user."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
-from typing import Annotated, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.special import logit
 
 from fastcf.arrays import Array, Floats, Rows, UInt8s
 from fastcf.checks import require
+from fastcf.covariates.regression import Forecast
 from fastcf.data.ids import Vocabulary
 from fastcf.data.responses import full_marks
 from fastcf.irt.fit.allowances import NAMES
@@ -19,11 +21,12 @@ from fastcf.irt.fit.raters.scoring import RatedShard
 from fastcf.irt.fit.specification import Constraints, Estimate, Specification
 from fastcf.irt.fit.thin import Thinness
 from fastcf.irt.model.categories import MOST_CATEGORIES, Categories, equal_bands
-from fastcf.irt.model.covariates import Coding
-from fastcf.irt.model.families import BINARY, GRADED, Family, Membership, family_of
+from fastcf.irt.model.coding import Coding
+from fastcf.irt.model.families import BINARY, GRADED, SLOPE, Family, Membership, family_of
 from fastcf.irt.model.families.blurred import shifted
 from fastcf.irt.model.families.long import N_KNOTS, knots
 from fastcf.irt.model.families.priors import Prior
+from fastcf.irt.model.item_covariates import Explanation, NewItems
 from fastcf.irt.model.population import Background, Population
 from fastcf.irt.model.sampling import Sampling
 from fastcf.irt.model.users import Marking
@@ -44,6 +47,7 @@ class Blueprint:
     # The parameters that are held, as they are reported, and NaN for the others.
     given: Annotated[Floats, Saved("parameters", "items", nan=True)]
     repeat_correlation: Annotated[float, Saved(within=(0, 1))] = field(default=0.0, kw_only=True)
+    covariates: Any = field(default=None, kw_only=True)  # the estimator's table by item
 
     @cached_property
     def family(self) -> Family:
@@ -113,6 +117,7 @@ class Calibration(Blueprint):
     facts: Annotated[LogFacts, Saved()]
     sampling: Annotated[Sampling, Saved()] = field(default=Sampling(), kw_only=True)
     panel: Annotated[Panel | None, Saved()] = field(default=None, kw_only=True)
+    explanation: Annotated[Explanation | None, Saved()] = field(default=None, kw_only=True)
 
     @cached_property
     def point(self) -> Point:
@@ -133,6 +138,57 @@ class Calibration(Blueprint):
         return RatedShard(
             answers, self.family.offsets, background, threads, self.panel, marking
         ).at(self.point)
+
+    # Items that nobody has answered.
+
+    @property
+    def typical_slope(self) -> float:
+        return float(np.abs(self.parameters[SLOPE] * self.family.gains).mean())
+
+    def sorts(self, skills: Any, new: Vocabulary) -> tuple[pd.DataFrame, None]:
+        """What `fitted_alike` takes."""
+        columns = {"max_score": self.categories.maxima, "skills": "", "size": self.categories.sizes}
+        return pd.DataFrame(columns | {"family": self.families, "is_long": self.gains > 0}), None
+
+    def expected(self, ids: Vocabulary, like: Array, sort: Array, forecast: Forecast) -> NewItems:
+        """The forecast is of their levels at the mean ability."""
+        family, origin = self.family, self.population.pooled.mean
+        items, is_level = (
+            family.rescaled(self.parameters, origin, 1),
+            family.is_intercept & family.used,
+        )
+        is_held = family.is_guess & family.used & ~np.isnan(self.given)
+        items[is_held] = logit(self.given[is_held].clip(1e-12))
+        new = NewItems.expected(ids, like, sort, items, is_level, forecast)
+        back = family.rescaled(np.eye(len(items)), -origin, 1)
+        return new._replace(
+            parameters=back @ new.parameters,
+            covariance=np.einsum("ai,ijk,bj->abk", back, new.covariance, back),
+        )
+
+    def with_new(self, new: NewItems) -> Self:
+        """They are held, at their mean curves. The parameters themselves are reported."""
+        (ids, like), family = new.with_fitted(self.items), self.family.select(new.like)
+        constraints, facts, panel = self.constraints, self.facts, self.panel
+        is_fitted, given = np.arange(len(ids)) < len(self.items), family.reported(new.parameters)
+        flattened = new.parameters * np.where(family.is_guess, 1, new.flattening)
+        facts = facts._replace(
+            is_on_test=facts.is_on_test[like] & is_fitted,
+            thinness=facts.thinness._replace(blur=facts.thinness.blur[like] * is_fitted),
+            second_trait=None if facts.second_trait is None else facts.second_trait[:, like],
+        )
+        return replace(
+            self,
+            items=ids,
+            categories=self.categories.select(like),
+            families=self.families[like],
+            gains=self.gains[like],
+            given=np.hstack([self.given, np.where(family.is_guess & (given < 1e-9), 0, given)]),
+            parameters=np.hstack([self.parameters, flattened]),
+            constraints=replace(constraints, free=constraints.free[:, like] & is_fitted),
+            facts=facts,
+            panel=panel and panel._replace(is_rated=panel.is_rated[like]),
+        )
 
     # Curves.
 
@@ -232,6 +288,8 @@ class Calibration(Blueprint):
         require(min(*spreads, population.grid.unit) >= 1e-6, "the population has no spread")
         require((population.exposure.variances >= 0).all(), "the exposure is impossible")
         self.coding.check(len(population.means), len(population.coefficients))
+        if self.explanation:
+            self.explanation.regression.check(2)
         require(len(self.parameters) == len(family.kinds), "the parameters have the wrong shape")
         fits = (family.sizes == categories.sizes).all() and len(
             categories.scores

@@ -183,7 +183,9 @@ class Cycle:
         self.counts, self.log_likelihood, self.ability_sums = expected
         self.derivatives = self._derivatives(old.items, old.population.nodes)
         prior = old.prior if spec.priors else None
-        self.priors = ItemPriors(prior, spec.family, old.population, self.counts, spec.free)
+        self.priors = ItemPriors(
+            prior, spec.family, old.population, self.counts, spec.free, spec.departures
+        )
         if spec.priors:  # of each item's posterior, by Laplace's approximation
             information = self.derivatives.fisher + self.priors.precision()
             self.covariance = invert(information, spec.free).blocks

@@ -13,6 +13,7 @@ from fastcf.irt.fit import (
     cautions,
     em,
     expectation,
+    explained_items,
     exposure,
     identification,
     repeat_correlation,
@@ -25,7 +26,7 @@ from fastcf.irt.fit.expectation import Sample, Shard, census, statistics
 from fastcf.irt.fit.raters import estimation
 from fastcf.irt.fit.specification import Estimate, Specification
 from fastcf.irt.fit.thin import Thinness
-from fastcf.irt.model.covariates import Coding
+from fastcf.irt.model.coding import Coding
 from fastcf.irt.model.families import INTERCEPT, SLOPE, Family
 from fastcf.irt.model.grid import EDGE
 from fastcf.irt.model.population import Background, Census, Normal
@@ -62,6 +63,9 @@ def calibrate(
         fit, rival = second_trait.allow_for(fit, outcome_counts, blueprint.items.ids)
     if spec.free.any() and not spec.population_is_given and (exposed := exposure.with_terms(fit)):
         fit = identification.converge(identification.released(exposed))
+    explanation = None
+    if blueprint.covariates is not None:
+        fit, explanation = explained_items.allow_for(fit, blueprint)
     if spec.priors and not fit.spec.unit_is_held:
         fit, thinness = thin.allow_for(fit)
     if spec.has_unit_spread and not fit.spec.has_unit_spread:
@@ -84,7 +88,8 @@ def calibrate(
         _items_each(sample, spec, outcome_counts),
         float(np.median(by_item[by_item > 0])) if by_item.any() else 0.0,
     )
-    return _calibration(blueprint, coding, fit.spec, fit.result, _convergence(fit), facts)
+    found = _calibration(blueprint, coding, fit.spec, fit.result, _convergence(fit), facts)
+    return replace(found, explanation=explanation)
 
 
 def _oriented(fit: Fit, outcome_counts: Array) -> Fit:

@@ -56,6 +56,7 @@ class Specification(Constraints):
 
     family: Family
     census: Census
+    departures: Floats | float = 0.0  # as in `ItemPriors`
 
     @property
     def constraints(self) -> Constraints:

@@ -63,6 +63,11 @@ class ItemCovariance(NamedTuple):
         blocks = self.blocks - np.einsum("mik,mjk->ijk", more, more)
         return type(self)(blocks, np.concatenate([self.modes, more]))
 
+    def with_items(self, blocks: Floats) -> Self:
+        """And some more, which share nothing with these."""
+        modes = np.pad(self.modes, [(0, 0), (0, 0), (0, blocks.shape[2])])
+        return type(self)(np.dstack([self.blocks, blocks]), modes)
+
     def variances(self, gradients: Floats) -> Floats:
         """Of the functions that have these gradients: [function, parameter, item]."""
         own = np.einsum("fik,ijk,fjk->f", gradients, self.blocks, gradients, optimize=True)

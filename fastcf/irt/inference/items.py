@@ -14,6 +14,7 @@ from fastcf.irt.fit.expectation import Point, Sample, Shard, weighted_outcome_co
 from fastcf.irt.fit.fitting import flattest_slopes
 from fastcf.irt.inference.alpha import consistency
 from fastcf.irt.model.families import INTERCEPT, SLOPE, Family
+from fastcf.irt.model.item_covariates import NewItems
 from fastcf.irt.model.population import Background, Population
 from fastcf.kernels.irt import residuals
 from fastcf.kernels.irt.quadrature import NODES
@@ -169,7 +170,22 @@ def item_table(calibration: Calibration, sample: Sample, errors: Floats) -> pd.D
     table.loc[is_off_scale & (table["flag"] == "").to_numpy(), "flag"] = OFF_SCALE
     if (second_trait := calibration.facts.second_trait) is not None:
         table["second_trait"] = second_trait[SLOPE]
+    return _beside_parameters(calibration, errors, table)
 
+
+def with_new_rows(table: pd.DataFrame, served: Calibration, new: NewItems) -> pd.DataFrame:
+    """`items_`, with the items that nobody has answered."""
+    family, errors = served.family.select(new.like), np.zeros(served.parameters.shape)
+    of_new = family.reported_errors(new.parameters, new.covariance)
+    errors[:, len(table) :] = np.where(family.used, of_new, np.nan)
+    unanswered = pd.DataFrame({"n_answers": 0, "flag": TOO_FEW}, served.labels)
+    rows = _beside_parameters(served, errors, unanswered).iloc[len(table) :]
+    return pd.concat([table, rows]).set_axis(served.labels)
+
+
+def _beside_parameters(
+    calibration: Calibration, errors: Floats, table: pd.DataFrame
+) -> pd.DataFrame:
     parameters = calibration.parameter_table()
     columns: dict[str, Any] = {}
     for name, error in calibration.by_parameter(errors).items():

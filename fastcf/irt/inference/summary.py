@@ -60,12 +60,13 @@ class Summary(NamedTuple):
         """With only the groups, terms and raters that `calibration` has."""
         groups, coefficients, raters = self.groups, self.coefficients, self.raters
         coding, panel = calibration.coding, calibration.panel
+        listed = coding.coefficient_table(*np.ones((2, len(coding.terms)))).index
         return self._replace(
             raters=None
             if raters is None or panel is None
             else raters[raters.index.isin(panel.ids.ids)],
             groups=None if groups is None else groups[groups.index.isin(coding.groups)],
-            coefficients=None if coefficients is None else coefficients.loc[coding.names],
+            coefficients=None if coefficients is None else coefficients.loc[listed],
         )
 
 
@@ -113,9 +114,7 @@ class Summariser:
         errors = self._errors().population[2 * len(self._calibration.population.means) :][
             : len(coefficients)
         ]
-        columns = {"coefficient": coefficients, "coefficient_se": errors}
-        table = pd.DataFrame(columns, pd.Index(coding.names, name="term"))
-        return table.div(coding.terms["unit"].to_numpy(float), axis=0)
+        return coding.coefficient_table(coefficients, errors)
 
     @cached_property
     def reliability(self) -> float:
@@ -197,9 +196,8 @@ class Summariser:
                 plain, spec, calibration.estimate, facts.thinness.unit_error, calibration.sampling
             )
             if not calibration.population.is_one_normal:
-                errors = errors._replace(
-                    population=np.hypot(errors.population, _of_raters(sample, spec))
-                )
+                added = np.hypot(_of_raters(sample, spec), _of_shrunk_effects(calibration))
+                errors = errors._replace(population=np.hypot(errors.population, added))
             self._known_errors = errors
         return self._known_errors
 
@@ -212,6 +210,13 @@ def _of_raters(sample: Sample, spec: Specification) -> Floats | float:
     if not spec.is_anchored:
         effects[:, :n_groups] -= effects[:, [spec.census.reference]]
     return np.insert(effects.std(axis=0), n_groups, np.zeros(n_groups))
+
+
+def _of_shrunk_effects(calibration: Calibration) -> Floats:
+    population, n_groups = calibration.population, len(calibration.population.means)
+    added = calibration.coding.added_errors(population.coefficients[:, None])[:, 0]
+    added = np.append(added, 0 * population.exposure.coefficients)
+    return np.insert(added, n_groups, np.zeros(n_groups))
 
 
 def _posterior_mass(shard: Shard) -> Floats:

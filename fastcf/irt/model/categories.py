@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fastcf.arrays import Array, Codes, Floats, UInt8s
+from fastcf.arrays import Array, Codes, Floats, Rows, UInt8s
 from fastcf.checks import warn
 from fastcf.data.responses import Responses, full_marks
 from fastcf.storage.state import Saved
@@ -120,6 +120,17 @@ class Categories(NamedTuple):
     def right_or_wrong(cls, n_items: int) -> Self:
         scores, ones = np.tile([0.0, 1.0], n_items), np.ones(n_items)
         return cls(np.full(n_items, 2, np.uint8), scores, scores, ones, ones > 0)
+
+    def select(self, items: Array) -> Self:
+        outcomes = Rows(
+            np.append(self.first, len(self.scores)),
+            np.arange(len(self.scores), dtype=np.uint32),
+            self.scores,
+        )
+        _, own, scores = outcomes.select(items)
+        return type(self)(
+            self.sizes[items], scores, self.floors[own], self.maxima[items], self.is_capped[items]
+        )
 
     @classmethod
     def of(

@@ -5,7 +5,7 @@ is what they were given, may explain a part of that spread: it moves their prior
 """
 
 from collections.abc import Sequence
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -14,10 +14,10 @@ from scipy import sparse
 from scipy.linalg import block_diag
 
 from fastcf.arrays import Array, Floats
+from fastcf.covariates.tables import FEW_USERS
 from fastcf.irt.model.grid import EDGE, Grid
 from fastcf.storage.state import ANY, Saved, SavedFloat
 
-FEW_USERS = 10  # a smaller group or category leans on the others, even without priors
 STRANGER = -2  # as a group: a user of whom nothing at all is known
 
 _SPREAD_RANGE = 0.02, 10.0
@@ -36,13 +36,14 @@ class Background(NamedTuple):
     cluster: Annotated[NDArray[np.int32], Saved("users", within=(0, 2**31), empty=True)]
     # Scores on the patterns of `fit/exposure.py`. A user who was not fitted has zeros, or none.
     exposure: Annotated[Floats, Saved("users", ANY, empty=True)]
+    # The variance of a last term that is shrunk, beyond a fitted user's: as for an unknown school.
+    doubt: Annotated[Floats, Saved("users", within=(0, 1e12), empty=True)]
 
     @classmethod
     def alike(cls, n_users: int, n_terms: int = 0) -> Self:
-        zeros = np.zeros(n_users, np.int32)
-        return cls(
-            zeros, np.zeros((n_users, n_terms)), np.ones(n_users), zeros, np.zeros((n_users, 0))
-        )
+        group, cluster = np.zeros((2, n_users), np.int32)
+        covariates, exposure = np.zeros((n_users, n_terms)), np.zeros((n_users, 0))
+        return cls(group, covariates, np.ones(n_users), cluster, exposure, np.zeros(n_users))
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
@@ -56,10 +57,7 @@ class Background(NamedTuple):
         return cls(*map(np.concatenate, zip(*padded, strict=True)))
 
     def select(self, users: Array | slice) -> Self:
-        group, covariates, weight, cluster, exposure = self
-        return type(self)(
-            group[users], covariates[users], weight[users], cluster[users], exposure[users]
-        )
+        return type(self)(*[each[users] for each in cast(Sequence[Array], self)])
 
     def unexposed(self) -> Self:
         return self._replace(exposure=self.exposure[:, :0])
@@ -260,6 +258,8 @@ class Population(NamedTuple):
             means = means + np.einsum("up,p", background.exposure, self.exposure.coefficients)
             narrowed = np.sqrt(self.exposure.unexplained(self.spreads))[group.clip(min=0)]
             spreads = np.where(background.exposure.any(axis=1), narrowed, spreads)
+        if len(self.coefficients):
+            spreads = np.sqrt(spreads**2 + background.doubt * self.coefficients[-1] ** 2)
         return means + np.einsum("ut,t", covariates, self.coefficients), spreads
 
     def by_parameter(

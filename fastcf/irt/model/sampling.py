@@ -8,14 +8,10 @@ from scipy.sparse import csr_array
 from scipy.stats import norm, t
 
 from fastcf.arrays import Array, Floats
+from fastcf.covariates.tables import MISSING, column_by_id, crossed_labels, indexed_by_id
+from fastcf.covariates.terms import term_names
 from fastcf.data.ids import Vocabulary
-from fastcf.irt.model.covariates import (
-    MISSING,
-    Coding,
-    column_by_user,
-    crossed_labels,
-    indexed_by_user,
-)
+from fastcf.irt.model.coding import Coding
 from fastcf.irt.model.population import Background
 from fastcf.storage.state import Saved, SavedBool
 
@@ -38,9 +34,7 @@ def with_sampling(
     """Each of the `active` users, who are those with answers, must be in both tables."""
     sampling = Sampling()
     if weights is not None:
-        weight = checked_weights(
-            column_by_user(weights, users, "weights")[active], users, "weights"
-        )
+        weight = checked_weights(column_by_id(weights, users, "weights")[active], users, "weights")
         if not weight.any():
             raise ValueError("weights are all 0, so no user would count.")
         background = background._replace(weight=np.ones(len(users)))
@@ -55,7 +49,7 @@ def with_sampling(
                 "clusters puts every user in one cluster, which cannot show how clusters differ. "
                 "Leave it out, and take the errors as those within that cluster."
             )
-        _refuse_restarted_ids(indexed_by_user(clusters, "clusters"))
+        _refuse_restarted_ids(indexed_by_id(clusters, "clusters"))
         background = background._replace(cluster=codes.astype(np.int32))
         sampling = sampling._replace(n_clusters=len(names))
     return background, sampling
@@ -81,8 +75,9 @@ def _refuse_restarted_ids(clusters: pd.DataFrame) -> None:
 def refuse_weightless(coding: Coding, background: Background) -> None:
     counted = background.select(background.weight > 0)
     is_empty = np.bincount(counted.group, minlength=len(coding.groups))[: len(coding.groups)] == 0
-    is_constant = np.ptp(counted.covariates, axis=0) == 0
-    if names := [*coding.groups[is_empty], *np.array(coding.names)[is_constant].tolist()]:
+    terms = np.array(term_names(coding.own_terms))
+    is_constant = np.ptp(counted.covariates[:, : len(terms)], axis=0) == 0
+    if names := [*coding.groups[is_empty], *terms[is_constant].tolist()]:
         raise ValueError(
             f"The weights leave no users to estimate {names[0]!r} from. Leave those users out of "
             "the fit, and score them with fold_in."

@@ -38,7 +38,7 @@ NO_MARKING = Marking(np.zeros(0, np.int32), np.zeros(0))
 
 class Users(NamedTuple):
     ids: Annotated[Vocabulary, Saved("users", empty=True)]
-    answers: Annotated[Rows, Saved("users", "items", within=(0, 255), empty=True)]  # categories
+    answers: Annotated[Rows, Saved("users", "served", within=(0, 255), empty=True)]  # categories
     background: Annotated[Background, Saved()]
     marking: Annotated[Marking, Saved()] = NO_MARKING
 

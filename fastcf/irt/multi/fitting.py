@@ -9,6 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastcf.arrays import Array, Floats
 from fastcf.checks import warn
+from fastcf.irt.model.item_covariates import LEVEL, Explanation
 from fastcf.irt.model.population import Census
 from fastcf.irt.multi import habits, sums
 from fastcf.irt.multi.calibration import MultiCalibration, MultiPlan
@@ -38,7 +39,7 @@ _WINDOW = 4  # steps, over which the gain is held against the tolerance
 def fit(
     source: Source, plan: MultiPlan, has_priors: bool, tol: float, max_iter: int
 ) -> MultiCalibration:
-    items, structure, categories, coding, sampling, panel, has_retries = plan
+    items, structure, categories, coding, sampling, panel, covariates, has_retries = plan
     census = source.total(sums.census, max(len(coding.groups), 1))
     counts = source.total(sums.counts, (len(items), int(categories.sizes.max())))
     at = replace(first_guess(source, structure, categories, counts, census), panel=panel)
@@ -52,6 +53,9 @@ def fit(
         if has_habits or (sampling.is_weighted and not round_):
             objective = objective._replace(counts=source.total(sums.counts, counts.shape, at))
         information = source.total(sums.item_information, at)
+        if covariates is not None and has_priors and round_ == n_rounds - 1:
+            departures = _explained(at, objective.priors, information, plan)[1][LEVEL]
+            objective = objective._replace(priors=objective.priors._replace(departures=departures))
         for _ in range(_PRIOR_UPDATES * (has_priors and round_ > 0)):
             at, objective = _with_learned_priors(at, objective, information)
         precision = information + objective.priors.precision(at)
@@ -65,11 +69,25 @@ def fit(
             ConvergenceWarning,
         )
     parameters, axes = readable(at)
+    explanation = (
+        None if covariates is None else _explained(at, objective.priors, information, plan)[0]
+    )
     ending = int(census.heads.sum()), counts, n_iter, converged
     explained = explained_covariance(parameters.population, census)
     return MultiCalibration(
-        items, parameters, axes, objective.priors, *ending, coding, sampling, explained, has_retries
-    )
+        items, parameters, axes, objective.priors._replace(departures=0.0), *ending, coding,
+        sampling, explained, has_retries, explanation,
+    )  # fmt: skip
+
+
+def _explained(
+    at: Parameters, priors: Priors, information: Floats, plan: MultiPlan
+) -> tuple[Explanation, Floats]:
+    """At a mode the answers pull as hard as the prior, so a Newton step on them alone undoes it."""
+    steps = 1.0 * at.is_level
+    noise = 1 / np.einsum("ij,ijk,ik->i", steps, information, steps).clip(min=1e-6)
+    levels = at.levels + noise * (priors.cost(at)[1] * steps).sum(axis=1)
+    return Explanation.learn(plan.covariates, plan.items, levels[None], noise[None], threads=1)
 
 
 def log_likelihood(

@@ -74,6 +74,16 @@ class Parameters:
         return np.arange(1, self.categories.sizes.max()) < self.categories.sizes[:, None]
 
     @property
+    def levels(self) -> Floats:
+        """Each item's mean intercept."""
+        return (self.intercepts * self.has_intercept).sum(axis=1) / self.has_intercept.sum(axis=1)
+
+    @property
+    def is_level(self) -> Array:
+        """[item, parameter]: its intercepts."""
+        return np.pad(self.has_intercept, ((0, 0), (self.n_slopes, 0)))
+
+    @property
     def is_used(self) -> Array:
         return np.hstack([self.structure.is_used, self.has_intercept])
 

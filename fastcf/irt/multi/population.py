@@ -54,7 +54,8 @@ class MultiPopulation(NamedTuple):
             group = users.group.clip(min=-1)
             means[:, main] = np.vstack([self.means, mean])[group]
             means[:, main] += users.covariates @ self.coefficients
-            spreads[:, main] = np.vstack([self.spreads, spread])[group]
+            doubt = users.doubt[:, None] * self.regression[-1] ** 2
+            spreads[:, main] = np.sqrt(np.vstack([self.spreads, spread])[group] ** 2 + doubt)
         return means, spreads
 
     def cost(self) -> tuple[float, Floats, Floats]:

@@ -25,6 +25,7 @@ class Priors(NamedTuple):
     ridge: SavedFloat  # on each intercept about its item's mean
     # The sum of the squares of the main slopes, at which these precisions hold; or 0 for any.
     size: SavedFloat = 0.0
+    departures: Floats | float = 0.0  # of the levels, by the items' covariates; only in a fit
 
     @classmethod
     def first(cls, at: Parameters, are_on: bool) -> Self:
@@ -96,8 +97,8 @@ class Priors(NamedTuple):
         centres = centres / np.bincount(self.kind[used], minlength=n_kinds).clip(1)
         if at.structure.kind == EXPLORATORY:  # before rotation, only the first has a direction
             centres[1:] = 0
-        levels = (at.intercepts * at.has_intercept).sum(axis=1) / at.has_intercept.sum(axis=1)
-        within = (at.intercepts - levels[:, None]) * at.has_intercept
+        within = (at.intercepts - at.levels[:, None]) * at.has_intercept
+        levels = at.levels - self.departures
         return (at.slopes - centres[self.kind]) * used, levels - levels.mean(), within
 
 

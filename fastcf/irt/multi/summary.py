@@ -51,7 +51,10 @@ class MultiSummariser:
     @cached_property
     @one_blas_thread()
     def errors(self) -> MultiErrors:
-        return standard_errors(self._training(), self._calibration)
+        calibration = self._calibration
+        errors = standard_errors(self._training(), calibration)
+        added = calibration.coding.added_errors(calibration.parameters.population.coefficients)
+        return errors._replace(regression=np.hypot(errors.regression, added))
 
     @cached_property
     def reliability(self) -> Floats:

@@ -6,6 +6,7 @@ import pandas as pd
 from fastcf.arrays import Array, Floats
 from fastcf.irt.fit.raters.panel import Panel
 from fastcf.irt.inference.raters import ONE_MARK
+from fastcf.irt.model.item_covariates import NewItems
 from fastcf.irt.multi.calibration import MultiCalibration
 from fastcf.irt.multi.errors import MultiErrors
 from fastcf.irt.multi.parameters import Parameters
@@ -17,16 +18,21 @@ _N_DRAWS, _ITEMS_AT_ONCE = 4096, 200
 _WORTHWHILE = 1.1  # Feinberg and Jurich's least ratio of the two shares of variance
 
 
-def item_table(calibration: MultiCalibration, errors: MultiErrors) -> pd.DataFrame:
-    at, columns = calibration.parameters, {}
+def item_table(
+    calibration: MultiCalibration, errors: MultiErrors, new: NewItems | None
+) -> pd.DataFrame:
+    at, table, n_answers = calibration.parameters, errors.table, calibration.counts.sum(axis=1)
+    if new:
+        calibration = calibration.with_new(new._replace(flattening=np.ones(len(new.ids))))
+        at, n_answers = calibration.parameters, np.pad(n_answers, (0, len(new.ids)))
+        table = np.vstack([table, np.sqrt(new.covariance.diagonal())])
+    columns = {"discrimination": np.sqrt(at.explained)}
     for k in range(at.intercepts.shape[1]):
-        for suffix, table in {"": at.table, "_se": errors.table}.items():
+        for suffix, values in {"": at.table, "_se": table}.items():
             columns[f"intercept_{k + 1}{suffix}"] = np.where(
-                at.has_intercept[:, k], table[:, at.n_slopes + k], np.nan
+                at.has_intercept[:, k], values[:, at.n_slopes + k], np.nan
             )
-    table = pd.DataFrame(columns, calibration.items.ids.rename("item_id"))
-    table.insert(0, "discrimination", np.sqrt(at.explained))
-    return table.assign(n_answers=calibration.counts.sum(axis=1))
+    return pd.DataFrame(columns | {"n_answers": n_answers}, calibration.items.ids.rename("item_id"))
 
 
 def group_table(calibration: MultiCalibration, errors: MultiErrors, sizes: Floats) -> pd.DataFrame:
@@ -43,12 +49,9 @@ def group_table(calibration: MultiCalibration, errors: MultiErrors, sizes: Float
 
 def coefficient_table(calibration: MultiCalibration, errors: MultiErrors) -> pd.DataFrame:
     coding, coefficients = calibration.coding, calibration.parameters.population.coefficients
-    units = coding.terms["unit"].to_numpy(float)[:, None]
-    columns = {
-        "coefficient": coefficients / units,
-        "coefficient_se": errors.regression[-len(units) :] / units,
-    }
-    return _by_dimension(calibration, pd.Index(coding.names, name="term"), columns)
+    by_dimension = zip(coefficients.T, errors.regression[-len(coefficients) :].T, strict=True)
+    parts = [coding.coefficient_table(*each) for each in by_dimension]
+    return pd.concat(parts, keys=calibration.main_dimensions)
 
 
 def _by_dimension(

@@ -7,9 +7,9 @@ import pandas as pd
 from scipy import sparse
 
 from fastcf.arrays import Array, Floats
+from fastcf.covariates.tables import MISSING, by_id, texts
 from fastcf.data.columns import simplified
 from fastcf.data.ids import Vocabulary
-from fastcf.irt.model.covariates import MISSING, by_user, texts
 from fastcf.irt.model.sampling import checked_weights
 
 _ZONES, _HALVES = {"zone", "jkzone"}, {"half", "jkrep"}
@@ -31,7 +31,7 @@ class Replicates(NamedTuple):
     @classmethod
     def read(cls, replicates: Any, users: Vocabulary, weight: Floats) -> Self:
         """From a table of replicate weights, or of the zones and halves of a paired jackknife."""
-        table = by_user(replicates, users, "replicates")
+        table = by_id(replicates, users, "replicates")
         zones, halves = (
             [c for c in table if simplified(c) in names] for names in (_ZONES, _HALVES)
         )

@@ -9,8 +9,10 @@ import pandas as pd
 from fastcf.arrays import Array, Floats
 from fastcf.blas import one_blas_thread
 from fastcf.checks import TooLargeError, check_memory, warn
+from fastcf.covariates.tables import crossed_labels
+from fastcf.covariates.terms import term_names
 from fastcf.data.ids import Vocabulary
-from fastcf.irt.model.covariates import MOST_GROUPS, Coding, crossed_labels
+from fastcf.irt.model.coding import MOST_GROUPS, Coding
 from fastcf.irt.model.population import Background
 from fastcf.irt.survey.conditioning import FEWEST_FOR_A_POPULATION, Conditioning
 from fastcf.irt.survey.estimates import N_DRAWS, population_table, regression_rows
@@ -106,12 +108,12 @@ def summary_table(survey: Survey, by: Any, cuts: Any, replicates: Any) -> pd.Dat
 @one_blas_thread()
 def regression_table(survey: Survey, covariates: Any, replicates: Any) -> pd.DataFrame:
     sample = _Surveyed(survey, replicates)
-    coding = Coding.learn(None, covariates, sample.ids, sample.weight > 0)
-    terms = coding.background(None, covariates, sample.ids).covariates
+    coding, background = Coding.learn(None, covariates, sample.ids, sample.weight > 0)
+    terms = background.covariates
     centre, unit = coding.terms[["centre", "unit"]].to_numpy(float).T
     in_own_units = np.diag(np.append(1, 1 / unit))
     in_own_units[0, 1:] = -centre / unit
-    names = pd.Index(["intercept", *coding.names], name="term")
+    names = pd.Index(["intercept", *term_names(coding.terms)], name="term")
     draws = survey.draws(sample.users, N_DRAWS, np.random.default_rng(0), terms=terms)
     rows = (
         regression_rows(each, sample.weight, sample.design, terms, in_own_units) for each in draws

@@ -30,6 +30,7 @@ from fastcf.kernels.tracing.layout import (
 )
 from fastcf.kernels.tracing.ratings import (
     ABILITY_VARIANCE,
+    begin_user,
     belief,
     forget,
     forget_user,
@@ -304,6 +305,7 @@ def observe_row(answers: Sequences, course: Course, repeats: Array, row: int, st
 
 @kernel
 def _observe_rows(answers: Sequences, course: Course, repeats: Array, state: Array) -> None:
+    begin_user(state, answers, 0)
     for row in range(len(answers.item)):
         observe_row(answers, course, repeats, row, state)
 
@@ -322,6 +324,7 @@ def _describe_rows(
 ) -> None:
     asked = 0
     for user in range(len(known)):
+        begin_user(state, answers, user)
         for row in range(np.int64(answers.start[user]), np.int64(answers.start[user + 1])):
             if row >= answers.start[user] + known[user]:
                 item, easiness = np.int64(answers.item[row]), answers.easiness[row]

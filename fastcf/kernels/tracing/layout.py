@@ -61,6 +61,7 @@ class Sequences(NamedTuple):
     time: Floats  # empty if the log has none
     easiness: Singles  # the log odds of a right answer from an average user
     evidence: Singles  # [answer, column], standardised: what else is known once it is given
+    prior: Singles  # [user, 2]: the `level` and `variance_change` with which their rating starts
 
     @property
     def lengths(self) -> Array:
@@ -72,7 +73,7 @@ class Sequences(NamedTuple):
 
     def between(self, first: int, last: int) -> "Sequences":
         """A span of users, whose rows keep their numbers."""
-        return self._replace(start=self.start[first : last + 1])
+        return self._replace(start=self.start[first : last + 1], prior=self.prior[first:last])
 
     def rows_of(self, users: Array) -> tuple[Codes, Array]:
         """The `start` of these users on their own, and their rows. One past the last has none."""
@@ -85,7 +86,16 @@ class Sequences(NamedTuple):
         start, rows = self.rows_of(users)
         time = self.time[rows] if len(self.time) else self.time
         columns = self.item[rows], self.correct[rows], time, self.easiness[rows]
-        return Sequences(start, *columns, self.evidence.take(rows, axis=0))
+        return Sequences(start, *columns, self.evidence.take(rows, axis=0), self.priors_of(users))
+
+    def priors_of(self, users: Array) -> Singles:
+        priors, is_known = usual_priors(len(users)), users < len(self.prior)
+        priors[is_known] = self.prior[users[is_known]]
+        return priors
+
+
+def usual_priors(n_users: int) -> Singles:
+    return np.zeros((n_users, 2), np.float32)
 
 
 def new_state(n_skills: int) -> Array:

@@ -14,7 +14,7 @@ from fastcf.kernels.runtime.threads import run
 from fastcf.kernels.tracing.fading import SLOW_UNIT, faded
 from fastcf.kernels.tracing.features import log1p, observe_row, time_of
 from fastcf.kernels.tracing.layout import ALL, BY_SKILL, Course, Sequences, Tally, new_state
-from fastcf.kernels.tracing.ratings import forget_user, skill_level, skills_of
+from fastcf.kernels.tracing.ratings import begin_user, forget_user, skill_level, skills_of
 
 # The first figures are the rating, in a skill that has been practised and in one that has not.
 # They and the others before N_MERITS rise with right answers.
@@ -147,6 +147,7 @@ def _judge(
 ) -> None:
     figures = np.empty(N_FIGURES, np.float32)
     for user in range(len(answers.start) - 1):
+        begin_user(state, answers, user)
         for row in range(np.int64(answers.start[user]), np.int64(answers.start[user + 1])):
             observe_row(answers, course, repeats, row, state)
             if every_row:
@@ -169,6 +170,7 @@ def _lessons(
 ) -> None:
     at, before, began = 0, state[: ALL + 1].copy(), 0.0  # the overall tally before this sitting
     for user in range(len(answers.start) - 1):
+        begin_user(state, answers, user)
         for row in range(np.int64(answers.start[user]), np.int64(answers.start[user + 1])):
             time, last_time = time_of(answers, row), state[ALL].time
             if not state[ALL].count or time - last_time > longest_answer:

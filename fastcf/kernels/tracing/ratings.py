@@ -118,6 +118,11 @@ def forget(tally: Tally) -> None:
         tally.surprise[speed] = 0.0
 
 
+@inline
+def begin_user(state: Array, answers: Sequences, user: int) -> None:
+    state[ALL].level, state[ALL].variance_change = answers.prior[user, 0], answers.prior[user, 1]
+
+
 @subroutine
 def forget_user(state: Array, course: Course, answers: Sequences, user: int) -> None:
     """Make the state new again, at a cost that follows the answers and not the skills."""
@@ -131,6 +136,7 @@ def forget_user(state: Array, course: Course, answers: Sequences, user: int) -> 
 @kernel
 def _abilities(answers: Sequences, course: Course, state: Array, out: Singles) -> None:
     for user in range(len(answers.start) - 1):
+        begin_user(state, answers, user)
         for row in range(answers.start[user], answers.start[user + 1]):
             item, correct = np.int64(answers.item[row]), np.int64(answers.correct[row])
             out[row] = belief(state, course, item)[0]

@@ -148,7 +148,7 @@ class Session:
                 raise ValueError("its checksum does not match")
         if version not in range(1, self._tracker.state_version + 1):
             raise ValueError("The session's state is from a newer release of fastcf: upgrade it.")
-        if fingerprint != self._tracker.catalogue.fingerprint:
+        if fingerprint not in self._tracker.catalogue.accepted:
             raise ValueError(
                 "The session's state was made by a different model. After a refit, start a new "
                 "session and give it the user's answers."

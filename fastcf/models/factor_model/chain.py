@@ -18,6 +18,7 @@ from fastcf.kernels.factors.updates import Side, new_side, sample_side, widened
 from fastcf.kernels.runtime.memory import aligned
 from fastcf.kernels.runtime.threads import even_spans, run
 from fastcf.models.factor_model.features import informative
+from fastcf.models.factor_model.newcomers import LEAD_RIDGE
 from fastcf.progress import track
 
 N_CHAINS = 2
@@ -78,6 +79,7 @@ class SideState:
         self.precision = np.full(width, SHAPE / _ROW_RATE, np.float32)
         self.weights = [aligned((len(kind.start) - 1, width), np.float32) for kind in features]
 
+        self.leads = np.empty((n_rows, 0), np.float32)
         self.vectors[:, : side.n_factors] = rng.normal(0, START_SD, (n_rows, side.n_factors))
         self.vectors[:, side.bias_lane] = biases
         self.mean[:, side.bias_lane] = self.centre[side.bias_lane] = biases.mean()
@@ -86,7 +88,21 @@ class SideState:
         """Return the number of right answers that were drawn as lucky guesses."""
         return sample_side(self.side, partners, self.mean, self.precision, guess, seed, threads)
 
+    def follow(self, leads: Floats) -> None:
+        """From now on, the prior's mean has a part that is linear in these."""
+        centred = leads - leads.mean(axis=0)
+        gram = centred.T @ centred + LEAD_RIDGE * np.eye(leads.shape[1])
+        self.leads, self._regression = (
+            leads.astype(np.float32),
+            np.linalg.solve(gram, centred.T).astype(np.float32),
+        )
+        self._lead_weights = np.zeros((leads.shape[1], len(self.centre)), np.float32)
+
     def sample_prior(self, seed: int, is_first: bool) -> None:
+        if self.leads.size:  # the other features then explain what these leave
+            weights = self._regression @ self.vectors
+            self.mean += self.leads @ (weights - self._lead_weights)
+            self._lead_weights = weights
         state = self.vectors, self.mean, self.centre, self.precision, _ROW_RATE
         for kind, (features, weights) in enumerate(zip(self.features, self.weights, strict=True)):
             rate = _WEIGHT_RATES[kind]
@@ -122,7 +138,7 @@ class Chain:
 
 
 def run_chains(
-    chains: Sequence[Chain], n_sweeps: int, threads: int, watch: Callable[[int, int, Chain], None]
+    chains: Sequence[Chain], sweeps: range, threads: int, watch: Callable[[int, int, Chain], None]
 ) -> None:
     """Run the chains side by side. After each sweep, call `watch(sweep, index, chain)`."""
     threads_each = -(-threads // len(chains))
@@ -133,5 +149,20 @@ def run_chains(
             watch(sweep, index, chains[index])
 
     cost = chains[0].users.side.cost + chains[0].items.side.cost
-    for span in track(even_spans(n_sweeps, int(_COST_BETWEEN_PAUSES / cost)), "FactorModel"):
-        run(partial(advance, range(*span)), even_spans(len(chains), 1), threads)
+    for span in track(even_spans(len(sweeps), int(_COST_BETWEEN_PAUSES / cost)), "FactorModel"):
+        run(partial(advance, sweeps[slice(*span)]), even_spans(len(chains), 1), threads)
+
+
+def pilot_means(chains: Sequence[Chain], n_sweeps: int, threads: int) -> list[Floats]:
+    """Run the first sweeps, and give the users' and items' means over the later half of them."""
+    sums = [
+        np.zeros((len(chains), *side.vectors.shape)) for side in (chains[0].users, chains[0].items)
+    ]
+
+    def watch(sweep: int, index: int, chain: Chain) -> None:
+        if sweep >= n_sweeps // 2:
+            sums[0][index] += chain.users.vectors
+            sums[1][index] += chain.items.vectors
+
+    run_chains(chains, range(n_sweeps), threads, watch)
+    return [each / (n_sweeps - n_sweeps // 2) for each in sums]

@@ -17,8 +17,13 @@ from fastcf.progress import track
 _SWEEPS_TO_SETTLE, _SWEEPS_TO_FOLLOW = 30, 4  # at a chain's first draw, and at each later one
 
 
-def sample_users(posterior: Posterior, answers: Rows, seed: int, threads: int) -> Int8s:
-    """Levels for the users who gave `answers`, by chains that follow those of the items."""
+def sample_users(
+    posterior: Posterior, answers: Rows, leads: Floats, of_leads: Singles, seed: int, threads: int
+) -> Int8s:
+    """Levels for the users who gave `answers`, by chains that follow those of the items.
+
+    `of_leads` is [lead, lane, draw]: what each of their `leads` adds to their prior's mean.
+    """
     met, columns = np.unique(answers.column, return_inverse=True)
     answers = answers._replace(column=columns.astype(np.uint32))
     exposure = unit_rows(keep_entries(answers, posterior.is_feature[met][columns]), len(met))
@@ -32,6 +37,7 @@ def sample_users(posterior: Posterior, answers: Rows, seed: int, threads: int) -
         partners = widened(posterior.items.read(draw, met))
         centre, precision[:n_lanes] = posterior.user_prior[:, :, draw]
         mean[:, :n_lanes] = centre + exposure @ posterior.exposure_weights(draw, met)
+        mean[:, :n_lanes] += leads @ of_leads[..., draw]
         n_sweeps = _SWEEPS_TO_SETTLE if draw < N_CHAINS else _SWEEPS_TO_FOLLOW
         for stream in rng.integers(2**63, size=n_sweeps).tolist():
             sample_side(side, partners, mean, precision, guess, stream, threads)

@@ -1,18 +1,19 @@
 """A calibration that names no user, and no group or level of so few that it would tell of them."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from fastcf.arrays import Array
 from fastcf.checks import warn
+from fastcf.covariates.tables import FEW_USERS, MISSING, is_named_after, spellings
 from fastcf.data.ids import Vocabulary
 from fastcf.irt.fit.calibration import Calibration
 from fastcf.irt.fit.raters.panel import Panel
-from fastcf.irt.model.covariates import MISSING, Coding
-from fastcf.irt.model.population import FEW_USERS, Exposure, Normal
+from fastcf.irt.model.coding import Coding
+from fastcf.irt.model.population import Exposure, Normal
 from fastcf.irt.multi.calibration import MultiCalibration
 from fastcf.irt.multi.population import MultiPopulation
 from fastcf.irt.multi.summary import MultiSummary
@@ -83,7 +84,7 @@ def anonymous_of_several(
 
 def _other_people(panel: Panel, users: Vocabulary) -> Array:
     """Which raters are no users."""
-    if (is_user := _spellings(panel.ids.ids).isin(_spellings(users.ids))).any():
+    if (is_user := spellings(panel.ids.ids).isin(spellings(users.ids))).any():
         warn(
             f"{is_user.sum():,} of the raters have a user's id, so the copy leaves them out too. "
             "If they are other people, fit again with ids of their own, such as 'rater 1'."
@@ -102,36 +103,30 @@ class _Kept(NamedTuple):
         cls, coding: Coding, users: Vocabulary, n_users: float, group_sizes: Array | None
     ) -> Self:
         groups, terms, is_kept = coding.groups, coding.terms, np.ones(1, bool)
-        ids = _spellings(users.ids[: len(users) * bool(len(groups) + len(terms))])
-        names = ids[
-            ~ids.str.fullmatch(r"\d{1,5}")
-        ]  # a group called 2024 is not named after that user
+        users = users if len(groups) + len(terms) else Vocabulary.empty()  # to save reading them
         if len(groups) and group_sizes is not None:
-            is_kept = (group_sizes >= FEW_USERS) & ~_spellings(groups).isin(names)
+            is_kept = (group_sizes >= FEW_USERS) & ~is_named_after(groups, users)
             groups = groups[is_kept] if is_kept.any() else pd.Index([MISSING], dtype=object)
-        is_rare, has_rare_baseline = _rare_terms(terms, n_users, names)
+        is_rare, has_rare_baseline = _rare_terms(terms, n_users, users)
         is_lost = ~terms["column"].isin(terms["column"][~is_rare]).to_numpy()
         terms = terms.assign(baseline=terms["baseline"].mask(has_rare_baseline, _UNNAMED))
-        return cls(
-            Coding(groups, terms[~is_rare].reset_index(drop=True)), is_kept, ~is_rare, is_lost
+        shrunk = coding.shrunk and coding.shrunk._replace(
+            regression=coding.shrunk.regression.anonymous(users), added_errors=np.zeros(0)
         )
+        coding = Coding(groups, terms[~is_rare].reset_index(drop=True), shrunk)
+        return cls(coding, is_kept, ~is_rare, is_lost)
 
 
-def _spellings(ids: Any) -> pd.Index:
-    """An address gives its owner away in any case."""
-    return pd.Index(ids).astype(str).str.strip().str.lower()
-
-
-def _rare_terms(terms: pd.DataFrame, n_users: float, user_names: pd.Index) -> tuple[Array, Array]:
+def _rare_terms(terms: pd.DataFrame, n_users: float, users: Vocabulary) -> tuple[Array, Array]:
     """Which are rare themselves, and which have a rare baseline."""
     share, fewest = terms["usual"].to_numpy(), (FEW_USERS - 0.5) / n_users
     is_level = (terms["baseline"] != "").to_numpy()
     is_indicator = (terms["centre"] == 0).to_numpy() & (terms["unit"] == 1).to_numpy() & (share > 0)
     is_rare = is_indicator & ((share < fewest) | (~is_level & (1 - share < fewest)))
     for part in "column", "level":
-        is_rare |= _spellings(terms[part]).isin(user_names)
+        is_rare |= is_named_after(terms[part], users)
     # A number's mark of missing values cannot stand without it.
     is_rare |= terms["column"].isin(terms["column"][is_rare & (terms["level"] == "")]).to_numpy()
     has_rare_baseline = is_level & (1 - terms.groupby("column")["usual"].transform("sum") < fewest)
-    has_rare_baseline |= _spellings(terms["baseline"]).isin(user_names)
+    has_rare_baseline |= is_named_after(terms["baseline"], users)
     return is_rare, has_rare_baseline

@@ -3,20 +3,30 @@
 import copy
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
 from fastcf.arrays import Array, Floats
+from fastcf.blas import one_blas_thread
 from fastcf.checks import check_count, check_number
+from fastcf.covariates.regression import Forecast
+from fastcf.covariates.tables import (
+    USED_COVARIATES,
+    ids_in,
+    later,
+    rows_beyond,
+    used_by_id,
+    with_rows,
+)
 from fastcf.data.columns import candidates
 from fastcf.data.frames import split_pairs
-from fastcf.data.ids import Vocabulary, refuse_row_numbers
+from fastcf.data.ids import Vocabulary
 from fastcf.data.responses import Responses
 from fastcf.data.tasks import refuse_shared_ids
-from fastcf.irt.model.covariates import indexed_by_user, used_by_user
+from fastcf.irt.model.item_covariates import NAME, NewItems, fitted_alike
 from fastcf.irt.model.population import Background
 from fastcf.irt.model.users import NO_MARKING, Marking, Users
 from fastcf.irt.survey.links import items_by_group, refuse_unlinked_groups
@@ -31,8 +41,8 @@ from fastcf.models.parameters import generator
 from fastcf.numerics import add, check_flag
 from fastcf.storage.state import Saved
 
-USED_BY_USER: dict[str, Any] = dict.fromkeys(
-    ["groups", "covariates", "weights", "clusters"], used_by_user
+USED_BY_ID: dict[str, Any] = (
+    dict.fromkeys(["groups", "weights", "clusters"], used_by_id) | USED_COVARIATES
 )
 
 
@@ -48,16 +58,18 @@ class BaseIRT(Recommender):
     priors: bool
     groups: Any
     covariates: Any
+    item_covariates: Any
     weights: Any
     clusters: Any
     tol: float
     max_iter: int
     n_jobs: int | None
 
-    _calibration: Any
+    _calibration: Any  # of the items that were fitted
     _summary: Any
     _summariser: Any
     _store: Annotated[UserStore, Saved()]
+    _new_items: Annotated[NewItems | None, Saved()]
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn from answers.
@@ -70,29 +82,68 @@ class BaseIRT(Recommender):
         """
         return self._fit_afresh(X, y)
 
-    def fold_in(self, X: Any, y: Any = None, *, groups: Any = None, covariates: Any = None) -> Self:
-        """A copy that also knows these answers, from new or known users, without a refit.
+    def fold_in(
+        self,
+        X: Any = None,
+        y: Any = None,
+        *,
+        groups: Any = None,
+        covariates: Any = None,
+        item_covariates: Any = None,
+    ) -> Self:
+        """A copy that also knows these answers, users and items, without a refit.
 
         The items stay fixed, and so does every other user. A new user's prior comes from their row
-        in `groups` and `covariates`, which are by default the model's own. Answers to unknown items
-        are left out with a warning. A Dask frame stays on its cluster, and needs a model that has
-        no users: see `without_users`.
+        in `groups` and `covariates`, which are by default the model's own. New items get their
+        parameters from `item_covariates`, and answers to any others are left out with a warning. A
+        Dask frame stays on its cluster, and needs a model that has no users: see `without_users`.
         """
         self._check_fitted()
         self._calibration.coding.check_tables(groups, covariates)
+        if X is None and groups is None and covariates is None and item_covariates is None:
+            raise ValueError("fold_in needs answers, or the covariates of new users or items.")
+        model: Self = copy.copy(self)
+        if item_covariates is not None:
+            model._add_items(item_covariates)
         if is_dask(X) or is_dask(y):
-            return self._fold_in_frame(self._dask_frame(X, y), groups, covariates)
+            return model._fold_in_frame(model._dask_frame(X, y), groups, covariates)
+        if X is not None:
+            model._fold_in_marks(X, y, groups, covariates)
+        model._keep_rows(groups, covariates)
+        return model
+
+    def _fold_in_marks(self, X: Any, y: Any, groups: Any, covariates: Any) -> None:
         if (usable := self._usable(X, y)) is None:
-            return copy.copy(self)
+            return
         backgrounds = partial(self._backgrounds, groups=groups, covariates=covariates)
-        return self._with_store(
-            self._store.with_answers(
-                usable,
-                self._calibration.categories.sizes,
-                backgrounds,
-                self._marking_of(*usable[:2]),
-            )
-        )
+        sizes, marking = self.served_.categories.sizes, self._marking_of(*usable[:2])
+        self._store = self._store.with_answers(usable, sizes, backgrounds, marking)
+
+    def _keep_rows(self, groups: Any, covariates: Any) -> None:
+        """Those of users who have yet to answer join the model's own tables."""
+        for name, table in {"groups": groups, "covariates": covariates}.items():
+            if table is not None and len(
+                rows := rows_beyond(later(table, self._users, name), self._users, name)
+            ):
+                tables = {"groups": None, "covariates": None, name: rows}
+                self._backgrounds(Vocabulary.of(ids_in(rows, name))[0], **tables)  # to check them
+                setattr(self, name, with_rows(getattr(self, name), rows, name))
+
+    def _learn(self, X: Any, y: Any) -> None:
+        self._new_items = None
+        with one_blas_thread():
+            if is_dask(X) or is_dask(y):
+                self._learn_on_cluster(self._dask_frame(X, y))
+            else:
+                self._learn_in_memory(X, y)
+        if self.item_covariates is not None:
+            self._add_items(self.item_covariates)
+
+    def _learn_in_memory(self, X: Any, y: Any) -> None:
+        raise NotImplementedError
+
+    def _learn_on_cluster(self, frame: Any) -> None:
+        raise NotImplementedError
 
     def check_parameters(self) -> None:
         check_flag("priors", self.priors)
@@ -101,6 +152,43 @@ class BaseIRT(Recommender):
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_calibration" in vars(self)
+
+    def _axis_lengths(self) -> dict[str, int]:
+        n_new = len(self._new_items.ids) if self._new_items else 0
+        return {"served": len(self._calibration.items) + n_new}
+
+    # Items' covariates.
+
+    @cached_property
+    def item_coefficients_(self) -> pd.DataFrame:
+        """By term: what it adds to an item's difficulty, its error, and whether it is `shrunk`.
+
+        The errors allow for all that the covariates leave unexplained in each item.
+        """
+        self._check_fitted()
+        if (calibration := self._calibration).explanation is None:
+            raise AttributeError(f"item_coefficients_ needs a model that was fitted with {NAME}=.")
+        return calibration.explanation.coefficients(
+            self.item_covariates, calibration.items, calibration.typical_slope, self._threads
+        )
+
+    def _add_items(self, table: Any) -> None:
+        """Come to know those of its items that are new."""
+        if (calibration := self._calibration).explanation is None:
+            raise ValueError(f"{NAME} needs a model that was fitted with some.")
+        table = rows_beyond(later(table, self._items, NAME), self._items, NAME)
+        if not len(ids := Vocabulary.of(ids_in(table, NAME))[0]):
+            return
+        like, sort = fitted_alike(
+            ids, table, *calibration.sorts(getattr(self, "skills", None), ids)
+        )
+        if (is_placed := like >= 0).any():
+            ids, regression = Vocabulary(ids.ids[is_placed]), calibration.explanation.regression
+            mean, variance = regression.forecast(table, ids, NAME)
+            forecast = Forecast(mean + regression.intercept, variance)
+            new = calibration.expected(ids, like[is_placed], sort, forecast)
+            self._new_items = new.after(self._new_items)
+            del self.served_
 
     # The population.
 
@@ -172,14 +260,19 @@ class BaseIRT(Recommender):
         self._check_fitted()
         return self._store
 
+    @cached_property
+    def served_(self) -> Any:
+        """The calibration, with any items that are known by their covariates alone."""
+        self._check_fitted()
+        return self._calibration.with_new(self._new_items) if self._new_items else self._calibration
+
     @property
     def _users(self) -> Vocabulary:  # type: ignore[override]
         return self.store_.held.ids
 
     @property
     def _items(self) -> Vocabulary:  # type: ignore[override]
-        self._check_fitted()
-        return self._calibration.items
+        return self.served_.items
 
     def _items_answered(self, user: int) -> Array:
         return self._store.held.answers.select(np.array([user])).column
@@ -188,7 +281,7 @@ class BaseIRT(Recommender):
 
     def _with_store(self, store: UserStore) -> Self:
         model: Self = copy.copy(self)
-        model._store = store
+        model._store, model.served_ = store, self.served_
         return model
 
     def _emptied(self) -> Self:
@@ -207,22 +300,24 @@ class BaseIRT(Recommender):
 
     @property
     def _user_tables(self) -> training.UserTables:
-        return training.UserTables(self.groups, self.covariates, self.weights, self.clusters)
+        return training.UserTables(
+            self.groups,
+            self.covariates,
+            self.weights,
+            self.clusters,
+            bool(self.priors),
+            self._threads,
+        )
 
     def _backgrounds(self, users: Vocabulary, groups: Any, covariates: Any) -> Background:
         """From these tables, or else the model's own."""
         self._calibration.coding.check_tables(groups, covariates)
         for name, table in {"groups": groups, "covariates": covariates}.items():
             if table is not None and len(users):
-                self._refuse_row_numbers(indexed_by_user(table, name).index, users, name)
+                later(table, self._users.extended(users.ids), name)
         groups = self.groups if groups is None else groups
         covariates = self.covariates if covariates is None else covariates
         return self._calibration.coding.background(groups, covariates, users)
-
-    def _refuse_row_numbers(self, index: pd.Index, newcomers: Vocabulary, name: str) -> None:
-        """A later table may list far more users than are asked about, so only its start tells."""
-        if index.name is None and index.dtype.kind in "iu":
-            refuse_row_numbers(index[index == 0], self._users.extended(newcomers.ids), name, "user")
 
     def _with_newcomers(
         self, users: Users, ids: Vocabulary, groups: Any = None, covariates: Any = None
@@ -240,7 +335,7 @@ class BaseIRT(Recommender):
         return self if store is self._store else self._with_store(store)
 
     def _marking_of(self, responses: Responses, items: Array) -> Marking:
-        if (panel := self._calibration.panel) is None:
+        if (panel := self.served_.panel) is None:
             responses.refusing_raters("A model that was fitted without them")
             return NO_MARKING
         return Marking(panel.codes(responses, items), 1.0 * responses.score)
@@ -260,7 +355,7 @@ class BaseIRT(Recommender):
                 "A Dask frame can be folded only into a model that has no users. Use "
                 "without_users().fold_in(...), and give it all of their answers."
             )
-        cluster, calibration = ClusterSample(self.n_jobs), self._calibration
+        cluster, calibration = ClusterSample(self.n_jobs), self.served_
         _refuse_raters(calibration.panel is not None)
         inventory = cluster.inventory(frame, self._read)
         cluster.split(frame, self._read, inventory, calibration.items, calibration.categories)
@@ -282,7 +377,7 @@ class BaseIRT(Recommender):
         return (
             responses,
             items,
-            self._calibration.categories.encode_later(items, responses.score, ids),
+            self.served_.categories.encode_later(items, responses.score, ids),
         )
 
     def _scorable(self, X: Any, y: Any) -> tuple[Responses, Array, Array]:

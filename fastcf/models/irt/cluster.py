@@ -131,6 +131,10 @@ class ClusterSample:
         parts = self._compute(self.map("ids", operator.itemgetter(0)))
         return Vocabulary(index_of([id_ for ids in parts for id_ in ids.tolist()]))
 
+    def of_answers(self, function: Callable[[Rows], T]) -> list[T]:
+        """Of each shard's split answers, before they are settled."""
+        return self._compute(self.map("answers", partial(_of_answers, function)))
+
     def settle(self, offsets: Codes, background: Background) -> None:
         """Lay the answers out. `background` follows `user_ids`, or is empty if all are alike."""
         spans = pairwise(np.cumsum([0, *self.sizes]))
@@ -253,6 +257,10 @@ def _check_items(inventory: Inventory, items: Vocabulary, categories: Categories
 def _with_background(background_of: Callable[[Shard], Background], resident: Resident) -> Resident:
     shard = resident.shard()
     return Resident(shard.offsets, (resident.ids, shard.answers), background_of(shard))
+
+
+def _of_answers(function: Callable[[Rows], T], answers: tuple[pd.Index, Rows]) -> T:
+    return function(answers[1])
 
 
 def _of_users(function: Callable[[Users], T], shard: Resident) -> T:

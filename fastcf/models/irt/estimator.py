@@ -48,7 +48,9 @@ class IRT(MarginalIRT, RightWrong):
     groups : Series by user id, optional
         Each group gets its own mean and spread of ability. The first sets the scale.
     covariates : DataFrame by user id, optional
-        Numbers or categories on which ability is regressed.
+        Numbers, labels and gaps that set each user's prior. Many terms are shrunk.
+    item_covariates : DataFrame by item id, optional
+        The same for items. One that is listed and has no answers gets its parameters from them.
     weights : Series by user id, optional
         Sampling weights: how many of the population each user stands for.
     clusters : Series by user id, optional
@@ -62,7 +64,7 @@ class IRT(MarginalIRT, RightWrong):
     Attributes
     ----------
     parameters_ : DataFrame[discrimination, difficulty, guess], by item id
-    items_, users_, groups_, coefficients_, allowances_ : DataFrame
+    items_, users_, groups_, coefficients_, item_coefficients_, allowances_ : DataFrame
         Estimates, standard errors and fit, worked out on first use.
     log_likelihood_, aic_, bic_, reliability_, alpha_ : float
     population_ : (mean, standard deviation)
@@ -91,6 +93,7 @@ class IRT(MarginalIRT, RightWrong):
         population: tuple[float, float] | None = None,
         groups: pd.Series | None = None,
         covariates: pd.DataFrame | None = None,
+        item_covariates: pd.DataFrame | None = None,
         weights: pd.Series | None = None,
         clusters: pd.Series | None = None,
         tol: float = 1e-4,
@@ -104,6 +107,7 @@ class IRT(MarginalIRT, RightWrong):
         self.population = population
         self.groups = groups
         self.covariates = covariates
+        self.item_covariates = item_covariates
         self.weights = weights
         self.clusters = clusters
         self.tol = tol
@@ -168,10 +172,10 @@ class IRT(MarginalIRT, RightWrong):
 
     def _learn_coded(self, users: Vocabulary, items: Vocabulary, answers: Rows) -> None:
         settings = self._settings._replace(measures_repeats=False)
-        self._calibrate(self._blueprint(items, partial(tally, None)), users, answers, settings)
+        self._calibrate(self._test(items, partial(tally, None)), users, answers, settings)
 
     def _share_ids(self, users: Vocabulary, items: Vocabulary) -> None:
-        self._calibration = replace(self._calibration, items=items)
+        self._calibration = self.served_ = replace(self._calibration, items=items)
         self._store = replace(self._store, held=self._store.held._replace(ids=users))
 
     def _with_answers(self, known: Vocabulary, users: Array, items: Array, correct: Array) -> Self:

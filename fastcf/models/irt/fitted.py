@@ -1,6 +1,7 @@
 """How an IRT estimator comes by its calibration and its users, and how it predicts."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import cached_property, partial
 from types import MappingProxyType
 from typing import Annotated, Any, Self, cast
@@ -9,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from fastcf.arrays import Array, Floats, Rows
-from fastcf.blas import one_blas_thread
 from fastcf.checks import check_number, require
+from fastcf.covariates.tables import ids_in
 from fastcf.data.ids import Vocabulary, factorize
 from fastcf.data.responses import Responses
 from fastcf.irt.fit.calibration import Blueprint, Calibration
@@ -22,12 +23,11 @@ from fastcf.irt.model.categories import tally
 from fastcf.irt.model.population import Normal
 from fastcf.irt.model.users import Users
 from fastcf.kernels.runtime.threads import thread_count
-from fastcf.models.base.partitions import is_dask
 from fastcf.models.irt import training, upgrades
 from fastcf.models.irt.anonymity import anonymous
 from fastcf.models.irt.bank import Bank
 from fastcf.models.irt.bank_columns import used_parameters
-from fastcf.models.irt.base import USED_BY_USER, BaseIRT
+from fastcf.models.irt.base import USED_BY_ID, BaseIRT
 from fastcf.models.irt.cluster import ClusterSample
 from fastcf.models.irt.store import UserStore
 from fastcf.models.parameters import used_by_item
@@ -40,7 +40,7 @@ class FittedIRT(BaseIRT):
     _state_version = 4
     _retired_names = upgrades.NAMES_IN_VERSION_1
     _used_parts = MappingProxyType({
-        **USED_BY_USER,
+        **USED_BY_ID,
         "fixed_items": used_parameters,
         "model": used_by_item,
         "guess": used_by_item,
@@ -71,8 +71,7 @@ class FittedIRT(BaseIRT):
 
     @property
     def calibration_(self) -> Calibration:
-        self._check_fitted()
-        return self._calibration
+        return self.served_
 
     @cached_property
     def posteriors_(self) -> Posteriors:
@@ -80,14 +79,14 @@ class FittedIRT(BaseIRT):
 
     def _training(self, purpose: str) -> Shard:
         """For a check, which takes the answers as independent and counts each user once."""
-        shard = self.store_.training_shard(self._calibration, self._threads, purpose)
-        return unweighted(self._calibration, shard.independent())
+        shard = self.store_.training_shard(self.served_, self._threads, purpose)
+        return unweighted(self.served_, shard.independent())
 
     @cached_property
     def _summariser(self) -> Summariser:
         return Summariser(
             self._calibration,
-            partial(self._store.training_shard, self.calibration_, self._threads, "This summary"),
+            partial(self._store.training_shard, self._calibration, self._threads, "This summary"),
         )
 
     @property
@@ -125,20 +124,24 @@ class FittedIRT(BaseIRT):
         return Settings(self._learns_slopes, bool(self.priors), population, self.tol, self.max_iter)
 
     def _extra_items(self) -> Iterable[pd.Series]:
-        return [] if self.fixed_items is None else [Bank(self.fixed_items).ids]
+        anchors = [] if self.fixed_items is None else [Bank(self.fixed_items).ids]
+        return [*anchors, ids_in(self.item_covariates, "item_covariates")]
 
     def _with_extra_items(self, items: Vocabulary) -> Vocabulary:
-        if self.fixed_items is not None and len(items):
+        """The anchors. Items that have only covariates come after the fit."""
+        if self.fixed_items is None:
+            return items
+        if len(items):
             Bank(self.fixed_items).check_ids(items)
-        return super()._with_extra_items(items)
+        return items.extended(Bank(self.fixed_items).ids)
 
-    @one_blas_thread()
-    def _learn(self, X: Any, y: Any) -> None:
-        if is_dask(X) or is_dask(y):
-            return self._learn_on_cluster(self._dask_frame(X, y))
+    def _test(self, items: Vocabulary, scores: Callable[[], pd.DataFrame]) -> Blueprint:
+        return replace(self._blueprint(items, scores), covariates=self.item_covariates)
+
+    def _learn_in_memory(self, X: Any, y: Any) -> None:
         responses = self._read(X, y)
         responses.warn_of_copies()
-        test = self._blueprint(self._with_extra_items(responses.items), partial(tally, responses))
+        test = self._test(self._with_extra_items(responses.items), partial(tally, responses))
         categories = test.categories.encode(responses.item, responses.score, test.items.ids)
         if responses.has_raters:
             return self._adopt(
@@ -158,14 +161,13 @@ class FittedIRT(BaseIRT):
         )
 
     def _adopt(self, calibration: Calibration, store: UserStore) -> None:
-        self._calibration, self._store, self._summary = calibration, store, None
+        self._calibration, self._store = calibration, store
+        self._summary = self._new_items = None
 
     def _learn_on_cluster(self, frame: Any) -> None:
         cluster = ClusterSample(self.n_jobs)
         inventory = cluster.inventory(frame, self._read)
-        test = self._blueprint(
-            self._with_extra_items(Vocabulary(inventory.items)), inventory.tally.copy
-        )
+        test = self._test(self._with_extra_items(Vocabulary(inventory.items)), inventory.tally.copy)
         cluster.split(frame, self._read, inventory, test.items, test.categories)
         self._adopt(*training.on_cluster(test, cluster, self._user_tables, self._settings))
         # Now, and not on first use, since the model may outlive the cluster.
@@ -181,11 +183,8 @@ class FittedIRT(BaseIRT):
             test = bank._blueprint(bank._with_extra_items(Vocabulary.empty()), partial(tally, None))
         except ValueError as error:  # the caller never passed anything of that name
             raise ValueError(str(error).replace("fixed_items", "The table", 1)) from None
-        bank._calibration = calibration = as_given(test, bank._settings)
-        bank._store, bank._summary = (
-            UserStore.empty(len(calibration.coding.terms)),
-            Summary.of_bank(calibration),
-        )
+        bank._adopt(calibration := as_given(test, bank._settings), UserStore.empty(0))
+        bank._summary = Summary.of_bank(calibration)
         return bank
 
     # New users and answers.
@@ -200,7 +199,7 @@ class FittedIRT(BaseIRT):
         self, responses: Responses, items: Array, categories: Array, groups: Any, covariates: Any
     ) -> Shard:
         """The posteriors of some users from these answers alone."""
-        calibration, users = self._calibration, responses.users
+        calibration, users = self.served_, responses.users
         if calibration.population.is_one_normal:
             background = self._backgrounds(users, groups, covariates)
         else:  # a user whom it holds keeps their own
@@ -222,7 +221,7 @@ class FittedIRT(BaseIRT):
         """`table_of` takes some users' posteriors, and how many of them were fitted."""
         if not self.store_.n_on_cluster:
             return table_of(self.posteriors_, n_fitted=self._store.training.n_rows)
-        return self._store.table(partial(_table_for, table_of, self._calibration, self.n_jobs))
+        return self._store.table(partial(_table_for, table_of, self.served_, self.n_jobs))
 
     def _probabilities(self, users: Array, items: Array) -> Floats:
         return self.posteriors_.shares(users, items)
@@ -232,7 +231,9 @@ class FittedIRT(BaseIRT):
     def _check_state(self) -> None:
         super()._check_state()
         self._calibration.check()
-        family, _, population = self._calibration.point
+        if self._new_items:
+            self._new_items.check(*self._calibration.parameters.shape[::-1])
+        family, _, population = self.served_.point
         self._store.check(family.sizes, len(population.means), self._calibration.panel is not None)
         width, has_fitted = (
             self._store.held.background.exposure.shape[1],

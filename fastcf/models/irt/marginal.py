@@ -4,8 +4,10 @@ from functools import cached_property, partial
 from operator import attrgetter
 from typing import Any, ClassVar, Self, Unpack
 
+import numpy as np
 import pandas as pd
 
+from fastcf.arrays import Floats
 from fastcf.checks import check_choice, check_count, warn
 from fastcf.data.ids import listed
 from fastcf.irt.adaptive.examiner import Examiner
@@ -19,7 +21,7 @@ from fastcf.irt.inference.classification import classification_table, density_of
 from fastcf.irt.inference.errors import ItemCovariance
 from fastcf.irt.inference.full_scores import Curves, full_scores
 from fastcf.irt.inference.item_fit import item_fit
-from fastcf.irt.inference.items import information_table
+from fastcf.irt.inference.items import information_table, with_new_rows
 from fastcf.irt.inference.person_fit import person_fit
 from fastcf.irt.survey import plausible
 from fastcf.irt.survey.tables import Survey
@@ -56,7 +58,8 @@ class MarginalIRT(FittedIRT):
 
         A parameter that is held has a standard error of 0, and one without a finite estimate inf.
         """
-        return self._summaries.items.copy()
+        table, new = self._summaries.items, self._new_items
+        return with_new_rows(table, self.served_, new) if new else table.copy()
 
     @cached_property
     def groups_(self) -> pd.DataFrame:
@@ -151,7 +154,7 @@ class MarginalIRT(FittedIRT):
             beyond chance.
         """
         summaries = self._summaries
-        calibration, density = self._calibration, None
+        calibration, density = self.served_, None
         if items is not None and self.n_iter_:
             sat = partial(
                 takers, calibration, totals.items_on_test(calibration, items), self._threads
@@ -215,7 +218,7 @@ class MarginalIRT(FittedIRT):
                 "person_fit needs the users' answers in memory, and this model's went to a Dask "
                 "cluster. Use without_users().fold_in(answers).person_fit() on some of them."
             )
-        shard, calibration = self.posteriors_.shard.independent(), self._calibration
+        shard, calibration = self.posteriors_.shard.independent(), self.served_
         may_refit = calibration.constraints.priors and self._store.training.n_rows
         if may_refit and (point := with_guessing(calibration, self._training("person_fit"))):
             shard = Shard(shard.answers, shard.offsets, shard.background, self._threads).at(point)
@@ -375,19 +378,25 @@ class MarginalIRT(FittedIRT):
             shard,
             responses,
             items,
-            self._summaries.loadings,
+            self._loadings,
             self._summaries.score_range,
         )
 
     @property
     def covariance_(self) -> ItemCovariance | None:
-        return self._summary.covariance if self._summary else self._summariser.exact_covariance
+        found = self._summary.covariance if self._summary else self._summariser.exact_covariance
+        return found.with_items(self._new_items.covariance) if found and self._new_items else found
+
+    @property
+    def _loadings(self) -> Floats:
+        loadings = self._summaries.loadings
+        return np.pad(loadings, [(0, len(self._items) - len(loadings)), (0, 0)])
 
     @cached_property
     def examiner_(self) -> Examiner:
-        return Examiner(
-            self.calibration_, self._summaries.loadings, type(self).__name__, self._threads
-        )
+        calibration, new = self.served_, self._new_items
+        earlier = (len(self._calibration.items) + new.earlier).tolist() if new else []
+        return Examiner(calibration, self._loadings, type(self).__name__, earlier, self._threads)
 
     @cached_property
     def _curves(self) -> Curves:

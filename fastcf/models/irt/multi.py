@@ -1,6 +1,5 @@
 """The MultiIRT estimator."""
 
-import copy
 from functools import cached_property, partial
 from operator import attrgetter
 from types import MappingProxyType
@@ -10,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from fastcf.arrays import Array, Floats
-from fastcf.blas import one_blas_thread
 from fastcf.checks import check_count, require, warn
 from fastcf.data.codes import refuse_codes
 from fastcf.data.ids import UNSEEN, Vocabulary
@@ -29,11 +27,11 @@ from fastcf.irt.multi.structure import GENERAL, MOST_CORRELATED, Structure
 from fastcf.irt.multi.summary import MultiSummariser, MultiSummary
 from fastcf.irt.multi.users import ability_table, category_chances, shares
 from fastcf.irt.survey.tables import Survey
-from fastcf.models.base.partitions import by_partition, is_dask, refuse_dask
+from fastcf.models.base.partitions import by_partition, refuse_dask
 from fastcf.models.base.right_wrong import RightWrong
 from fastcf.models.irt import training
 from fastcf.models.irt.anonymity import anonymous_of_several
-from fastcf.models.irt.base import USED_BY_USER, BaseIRT, mean_log_probability
+from fastcf.models.irt.base import USED_BY_ID, BaseIRT, mean_log_probability
 from fastcf.models.irt.cluster import ClusterSample
 from fastcf.models.irt.store import UserStore
 from fastcf.models.irt.upgrades import several_from_version_2
@@ -61,7 +59,7 @@ class MultiIRT(BaseIRT, RightWrong):
         model, for passages. An item has one skill or none.
     priors : bool
         Draw each item towards the others, by as much as their spread suggests.
-    groups, covariates, weights, clusters
+    groups, covariates, item_covariates, weights, clusters
         As for `IRT`. Groups and covariates move every ability but a passage's.
     tol : float
         Stop when four steps gain less log-likelihood than this, or more in a large test.
@@ -74,7 +72,7 @@ class MultiIRT(BaseIRT, RightWrong):
     loadings_, loadings_se_, standardised_loadings_ : DataFrame, of items by dimensions
     correlations_, correlations_se_ : DataFrame, of dimensions by dimensions
     reliability_, omega_ : Series, by dimension
-    items_, passages_, groups_, coefficients_, raters_ : DataFrame
+    items_, passages_, groups_, coefficients_, item_coefficients_, raters_ : DataFrame
     log_likelihood_, aic_, bic_, converged_, n_iter_
 
     Examples
@@ -86,7 +84,7 @@ class MultiIRT(BaseIRT, RightWrong):
     """
 
     _state_version = 3
-    _used_parts = MappingProxyType({**USED_BY_USER, "skills": used_skills})
+    _used_parts = MappingProxyType({**USED_BY_ID, "skills": used_skills})
     _read = Responses.of_marks
     _answer_column = "score"
 
@@ -102,6 +100,7 @@ class MultiIRT(BaseIRT, RightWrong):
         priors: bool = True,
         groups: pd.Series | None = None,
         covariates: pd.DataFrame | None = None,
+        item_covariates: pd.DataFrame | None = None,
         weights: pd.Series | None = None,
         clusters: pd.Series | None = None,
         tol: float = 0.01,
@@ -114,20 +113,25 @@ class MultiIRT(BaseIRT, RightWrong):
         self.priors = priors
         self.groups = groups
         self.covariates = covariates
+        self.item_covariates = item_covariates
         self.weights = weights
         self.clusters = clusters
         self.tol = tol
         self.max_iter = max_iter
         self.n_jobs = n_jobs
 
-    def fold_in(self, X: Any, y: Any = None, *, groups: Any = None, covariates: Any = None) -> Self:
-        """As for `IRT`. If the fit counted only first attempts, so does this."""
-        if self.calibration_.has_retries:
-            refuse_dask("Telling first attempts from later ones", X, y)
+    def _fold_in_marks(self, X: Any, y: Any, groups: Any, covariates: Any) -> None:
+        """If the fit counted only first attempts, so does this."""
+        if self._calibration.has_retries:
             X, y = self._first_attempts(Responses.of_marks(X, y)), None
             if X.empty:
-                return copy.copy(self)
-        return super().fold_in(X, y, groups=groups, covariates=covariates)
+                return
+        super()._fold_in_marks(X, y, groups, covariates)
+
+    def _fold_in_frame(self, frame: Any, groups: Any, covariates: Any) -> Self:
+        if self._calibration.has_retries:
+            refuse_dask("Telling first attempts from later ones", frame)
+        return super()._fold_in_frame(frame, groups, covariates)
 
     def _first_attempts(self, responses: Responses) -> pd.DataFrame:
         """Those at items that their users have not tried before."""
@@ -180,7 +184,7 @@ class MultiIRT(BaseIRT, RightWrong):
     @property
     def items_(self) -> pd.DataFrame:
         """By item id: `discrimination` on all the abilities together, the intercepts and counts."""
-        return tables.item_table(self.calibration_, self._summaries.errors)
+        return tables.item_table(self.calibration_, self._summaries.errors, self._new_items)
 
     @property
     def groups_(self) -> pd.DataFrame:
@@ -246,12 +250,12 @@ class MultiIRT(BaseIRT, RightWrong):
 
     def abilities(self) -> pd.DataFrame:
         """By user id: each ability's posterior mean, as a Dask frame if the answers were one."""
-        table_of = partial(ability_table, self.calibration_, False, self._threads)
+        table_of = partial(ability_table, self.served_, False, self._threads)
         return self._store.table(table_of)
 
     def abilities_se(self) -> pd.DataFrame:
         """The posterior standard deviations that go with `abilities`."""
-        table_of = partial(ability_table, self.calibration_, True, self._threads)
+        table_of = partial(ability_table, self.served_, True, self._threads)
         return self._store.table(table_of)
 
     def subscores(self) -> pd.DataFrame:
@@ -295,7 +299,7 @@ class MultiIRT(BaseIRT, RightWrong):
         if self.calibration_.is_right_or_wrong:
             return super().predict(X)
         chances, items = self._chances(X)
-        return (chances * self._calibration.parameters.worth[items]).sum(axis=1)
+        return (chances * self.served_.parameters.worth[items]).sum(axis=1)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Accuracy on right/wrong answers, and otherwise the marks' mean log-probability."""
@@ -317,10 +321,10 @@ class MultiIRT(BaseIRT, RightWrong):
     def _chances(self, X: Any) -> tuple[Floats, Array]:
         model, users, items = self._marked_pairs(X)
         everyone = model._everyone  # noqa: SLF001 - it is this model, or one like it
-        return category_chances(self._calibration.parameters, everyone, users, items), items
+        return category_chances(self.served_.parameters, everyone, users, items), items
 
     def _probabilities(self, users: Array, items: Array) -> Floats:
-        return shares(self._calibration.parameters, self._everyone, users, items)
+        return shares(self.served_.parameters, self._everyone, users, items)
 
     @cached_property
     def _everyone(self) -> UserRecords:
@@ -329,7 +333,7 @@ class MultiIRT(BaseIRT, RightWrong):
         return UserRecords.of(self._store.held, self._threads).with_stranger(stranger)
 
     def _survey(self, purpose: str) -> Survey:
-        calibration, store = self.calibration_, self._store
+        calibration, store = self.served_, self._store
         if not (parts := store.gather(partial(_surveyed, calibration.parameters, self._threads))):
             raise ValueError(f"{purpose} needs users' answers, and this model holds none.")
         ids, backgrounds, likelihoods = zip(*parts, strict=True)
@@ -370,10 +374,7 @@ class MultiIRT(BaseIRT, RightWrong):
         if self.general and self.skills is None:
             raise ValueError("general=True needs skills, which say each item's passage.")
 
-    @one_blas_thread()
-    def _learn(self, X: Any, y: Any) -> None:
-        if is_dask(X) or is_dask(y):
-            return self._learn_on_cluster(self._dask_frame(X, y))
+    def _learn_in_memory(self, X: Any, y: Any) -> None:
         responses = Responses.of_marks(X, y)
         responses.warn_of_copies()
         records, plan = self._take_in(responses)
@@ -391,17 +392,20 @@ class MultiIRT(BaseIRT, RightWrong):
         items, ids, panel = responses.items, responses.users, None
         structure, categories = self._plan(items, responses.tally())
         coded = categories.encode(responses.item, responses.score, items.ids)
-        coding, background, sampling = self._user_tables.describe(ids, np.ones(len(ids), bool))
         if responses.raters is not None and responses.has_raters:
-            users = training.rated_users(responses, coded, background, len(items))
+            users = training.rated_users(responses, coded, len(items))
             panel = habits.first_panel(users, responses.raters[0], categories.offsets)
         else:
-            users = Users(ids, responses.by_user(coded, len(items)), background)
+            users = Users(ids, responses.by_user(coded, len(items)), Background.alike(len(ids)))
+        coding, background, sampling = self._user_tables.describe(ids, users.answers, len(items))
+        users = users._replace(background=background)
         self._store, self._summary = (
             UserStore(users, users.answers, training_marking=users.marking),
             None,
         )
-        plan = MultiPlan(items, structure, categories, coding, sampling, panel)
+        plan = MultiPlan(
+            items, structure, categories, coding, sampling, panel, self.item_covariates
+        )
         return UserRecords.of(users, self._threads), plan
 
     def _learn_on_cluster(self, frame: Any) -> None:
@@ -416,7 +420,10 @@ class MultiIRT(BaseIRT, RightWrong):
                 "Whether a user tried an item again depends on how they did, and a cluster keeps "
                 "no order of attempts. Give MultiIRT the first attempts alone."
             )
-        self._calibrate(source, MultiPlan(items, structure, categories, coding, sampling, None))
+        self._calibrate(
+            source,
+            MultiPlan(items, structure, categories, coding, sampling, None, self.item_covariates),
+        )
         self._store = UserStore.empty(len(coding.terms), cluster)
         self._summary = MultiSummariser(self._calibration, lambda: source).summary()
 
@@ -454,7 +461,9 @@ class MultiIRT(BaseIRT, RightWrong):
             len(self._calibration.parameters.population.shares),
             self._calibration.panel is not None,
         )
-        self._store.check(self._calibration.categories.sizes, n_groups, has_raters)
+        if self._new_items:
+            self._new_items.check(*self._calibration.parameters.table.shape)
+        self._store.check(self.served_.categories.sizes, n_groups, has_raters)
         n_rows = len(self._calibration.parameters.population.regression)
         fits = self._store.held.background.covariates.shape[1] == n_rows - n_groups
         require(

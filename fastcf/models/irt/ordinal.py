@@ -35,7 +35,8 @@ class OrdinalIRT(MarginalIRT):
         the variance of ability. In "graded", they are the log odds of k or more.
         "3pl" gives right/wrong items a guessing floor. As the model of a whole test it leaves
         the other items "gpcm", and so does a dict those that it does not name.
-    priors, fixed_items, population, groups, covariates, weights, clusters, tol, max_iter, n_jobs
+    groups, covariates, item_covariates, weights, clusters
+    priors, fixed_items, population, tol, max_iter, n_jobs
         As for `IRT`. `fixed_items` is a table like `parameters_`, whose items keep their families.
 
     Attributes
@@ -67,6 +68,7 @@ class OrdinalIRT(MarginalIRT):
         population: tuple[float, float] | None = None,
         groups: pd.Series | None = None,
         covariates: pd.DataFrame | None = None,
+        item_covariates: pd.DataFrame | None = None,
         weights: pd.Series | None = None,
         clusters: pd.Series | None = None,
         tol: float = 1e-4,
@@ -79,6 +81,7 @@ class OrdinalIRT(MarginalIRT):
         self.population = population
         self.groups = groups
         self.covariates = covariates
+        self.item_covariates = item_covariates
         self.weights = weights
         self.clusters = clusters
         self.tol = tol

@@ -1,6 +1,7 @@
 """A calibration and its users, from answers in memory, raters' marks, or a Dask cluster."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,8 @@ from fastcf.irt.fit.calibration import Blueprint, Calibration
 from fastcf.irt.fit.expectation import Shard, outcome_counts
 from fastcf.irt.fit.fitting import Settings, calibrate
 from fastcf.irt.fit.raters.estimation import RatedSample
-from fastcf.irt.model.covariates import Coding
+from fastcf.irt.fit.rough_abilities import Over, rough_abilities
+from fastcf.irt.model.coding import Coding
 from fastcf.irt.model.population import Background
 from fastcf.irt.model.sampling import Sampling, refuse_weightless, with_sampling
 from fastcf.irt.model.users import Marking, Users
@@ -21,6 +23,7 @@ from fastcf.models.irt.cluster import ClusterSample
 from fastcf.models.irt.store import UserStore
 
 Trained = tuple[Calibration, UserStore]
+Described = tuple[Coding, Background, Sampling]
 
 
 class UserTables(NamedTuple):
@@ -30,10 +33,19 @@ class UserTables(NamedTuple):
     covariates: Any
     weights: Any
     clusters: Any
+    priors: bool
+    threads: int
 
-    def describe(self, users: Vocabulary, active: Array) -> tuple[Coding, Background, Sampling]:
-        coding = Coding.learn(self.groups, self.covariates, users, active)
-        background = coding.background(self.groups, self.covariates, users)
+    def describe(self, users: Vocabulary, answers: Rows, n_items: int) -> Described:
+        return self._describe(
+            users, answers.lengths > 0, lambda of_part: [of_part(answers)], n_items
+        )
+
+    def _describe(self, users: Vocabulary, active: Array, over: Over, n_items: int) -> Described:
+        measure = partial(rough_abilities, over, n_items) if self.priors else None
+        coding, background = Coding.learn(
+            self.groups, self.covariates, users, active, measure, self.threads
+        )
         background, sampling = with_sampling(background, self.weights, self.clusters, users, active)
         if sampling.is_weighted:
             refuse_weightless(coding, background.select(active))
@@ -41,8 +53,11 @@ class UserTables(NamedTuple):
 
     def settle(self, cluster: ClusterSample, offsets: Codes) -> tuple[Coding, Sampling]:
         """Give a cluster's users their backgrounds."""
-        users = cluster.user_ids() if any(each is not None for each in self) else Vocabulary.empty()
-        coding, background, sampling = self.describe(users, np.ones(len(users), bool))
+        users = (
+            cluster.user_ids() if any(each is not None for each in self[:4]) else Vocabulary.empty()
+        )
+        everyone, n_items = np.ones(len(users), bool), len(offsets) - 1
+        coding, background, sampling = self._describe(users, everyone, cluster.of_answers, n_items)
         cluster.settle(offsets, background)
         return coding, sampling
 
@@ -56,7 +71,7 @@ def in_memory(
     threads: int,
 ) -> Trained:
     check_memory(1100 * (len(users) + 4 * len(test.items)), "This IRT fit")
-    coding, background, sampling = tables.describe(users, answers.lengths > 0)
+    coding, background, sampling = tables.describe(users, answers, len(test.items))
     sample = Shard(answers, test.family.offsets, background, threads)
     calibration = calibrate(test, coding, sample, sample.outcomes.sizes, settings)
     store = UserStore(Users(users, answers, sample.background), answers)
@@ -73,10 +88,10 @@ def with_raters(
 ) -> Trained:
     assert responses.raters is not None
     check_memory(1100 * (len(responses) + 4 * len(test.items)), "This IRT fit")
-    ids, everyone = responses.raters[0], np.ones(len(responses.users), bool)
-    coding, background, sampling = tables.describe(responses.users, everyone)
-    users = rated_users(responses, categories, background, len(test.items))
-    sample = RatedSample(users, test.family.offsets, ids, threads)
+    users = rated_users(responses, categories, len(test.items))
+    coding, background, sampling = tables.describe(users.ids, users.answers, len(test.items))
+    users = users._replace(background=background)
+    sample = RatedSample(users, test.family.offsets, responses.raters[0], threads)
     settings = settings._replace(measures_repeats=False)
     calibration = calibrate(test, coding, sample, sample.outcome_counts, settings)
     assert calibration.panel is not None
@@ -86,13 +101,11 @@ def with_raters(
     return replace(calibration, sampling=sampling), store
 
 
-def rated_users(
-    responses: Responses, categories: Array, background: Background, n_items: int
-) -> Users:
+def rated_users(responses: Responses, categories: Array, n_items: int) -> Users:
     assert responses.raters is not None
     order = np.lexsort((responses.score, raters := responses.raters[1]))  # not that of the rows
     marking = Marking(raters, 1.0 * responses.score).take(order)
-    users = Users.nobody(background.covariates.shape[1]).extended(responses.users, background)
+    users = Users.nobody(0).extended(responses.users, Background.alike(len(responses.users)))
     return users.with_answers(
         responses.user[order], responses.item[order], categories[order], n_items, marking
     )

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastcf.irt.fit.calibration import LogFacts
 from fastcf.irt.model.categories import Categories
-from fastcf.irt.model.covariates import Coding
+from fastcf.irt.model.coding import Coding
 from fastcf.irt.model.families import BINARY, GRADED, PARTIAL_CREDIT
 from fastcf.irt.model.families.priors import Prior
 from fastcf.irt.model.population import Background, Exposure
@@ -27,7 +27,7 @@ def from_version_1(state: dict[str, Any]) -> dict[str, Any]:
     population = state.pop("population")
     state["moments"], state["landmarks"] = population[:, None], np.tile(population, (3, 1))
     state["prior"] = np.append(state.pop("priors"), 0.0)
-    state["group_names"], state["terms"] = Coding.plain()
+    state["group_names"], state["terms"], _ = Coding.plain()
     state["user_groups"], state["user_terms"] = Background.alike(len(state["users"]))[:2]
     return state | {"coefficients": np.zeros(0), "unit_is_held": False, "kept": {}}
 
@@ -100,6 +100,7 @@ def from_version_3(state: dict[str, Any]) -> dict[str, Any]:
     state["calibration"]["facts"]["allowances"] = LogFacts.none(0).allowances
     state["calibration"]["facts"]["answers_to_an_item"] = 0.0
     state["calibration"]["gains"] = np.zeros(len(state["calibration"]["families"]))
+    state["calibration"]["coding"]["shrunk"] = None
     if state["summary"] is not None:
         state["summary"]["exposure_error"] = 0.0
     return _with_unexposed_users(state)
@@ -132,9 +133,12 @@ def several_from_version_2(state: dict[str, Any]) -> dict[str, Any]:
 
 
 def _with_unexposed_users(state: dict[str, Any]) -> dict[str, Any]:
+    """Nor was anything shrunk, or known of the items."""
     background = state["store"]["held"]["background"]
     background["exposure"] = np.zeros((len(background["group"]), 0))
-    return state
+    background["doubt"] = np.zeros(len(background["group"]))
+    state["calibration"]["explanation"] = None
+    return state | {"new_items": None}
 
 
 FROM_VERSION = {1: from_version_1, 2: from_version_2, 3: from_version_3}

@@ -1,7 +1,8 @@
 """How easy each item is for an average user.
 
-Easiness is the log's overall log odds, plus an effect of the item's set of skills, plus its own.
-First tries and retries are estimated apart: item `i` has the slots `2 * i` and `2 * i + 1`.
+Easiness is the log's overall log odds, plus an effect of the item's set of skills, plus any lead
+that its covariates give it, plus its own effect. First tries and retries are estimated apart: item
+`i` has the slots `2 * i` and `2 * i + 1`.
 """
 
 from typing import NamedTuple
@@ -13,13 +14,16 @@ from fastcf.arrays import Array, Codes, Floats, Singles
 from fastcf.kernels.tracing.effects import ANSWERS, EFFECT, slot_effects
 from fastcf.kernels.tracing.effects import profile as weigh
 from fastcf.kernels.tracing.layout import Course, Sequences
+from fastcf.models.tracer.leads import ItemLeads
 
 # Priors, in squared log odds. On held-out training users, half or twice these did as well.
 SET_VARIANCE, ITEM_VARIANCE = 0.5, 1.0
 
 
 class Easiness(NamedTuple):
-    prior: Singles  # by slot: the easiness before the item's own effect
+    prior: Singles  # by slot: the easiness before the item's lead and its own effect
+    leads: Singles  # by slot
+    variance: float  # of the items' own effects
     totals: Floats  # by slot
     easiness: Singles  # by answer, and so is
     profile: Singles  # this; both are from the other users alone
@@ -30,7 +34,12 @@ def slots(item: Array, is_retry: Array) -> Codes:
 
 
 def estimate_easiness(
-    answers: Sequences, course: Course, is_retry: Array, ability: Singles, counted: Array
+    answers: Sequences,
+    course: Course,
+    is_retry: Array,
+    ability: Singles,
+    counted: Array,
+    leads: ItemLeads | None = None,
 ) -> Easiness:
     """Estimate from the users that `counted` marks, given their ability at each answer.
 
@@ -51,14 +60,20 @@ def estimate_easiness(
 
     answers = answers._replace(easiness=np.where(is_retry, overall[1], overall[0]))
     of_sets = add_effects(course.skill_set[answers.item], SET_VARIANCE)[0]
-    totals, profile = add_effects(answers.item, ITEM_VARIANCE)
+    of_slots, variance = np.zeros(2 * len(course.skill_set), np.float32), ITEM_VARIANCE
+    if leads is not None:
+        of_slots[: len(leads.by_slot)], variance = leads.by_slot[:, 0], variance * leads.left
+        of_slots[len(leads.by_slot) :].reshape(-1, 2)[:] = leads.regression.intercept
+        fold = leads.fold.repeat(answers.lengths)
+        answers.easiness[:] += leads.by_slot[slots(answers.item, is_retry), fold]
+    totals, profile = add_effects(answers.item, variance)
     prior = overall + weigh(of_sets, SET_VARIANCE)[:, EFFECT].reshape(-1, 2)[course.skill_set]
-    return Easiness(prior.ravel(), totals, answers.easiness, profile)
+    return Easiness(prior.ravel(), of_slots, variance, totals, answers.easiness, profile)
 
 
 def skill_easiness(course: Course, found: Easiness) -> Floats:
     """The mean easiness of the first tries in each skill, and last in all of them."""
-    easiness = (found.prior + weigh(found.totals, ITEM_VARIANCE)[:, EFFECT])[::2]
+    easiness = (found.prior + found.leads + weigh(found.totals, found.variance)[:, EFFECT])[::2]
     count, item = found.totals[::2, ANSWERS], _items_of_skills(course)
     sums, counts = (
         np.bincount(course.skill, values[item], course.n_skills)

@@ -10,8 +10,17 @@ import numpy as np
 import pandas as pd
 
 from fastcf.arrays import Array, Floats
-from fastcf.checks import check_memory, warn
+from fastcf.checks import check_memory, require, warn
+from fastcf.covariates.tables import (
+    USED_COVARIATES,
+    ids_in,
+    indexed_by_id,
+    later,
+    rows_beyond,
+    used_by_id,
+)
 from fastcf.data.attempts import attempt_order
+from fastcf.data.frames import split_pairs
 from fastcf.data.grouping import to_csr
 from fastcf.data.ids import UNSEEN, Vocabulary, listed
 from fastcf.data.reruns import warn_of_known_answers
@@ -39,6 +48,7 @@ from fastcf.models.tracer.evidence import (
     within,
 )
 from fastcf.models.tracer.fitted import FittedTracer
+from fastcf.models.tracer.leads import Explainers
 from fastcf.models.tracer.mastery import fit_judge, mastery_columns
 from fastcf.models.tracer.overlap import already_known
 from fastcf.models.tracer.sequences import in_order, last_times, only
@@ -69,6 +79,8 @@ class Tracer(RightWrong, FittedTracer):
     ----------
     skills : DataFrame[item_id, skill], optional
         An item may have several skills, or none.
+    covariates, item_covariates : DataFrame by user id, and by item id, optional
+        Numbers, labels and gaps, which say where a user starts and how easy an item is.
     evidence : list of str, optional
         Columns of numbers that are known only once an answer is given, such as a rating, the
         seconds taken or the hints used. They inform later predictions, and never their own row's.
@@ -95,17 +107,21 @@ class Tracer(RightWrong, FittedTracer):
     True
     """
 
-    _used_parts = MappingProxyType({"skills": used_skills})
+    _used_parts = MappingProxyType({**USED_COVARIATES, "skills": used_skills})
 
     def __init__(
         self,
         skills: pd.DataFrame | None = None,
         *,
+        covariates: pd.DataFrame | None = None,
+        item_covariates: pd.DataFrame | None = None,
         evidence: Any = None,
         n_jobs: int | None = None,
         random_state: Any = None,
     ) -> None:
         self.skills = skills
+        self.covariates = covariates
+        self.item_covariates = item_covariates
         self.evidence = evidence
         self.n_jobs = n_jobs
         self.random_state = random_state
@@ -158,14 +174,24 @@ class Tracer(RightWrong, FittedTracer):
         Answers in `X` are not read. A `time` that is absent, or well before the user's last answer,
         counts as the usual gap after that answer.
         """
-        users, items = self._encode(X)
+        self._check_fitted()
+        model: Self = self._with_users(split_pairs(X)[0])
+        users, items = model._encode(X)
         time, clock = times_of(X) if self._clock.kind and len(users) else (None, None)
         if clock:
             self._clock.check_kind(clock)
-        correct = self._probabilities(users, items, time)
+        correct = model._probabilities(users, items, time)
         return np.column_stack([1 - correct, correct])
 
-    def fold_in(self, X: Any = None, y: Any = None, *, skills: Any = None) -> Self:
+    def fold_in(
+        self,
+        X: Any = None,
+        y: Any = None,
+        *,
+        skills: Any = None,
+        covariates: Any = None,
+        item_covariates: Any = None,
+    ) -> Self:
         """A copy in which these answers follow what it knows of their users, without a refit.
 
         An answer that comes late takes its place in time, and any that the model holds already are
@@ -177,11 +203,17 @@ class Tracer(RightWrong, FittedTracer):
         X, y : as for `fit`, optional
         skills : DataFrame[item_id, skill], optional
             The skills of new items, which then start from those skills. Skills may be new too.
+        covariates, item_covariates : DataFrame, optional
+            Of users and items that have no answers yet.
         """
         self._check_fitted()
-        if X is None and skills is None:
-            raise ValueError("fold_in needs answers, or skills= for new items.")
+        if X is None and skills is None and covariates is None and item_covariates is None:
+            raise ValueError("fold_in needs answers, or skills= or covariates for new ids.")
         model: Self = copy.copy(self)
+        if covariates is not None:
+            model._keep_covariates(covariates, self._of_users)
+        if item_covariates is not None:
+            model._describe_items(item_covariates)
         if skills is not None:
             model.skills = used_skills(pd.concat([self.skills, model._tag(skills)]))
         if X is not None:
@@ -194,7 +226,7 @@ class Tracer(RightWrong, FittedTracer):
                 model._extend(users, items, new, codes[has_rows])
         return model
 
-    def session(self, user_id: Any = None, *, state: Any = None) -> Session:
+    def session(self, user_id: Any = None, *, state: Any = None, covariates: Any = None) -> Session:
         """Follow one user live. The model itself never changes.
 
         `next_item` aims at a chance of 0.7 unless told otherwise. If the model was fitted with
@@ -207,6 +239,8 @@ class Tracer(RightWrong, FittedTracer):
             A copy `without_users` has nobody's past, and takes only a `state`.
         state : dict, optional
             What `state()` of an earlier session returned.
+        covariates : DataFrame by user id, optional
+            For a new `user_id` to start from. By default, the model's own.
 
         Examples
         --------
@@ -220,7 +254,14 @@ class Tracer(RightWrong, FittedTracer):
         self._check_fitted()
         if user_id is not None and state is not None:
             raise ValueError("Give a user_id or a state, not both: a state has the user's past.")
-        if user_id is not None and not len(self._users):
+        if covariates is not None:
+            require(user_id is not None, "covariates needs a user_id, to look up in them.")
+            require(self._of_users, "covariates needs a model that was fitted with some.")
+            covariates = later(
+                covariates, self._users.extended(listed([user_id], "user_id")), "covariates"
+            )
+        covariates = self.covariates if covariates is None else covariates
+        if user_id is not None and not len(self._users) and covariates is None:
             raise ValueError(
                 f"This model holds no users, so it cannot carry on with {user_id!r}. Pass their "
                 "stored state as state=, or nothing for a new user."
@@ -228,6 +269,9 @@ class Tracer(RightWrong, FittedTracer):
         tracker = TracerTracker(self._tutor)
         if user_id is not None and (user := self._user_code(user_id)) != UNSEEN:
             tracker.catch_up(self._history.of(np.array([user])))
+        elif state is None:
+            ids = Vocabulary.of(listed(0 if user_id is None else [user_id], "user_id"))[0].ids
+            tracker.begin(self._ratings_at_start(ids, None if user_id is None else covariates)[0])
         return Session(self, tracker, state)
 
     def trajectory(self, user_id: Any) -> pd.DataFrame:
@@ -270,7 +314,8 @@ class Tracer(RightWrong, FittedTracer):
     def without_users(self, user_ids: Any = None) -> Self:
         """A copy with no id or answer of these users, or by default of any.
 
-        Sessions' states work on both. What the items and networks learned from everyone stays.
+        Sessions' states work on both. What the items and networks learned from everyone stays,
+        but for the effect of any covariate or level that under 10 users have.
         """
         model: Self = self._copy_to_ship()
         is_kept = np.zeros(len(self._users), bool)
@@ -280,6 +325,12 @@ class Tracer(RightWrong, FittedTracer):
                 unknown = ids[is_unknown].tolist()
                 warn(f"The model does not hold the users {unknown[:5]}.", UnseenIdsWarning)
             is_kept = ~np.isin(range(len(is_kept)), codes)
+        model.covariates = None
+        if user_ids is not None and self.covariates is not None:
+            table = indexed_by_id(self.covariates, "covariates")
+            rows = rows_beyond(table, Vocabulary.of(ids)[0], "covariates")
+            model.covariates = used_by_id(rows.rename_axis(table.index.name or "user_id"))
+        model._of_users = self._of_users and self._of_users.anonymous(self._users)
         model._users = Vocabulary(self._users.ids[is_kept]) if is_kept.any() else Vocabulary.empty()
         model._evidence_quantiles = within(self._evidence_quantiles, self._evidence_limits)
         model._remember(self._history.of(np.flatnonzero(is_kept)))
@@ -317,7 +368,15 @@ class Tracer(RightWrong, FittedTracer):
         evidence_names(self.evidence)
 
     def _extra_items(self) -> Iterable[pd.Series]:
-        return [skill_columns(self.skills)[0]]
+        return [skill_columns(self.skills)[0], ids_in(self.item_covariates, "item_covariates")]
+
+    def _with_users(self, user_ids: pd.Series) -> Self:
+        if self._of_users is None or (users := self._users.extended(user_ids)) is self._users:
+            return self
+        model: Self = copy.copy(self)
+        model._predictor = self._predictor
+        model._add_users(users)
+        return model
 
     def _learn(self, X: Any, y: Any) -> None:
         responses = Responses.of_answers(X, y).refusing_raters("Tracer")
@@ -333,24 +392,31 @@ class Tracer(RightWrong, FittedTracer):
         self._evidence_quantiles = quantiles_of(evidence.clip(*limits.T))
         answers = self._in_order(X, responses, responses.user, responses.item)[0]
         self._clock = Clock.of(clock, answers)
+        tables = Explainers.of(self.covariates, self.item_covariates, responses, self._threads)
         del responses, evidence
-        self._fit(answers, generator(self.random_state))
+        self._fit(answers, tables, generator(self.random_state))
+        if self.item_covariates is not None:
+            self._describe_items(self.item_covariates)
 
-    def _fit(self, answers: Sequences, rng: np.random.Generator) -> None:
+    def _fit(self, answers: Sequences, tables: Explainers, rng: np.random.Generator) -> None:
         scaled, threads = self._clock.scaled(answers), self._threads
         longest_answer = self._clock.longest_answer
-        result = training.fit(scaled, new_course(self._skills), longest_answer, rng, threads)
-        course, found, recall, (weights, self._vectors, self._scaling), self.n_epochs_ = result
+        result = training.fit(
+            scaled, new_course(self._skills), tables, longest_answer, rng, threads
+        )
+        course, found, recall, (weights, self._vectors, self._scaling), self.n_epochs_ = result[:5]
+        self._of_users, self._of_items = result.of_users, result.of_items
+        self._leads, self._item_variance = found.leads, found.variance
         self._retention, self._in_review = recall.retention, recall.in_review
         self._in_practice = recall.in_practice
         self._weights = weights.view(np.float32).reshape(len(weights), -1)
         self._skill_set, self._tokens, self._totals = course.skill_set, course.tokens, found.totals
         self._skill_easiness = skill_easiness(course, found)
         self._prior = prior_with_new_sets(course, found, self._skill_easiness)
-        scaled = scaled._replace(easiness=found.easiness)
+        scaled = scaled._replace(easiness=found.easiness, prior=result.prior)
         judge = fit_judge(scaled, course, self._skill_easiness, longest_answer, rng, threads)
         self._mastery_weights, self._mastery_intercepts = judge
-        self._remember(answers._replace(easiness=found.easiness))
+        self._remember(answers._replace(easiness=found.easiness, prior=result.prior))
         identity = (
             self._items.ids,
             self._skills.names.ids,
@@ -379,6 +445,9 @@ class Tracer(RightWrong, FittedTracer):
         user, item = users.find(user_ids)[responses.user], items.find(item_ids)[responses.item]
         responses.warn_of_copies()
         new, order, codes = self._in_order(X, responses, user, item)
+        is_new = codes >= len(self._users)
+        new.prior[:] = self._history.priors_of(codes)
+        new.prior[is_new] = self._ratings_at_start(users.ids[codes[is_new]], self.covariates)
         if not self._clock.kind:
             return users, items, new._replace(time=np.empty(0)), order, codes
         self._clock.check_pace(new)
@@ -415,7 +484,8 @@ class Tracer(RightWrong, FittedTracer):
             users, items, unanswered, time, attempt_order(users, time), unknown
         )
         chances = np.empty(len(order))
-        chances[order] = self._chances(self._history.of(codes), asked)
+        past = self._history.of(codes)
+        chances[order] = self._chances(past, asked._replace(prior=past.prior))
         return chances
 
     def _items_answered(self, user: int) -> Array:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from fastcf.arrays import Array, Codes, Floats, Singles, UInt8s
 from fastcf.checks import require, warn
+from fastcf.covariates.regression import Regression
 from fastcf.data.ids import Vocabulary
 from fastcf.data.skills import Skills, skill_columns
 from fastcf.data.times import CLOCKS, LATEST
@@ -23,18 +24,18 @@ from fastcf.kernels.tracing.effects import (
 )
 from fastcf.kernels.tracing.fading import N_SLOPES
 from fastcf.kernels.tracing.features import N_BASIC, N_COLUMNS, n_features
-from fastcf.kernels.tracing.layout import Sequences
+from fastcf.kernels.tracing.layout import Sequences, usual_priors
 from fastcf.kernels.tracing.mastery import N_FIGURES, Judge
 from fastcf.kernels.tracing.network import N_HIDDEN, N_WEIGHTS, WEIGHTS, Networks
-from fastcf.kernels.tracing.ratings import abilities
+from fastcf.kernels.tracing.ratings import ABILITY_VARIANCE, abilities
 from fastcf.kernels.tracing.recall import Recall
 from fastcf.kernels.tracing.retention import n_figures
-from fastcf.models.base import Model
+from fastcf.models.base.described import Described, later_rows
 from fastcf.models.tracer import upgrades
 from fastcf.models.tracer.clock import NO_CLOCK, Clock
 from fastcf.models.tracer.course import course_of, with_tagged_items
-from fastcf.models.tracer.easiness import ITEM_VARIANCE
 from fastcf.models.tracer.evidence import N_QUANTILES, evidence_names
+from fastcf.models.tracer.leads import starting_ratings
 from fastcf.models.tracer.predictor import Predictor, joined
 from fastcf.models.tracer.sequences import in_time_order
 from fastcf.models.tracer.tracker import Tutor
@@ -45,7 +46,7 @@ _USERS_TO_KNOW_AN_ITEM = 20  # its easiness is then known to about half a logit
 _MODERATE = -1e4, 1e4  # so that no product of a network's layers overflows
 
 
-class FittedTracer(Model):
+class FittedTracer(Described):
     """The "course" is the items of the fit and a generic one. Its "slots" are two for each item."""
 
     _state_version = 4
@@ -60,6 +61,12 @@ class FittedTracer(Model):
     _time: Annotated[Floats, Saved("times", within=(-LATEST, LATEST), empty=True)]
     _easiness: Annotated[Singles, Saved("answers", within=_MODERATE, empty=True)]
     _answer_evidence: Annotated[Singles, Saved("answers", "evidence", within=_MODERATE, empty=True)]
+    _starting_ratings: Annotated[Singles, Saved("users", 2, within=_MODERATE, empty=True)]
+
+    _of_users: Annotated[Regression | None, Saved()]
+    _of_items: Annotated[Regression | None, Saved()]
+    _leads: Annotated[Singles, Saved("slots", within=_MODERATE)]
+    _item_variance: Annotated[float, Saved(within=(1e-3, 1e3))]
 
     _clock: Annotated[Clock, Saved()]
     _evidence_names: Annotated[list[str], Saved()]
@@ -89,11 +96,11 @@ class FittedTracer(Model):
     def _history(self) -> Sequences:
         """With times in the log's own unit."""
         columns = self._item, self._correct, self._time, self._easiness, self._answer_evidence
-        return Sequences(self._start, *columns)
+        return Sequences(self._start, *columns, self._starting_ratings)
 
     def _remember(self, answers: Sequences) -> None:
         self._start, self._item, self._correct, self._time, self._easiness = answers[:5]
-        self._answer_evidence = answers.evidence
+        self._answer_evidence, self._starting_ratings = answers[5:]
 
     @cached_property
     def _predictor(self) -> Predictor:
@@ -101,11 +108,19 @@ class FittedTracer(Model):
         weights[:] = self._weights
         networks = Networks(weights.ravel().view(WEIGHTS), self._vectors, self._scaling)
         course = course_of(self._skills, self._skill_set, self._tokens)
-        of_slots = profile(self._totals, ITEM_VARIANCE)
+        of_slots = profile(self._totals, self._item_variance)
         recall = Recall(
             self._retention, self._in_review, self._in_practice, self._clock.longest_answer
         )
-        return Predictor(course, networks, self._prior + of_slots[:, EFFECT], of_slots, recall)
+        easiness = self._prior + self._leads + of_slots[:, EFFECT]
+        return Predictor(course, networks, easiness, of_slots, recall)
+
+    def _ratings_at_start(self, ids: pd.Index, covariates: Any) -> Singles:
+        """Of users whom it does not hold."""
+        if self._of_users is None or not len(ids):
+            return usual_priors(len(ids))
+        forecast = self._of_users.forecast(covariates, Vocabulary(ids), "covariates")
+        return starting_ratings(forecast, self._of_users)
 
     @property
     def _judge(self) -> Judge:
@@ -138,22 +153,44 @@ class FittedTracer(Model):
         answers, _, is_new, slot = predictor.continued(self._history.of(codes), new)
         new = new._replace(easiness=answers.easiness[is_new])
         ability = abilities(predictor.on_course(answers), predictor.course, self._threads)[is_new]
-        start = np.pad(self._start, (0, len(users) - len(self._users)), mode="edge")
-        self._users = users
+        self._add_users(users)
         self._add_items(items)
         slot = 2 * new.item + slot % 2
         if (slot >= 2 * self._n_trained_items).any():
-            expected, everyone = new._replace(easiness=self._prior[slot]), np.ones(len(codes), bool)
+            expected = new._replace(easiness=self._prior[slot] + self._leads[slot])
             added = slot_effects(
-                expected, slot, ability, everyone, len(self._prior), ITEM_VARIANCE
+                expected,
+                slot,
+                ability,
+                np.ones(len(codes), bool),
+                len(self._prior),
+                self._item_variance,
             )[0]
             added[: 2 * self._n_trained_items] = 0
             self._totals = self._totals + added
         counts = np.bincount(codes + 1, new.lengths, len(users) + 1)
-        new = new._replace(start=counts.cumsum().astype(np.uint32))
-        known = self._history._replace(start=start)
-        self._remember(in_time_order(joined(known, new)))
+        new = new._replace(start=counts.cumsum().astype(np.uint32), prior=self._starting_ratings)
+        self._remember(in_time_order(joined(self._history, new)))
         del self._predictor
+
+    def _add_users(self, users: Vocabulary) -> None:
+        """`users` has those whom it holds first. The others have no answers yet."""
+        ratings = self._ratings_at_start(users.ids[len(self._users) :], self.covariates)
+        self._start = np.pad(self._start, (0, len(ratings)), mode="edge")
+        self._users, self._starting_ratings = users, np.vstack([self._starting_ratings, ratings])
+
+    def _describe_items(self, table: Any) -> None:
+        """Give leads to those of its items that nobody has answered."""
+        is_answered = self._totals[:-2:2, ANSWERS] > 0
+        is_answered[: self._n_trained_items] = True
+        known = Vocabulary(self._items.ids[is_answered])
+        rows, ids = later_rows(table, self._of_items, known, "item_covariates")
+        if self._of_items is not None and len(ids):
+            self._add_items(self._items.extended(ids.ids))
+            leads = self._leads.reshape(-1, 2).copy()
+            forecast = self._of_items.forecast(rows, ids, "item_covariates")
+            leads[self._items.find(ids.ids)] = forecast.mean + self._of_items.intercept
+            self._leads = leads.ravel()
 
     def _tag(self, table: Any) -> pd.DataFrame:
         """Give skills to items that came after the fit and have none. Return the pairs so used."""
@@ -195,6 +232,7 @@ class FittedTracer(Model):
         """Know more items, which start as copies of the last slots: those of an unknown item."""
         if n_added := len(items) - len(self._items):
             self._prior = np.append(self._prior, np.tile(self._prior[-2:], n_added))
+            self._leads = np.append(self._leads, np.tile(self._leads[-2:], n_added))
             self._totals = np.pad(self._totals, ((0, 2 * n_added), (0, 0)))
             names, by_item = self._skills
             self._items, self._skills = items, Skills(names, by_item.padded(len(items)))
@@ -229,6 +267,11 @@ class FittedTracer(Model):
         start, totals = self._start.astype(np.int64), self._totals
         require(self._clock.kind in (NO_CLOCK, *CLOCKS), "Tracer.clock is not known")
         evidence_names(self._evidence_names)
+        for n_outputs, regression in enumerate((self._of_users, self._of_items), 1):
+            if regression is not None:
+                regression.check(n_outputs)
+        has_doubt = (self._starting_ratings[:, 1] > -ABILITY_VARIANCE).all()
+        require(has_doubt, "Tracer.starting_ratings holds a value out of range")
         require((self._retention[-1:] > 0).all(), "Tracer.retention holds a value out of range")
         is_tiled = start[0] == 0 and start[-1] == len(self._item) and (np.diff(start) > 0).all()
         require(is_tiled, "Tracer.start does not divide the answers among the users")

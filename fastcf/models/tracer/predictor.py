@@ -76,6 +76,7 @@ def joined(history: Sequences, new: Sequences) -> Sequences:
         np.insert(history.time, ends, new.time) if len(new.time) else history.time,
         np.insert(history.easiness, ends, new.easiness),
         np.insert(history.evidence, ends, new.evidence, axis=0),
+        new.prior,
     )
 
 

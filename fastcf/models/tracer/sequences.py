@@ -7,7 +7,7 @@ import pandas as pd
 
 from fastcf.arrays import Array, Floats, Singles, UInt8s
 from fastcf.kernels.runtime.threads import balanced_spans
-from fastcf.kernels.tracing.layout import Sequences
+from fastcf.kernels.tracing.layout import Sequences, usual_priors
 
 
 def in_order(
@@ -24,6 +24,7 @@ def in_order(
         np.empty(0) if time is None else _never_falling(user[order], time[order]),
         np.zeros(len(order), np.float32),
         evidence.take(order, axis=0),
+        usual_priors(len(users)),
     )
     return answers, order, users
 
@@ -60,7 +61,7 @@ def in_time_order(answers: Sequences) -> Sequences:
     by_time = rows[np.lexsort((answers.time[rows], answers.item[rows], user))]
     answers.easiness[by_time] = answers.easiness[by_arrival]
     order = rows[np.lexsort((answers.time[rows], user))]
-    for column in answers[1:]:
+    for column in answers[1:-1]:
         column[rows] = column[order]
     return answers
 
@@ -68,5 +69,6 @@ def in_time_order(answers: Sequences) -> Sequences:
 def only(answers: Sequences, kept: Array) -> tuple[Sequences, Array]:
     """The rows that a mask marks, and which of the users still have any."""
     start = np.append(0, kept.cumsum())[answers.start]
-    columns: list[Any] = [column[kept] if len(column) else column for column in answers[1:]]
-    return Sequences(np.unique(start).astype(np.uint32), *columns), np.diff(start) > 0
+    columns: list[Any] = [column[kept] if len(column) else column for column in answers[1:-1]]
+    columns.append(answers.prior[has_rows := np.diff(start) > 0])
+    return Sequences(np.unique(start).astype(np.uint32), *columns), has_rows

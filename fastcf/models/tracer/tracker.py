@@ -96,6 +96,10 @@ class TracerTracker(Tracker):
         self._n_answers, self._last_time = 0, -math.inf  # that time is in seconds
         self._records = Records(tutor.catalogue, tutor.n_fitted_items, tutor.record_width)
 
+    def begin(self, rating: Array) -> None:
+        """A new user, as `Sequences.prior` has them."""
+        self._state["level"][ALL], self._state["variance_change"][ALL] = rating
+
     def catch_up(self, history: Sequences) -> None:
         seen, history = repeats(*history[:3]), self._clock.scaled(history)
         self._adopt(final_state(self._predictor.on_course(history), self._course, seen))
@@ -198,7 +202,7 @@ class TracerTracker(Tracker):
         return self._records.ids(np.array([item]))[0]
 
     def save(self) -> str:
-        rows = np.flatnonzero(self._state["count"])
+        rows = np.flatnonzero(self._state["count"]) if self._n_answers else np.array([ALL])
         since = 0 if self._tutor.has_memories else self._n_answers - HORIZON
         notes = self._notes if self._tutor.has_memories else np.empty(0)
         return Stored(rows, self._state[rows], notes, *self._records.save(since)).packed()

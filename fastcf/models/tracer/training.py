@@ -15,14 +15,18 @@ import numpy as np
 
 from fastcf.arrays import Array, Floats, Singles
 from fastcf.checks import check_memory
+from fastcf.covariates.regression import Regression
 from fastcf.kernels.runtime.memory import aligned
 from fastcf.kernels.runtime.threads import balanced_spans, even_spans, run
 from fastcf.kernels.tracing.descent import AVERAGE, CURRENT, Examples, Rates, Trainee, train
+from fastcf.kernels.tracing.effects import EFFECT, SUPPORT
 from fastcf.kernels.tracing.features import (
     CONSTANT,
+    ITEM,
     MOST_FEATURES,
     N_BASIC,
     RATED_LOG_ODDS,
+    RETRY,
     describe_rows,
     n_features,
 )
@@ -39,7 +43,8 @@ from fastcf.kernels.tracing.network import (
 from fastcf.kernels.tracing.ratings import abilities
 from fastcf.kernels.tracing.recall import NO_WEIGHTS, Recall, add_recall, recall_rows
 from fastcf.kernels.tracing.repeats import TRIES, repeats
-from fastcf.models.tracer.easiness import Easiness, estimate_easiness
+from fastcf.models.tracer import leads
+from fastcf.models.tracer.easiness import Easiness, estimate_easiness, slots
 from fastcf.models.tracer.recall import fit_recall, fit_retention
 from fastcf.progress import track
 
@@ -81,6 +86,7 @@ _SMALL_LOG = 50_000  # answers
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.12, 40_000
 _FEWEST_USERS, _FEWEST_HELD_OUT = 10, 20  # to hold out whole users; answers, to train at all
+_SHARE_AS_NEW = 0.05  # on users held out of two tutors' training logs, 0.15 did no better
 _MOST_EPOCHS, _LEAST_GAIN = 30, 1e-4
 _TRUSTS = np.linspace(0, 1, 6, dtype=np.float32)
 _ANSWERS_IN_A_BLOCK = 1_000_000  # whose features are held at once
@@ -92,11 +98,15 @@ class Trained(NamedTuple):
     recall: Recall
     networks: Networks
     n_epochs: int
+    prior: Singles  # as in `Sequences`
+    of_users: Regression | None
+    of_items: Regression | None
 
 
 def fit(
     answers: Sequences,
     course: Course,
+    tables: leads.Explainers,
     longest_answer: float,
     rng: np.random.Generator,
     threads: int,
@@ -107,17 +117,39 @@ def fit(
     # Easiness and ability each need the other. More rounds than these gained nothing.
     ability = np.zeros(len(is_retry), np.float32)
     found = estimate_easiness(answers, course, is_retry, ability, ~held_out)
-    for _ in range(2):
-        ability = abilities(answers._replace(easiness=found.easiness), course, threads)
+    of_users, of_items = None, None
+    for is_last in False, True:
+        answers.easiness[:] = found.easiness
+        if is_last and tables.of_users:
+            of_users, prior = leads.of_users(tables.of_users, answers)
+            answers = answers._replace(prior=prior)
+        ability = abilities(answers, course, threads)
         found = estimate_easiness(answers, course, is_retry, ability, ~held_out)
+    if tables.of_items:
+        of_skills = answers._replace(easiness=found.easiness - found.profile[:, EFFECT])
+        slot = slots(answers.item, is_retry)
+        of_items = leads.of_items(tables.of_items, of_skills, slot, ability, ~held_out, rng)
+        found = estimate_easiness(answers, course, is_retry, ability, ~held_out, of_items)
+    if len(held_out) >= _FEWEST_USERS:
+        _make_some_new(found, answers, rng)
 
     lessons = _Lessons(answers, course, found, n_held_out, longest_answer, rng, threads)
     del found
     course, recall = lessons.course, lessons.recall
     networks, n_epochs = _train(lessons, rng, threads)
     del lessons
-    found = estimate_easiness(answers, course, is_retry, ability, np.ones_like(held_out))
-    return Trained(course, found, recall, networks, n_epochs)
+    of_items = of_items and of_items._replace(fold=0 * of_items.fold)
+    found = estimate_easiness(answers, course, is_retry, ability, np.ones_like(held_out), of_items)
+    regressions = of_users, of_items and of_items.regression
+    return Trained(course, found, recall, networks, n_epochs, answers.prior, *regressions)
+
+
+def _make_some_new(found: Easiness, answers: Sequences, rng: np.random.Generator) -> None:
+    """Some users meet some items as if nobody had before, so that the networks learn of that."""
+    of_users, of_items = rng.random(len(answers.lengths)), rng.random(len(found.prior) // 2)
+    is_new = (of_users.repeat(answers.lengths) + of_items[answers.item]) % 1 < _SHARE_AS_NEW
+    found.easiness[is_new] -= found.profile[is_new, EFFECT]
+    found.profile[is_new] = 0
 
 
 def _hold_out(lengths: Array, rng: np.random.Generator) -> Array:
@@ -181,6 +213,8 @@ class _Lessons:
             part, self.course, seen, profile, known, self.width, longest_answer, self.threads
         )
         recall_rows(part, self.course, self.recall, known, described[0], self.threads)
+        if len(self.n_held_out) >= _FEWEST_USERS:  # an item that no other user met has no vector
+            described[1][np.ix_(profile[:, SUPPORT] == 0, [ITEM, RETRY])] = 0
         return Examples(*described, part.correct)
 
     def exam(self) -> Examples:

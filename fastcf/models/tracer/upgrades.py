@@ -9,10 +9,11 @@ import numpy as np
 
 from fastcf.arrays import Floats
 from fastcf.kernels.tracing.features import N_BASIC
-from fastcf.kernels.tracing.layout import TALLY
+from fastcf.kernels.tracing.layout import TALLY, usual_priors
 from fastcf.kernels.tracing.network import N_HIDDEN, N_TOP, N_WEIGHTS, WEIGHTS
 from fastcf.kernels.tracing.recall import NO_WEIGHTS
 from fastcf.models.tracer.clock import NO_LIMIT
+from fastcf.models.tracer.easiness import ITEM_VARIANCE
 from fastcf.models.tracer.evidence import N_QUANTILES, shared_range
 from fastcf.models.tracer.mastery import by_ratings
 from fastcf.models.tracer.packing import NAMED, Stored
@@ -65,7 +66,10 @@ def from_version_2(state: dict[str, Any], kind: str) -> dict[str, Any]:
 
 
 def from_version_3(state: dict[str, Any]) -> dict[str, Any]:
-    """Every pause counted, mastery was for the very next answer, and there was no retention."""
+    """Every pause counted, mastery was for the very next answer, and there was no retention.
+
+    Nor were there covariates.
+    """
     sittings = {"longest_answer": 0.0, "next_sitting": 0.0, "has_tied_retries": False}
     state = dict(state)
     state["in_practice"] = state.pop("recall")
@@ -74,6 +78,11 @@ def from_version_3(state: dict[str, Any]) -> dict[str, Any]:
         "retention": NO_WEIGHTS,
         "in_review": NO_WEIGHTS,
         "evidence_limits": _shared_quantiles(state),
+        "starting_ratings": usual_priors(len(state["start"]) - 1),
+        "of_users": None,
+        "of_items": None,
+        "leads": np.zeros_like(state["prior"]),
+        "item_variance": ITEM_VARIANCE,
     }
 
 

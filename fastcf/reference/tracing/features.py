@@ -27,7 +27,7 @@ def describe_rows(
 ) -> tuple[Any, Any]:
     """The basic features, and the tokens. `watch` is shown the users' states before each step."""
     n_users, n_rows = len(answers.start) - 1, len(answers.item)
-    ratings = Ratings(n_users, course.n_skills)
+    ratings = Ratings(answers.prior, course.n_skills)
     tallies = np.zeros((n_users, BY_SKILL + course.n_skills, 11))
     time = answers.time if len(answers.time) else np.zeros(n_rows)
     is_later = ~np.isin(np.arange(n_rows), answers.start)

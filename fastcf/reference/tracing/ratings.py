@@ -36,8 +36,9 @@ def steps(answers: Any, course: Any) -> Iterator[Step]:
 
 
 class Ratings:
-    def __init__(self, n_users: int, n_skills: int) -> None:
-        self.ability, self.variance = np.zeros(n_users), np.full(n_users, ABILITY_VARIANCE)
+    def __init__(self, prior: Any, n_skills: int) -> None:
+        n_users = len(prior)
+        self.ability, self.variance = (prior + np.array([0, ABILITY_VARIANCE])).T
         self.level, self.coupling = np.zeros((2, n_users, n_skills))
         self.spread = np.full((n_users, n_skills), SKILL_VARIANCE)
 
@@ -75,7 +76,7 @@ class Ratings:
 
 
 def abilities(answers: Any, course: Any) -> Any:
-    ratings, out = Ratings(len(answers.start) - 1, course.n_skills), np.empty(len(answers.item))
+    ratings, out = Ratings(answers.prior, course.n_skills), np.empty(len(answers.item))
     for step in steps(answers, course):
         out[step.rows] = ratings.belief(step)[0]
         ratings.revise(step, answers.easiness[step.rows], answers.correct[step.rows])

@@ -218,16 +218,15 @@ def test_a_group_of_one_leans_on_the_others(priors):
     ("settings", "message"),
     [
         (
-            {"covariates": USERS[["age"]].assign(months=12 * USERS["age"])},
+            {"covariates": USERS[["age"]].assign(months=12 * USERS["age"]), "priors": False},
             "'months' follows from 'age'",
         ),
         (
-            {"covariates": USERS[["side"]], "groups": USERS["side"]},
+            {"covariates": USERS[["side"]], "groups": USERS["side"], "priors": False},
             "'side=b' follows from the groups",
         ),
-        ({"covariates": USERS[["age"]].assign(year=7)}, "'year' is the same for every user"),
         ({"covariates": USERS[["age"]].assign(age=np.inf)}, "'age' holds .*inf"),
-        ({"covariates": USERS[["age"]].astype(str)}, "600 categories"),
+        ({"covariates": USERS["age"].map("a{}".format), "priors": False}, "599 terms"),
         ({"groups": USERS["side"].to_numpy()}, "by user id"),
         ({"groups": USERS["side"].rename("U{}".format)}, "None of the users"),
         ({"groups": USERS["side"].rename({1: 0})}, "lists the user 0 twice"),

@@ -87,7 +87,10 @@ class Prior(NamedTuple):
 
 
 class ItemPriors:
-    """The prior of each item, given who took it. Without a `Prior`, it is flat."""
+    """The prior of each item, given who took it. Without a `Prior`, it is flat.
+
+    `departures` is how far each item's covariates move its prior from the others'.
+    """
 
     def __init__(
         self,
@@ -96,13 +99,14 @@ class ItemPriors:
         population: Population,
         counts: Floats,
         free: Array,
+        departures: Floats | float = 0.0,
     ) -> None:
         self.kinds, self.free, self._is_typical = family.kinds, free, free & (family.leeway == 1)
         self.shear = self.centre = self.lead = self.weight = np.zeros((len(free), 1))
         if prior is None:
             return
         self.weight = np.exp(-2 * prior.log_sds)[self.kinds, None] * free / family.leeway**2
-        self.centre = prior.means[self.kinds, None]
+        self.centre = prior.means[self.kinds, None] + departures
         n = family.by_item(np.einsum("cq->c", counts))
         leads = np.einsum("cq,q", counts, population.nodes - population.pooled.mean)
         self.lead = family.is_intercept * (family.by_item(leads) / n.clip(1e-9))
