@@ -22,6 +22,7 @@ from fastcf.kernels.runtime.threads import even_spans
 
 MOST_NUMBERS = 4096  # columns
 _FEWEST_IN_A_FAMILY, _CELLS_AT_ONCE = 8, 500_000
+_WILD = 20  # times the range of the middle nine tenths
 _FURTHEST = 6.0  # standard deviations, at which a number is held
 NUMBER, GAP, LEVEL = range(3)  # the kinds of term, in their order
 TERM_COLUMNS = "column", "level", "kind", "centre", "unit", "size"
@@ -31,16 +32,18 @@ def varying(table: pd.DataFrame, name: str) -> pd.DataFrame:
     """A fit's table, `typed`, without the columns that tell none of its rows from another."""
     table = typed(table, name)
     numeric = _numeric(table)
-    are_varied = [
-        np.fmax.reduce(block) > np.fmin.reduce(block) for _, block in _blocks(table, numeric, name)
-    ]
-    labels = table[table.columns.difference(numeric, sort=False)]
-    is_constant = pd.concat(
-        [
-            ~pd.Series(np.concatenate([[], *are_varied]) > 0, numeric),
-            labels.nunique(dropna=False) < 2,
-        ]
-    )
+    is_constant = table[table.columns.difference(numeric, sort=False)].nunique(dropna=False) < 2
+    for own, block in _blocks(table, numeric, name):
+        is_flat = ~(np.fmax.reduce(block) > np.fmin.reduce(block))
+        is_constant = pd.concat([is_constant, pd.Series(is_flat, numeric[own])])
+        is_wild = _are_wild(block)
+        for place in np.flatnonzero(is_wild.any(axis=0)):
+            column, values = numeric[own][place], block[:, place]
+            warn(
+                f"{name}: {column!r} holds {values[is_wild[:, place]][0]:g}, which is so far from "
+                "its other values that it counts as unknown. If it is real, take their logs."
+            )
+            table[column] = np.where(is_wild[:, place], np.nan, values)
     if len(constant := is_constant.index[is_constant.to_numpy(bool)]):
         warn(
             f"{name}: {constant[0]!r} is the same for every {role_of(name)} with answers, so it is "
@@ -121,7 +124,7 @@ class Design(NamedTuple):
         labels = {}
         for column, own in levels.groupby("column", sort=False)["level"]:
             places = pd.Index(own).get_indexer(texts(table[column], own.tolist()))
-            labels[str(column)] = np.where(places == UNSEEN, UNSEEN, own.index[0] + places)
+            labels[str(column)] = np.where(places == UNSEEN, UNSEEN, own.index[places])
         return cls(terms, dense.clip(-_FURTHEST, _FURTHEST, out=dense), is_gap, labels)
 
 
@@ -135,6 +138,15 @@ def _blocks(table: pd.DataFrame, columns: pd.Index, name: str) -> Iterator[tuple
         even_spans(len(columns), max(_CELLS_AT_ONCE // len(table), 1)) if len(columns) else ()
     ):
         yield slice(*span), numbers_in(table[columns[slice(*span)]], name)
+
+
+def _are_wild(numbers: Array) -> Array:
+    """Such as a code of 999 for no value, beside which the real values would all look alike."""
+    some = np.sort(numbers[:: 1 + len(numbers) // 1000], axis=0)  # with gaps last
+    places = (np.array([[0.05], [0.95]]) * ((~np.isnan(some)).sum(axis=0) - 1)).astype(int)
+    low, high = np.take_along_axis(some, places, axis=0)
+    reach = np.where(high > low, _WILD * (high - low), np.inf)
+    return (numbers > high + reach) | (numbers < low - reach)
 
 
 def _summary(values: Array) -> tuple[float, float, int]:

@@ -22,7 +22,7 @@ from fastcf.covariates.design import (
     varying,
 )
 from fastcf.covariates.tables import FEW_USERS, by_id, is_named_after
-from fastcf.covariates.terms import term_names
+from fastcf.covariates.terms import coefficient_table
 from fastcf.data.ids import UNSEEN, Vocabulary
 from fastcf.storage.state import ANY, Saved
 
@@ -31,6 +31,7 @@ from fastcf.storage.state import ANY, Saved
 CAUTION = 1.0
 _MOST_WORK, _MOST_COLUMNS = 4e9, 1500  # rows * columns ** 2, and columns, for labels to join them
 _FEWEST_ROWS, _CONSTANT = 4, 1e-9
+_FOLDS = 8
 _NOTICEABLE = 0.01  # of the variance
 
 
@@ -48,8 +49,8 @@ class Regression(NamedTuple):
     effects: Annotated[Floats, Saved(ANY, ANY, empty=True)]
     errors: Annotated[Floats, Saved(ANY, ANY, empty=True)]
     # What a term adds to the variance of an id that has it, and of one whose value is unknown.
-    doubts: Annotated[Floats, Saved(ANY, ANY, empty=True)]
-    losses: Annotated[Floats, Saved(ANY, ANY, empty=True)]
+    doubts: Annotated[Floats, Saved(ANY, ANY, within=(0, 1e12), empty=True)]
+    losses: Annotated[Floats, Saved(ANY, ANY, within=(0, 1e12), empty=True)]
     intercept: Annotated[Floats, Saved(ANY)]
     unexplained: Annotated[Floats, Saved(ANY)]  # the variance before those
     total: Annotated[Floats, Saved(ANY)]  # of an id of which nothing is known
@@ -90,9 +91,8 @@ class Regression(NamedTuple):
         terms = self.terms
         matters = self.losses[:, output] > _NOTICEABLE * self.total[output]
         is_listed = (terms["kind"] != LEVEL) | matters
-        columns = {"coefficient": self.effects[:, output], "coefficient_se": self.errors[:, output]}
-        table = pd.DataFrame(columns, pd.Index(term_names(terms), name="term"))
-        return table.div(terms["unit"].to_numpy(), axis=0)[is_listed.to_numpy()]
+        table = coefficient_table(terms, self.effects[:, output], self.errors[:, output])
+        return table[is_listed.to_numpy()]
 
     def anonymous(self, users: Vocabulary) -> Self:
         """Without any term that few users have, or that is named after one."""
@@ -158,57 +158,61 @@ class Explainer:
         The outputs share their variances, which are learned from the first `n_learned`. The
         `unshrunk` columns stay out of the priors, as does the intercept.
         """
-        design, terms, n_outputs = self.design, self.design.terms, measured.shape[1]
-        rows = np.flatnonzero(noise < 1e6)
+        rows, terms = np.flatnonzero(noise < 1e6), self.design.terms
         unshrunk = np.empty((len(noise), 0)) if unshrunk is None else unshrunk
         fixed = np.column_stack([unshrunk, np.ones(len(noise))])[rows]
-        effects, errors, doubts, losses = np.zeros((4, len(terms), n_outputs))
         centre, total = _moments(measured[rows], noise[rows], n_learned)
-        left, unit = (measured[rows] - centre) / np.sqrt(total), np.sqrt(total)
-        priors, variances = np.zeros_like(left), np.ones(len(rows))
-        of_fixed, covariance = np.zeros((fixed.shape[1], n_outputs)), np.eye(fixed.shape[1]) * 1e6
-        stages = (
-            self._stages(rows, fixed) if len(rows) >= _FEWEST_ROWS and total > _CONSTANT else []
-        )
-        for stage, (x, columns, levels) in enumerate(stages):
-            model = reml.learn(x, left[:, :n_learned], noise[rows] / total, caution, self._threads)
-            of_columns, of_levels, _ = model.effects(left)
-            means, variances = model.left_out(left)
-            left, priors, n = left - means, priors + means, len(columns)
-            effects[columns], effects[levels] = of_columns[:n], of_levels[:-1]
-            errors[columns] = np.sqrt(model.covariance.diagonal()[:n, None])
-            errors[levels] = np.sqrt(model.level_variances[:, None])
-            doubts[levels], losses[levels] = model.level_doubts[:, None], model.of_label
-            is_level = (terms["kind"].to_numpy() == LEVEL)[columns]
-            losses[columns] = np.where(is_level, model.of_columns, 0)[:, None]
-            if not stage:  # which has the coarsest label, and so the most doubt
-                of_fixed, covariance = of_columns[n:], model.covariance[n:, n:]
+        standard, unit = (measured[rows] - centre) / np.sqrt(total), np.sqrt(total)
 
-        # A row that lacks its numbers loses what they explain, each a share by its effect.
-        n_numbers = design.is_gap.shape[1]
-        explained = (design.dense[:, :n_numbers] @ effects[:n_numbers].astype(np.float32)).var(
-            axis=0
-        )
-        squares = effects[:n_numbers] ** 2
-        losses[:n_numbers] = explained * squares / squares.sum(axis=0).clip(min=1e-300)
-        zeros = np.zeros(n_outputs)
-        regression = Regression(
-            terms, unit * effects, unit * errors, total * doubts, total * losses,
-            centre + unit * of_fixed[-1], zeros, zeros,
-        )  # fmt: skip
-        mean, added = regression.of(design)
+        effects, errors, doubts, losses = np.zeros((4, len(terms), measured.shape[1]))
+        of_fixed, covariance = np.zeros((fixed.shape[1], len(centre))), 1e6 * np.eye(fixed.shape[1])
+        left, variances = standard, np.ones(len(rows))
+        models: list[reml.MixedModel] = []
+        is_learned = len(rows) >= _FEWEST_ROWS and total > _CONSTANT
+        for x, own in self._stages(rows, fixed) if is_learned else []:
+            model = reml.learn(x, left[:, :n_learned], noise[rows] / total, caution, self._threads)
+            (of_columns, of_levels, _), n = model.effects(left), len(x.kind)
+            effects[own] = unit * np.vstack([of_columns[:n], of_levels[:-1]])
+            errors[own] = (
+                unit
+                * np.sqrt(np.r_[model.covariance.diagonal()[:n], model.level_variances])[:, None]
+            )
+            doubts[own], losses[own] = total * model.doubts[:, None], total * model.spreads[:, None]
+            if not models:  # the first has the coarsest label, and so the most doubt
+                of_fixed, covariance = of_columns[n:], model.covariance[n:, n:]
+            means, variances = model.left_out(left)
+            left, models = left - means, [*models, model]
+
+        n_dense, nothing = self.design.dense.shape[1], 0 * centre
+        doubts[:n_dense], losses[:n_dense] = 0, self._explained_by_numbers(effects)
+        intercept = centre + unit * of_fixed[-1]
+        regression = Regression(terms, effects, errors, doubts, losses, intercept, nothing, nothing)
+        mean, added = regression.of(self.design)
         typical = total * (np.median(variances) if len(rows) else 1.0)
-        unexplained = np.maximum(typical - np.median(added, axis=0), typical / 4)
-        mean[rows], variance = unit * priors, added + unexplained
-        spread = mean.var(axis=0) + variance.mean(axis=0)
-        regression = regression._replace(unexplained=unexplained, total=spread)
+        variance = added + (
+            unexplained := np.maximum(typical - np.median(added, axis=0), typical / 4)
+        )
+        mean[rows] = unit * (
+            _cross_fitted(models, standard) if len(models) > 1 else standard - left
+        )
+        variance[rows] = total * variances[:, None]
+        regression = regression._replace(
+            unexplained=unexplained, total=mean.var(axis=0) + variance.mean(axis=0)
+        )
         regression = Regression(terms, *(each[..., :n_learned].copy() for each in regression[1:]))
         return Explained(
             regression, Forecast(mean, variance), unit * of_fixed[:-1], total * covariance[:-1, :-1]
         )
 
-    def _stages(self, rows: Array, fixed: Floats) -> list[tuple[reml.Predictors, Array, Array]]:
-        """Each has its predictors, the terms of its shrunk columns, and those of its label.
+    def _explained_by_numbers(self, effects: Floats) -> Floats:
+        """For each number and mark: its share, by its effect, of the variance that they explain."""
+        n_dense, n_numbers = self.design.dense.shape[1], self.design.is_gap.shape[1]
+        effects = effects[:n_dense] * (np.arange(n_dense) < n_numbers)[:, None]
+        explained = (self.design.dense @ effects.astype(np.float32)).var(axis=0)
+        return explained * effects**2 / (effects**2).sum(axis=0).clip(min=1e-300)
+
+    def _stages(self, rows: Array, fixed: Floats) -> list[tuple[reml.Predictors, Array]]:
+        """Each has its predictors, and the terms of its shrunk columns and then of its label.
 
         One model takes the numbers, the labels with few levels, and one more label. Any others then
         explain what it leaves, in turn, from the coarsest.
@@ -229,9 +233,21 @@ class Explainer:
         for own, term in labels or [(columns[:0], np.full(len(rows), UNSEEN))]:
             level = np.where(term == UNSEEN, len(own), term - own[:1].sum())
             x = reml.Predictors(np.hstack([*dense, fixed], dtype=np.float32), kind, level, len(own))
-            stages.append((x, columns, own))
+            stages.append((x, np.append(columns, own)))
             dense, kind, columns = [], kind[:0], columns[:0]
         return stages
+
+
+def _cross_fitted(stages: list[reml.MixedModel], measured: Floats) -> Floats:
+    """Each row's prior from other folds. Left out alone, it would reach a later stage through what
+    an earlier one leaves of its neighbours."""
+    fold, priors = np.random.default_rng(0).permutation(len(measured)) % _FOLDS, 0 * measured
+    for is_out in fold == np.arange(_FOLDS)[:, None]:
+        left = measured
+        for stage in stages:
+            left = left - stage.without(is_out).left_out(left)[0]
+        priors[is_out] = (measured - left)[is_out]
+    return priors
 
 
 def _moments(measured: Floats, noise: Floats, n_learned: int | None) -> tuple[Floats, float]:

@@ -87,7 +87,8 @@ class MixedModel:
         (of_columns, _, pulls), n_shrunk = self.effects(measured), len(self.x.kind)
         unshrunk = self.x.dense[:, n_shrunk:] @ of_columns[n_shrunk:]
         precision = self._diagonal(slice(None))[0]
-        return measured - unshrunk - pulls / precision[:, None], 1 / precision - self.noise
+        variance = np.maximum(1 / precision - self.noise, self.variances.shared[-1])
+        return measured - unshrunk - pulls / precision[:, None], variance
 
     @property
     def covariance(self) -> Floats:
@@ -95,9 +96,20 @@ class MixedModel:
         return self._root @ self._root.T
 
     @property
-    def level_doubts(self) -> Floats:
-        """The variance of each level's effect if all the others were known."""
-        return (self.of_label * self._kept)[:-1]
+    def doubts(self) -> Floats:
+        """The variance of each effect if all others were known: for indicators, and the levels."""
+        totals = np.abs(self._weight.astype(np.float32) @ self.x.dense[:, : len(self.x.kind)])
+        return np.append(1 / (1 / self.of_columns + totals), (self.of_label * self._kept)[:-1])
+
+    @property
+    def spreads(self) -> Floats:
+        """For the same, the variance of an effect of that kind which no row has shown."""
+        of_kinds = np.bincount(self.x.kind, self.of_columns) / np.bincount(self.x.kind)
+        return np.append(of_kinds[self.x.kind], np.full(self.x.n_levels, self.of_label))
+
+    def without(self, rows: Array) -> "MixedModel":
+        """With these rows' measurements counting for nothing."""
+        return MixedModel(self.x, np.where(rows, 1e9, self.noise), self.variances, self._threads)
 
     @property
     def level_variances(self) -> Floats:

@@ -21,6 +21,7 @@ MISSING = "(missing)"
 FEW_USERS = 10  # a smaller group or level leans on the others, and would tell of its members
 MOST_NUMBERED_LEVELS = 15  # as of grades or a rating. More are measurements, or ids
 _MOST_STRAYS = 3
+_AS_NUMBERS = {"False": "0", "True": "1"}
 
 
 def role_of(name: str) -> str:
@@ -98,6 +99,10 @@ def by_id(table: Any, ids: Vocabulary, name: str, strict: bool = True) -> pd.Dat
     return table.set_axis(codes[rows]).reindex(range(len(ids)))
 
 
+def check_matches(table: Any, ids: Vocabulary, name: str) -> None:
+    by_id(indexed_by_id(table, name).iloc[:, :0], ids, name)
+
+
 def with_rows(table: Any, more: pd.DataFrame, name: str) -> pd.DataFrame:
     """A table that may be None, with more rows. They replace any that have their ids."""
     if table is None:
@@ -105,7 +110,8 @@ def with_rows(table: Any, more: pd.DataFrame, name: str) -> pd.DataFrame:
     old = rows_beyond(indexed_by_id(table, name), Vocabulary.of(ids_in(more, name))[0], name)
     more = more.set_axis(old.columns, axis=1) if more.shape[1] == old.shape[1] == 1 else more
     more = more.rename(columns={str(column): column for column in old})
-    return pd.concat([old, more.reindex(columns=old.columns)]).rename_axis(more.index.name)
+    both = pd.concat([old, more.reindex(columns=old.columns)]).rename_axis(more.index.name)
+    return both.astype(dict.fromkeys(old.select_dtypes("category"), "category"))
 
 
 def rows_beyond(table: pd.DataFrame, known: Vocabulary, name: str) -> pd.DataFrame:
@@ -139,7 +145,13 @@ def texts(values: pd.Series, known: Iterable[str] = ()) -> pd.Series:
     codes, distinct = pd.factorize(values)
     whole = [int(x) if isinstance(x, float) and x.is_integer() else x for x in distinct.tolist()]
     words = np.array([*(str(x).strip() or MISSING for x in whole), MISSING], object)
-    labels, known = pd.Series(words[codes], dtype=object), list(known)
+    if (
+        known := list(known)
+    ) and values.dtype.kind in "iuf":  # as a file's "028" or True may be read
+        aliases = {_AS_NUMBERS.get(word, word.lstrip("0") or "0"): word for word in known}
+        aliases |= {word: word for word in known}
+        words = np.array([aliases.get(word, word) for word in words], object)
+    labels = pd.Series(words[codes], dtype=object)
     is_settled = values.dtype.kind in "iufb" or {MISSING, *known}.issuperset(words)
     return labels if is_settled else unified(labels, "labels", known)
 

@@ -3,6 +3,7 @@
 A table of them has a row for each. A term is a numeric `column` less its `centre`, in its `unit`;
 or it marks one `level` of the column, which may be MISSING, against the column's `baseline` level.
 Where the value is unknown, or of a level that the fit never saw, it takes its `usual` value.
+A number in which few rows differ from the rest has the baseline RARE.
 """
 
 from typing import Any
@@ -17,7 +18,9 @@ from fastcf.covariates.tables import FEW_USERS, MISSING, levels_of, numbers_in, 
 
 MOST_TERMS = 200
 # Each term that is pure noise costs a newcomer about 0.1 / rows of log loss.
-_ROWS_TO_A_TERM, _TERMS_IN_ANY_CASE = 100, 7
+_ROWS_TO_A_TERM, _FIRST_TERMS = 100, 7
+_FURTHEST = 40  # standard deviations, past which a later number counts as unknown
+RARE = "(rare)"
 _COLUMNS = {
     **dict.fromkeys(["column", "level", "baseline"], object),
     **dict.fromkeys(["centre", "unit", "usual"], float),
@@ -38,14 +41,17 @@ def terms_of(table: pd.DataFrame, name: str, group: Array | None = None) -> pd.D
     return terms[kept].reset_index(drop=True)
 
 
-def affordable_terms(table: pd.DataFrame, name: str, group: Array | None = None) -> pd.DataFrame:
+def affordable_terms(
+    table: pd.DataFrame, name: str, rows_to_a_first_term: int, group: Array | None = None
+) -> pd.DataFrame:
     """For the narrowest columns, as many as the rows can bear and tell apart."""
     widths, family = _widths(table), families(table)
-    budget = np.clip(len(table) // _ROWS_TO_A_TERM, _TERMS_IN_ANY_CASE, MOST_TERMS)
+    n_first = np.clip(len(table) // rows_to_a_first_term, 1, _FIRST_TERMS)
+    budget = np.clip(len(table) // _ROWS_TO_A_TERM, n_first, MOST_TERMS)
     of_families = widths.groupby(family, sort=False).sum().sort_values(kind="stable")
     # Families of one width stand or fall together, so that the columns' order chooses nothing.
     needed = of_families.cumsum().groupby(of_families).transform("max")
-    chosen = widths[family.isin(needed.index[needed <= min(budget, len(table) // 3)])]
+    chosen = widths[family.isin(needed.index[needed <= budget])]
     columns = chosen.sort_values(kind="stable").index
     terms = _table([term for column in columns for term in _of_column(table[column], name)])
     kept = _independent(terms, term_values(terms, table, name), group)[0]
@@ -69,6 +75,13 @@ def term_names(terms: pd.DataFrame) -> list[str]:
     return [f"{column}={level}" if level else column for column, level in pairs]
 
 
+def coefficient_table(terms: pd.DataFrame, effects: Floats, errors: Floats) -> pd.DataFrame:
+    """By term, in its column's own units."""
+    columns = {"coefficient": effects, "coefficient_se": errors}
+    table = pd.DataFrame(columns, pd.Index(term_names(terms), name="term"))
+    return table.div(terms["unit"].to_numpy(float), axis=0)
+
+
 def check_terms(terms: pd.DataFrame, n_terms: int) -> None:
     """Of a loaded table."""
     fits = list(terms) == list(_COLUMNS) and len(terms) == n_terms
@@ -87,6 +100,7 @@ def term_values(terms: pd.DataFrame, table: pd.DataFrame, name: str) -> Floats:
             scaled = (numbers_in(table[[column]], name) - own["centre"].iloc[0]) / own["unit"].iloc[
                 0
             ]
+            scaled[np.abs(scaled) > (np.inf if own["baseline"].iloc[0] else _FURTHEST)] = np.nan
             found = np.hstack([np.where(np.isnan(scaled), usual[0], scaled), np.isnan(scaled)])
         else:
             labels = texts(table[column], known := [own["baseline"].iloc[0], *levels])
@@ -124,7 +138,17 @@ def _of_column(values: pd.Series, name: str) -> list[tuple[Any, ...]]:
     numbers = numbers_in(values.to_frame(), name)
     known = numbers[~np.isnan(numbers)]
     centre, unit = (0.0, 1.0) if np.isin(known, [0, 1]).all() else (known.mean(), known.std())
-    terms = [(column, "", "", centre, unit, (known.mean() - centre) / unit)]
+    n_unusual = len(known) - np.unique(known, return_counts=True)[1].max()
+    terms = [
+        (
+            column,
+            "",
+            RARE * int(n_unusual < FEW_USERS),
+            centre,
+            unit,
+            (known.mean() - centre) / unit,
+        )
+    ]
     missing = 1 - len(known) / len(numbers)
     return terms + [(column, MISSING, "", 0.0, 1.0, missing)] * (missing > 0)
 

@@ -114,8 +114,10 @@ def _fit(marks: Any, groups: Any, model: Any, method: str) -> MarginalIRT:
         raise ValueError(
             f"model must be an IRT or an OrdinalIRT, or a name that they take; got {model!r}."
         )
-    if model is not None and model.fixed_items is not None:
-        raise ValueError("dif estimates every item, so its model cannot have fixed_items.")
+    if model is not None and not (model.fixed_items is None and model.item_covariates is None):
+        raise ValueError(
+            "dif frees every item, so its model cannot have fixed_items or item_covariates."
+        )
     responses = (Responses.of_answers if isinstance(model, IRT) else Responses.of_marks)(marks)
     responses.refuse_codes()
     users = responses.users

@@ -121,6 +121,47 @@ def test_awkward_tables(model, plain):
         fit(model, item_covariates=ITEMS.rename(index="q{}".format))
 
 
+@pytest.mark.filterwarnings("ignore::fastcf.UnseenIdsWarning")
+def test_a_code_among_numbers_and_labels_that_come_back_as_numbers(model):
+    users = pd.DataFrame(
+        {"grade": ABILITY + np.sin(USERS.index), "class": USERS["class"].str.replace("c", "0")}
+    )
+    sound, users.loc[7, "grade"] = fit(model, covariates=users[:480].copy()), 999
+    with pytest.warns(UserWarning, match="'grade' holds 999"):
+        coded = fit(model, covariates=users[:480])
+    expected = loss(sound.fold_in(covariates=users[480:]), NEW_USER)
+    found = loss(coded.fold_in(covariates=users[480:].astype({"class": int})), NEW_USER)
+    assert found == pytest.approx(expected, abs=0.003)
+
+
+def test_a_small_class_is_not_fitted_to_noise():
+    noisy, known = noise(USERS.index, "user", 6).iloc[:, :6], LOG["user_id"] < 30
+    plain, with_noise = (
+        loss(fit(IRT(), LOG[known], covariates=each), LOG["user_id"] >= 29)
+        for each in (None, noisy)
+    )
+    assert with_noise < plain + 0.01
+
+
+def test_an_unanswered_item_changes_no_check_of_fit():
+    log = fastcf.simulate(500, 10, 5000, random_state=0).responses
+    model = IRT(item_covariates=ITEMS[["length"]][:10]).fit(log)
+    grown = model.fold_in(item_covariates=ITEMS[:12])
+    assert grown.overall_fit() == model.overall_fit()
+    for check in "item_fit", "person_fit", "local_dependence":
+        pd.testing.assert_frame_equal(getattr(grown, check)(), getattr(model, check)())
+    with pytest.warns(UserWarning, match="keep their parameters"):
+        grown.fold_in(item_covariates=ITEMS[:12].assign(length=2.0))
+
+
+def test_a_new_item_may_be_worded_in_reverse():
+    items = ITEMS.assign(is_reversed=ITEMS.index % 3 == 0)
+    log = LOG.assign(correct=LOG["correct"] ^ (LOG["item_id"] % 3 == 0))
+    model = MultiIRT(skills=dict(enumerate("ab" * 60)), item_covariates=items).fit(log[~NEW_ITEM])
+    pairs = log[log["item_id"] == 99]
+    assert np.corrcoef(model.predict_proba(pairs)[:, 1], ABILITY[pairs["user_id"]])[0, 1] < -0.5
+
+
 def test_ids_of_classes_may_be_whole_numbers(model):
     numbered = fit(model, covariates=USERS.assign(**{"class": pd.factorize(USERS["class"])[0]}))
     assert loss(numbered, NEW_USER) == pytest.approx(loss(model, NEW_USER), abs=0.004)
@@ -142,7 +183,7 @@ def test_a_session_starts_from_the_covariates(kind):
 
 @pytest.mark.parametrize("kind", [IRT(), MultiIRT(1), Tracer(random_state=0)])
 def test_a_shipped_copy_keeps_no_user_and_no_rare_level(kind, tmp_path):
-    users = USERS.assign(SECRET_flag=1 * (USERS.index < 3))
+    users = USERS.assign(SECRET_flag=1 + (USERS.index < 3))
     users.loc[:8, "class"] = "SECRET"
     fitted = fit(kind, covariates=users)
     (shipped := fitted.without_users()).save(tmp_path / "model.npz")
@@ -156,6 +197,10 @@ def test_a_shipped_copy_keeps_no_user_and_no_rare_level(kind, tmp_path):
 def test_a_tracer_forgets_the_rows_of_the_users_that_it_drops():
     dropped = fit(Tracer(), covariates=USERS).without_users([3, 4])
     assert set(USERS.index) - set(dropped.covariates.index) == {3, 4}
+    pairs = (pd.Series(ABILITY, name="pair").rank() // 2).map("p{}".format)
+    fitted = fit(Tracer(), covariates=pairs)
+    assert fitted._starting_ratings[:, 0].std() > 0.3
+    assert not fitted.without_users(range(0, 480, 2))._starting_ratings[:, 0].any()
 
 
 def test_no_lead_in_a_tracer_holds_its_users_own_answers():
@@ -218,6 +263,37 @@ def test_many_levels_many_numbers_and_one_that_stands_out():
     assert effects["7"] == pytest.approx(1, abs=0.05) and effects.drop("7").abs().max() < 0.02
 
 
+def test_a_row_never_moves_its_own_prior_under_several_large_labels():
+    rng, group = np.random.default_rng(0), np.arange(6000) // 2
+    table = pd.DataFrame({"class": group, "school": group // 2}).astype(str)
+    y = rng.normal(size=3000)[group] + rng.normal(size=1500)[group // 2] + rng.normal(size=6000)
+    explainer = Explainer.of(table, Vocabulary(table.index), "covariates", 1)
+    moved = explainer.explain(
+        np.column_stack([y, np.eye(6000, 1)]), np.full(6000, 0.3), n_learned=1
+    )
+    own, *others = moved.priors.mean[:4, 1]
+    assert abs(own) < 1e-3 and max(others) > 0.1
+
+
+def test_a_level_is_as_doubtful_as_its_evidence_wherever_it_sorts():
+    rng, group = np.random.default_rng(0), np.append(np.arange(400) // 5, 80)
+    table = pd.DataFrame({"class": group, "school": group // 4}).astype(str)
+    asked = pd.DataFrame({"class": "new", "school": ["0", "20", "new"]}).rename_axis("user_id")
+    y, noises = (
+        rng.normal(size=21)[group // 4] + rng.normal(0, 0.3, 401),
+        np.append(np.full(400, 0.05), 5),
+    )
+    explainer, found = Explainer.of(table, Vocabulary(table.index), "covariates", 1), []
+    for odd in 0, 19:
+        regression, priors, *_ = explainer.explain((y + 6 * (group // 4 == odd))[:, None], noises)
+        found.append(
+            regression.forecast(asked, Vocabulary(asked.index), "covariates").variance[:, 0]
+        )
+        assert priors.variance[-1] > 3 * priors.variance[0]
+    assert all(3 * known < thin < unknown for known, thin, unknown in found)
+    assert found[0][2] == pytest.approx(found[1][2], rel=0.6)
+
+
 def test_irt_gives_new_items_parameters_with_honest_errors():
     model = IRT("rasch", **TABLES).fit(TRAIN)
     for items in model.items_, model.without_users().items_:
@@ -227,7 +303,7 @@ def test_irt_gives_new_items_parameters_with_honest_errors():
         assert (items["n_answers"][96:] == 0).all() and (items["discrimination"] == 1).all()
     estimate, error, is_shrunk = model.item_coefficients_.loc["length"]
     assert abs(estimate - OF_LENGTH) < 2.5 * error and not is_shrunk
-    assert len(model.score_table()) == 97 and len(model.item_fit()) == 120
+    assert len(model.score_table()) == 97 and len(model.item_fit()) == 96
 
     # Its answers count for less than they would if its parameters were known.
     asked = pd.DataFrame({"user_id": "a", "item_id": range(96, 120), "correct": [0, 1] * 12})

@@ -60,7 +60,7 @@ def test_a_log_given_as_skills_is_not_shipped(kind, tmp_path):
 
 @pytest.mark.parametrize("kind", [IRT, OrdinalIRT])
 @pytest.mark.parametrize("table", ["groups", "covariates"])
-@pytest.mark.parametrize("n_named", [3, 120])
+@pytest.mark.parametrize("n_named", [2, 120])
 def test_a_rare_label_is_not_shipped(kind, table, n_named, tmp_path):
     labels = pd.Series([f"Pupil{n}" if n < n_named else "xy"[n % 2] for n in range(120)])
     model = kind(**{table: labels}).fit(LOG)
@@ -68,7 +68,7 @@ def test_a_rare_label_is_not_shipped(kind, table, n_named, tmp_path):
     assert not mentions(model.without_users(), "Pupil", tmp_path / "model")
     shipped = load(tmp_path / "model")
     assert len(shipped.groups_ if table == "groups" else shipped.coefficients_) == (
-        (n_named == 3) * (2 if table == "groups" else 1)
+        (n_named == 2) * (2 if table == "groups" else 1)
     )
     abilities = shipped.fold_in(LOG).users_["ability"]
     assert abilities.corr(kind().fit(LOG).users_["ability"]) > 0.95

@@ -20,8 +20,8 @@ from fastcf.covariates.tables import FEW_USERS, MISSING, by_id, column_by_id, le
 from fastcf.covariates.terms import (
     affordable_terms,
     check_terms,
+    coefficient_table,
     no_terms,
-    term_names,
     term_values,
     terms_of,
     warn_of_new_labels,
@@ -32,6 +32,7 @@ from fastcf.irt.model.population import Background
 from fastcf.storage.state import ANY, Saved, SavedFloat
 
 MOST_GROUPS = 1000
+_USERS_TO_A_FIRST_TERM = 40
 _SHRUNK = "(shrunk)"
 
 Measure = Callable[[], tuple[Floats, Floats]]  # gives each user's rough ability, and its noise
@@ -74,10 +75,13 @@ class Coding(NamedTuple):
             return coding, background
         table, group = by_id(covariates, users, "covariates"), background.group[active]
         table = varying(table if active.all() else table[active], "covariates")
-        terms = (affordable_terms if measure else terms_of)(table, "covariates", group)
+        if measure:
+            terms = affordable_terms(table, "covariates", _USERS_TO_A_FIRST_TERM, group)
+        else:
+            terms = terms_of(table, "covariates", group)
         coding, values = coding._replace(terms=terms), term_values(terms, table, "covariates")
-        explainer = Explainer(table, "covariates", threads, terms["column"].unique())
-        if measure and (len(explainer.design.terms) or not len(terms)):
+        explainer = measure and Explainer(table, "covariates", threads, terms["column"].unique())
+        if measure and explainer and (len(explainer.design.terms) or not len(terms)):
             shrunk, leads = _shrink(explainer, group, values, *(each[active] for each in measure()))
             coding = cls(coding.groups, with_term(terms, _SHRUNK), shrunk)
             values = np.column_stack([values, leads])
@@ -95,9 +99,7 @@ class Coding(NamedTuple):
 
     def coefficient_table(self, coefficients: Floats, errors: Floats) -> pd.DataFrame:
         """By term, in the covariates' own units, with those that are shrunk last."""
-        columns = {"coefficient": coefficients, "coefficient_se": errors}
-        table = pd.DataFrame(columns, pd.Index(term_names(self.terms), name="term"))
-        table = table.div(self.terms["unit"].to_numpy(float), axis=0)
+        table = coefficient_table(self.terms, coefficients, errors)
         if self.shrunk is None:
             return table
         units = [coefficients[-1], abs(coefficients[-1])]
@@ -124,6 +126,10 @@ class Coding(NamedTuple):
         check_terms(self.terms, n_terms)
         if self.shrunk:
             self.shrunk.regression.check(1)
+            require(
+                len(self.shrunk.added_errors) == n_groups + n_terms - 1,
+                "the covariates do not match",
+            )
 
     def background(self, groups: Any, covariates: Any, users: Vocabulary) -> Background:
         """Users who are absent from a table, or from a table that is None, count as missing."""

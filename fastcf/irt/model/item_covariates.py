@@ -14,12 +14,12 @@ from fastcf.checks import require, warn
 from fastcf.covariates.design import varying
 from fastcf.covariates.regression import Explainer, Forecast, Regression
 from fastcf.covariates.tables import by_id, numbers_in
-from fastcf.covariates.terms import affordable_terms, term_names, term_values
-from fastcf.data.ids import Vocabulary, index_of
+from fastcf.covariates.terms import affordable_terms, coefficient_table, term_values
+from fastcf.data.ids import UNSEEN, Vocabulary, index_of
 from fastcf.storage.state import ANY, Saved
 
 NAME = "item_covariates"
-LEVEL, RELATIVE_SLOPE = range(2)  # the regression's outputs. With several abilities, only the first
+ITEM_LEVEL = 0  # the regression's first output. Each slope follows, as a share of their mean size
 
 
 class Explanation(NamedTuple):
@@ -37,24 +37,20 @@ class Explanation(NamedTuple):
         found = [explainer.explain(y[:, None], v) for y, v in zip(measured, noise, strict=True)]
         regression = Regression.beside([each.regression for each in found])
         departures = np.array([each.priors.mean[:, 0] for each in found])
-        return cls(regression, measured[LEVEL].copy(), noise[LEVEL].copy()), departures
+        return cls(regression, measured[ITEM_LEVEL].copy(), noise[ITEM_LEVEL].copy()), departures
 
     def coefficients(
         self, table: Any, items: Vocabulary, slope: float, threads: int
     ) -> pd.DataFrame:
         """On the difficulty of an item with this slope. A few terms are not shrunk."""
         table = varying(by_id(table, items, NAME), NAME)
-        terms = affordable_terms(table[np.isfinite(self.noise)], NAME)
+        terms = affordable_terms(table[np.isfinite(self.noise)], NAME, 3)  # they predict nothing
         found = Explainer(table, NAME, threads, terms["column"].unique()).explain(
             self.levels[:, None], self.noise, unshrunk=term_values(terms, table, NAME), caution=0
         )
-        columns = {
-            "coefficient": found.unshrunk[:, 0],
-            "coefficient_se": np.sqrt(found.covariance.diagonal()),
-        }
-        in_full = pd.DataFrame(columns, pd.Index(term_names(terms), name="term"))
-        in_full = in_full.div(terms["unit"].to_numpy(float), axis=0).assign(shrunk=False)
-        both = pd.concat([in_full, found.regression.table(LEVEL).assign(shrunk=True)])
+        errors = np.sqrt(found.covariance.diagonal())
+        in_full = coefficient_table(terms, found.unshrunk[:, 0], errors).assign(shrunk=False)
+        both = pd.concat([in_full, found.regression.table(ITEM_LEVEL).assign(shrunk=True)])
         return both.assign(
             coefficient=both["coefficient"] / -slope, coefficient_se=both["coefficient_se"] / slope
         )
@@ -83,30 +79,40 @@ class NewItems(NamedTuple):
     ) -> Self:
         """Each has its forecast, and otherwise the mean and spread of the fitted items of its sort.
 
-        With a second output, the first parameter is the slope.
+        The slopes are the first parameters.
         """
         levels = (fitted * is_level).sum(axis=0) / is_level.sum(axis=0)
         shapes, (mean, variance), steps = fitted - is_level * levels, forecast, is_level[:, like]
-        parameters = steps * mean[:, LEVEL]
-        covariance = steps[:, None] * steps * variance[:, LEVEL]
+        parameters = steps * mean[:, ITEM_LEVEL]
+        covariance = steps[:, None] * steps * variance[:, ITEM_LEVEL]
         for code in np.unique(sort[like]):
             alike, own = shapes[:, sort == code], sort[like] == code
             parameters[:, own] += alike.mean(axis=1)[:, None]
             covariance[..., own] += np.diag(alike.var(axis=1))[..., None]
-        if mean.shape[1] > RELATIVE_SLOPE and np.ptp(fitted[0]):
-            unit = np.abs(fitted[0]).mean()
-            parameters[0] = unit * mean[:, RELATIVE_SLOPE]
-            covariance[0, 0] = unit**2 * variance[:, RELATIVE_SLOPE]
-        flattening = (1 + np.pi / 8 * (variance[:, LEVEL] + covariance[0, 0])) ** -0.5
+        slopes, doubt = fitted[: mean.shape[1] - 1], variance[:, ITEM_LEVEL].copy()
+        for row, own in enumerate(slopes[:, like] != 0 if np.ptp(slopes) else []):
+            unit = slope_unit(slopes)
+            parameters[row] = own * unit * mean[:, 1 + row]
+            covariance[row, row] = own * unit**2 * variance[:, 1 + row]
+            doubt += covariance[row, row]
+        flattening = (1 + np.pi / 8 * doubt) ** -0.5
         return cls(
             ids, like.astype(np.int64), parameters, covariance, flattening, np.zeros(1, np.int64)
         )
 
     def after(self, older: Self | None) -> Self:
+        """Any that are among the `older` stay as they were, since sessions may have asked them."""
         if older is None:
             return self
-        ids = Vocabulary(index_of([*older.ids.ids.tolist(), *self.ids.ids.tolist()]))
-        later = *self[1:-1], self.earlier + len(older.ids)
+        is_new = (places := older.ids.find(self.ids.ids)) == UNSEEN
+        if not np.allclose(
+            older.parameters[:, places[~is_new]], self.parameters[:, ~is_new], atol=1e-4
+        ):
+            warn("Items that the model knows keep their parameters until it is fitted again.")
+        if not is_new.any():
+            return older
+        ids = Vocabulary(index_of([*older.ids.ids.tolist(), *self.ids.ids[is_new].tolist()]))
+        later = *(each[..., is_new] for each in self[1:-1]), self.earlier + len(older.ids)
         return type(self)(
             ids, *(np.concatenate(pair, axis=-1) for pair in zip(older[1:], later, strict=True))
         )
@@ -116,11 +122,16 @@ class NewItems(NamedTuple):
         ids = Vocabulary(index_of([*fitted.ids.tolist(), *self.ids.ids.tolist()]))
         return ids, np.append(np.arange(len(fitted)), self.like)
 
-    def check(self, n_fitted: int, n_parameters: int) -> None:
-        fits = ((self.like >= 0) & (self.like < n_fitted)).all() and len(
-            self.parameters
-        ) == n_parameters
-        require(fits, "the new items do not match")
+    def check(self, fitted: Vocabulary, n_parameters: int) -> None:
+        problem = "the new items do not match"
+        require(np.isin(self.like, range(len(fitted))).all(), problem)
+        require(np.isin(self.earlier, range(len(self.ids))).all(), problem)
+        require((fitted.find(self.ids.ids) == UNSEEN).all(), problem)
+        require(len(self.parameters) == n_parameters, problem)
+
+
+def slope_unit(slopes: Floats) -> float:
+    return float(np.abs(slopes).sum() / max(np.count_nonzero(slopes), 1))
 
 
 def fitted_alike(

@@ -152,7 +152,7 @@ class MultiCalibration(NamedTuple):
         population = at.population
         self.coding.check(len(population.shares), len(population.coefficients))
         if self.explanation:
-            self.explanation.regression.check(1)
+            self.explanation.regression.check(1 + at.n_slopes)
         n_main, n_spreads = at.structure.n_main, population.log_spreads.shape[1]
         fits = population.means.shape == (len(population.shares), n_main) and n_spreads in (
             1,

@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastcf.arrays import Array, Floats
 from fastcf.checks import warn
-from fastcf.irt.model.item_covariates import LEVEL, Explanation
+from fastcf.irt.model.item_covariates import ITEM_LEVEL, Explanation, slope_unit
 from fastcf.irt.model.population import Census
 from fastcf.irt.multi import habits, sums
 from fastcf.irt.multi.calibration import MultiCalibration, MultiPlan
@@ -54,7 +54,7 @@ def fit(
             objective = objective._replace(counts=source.total(sums.counts, counts.shape, at))
         information = source.total(sums.item_information, at)
         if covariates is not None and has_priors and round_ == n_rounds - 1:
-            departures = _explained(at, objective.priors, information, plan)[1][LEVEL]
+            departures = _explained(at, objective.priors, information, plan)[1][ITEM_LEVEL]
             objective = objective._replace(priors=objective.priors._replace(departures=departures))
         for _ in range(_PRIOR_UPDATES * (has_priors and round_ > 0)):
             at, objective = _with_learned_priors(at, objective, information)
@@ -70,7 +70,9 @@ def fit(
         )
     parameters, axes = readable(at)
     explanation = (
-        None if covariates is None else _explained(at, objective.priors, information, plan)[0]
+        None
+        if covariates is None
+        else _explained(parameters, objective.priors, information, plan)[0]
     )
     ending = int(census.heads.sum()), counts, n_iter, converged
     explained = explained_covariance(parameters.population, census)
@@ -87,7 +89,13 @@ def _explained(
     steps = 1.0 * at.is_level
     noise = 1 / np.einsum("ij,ijk,ik->i", steps, information, steps).clip(min=1e-6)
     levels = at.levels + noise * (priors.cost(at)[1] * steps).sum(axis=1)
-    return Explanation.learn(plan.covariates, plan.items, levels[None], noise[None], threads=1)
+    unit, of_slopes = (
+        slope_unit(at.slopes),
+        information.diagonal(axis1=1, axis2=2)[:, : at.n_slopes],
+    )
+    of_slopes = np.where(at.structure.is_used, 1 / (unit**2 * of_slopes).clip(min=1e-6), np.inf)
+    measured, noise = np.vstack([levels, at.slopes.T / unit]), np.vstack([noise, of_slopes.T])
+    return Explanation.learn(plan.covariates, plan.items, measured, noise, threads=1)
 
 
 def log_likelihood(

@@ -15,14 +15,14 @@ from fastcf.arrays import Array, Floats, Int8s, Singles, UInt8s
 from fastcf.blas import one_blas_thread
 from fastcf.checks import check_count, check_memory, require
 from fastcf.covariates.regression import Explainer, Regression
-from fastcf.covariates.tables import USED_COVARIATES, by_id, ids_in, indexed_by_id
+from fastcf.covariates.tables import USED_COVARIATES, check_matches, ids_in
 from fastcf.data.grouping import row_sums, transpose
 from fastcf.data.ids import Vocabulary
 from fastcf.data.skills import Skills, skill_columns, used_skills
 from fastcf.kernels.factors.draws import Draws, average_chances
 from fastcf.kernels.runtime.simd import SINGLES
 from fastcf.models.base import Unordered
-from fastcf.models.base.described import Described, later_rows
+from fastcf.models.base.described import Described
 from fastcf.models.factor_model.chain import (
     N_CHAINS,
     Chain,
@@ -132,7 +132,7 @@ class FactorModel(Unordered, Described):
             raise ValueError("fold_in needs answers, or the covariates of new users or items.")
         model: Self = copy.copy(self)
         if covariates is not None:
-            model._keep_covariates(covariates, self._new_users and self._new_users.regression)
+            model._take_users(covariates, self._new_users and self._new_users.regression)
         if item_covariates is not None:
             model._describe_items(item_covariates)
         return model if X is None else Unordered.fold_in(model, X, y)
@@ -178,9 +178,12 @@ class FactorModel(Unordered, Described):
         n_means = self._exposure_step.shape[1]
         fits = n_means % N_CHAINS == 0 and len(self._guess) % n_means == 0
         require(fits, "FactorModel's exposure does not match its draws")
-        for newcomers, n_skills in (self._new_users, 0), (self._new_items, len(self._skills.names)):
-            if newcomers is not None:
-                newcomers.check(n_skills)
+        if new := self._new_users:
+            new.check(len(self._users), 0, len(new.offsets) <= len(self._items))
+        if new := self._new_items:
+            new.check(
+                len(self._items), len(self._skills.names), len(new.offsets) == len(self._users)
+            )
 
     @classmethod
     def _upgrade(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
@@ -254,9 +257,7 @@ class FactorModel(Unordered, Described):
         if (table := getattr(self, name)) is None:
             return None
         n_answers = sides[0].side.answers.lengths
-        by_id(
-            indexed_by_id(table, name).iloc[:, :0], Vocabulary(ids.ids[n_answers > 0]), name
-        )  # a check
+        check_matches(table, Vocabulary(ids.ids[n_answers > 0]), name)
         explainer = Explainer.of(table, ids, name, self._threads)
         regression, leads = explained(explainer, means[0], means[1], n_answers)
         for side in sides:
@@ -270,8 +271,8 @@ class FactorModel(Unordered, Described):
     def _describe_items(self, table: Any) -> None:
         """Give vectors to those of its items that had no answers in the fit."""
         new = self._new_items
-        fitted = Vocabulary(self._items.ids[: len(new.leads) if new else 0])
-        rows, ids = later_rows(table, new and new.regression, fitted, "item_covariates")
+        fitted = Vocabulary(self._items.ids[: new.n_fitted if new else 0])
+        rows, ids = self._take_rows("item_covariates", table, fitted, new and new.regression)
         if new is None or not len(ids):
             return
         self._items = self._items.extended(ids.ids)
@@ -289,9 +290,7 @@ class FactorModel(Unordered, Described):
         )
 
     def _with_users(self, user_ids: pd.Series) -> Self:
-        if (new := self._new_users) is None or (
-            users := self._users.extended(user_ids)
-        ) is self._users:
+        if (new := self._new_users) is None or (users := self._users_with(user_ids)) is self._users:
             return self
         model: Self = copy.copy(self)
         ids = Vocabulary(users.ids[len(self._users) :])
@@ -312,9 +311,7 @@ class FactorModel(Unordered, Described):
             is_new = self._answers.start[users] == self._answers.start[users + 1]
             offsets += is_new * np.append(new.offsets, 0).take(items, mode="clip")
         if new := self._new_items:
-            offsets += (items >= len(new.leads)) * np.append(new.offsets, 0).take(
-                users, mode="clip"
-            )
+            offsets += (items >= new.n_fitted) * np.append(new.offsets, 0).take(users, mode="clip")
         if len(moved := np.flatnonzero(offsets)):
             chances[moved] = expit(logit(chances[moved]) + offsets[moved])
         return chances.clip(1e-6, 1 - 1e-6)

@@ -126,24 +126,29 @@ class Newcomers(NamedTuple):
         """
         offsets, as_new = (
             np.zeros(answers.n_rows),
-            np.empty((len(self.leads), *own.step.shape), np.int8),
+            np.empty((self.n_fitted, *own.step.shape), np.int8),
         )
-        met = np.flatnonzero(np.bincount(answers.column)[: len(self.leads)])
+        met = np.flatnonzero(np.bincount(answers.column)[: self.n_fitted])
         for span in even_spans(len(met), _ROWS_AT_ONCE):
             rows = met[slice(*span)]
             as_new[rows] = self.levels(self.leads[rows], tags[rows], own.step)
         for first, last in balanced_spans(answers.lengths, _ANSWERS_AT_ONCE):
             part = answers.select(np.arange(first, last))
-            part = keep_entries(part, part.column < len(self.leads))
+            part = keep_entries(part, part.column < self.n_fitted)
             pairs = first + part.row, part.column
             chances = average_chances(partners, Draws(as_new, own.step), guess, *pairs, threads)[0]
             information = row_sums(part, chances * (1 - chances)) + _PRIOR_INFORMATION
             offsets[first:last] = row_sums(part, part.value - chances) / information
         return offsets
 
-    def check(self, n_skills: int) -> None:
+    @property
+    def n_fitted(self) -> int:
+        return len(self.leads)
+
+    def check(self, n_rows: int, n_skills: int, has_offsets: bool) -> None:
         n_leads = self.leads.shape[1]
         fits = len(self.weights) == n_leads + n_skills + 1 and self.noise >= 0
+        fits = fits and self.n_fitted <= n_rows and has_offsets
         require(fits and (self.regression is None) == (not n_leads), "the covariates do not match")
         if self.regression is not None:
             self.regression.check(n_leads)

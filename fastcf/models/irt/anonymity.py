@@ -9,6 +9,7 @@ import pandas as pd
 from fastcf.arrays import Array
 from fastcf.checks import warn
 from fastcf.covariates.tables import FEW_USERS, MISSING, is_named_after, spellings
+from fastcf.covariates.terms import RARE
 from fastcf.data.ids import Vocabulary
 from fastcf.irt.fit.calibration import Calibration
 from fastcf.irt.fit.raters.panel import Panel
@@ -17,8 +18,6 @@ from fastcf.irt.model.population import Exposure, Normal
 from fastcf.irt.multi.calibration import MultiCalibration
 from fastcf.irt.multi.population import MultiPopulation
 from fastcf.irt.multi.summary import MultiSummary
-
-_UNNAMED = "(rare)"
 
 
 def anonymous(
@@ -109,9 +108,10 @@ class _Kept(NamedTuple):
             groups = groups[is_kept] if is_kept.any() else pd.Index([MISSING], dtype=object)
         is_rare, has_rare_baseline = _rare_terms(terms, n_users, users)
         is_lost = ~terms["column"].isin(terms["column"][~is_rare]).to_numpy()
-        terms = terms.assign(baseline=terms["baseline"].mask(has_rare_baseline, _UNNAMED))
+        terms = terms.assign(baseline=terms["baseline"].mask(has_rare_baseline, RARE))
         shrunk = coding.shrunk and coding.shrunk._replace(
-            regression=coding.shrunk.regression.anonymous(users), added_errors=np.zeros(0)
+            regression=coding.shrunk.regression.anonymous(users),
+            added_errors=np.zeros(max(len(groups), 1) + (~is_rare).sum() - 1),
         )
         coding = Coding(groups, terms[~is_rare].reset_index(drop=True), shrunk)
         return cls(coding, is_kept, ~is_rare, is_lost)
@@ -120,9 +120,10 @@ class _Kept(NamedTuple):
 def _rare_terms(terms: pd.DataFrame, n_users: float, users: Vocabulary) -> tuple[Array, Array]:
     """Which are rare themselves, and which have a rare baseline."""
     share, fewest = terms["usual"].to_numpy(), (FEW_USERS - 0.5) / n_users
-    is_level = (terms["baseline"] != "").to_numpy()
+    is_level = ((terms["baseline"] != "") & (terms["level"] != "")).to_numpy()
     is_indicator = (terms["centre"] == 0).to_numpy() & (terms["unit"] == 1).to_numpy() & (share > 0)
     is_rare = is_indicator & ((share < fewest) | (~is_level & (1 - share < fewest)))
+    is_rare |= (terms["baseline"] != "").to_numpy() & ~is_level
     for part in "column", "level":
         is_rare |= is_named_after(terms[part], users)
     # A number's mark of missing values cannot stand without it.

@@ -15,11 +15,8 @@ from fastcf.checks import check_count, check_number
 from fastcf.covariates.regression import Forecast
 from fastcf.covariates.tables import (
     USED_COVARIATES,
-    ids_in,
     later,
-    rows_beyond,
     used_by_id,
-    with_rows,
 )
 from fastcf.data.columns import candidates
 from fastcf.data.frames import split_pairs
@@ -31,6 +28,7 @@ from fastcf.irt.model.population import Background
 from fastcf.irt.model.users import NO_MARKING, Marking, Users
 from fastcf.irt.survey.links import items_by_group, refuse_unlinked_groups
 from fastcf.irt.survey.tables import Survey, plausible_table, regression_table, summary_table
+from fastcf.models.base.described import Described
 from fastcf.models.base.model import warn_of_unscored_items
 from fastcf.models.base.partitions import Lazy, is_dask, refuse_dask
 from fastcf.models.base.right_wrong import Recommender
@@ -46,7 +44,7 @@ USED_BY_ID: dict[str, Any] = (
 )
 
 
-class BaseIRT(Recommender):
+class BaseIRT(Recommender, Described):
     """A subclass declares its own kinds of `_calibration` and `_summary`, and its `_summariser`.
 
     The summary is what stands for the training answers, once they are gone.
@@ -57,8 +55,6 @@ class BaseIRT(Recommender):
 
     priors: bool
     groups: Any
-    covariates: Any
-    item_covariates: Any
     weights: Any
     clusters: Any
     tol: float
@@ -122,12 +118,11 @@ class BaseIRT(Recommender):
     def _keep_rows(self, groups: Any, covariates: Any) -> None:
         """Those of users who have yet to answer join the model's own tables."""
         for name, table in {"groups": groups, "covariates": covariates}.items():
-            if table is not None and len(
-                rows := rows_beyond(later(table, self._users, name), self._users, name)
-            ):
-                tables = {"groups": None, "covariates": None, name: rows}
-                self._backgrounds(Vocabulary.of(ids_in(rows, name))[0], **tables)  # to check them
-                setattr(self, name, with_rows(getattr(self, name), rows, name))
+            if table is not None:
+                rows, ids = self._take_rows(name, table, self._users, was_fitted=True)
+                self._backgrounds(
+                    ids, **{"groups": None, "covariates": None, name: rows}
+                )  # a check
 
     def _learn(self, X: Any, y: Any) -> None:
         self._new_items = None
@@ -174,10 +169,9 @@ class BaseIRT(Recommender):
 
     def _add_items(self, table: Any) -> None:
         """Come to know those of its items that are new."""
-        if (calibration := self._calibration).explanation is None:
-            raise ValueError(f"{NAME} needs a model that was fitted with some.")
-        table = rows_beyond(later(table, self._items, NAME), self._items, NAME)
-        if not len(ids := Vocabulary.of(ids_in(table, NAME))[0]):
+        calibration = self._calibration
+        table, ids = self._take_rows(NAME, table, calibration.items, calibration.explanation)
+        if not len(ids):
             return
         like, sort = fitted_alike(
             ids, table, *calibration.sorts(getattr(self, "skills", None), ids)
@@ -188,7 +182,7 @@ class BaseIRT(Recommender):
             forecast = Forecast(mean + regression.intercept, variance)
             new = calibration.expected(ids, like[is_placed], sort, forecast)
             self._new_items = new.after(self._new_items)
-            del self.served_
+            self.__dict__ = self._without_caches()
 
     # The population.
 

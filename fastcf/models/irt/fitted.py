@@ -77,10 +77,12 @@ class FittedIRT(BaseIRT):
     def posteriors_(self) -> Posteriors:
         return Posteriors(self.calibration_, self._store.held, self._threads)
 
-    def _training(self, purpose: str) -> Shard:
+    def _training(self, purpose: str, calibration: Calibration | None = None) -> Shard:
         """For a check, which takes the answers as independent and counts each user once."""
-        shard = self.store_.training_shard(self.served_, self._threads, purpose)
-        return unweighted(self.served_, shard.independent())
+        self._check_fitted()
+        calibration = calibration or self._calibration
+        shard = self._store.training_shard(calibration, self._threads, purpose)
+        return unweighted(calibration, shard.independent())
 
     @cached_property
     def _summariser(self) -> Summariser:
@@ -232,7 +234,7 @@ class FittedIRT(BaseIRT):
         super()._check_state()
         self._calibration.check()
         if self._new_items:
-            self._new_items.check(*self._calibration.parameters.shape[::-1])
+            self._new_items.check(self._calibration.items, len(self._calibration.parameters))
         family, _, population = self.served_.point
         self._store.check(family.sizes, len(population.means), self._calibration.panel is not None)
         width, has_fitted = (

@@ -199,7 +199,8 @@ class MarginalIRT(FittedIRT):
             however few their answers: it is the log-likelihood ratio of a reversed item against a
             typical one.
         """
-        return item_fit(self.calibration_, self._training("item_fit"))
+        shard = self._training("item_fit")
+        return item_fit(self._calibration, shard)
 
     def person_fit(self) -> pd.DataFrame:
         """Whether each user's answers are like those of others of their ability.
@@ -220,7 +221,9 @@ class MarginalIRT(FittedIRT):
             )
         shard, calibration = self.posteriors_.shard.independent(), self.served_
         may_refit = calibration.constraints.priors and self._store.training.n_rows
-        if may_refit and (point := with_guessing(calibration, self._training("person_fit"))):
+        if may_refit and (
+            point := with_guessing(calibration, self._training("person_fit", calibration))
+        ):
             shard = Shard(shard.answers, shard.offsets, shard.background, self._threads).at(point)
         return person_fit(shard).iloc[:-1].set_axis(self.user_ids_)
 
@@ -233,7 +236,7 @@ class MarginalIRT(FittedIRT):
             `q3` is Yen's correlation between their residuals, for pairs with 20 users or more.
         """
         shard = self._training("local_dependence")
-        return dependence.worst_pairs(shard, self._items.ids, check_count("n", n))
+        return dependence.worst_pairs(shard, self._calibration.items.ids, check_count("n", n))
 
     def overall_fit(self) -> dict[str, Any]:
         """Whether the model reproduces the correlations between the items.
@@ -245,7 +248,8 @@ class MarginalIRT(FittedIRT):
             true model would. `m2`, `df`, `p_value` and `rmsea` are NaN unless half the users
             answered every item, and there are at most about 75 items.
         """
-        return overall_fit.of_one_trait(self.calibration_, self._training("overall_fit"))
+        shard = self._training("overall_fit")
+        return overall_fit.of_one_trait(self._calibration, shard)
 
     def dimensionality(self) -> dict[str, Any]:
         """Whether the items measure a second trait.
@@ -257,7 +261,9 @@ class MarginalIRT(FittedIRT):
             the second trait touches; `items`, those that it sets apart; `flag` and `verdict`;
             and `n_dimensions`, a number to try in `MultiIRT`.
         """
-        return dimensions.second_dimension(self._training("dimensionality"), self._items.ids)
+        return dimensions.second_dimension(
+            self._training("dimensionality"), self._calibration.items.ids
+        )
 
     # Asking fewer questions.
 

@@ -462,7 +462,9 @@ class MultiIRT(BaseIRT, RightWrong):
             self._calibration.panel is not None,
         )
         if self._new_items:
-            self._new_items.check(*self._calibration.parameters.table.shape)
+            self._new_items.check(
+                self._calibration.items, self._calibration.parameters.table.shape[1]
+            )
         self._store.check(self.served_.categories.sizes, n_groups, has_raters)
         n_rows = len(self._calibration.parameters.population.regression)
         fits = self._store.held.background.covariates.shape[1] == n_rows - n_groups

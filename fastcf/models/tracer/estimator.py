@@ -211,7 +211,7 @@ class Tracer(RightWrong, FittedTracer):
             raise ValueError("fold_in needs answers, or skills= or covariates for new ids.")
         model: Self = copy.copy(self)
         if covariates is not None:
-            model._keep_covariates(covariates, self._of_users)
+            model._take_users(covariates, self._of_users)
         if item_covariates is not None:
             model._describe_items(item_covariates)
         if skills is not None:
@@ -334,6 +334,12 @@ class Tracer(RightWrong, FittedTracer):
         model._users = Vocabulary(self._users.ids[is_kept]) if is_kept.any() else Vocabulary.empty()
         model._evidence_quantiles = within(self._evidence_quantiles, self._evidence_limits)
         model._remember(self._history.of(np.flatnonzero(is_kept)))
+        if model.covariates is not None and is_kept.any():
+            # Where a rare level has gone, so must what the dropped users said of it.
+            old = self._ratings_at_start(model.user_ids_, model.covariates)
+            new = model._ratings_at_start(model.user_ids_, model.covariates)
+            is_moved = np.abs(new - old)[:, :1] > 1e-6
+            model._starting_ratings = np.where(is_moved, new, model._starting_ratings)
         return model
 
     @cached_property
@@ -371,7 +377,7 @@ class Tracer(RightWrong, FittedTracer):
         return [skill_columns(self.skills)[0], ids_in(self.item_covariates, "item_covariates")]
 
     def _with_users(self, user_ids: pd.Series) -> Self:
-        if self._of_users is None or (users := self._users.extended(user_ids)) is self._users:
+        if self._of_users is None or (users := self._users_with(user_ids)) is self._users:
             return self
         model: Self = copy.copy(self)
         model._predictor = self._predictor

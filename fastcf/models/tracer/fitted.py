@@ -30,7 +30,7 @@ from fastcf.kernels.tracing.network import N_HIDDEN, N_WEIGHTS, WEIGHTS, Network
 from fastcf.kernels.tracing.ratings import ABILITY_VARIANCE, abilities
 from fastcf.kernels.tracing.recall import Recall
 from fastcf.kernels.tracing.retention import n_figures
-from fastcf.models.base.described import Described, later_rows
+from fastcf.models.base.described import Described
 from fastcf.models.tracer import upgrades
 from fastcf.models.tracer.clock import NO_CLOCK, Clock
 from fastcf.models.tracer.course import course_of, with_tagged_items
@@ -184,7 +184,7 @@ class FittedTracer(Described):
         is_answered = self._totals[:-2:2, ANSWERS] > 0
         is_answered[: self._n_trained_items] = True
         known = Vocabulary(self._items.ids[is_answered])
-        rows, ids = later_rows(table, self._of_items, known, "item_covariates")
+        rows, ids = self._take_rows("item_covariates", table, known, self._of_items)
         if self._of_items is not None and len(ids):
             self._add_items(self._items.extended(ids.ids))
             leads = self._leads.reshape(-1, 2).copy()

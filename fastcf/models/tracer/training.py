@@ -138,7 +138,7 @@ def fit(
     course, recall = lessons.course, lessons.recall
     networks, n_epochs = _train(lessons, rng, threads)
     del lessons
-    of_items = of_items and of_items._replace(fold=0 * of_items.fold)
+    of_items = of_items and of_items._replace(fold=0 * of_items.fold)  # from everybody's answers
     found = estimate_easiness(answers, course, is_retry, ability, np.ones_like(held_out), of_items)
     regressions = of_users, of_items and of_items.regression
     return Trained(course, found, recall, networks, n_epochs, answers.prior, *regressions)
