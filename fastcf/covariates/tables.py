@@ -145,12 +145,11 @@ def texts(values: pd.Series, known: Iterable[str] = ()) -> pd.Series:
     codes, distinct = pd.factorize(values)
     whole = [int(x) if isinstance(x, float) and x.is_integer() else x for x in distinct.tolist()]
     words = np.array([*(str(x).strip() or MISSING for x in whole), MISSING], object)
-    if (
-        known := list(known)
-    ) and values.dtype.kind in "iuf":  # as a file's "028" or True may be read
+    if (known := list(known)) and len(are_whole := np.flatnonzero([type(x) is int for x in whole])):
+        # A file's "028" or True may have been read as a number this time.
         aliases = {_AS_NUMBERS.get(word, word.lstrip("0") or "0"): word for word in known}
         aliases |= {word: word for word in known}
-        words = np.array([aliases.get(word, word) for word in words], object)
+        words[are_whole] = [aliases.get(word, word) for word in words[are_whole]]
     labels = pd.Series(words[codes], dtype=object)
     is_settled = values.dtype.kind in "iufb" or {MISSING, *known}.issuperset(words)
     return labels if is_settled else unified(labels, "labels", known)
