@@ -36,6 +36,13 @@ def tutor_log(name: str) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
     )
 
 
+def scaled_table(name: str) -> Floats:
+    """A real table's columns of numbers, with their own gaps, in standard deviations."""
+    table = pd.read_csv(next(folder("tables").glob(f"{name}.csv*")))
+    table = table.select_dtypes("number").dropna(axis=1, how="all")
+    return ((table - table.mean()) / table.std()).to_numpy()
+
+
 def tutor() -> Simulation:
     """A log in which half of the items have fewer than ten answers."""
     options = {"guess": 0.2, "n_skills": 12, "targeting": 0.5, "unevenness": 1.3}

@@ -142,7 +142,7 @@ class KNNImputer(TransformerMixin, BaseEstimator):
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
         if donors := state.pop("_donors", None):
-            state["donors"] = vars(donors) | {"bits": tuple(donors.bits)}
+            state["donors"] = donors.to_pickle()
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:

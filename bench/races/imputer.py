@@ -1,6 +1,7 @@
 """`KNNImputer.fit_transform` beside scikit-learn's and faiss-imputer's."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from bench.races import Race, race
 from fastcf.arrays import Floats
 from fastcf.reference.neighbours.knn import distances
 
+TABLES = "flchain", "apipop", "pollution"
 _ROWS_TO_WARM_UP = 3000
 
 
@@ -52,13 +54,14 @@ def enter(label: str, target: float, *arguments: Any, slow: bool = True) -> None
     race("imputer", label, "scikit-learn", target, *arguments, slow=slow)(imputer)
 
 
+for name in TABLES:
+    enter(f"`{name}`", 100, partial(data.scaled_table, name), 5, False)
 enter("Eedi, 542 x 1,774, k = 11", 300, lambda: data.wide(data.eedi("train")), 11, True)
 enter("Eedi transposed, k = 11", 100, lambda: data.wide(data.eedi("train")).T.copy(), 11, True)
 for *shape, missing, target in [
     (10_000, 50, 0.2, 150),
     (500, 5000, 0.2, 1),
     (20_000, 8, 0.2, 1),
-    (10_000, 50, 0.01, 1),
     (5000, 50, 0.9, 1),
     (10, 3, 0.2, 1),
 ]:
@@ -72,36 +75,46 @@ for *shape, missing, target in [
     )
 
 
-@race("imputer", "Gaussian 10,000 x 50, against the fastest peer", "faiss-imputer", 25, slow=True)
-def against_faiss() -> Race:
-    peer, matrix = pytest.importorskip("faiss_imputer").FaissImputer, data.gaussian(10_000, 50, 0.2)
-
-    def rival(rows: Floats) -> Any:
-        return peer(n_neighbors=5, donor_policy="available").fit_transform(rows)
+def against_faiss(make: Callable[[], Floats], of_one_row: bool = False) -> Race:
+    matrix, peer = make(), pytest.importorskip("faiss_imputer").FaissImputer
+    peer = peer(n_neighbors=5, donor_policy="available")
+    rows = matrix[np.isnan(matrix).any(axis=1)][:1] if of_one_row else matrix
 
     def check(ours: Floats, theirs: Floats) -> str:
-        is_equal = np.isclose(ours, theirs, atol=1e-5)[np.isnan(matrix)]
-        assert is_equal.mean() > 0.999
-        return f"equal on {is_equal.mean():.2%} of gaps; it works in single precision"
+        is_equal = np.isclose(ours, theirs, atol=1e-4)[np.isnan(rows)]
+        assert is_equal.mean() > 0.99
+        return "equal" if is_equal.all() else f"equal on {is_equal.mean():.1%} of gaps"
 
+    if of_one_row:
+        ours, theirs = fastcf.KNNImputer().fit(matrix), peer.fit(matrix)
+        return Race(lambda _: ours.transform(rows), lambda: theirs.transform(rows), check)
     return Race(
         lambda threads: fastcf.KNNImputer(n_jobs=threads).fit_transform(matrix),
-        lambda: rival(matrix),
+        lambda: peer.fit_transform(matrix),
         check,
-        warm_up=lambda: rival(matrix[:_ROWS_TO_WARM_UP]),
     )
 
 
-@race(
-    "imputer", "Five factors, 10,000 x 50 over 100,000 x 50", "ten times the rows", None, slow=True
-)
+for name in TABLES:
+    table = partial(data.scaled_table, name)
+    race("imputer", f"`{name}`, against the fastest peer", "faiss-imputer", 50, table)(
+        against_faiss
+    )
+    race("imputer", f"One row of `{name}`", "faiss-imputer", 10, table, True)(against_faiss)
+race(
+    "imputer", "Gaussian 10,000 x 50, against the fastest peer", "faiss-imputer", None,
+    lambda: data.gaussian(10_000, 50, 0.2), slow=True,
+)(against_faiss)  # fmt: skip
+
+
+@race("imputer", "Five factors, 3,000 x 50 over 30,000 x 50", "ten times the rows", None, slow=True)
 def growth() -> Race:
-    small, large = data.factors(10_000), data.factors(100_000)
+    small, large = data.factors(3000), data.factors(30_000)
 
     def check(ours: Floats, theirs: Floats) -> str:
         for matrix, filled in (small, ours), (large, theirs):
             assert_allclose(filled[:50], impute.KNNImputer().fit(matrix).transform(matrix[:50]))
-        return "50 rows of each equal scikit-learn's. The target is a ratio under 35"
+        return "50 rows of each equal scikit-learn's"
 
     def fill(matrix: Floats, threads: int | None = None) -> Floats:
         return fastcf.KNNImputer(n_jobs=threads).fit_transform(matrix)

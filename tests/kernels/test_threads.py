@@ -2,7 +2,6 @@ import multiprocessing
 import os
 import threading
 import time
-from itertools import combinations_with_replacement
 
 import numpy as np
 import pytest
@@ -89,17 +88,3 @@ def test_a_dask_task_takes_one_thread_by_default(six_cores):
     with distributed.Client(processes=False, **local) as client:
         assert client.gather(client.map(thread_count, [None, -1, 3])) == [1, 6, 3]
         assert thread_count(None) == 6
-
-
-def test_calls_that_share_a_member_keep_their_order():
-    pairs, met = list(combinations_with_replacement(range(6), 2)), [[] for _ in range(6)]
-
-    def meet(one, other):
-        time.sleep(0.002 * (one % 2))
-        for member in {one, other}:
-            met[member].append((one, other))
-
-    threads.run_in_turn(meet, pairs, 4)
-    assert met == [[pair for pair in pairs if member in pair] for member in range(6)]
-    with pytest.raises(ZeroDivisionError):
-        threads.run_in_turn(lambda one, other: 1 / (other - 3), pairs, 4)

@@ -13,7 +13,7 @@ from scipy import sparse
 from scipy.optimize import least_squares
 
 from fastcf.arrays import Array, Floats
-from fastcf.checks import check_memory, warn
+from fastcf.checks import warn
 from fastcf.data.ids import UNSEEN
 from fastcf.irt.linking.forms import CalibratedForm, FormCurves
 from fastcf.irt.model.families import SLOPE
@@ -53,7 +53,6 @@ class Anchors(NamedTuple):
             warn(f"{problem}, so it is no anchor. If it is the same item, state its max_score.")
         if is_alike.sum() <= FEWEST_ANCHORS:
             warn("With under four anchors, a link cannot show whether any of them has drifted.")
-        check_memory(200 * is_alike.sum() ** 2, "A link through this many anchors")
         return cls(common[is_alike], places[common[is_alike]])
 
 

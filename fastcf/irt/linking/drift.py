@@ -32,11 +32,7 @@ class Drift:
 
     def __init__(self, line: Line) -> None:
         self.line, new, old = line, line.new, line.old
-        difference, rises, own = (
-            new.expected - old.expected,
-            old.expected_rises,
-            np.eye(len(line.kept)),
-        )
+        difference, rises = new.expected - old.expected, old.expected_rises
         self.gaps = _CONTRASTS @ difference.T
         self.rmsd = np.sqrt(difference**2 @ SHARES) / np.maximum.reduceat(
             new.worth[:, 0], new.family.offsets[:-1].astype(np.intp)
@@ -44,16 +40,20 @@ class Drift:
         self.sampling, self.between = np.empty((2, *self.gaps.shape))
         for sort, contrast in enumerate(_CONTRASTS):
             through_line = (rises * contrast) @ line.by_constant(line.abilities).T
-            gradients = (
-                sign * own[:, None] * curves.expected_gradients(contrast[None])
-                - np.tensordot(through_line, of_line, 1)
-                for sign, curves, of_line in zip([1, -1], [new, old], line.gradients, strict=True)
+            own = (
+                new.expected_gradients(contrast[None])[0],
+                -old.expected_gradients(contrast[None])[0],
             )
-            self.sampling[sort] = line.sampling_variances(*gradients)
-            direct = rises @ (contrast * line.deformations[sort])
-            self.between[sort] = (
-                (own * direct + through_line @ line.by_deformation[sort]) ** 2
-            ).sum(1)
+            by_form = zip(line.forms, line.anchors, own, line.gradients, strict=True)
+            self.sampling[sort] = sum(
+                form.variances_by_item(of_item, -through_line, of_line, codes)
+                for form, codes, of_item, of_line in by_form
+            )
+            # An anchor's own deformation acts directly, and every anchor's through the line.
+            direct, moves = rises @ (contrast * line.deformations[sort]), line.by_deformation[sort]
+            self.between[sort] = direct**2 + np.vecdot(
+                through_line, 2 * direct[:, None] * moves.T + through_line @ (moves @ moves.T)
+            )
 
     def p_values(self) -> Floats:
         """By anchor. The median sets the variance between anchors, so that a few cannot hide."""

@@ -62,6 +62,27 @@ class CalibratedForm(NamedTuple):
             return np.zeros(len(gradients))
         return ItemCovariance(*(part[..., items] for part in self.covariance)).variances(gradients)
 
+    def variances_by_item(
+        self, own: Floats, weights: Floats, shared: Floats, items: Array
+    ) -> Floats:
+        """Of one function for each item, at a cost that is linear in them.
+
+        Its gradient is `own` in that item's parameters, plus its `weights` of a few `shared` ones.
+        """
+        if self.covariance is None:
+            return np.zeros(len(items))
+        blocks, modes = (part[..., items] for part in self.covariance)
+        pulled = np.einsum("ijk,fjk->fik", blocks, shared)  # the covariance times each of those
+        pulled += np.tensordot(np.tensordot(shared, modes, ([1, 2], [1, 2])), modes, 1)
+        of_own = np.einsum("ik,ijk,jk->k", own, blocks, own) + (
+            np.einsum("ik,mik->mk", own, modes) ** 2
+        ).sum(axis=0)
+        across, of_shared = (
+            np.einsum("ik,fik->kf", own, pulled),
+            np.tensordot(shared, pulled, ([1, 2], [1, 2])),
+        )
+        return (of_own + np.vecdot(weights, 2 * across + weights @ of_shared)).clip(min=0)
+
 
 class FormCurves:
     """Of some of a form's items, at some abilities. Arrays are [outcome, ability] unless said."""

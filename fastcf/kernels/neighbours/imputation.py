@@ -1,19 +1,19 @@
 """Imputes a dense matrix a few rows at a time, so that all n x n distances never exist at once."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from fastcf.arrays import Array, Floats, Singles, Words
+from fastcf.arrays import Array, Floats, Words
 from fastcf.kernels.neighbours.bitsets import Bits, by_word, half_words, padded, unpack
 from fastcf.kernels.neighbours.distances import bit_distances, float_distances, tile
 from fastcf.kernels.neighbours.donors import Nearest, nearest_donors
 from fastcf.kernels.neighbours.matrix import Matrix, doubles, magnitudes
 from fastcf.kernels.neighbours.ranking import FARTHEST
-from fastcf.kernels.neighbours.screening import LARGEST_VALUE, Donors, Receivers, screened_donors
-from fastcf.kernels.neighbours.sieve import MOST_COLUMNS
-from fastcf.kernels.neighbours.sieving import Sieve
+from fastcf.kernels.neighbours.screening import Receivers, screened_donors
+from fastcf.kernels.neighbours.tiling import Donors, rough_rows
 from fastcf.kernels.neighbours.votes import fill_from_bits
 from fastcf.kernels.runtime.threads import Span, even_spans, run
 
@@ -21,8 +21,11 @@ Weights = str | Callable[[Floats], Floats | None]
 Metric = Callable[[Array, Array], Floats]
 Finder = Callable[[Array, Words, Nearest], None]  # takes some rows and their gaps
 
-# About where screening starts to pay, on Gaussian matrices: so many donors, and more for each of k.
-_FEWEST_DONORS, _DONORS_FOR_A_NEIGHBOUR = 160, 40
+# About where screening starts to pay, on Gaussian matrices: so many donors for each gap in a row,
+# times k + 3.
+_DONORS_FOR_A_NEIGHBOUR = 25
+_LARGEST_VALUE = 5e14  # sums of the squares of differences stay finite in single precision
+_LAID_OUT: WeakKeyDictionary[Matrix, Donors] = WeakKeyDictionary()  # for each later `transform`
 _BYTES_IN_A_CHUNK = 2**24
 _STEPS_IN_A_CHUNK = 2e6
 
@@ -90,7 +93,7 @@ def knn_impute(
 ) -> None:
     """Fill the gaps of `receivers.values` in place, in every column that has a donor."""
     (n_donors, n_columns), counts = donors.values.shape, donors.column_counts
-    gaps = np.bitwise_or.reduce(donors.bits.seen) & ~receivers.bits.seen
+    gaps = donors.columns_seen & ~receivers.bits.seen
     n_gaps = np.bitwise_count(gaps).sum(axis=1)
     needy = np.flatnonzero(n_gaps)
     if not len(needy):
@@ -106,16 +109,12 @@ def knn_impute(
     if donors.is_binary and weights == "uniform":
         fill = partial(_fill_from_bits, receivers, donors, k, measurer())
         spans = _spans(len(needy), donors, 8 * n_donors)
-    elif not metric and _screening_pays(receivers, donors, gaps, k):
-        if n_columns <= MOST_COLUMNS:
-            sieve = Sieve(receivers, donors, gaps, k)
-            sieve.sieve_pairs_once(threads, progress)
-            needy, find = sieve.order, _siever(sieve, receivers, donors)
-        else:
-            find = _screener(receivers, donors)
-        fill = partial(_fill_from_nearest, receivers, donors, k, weights, find)
+    elif not metric and _screening_pays(receivers, donors, (k + 3) * n_gaps[needy].mean()):
+        fill = partial(
+            _fill_from_nearest, receivers, donors, k, weights, _screener(receivers, donors)
+        )
         spans = _spans(
-            len(needy), donors, 9 * bytes_of_nearest + 20 * n_columns, min(len(needy) // 16, 256)
+            len(needy), donors, bytes_of_nearest + 20 * n_columns, min(len(needy) // 8, 256)
         )
     else:
         find = _ranker(receivers, donors, measurer(), bool(metric))
@@ -177,52 +176,23 @@ def _ranker(
     return find
 
 
-def _screening_pays(receivers: Matrix, donors: Matrix, gaps: Words, k: int) -> bool:
-    """It does if few donors will pass, even for the emptiest column that has a gap."""
-    fewest = donors.column_counts[unpack(np.bitwise_or.reduce(gaps), donors.values.shape[1])].min()
-    needed = _FEWEST_DONORS + _DONORS_FOR_A_NEIGHBOUR * k
-    if (donors.is_binary and receivers.is_binary) or fewest < needed:
-        return False
-    ends = (f.reduce(m.values, axis=None) for m in {receivers, donors} for f in (np.fmin, np.fmax))
-    largest = max(abs(float(end)) for end in ends)
-    return bool(largest < LARGEST_VALUE / 2)
-
-
-def _siever(sieve: Sieve, receivers: Matrix, donors: Matrix) -> Finder:
-    """Finds the nearest donors by a sieve in 16 bits, or else by the screen."""
-    n_columns, screener = donors.values.shape[1], cache(partial(_screener, receivers, donors))
-
-    def find(rows: Array, gaps: Words, out: Nearest) -> None:
-        is_unsettled = sieve.find(rows, gaps, out)
-        _to_euclidean(out.distance, n_columns)
-        if is_unsettled.any():
-            own = is_unsettled.repeat(np.bitwise_count(gaps).sum(axis=1, dtype=np.intp))
-            rest = Nearest(np.full_like(out.distance[own], np.nan), np.zeros_like(out.value[own]))
-            screener()(rows[is_unsettled], gaps[is_unsettled], rest)
-            out.distance[own], out.value[own] = rest
-
-    return find
+def _screening_pays(receivers: Matrix, donors: Matrix, n_neighbours: float) -> bool:
+    is_large = len(donors.values) >= _DONORS_FOR_A_NEIGHBOUR * max(n_neighbours, 32)
+    is_in_range = is_large and max(receivers.largest, donors.largest) < _LARGEST_VALUE
+    return is_in_range and not (donors.is_binary and receivers.is_binary)
 
 
 def _screener(receivers: Matrix, donors: Matrix) -> Finder:
     """Finds the nearest donors by a screen in single precision."""
-    n_columns = donors.values.shape[1]
-
-    def exact_and_rough(matrix: Matrix, rows: Array | slice) -> tuple[Floats, Singles]:
-        exact = matrix.padded(rows)
-        return exact, (exact[:, :n_columns] - donors.column_means).astype(np.float32)
-
-    (exact, rough), seen = exact_and_rough(donors, slice(None)), donors.bits.seen
-    laid_out = Donors(
-        exact, seen, tile(rough), by_word(half_words(seen), n_columns), donors.column_counts
-    )
+    if (laid_out := _LAID_OUT.get(donors)) is None:
+        laid_out = _LAID_OUT[donors] = Donors.of(donors)
 
     def find(rows: Array, gaps: Words, out: Nearest) -> None:
-        exact, rough = exact_and_rough(receivers, rows)
-        seen = half_words(receivers.bits.seen[rows])
-        some = Receivers(exact, rough, seen, magnitudes(exact), magnitudes(rough))
-        screened_donors(some, gaps, laid_out, out)
-        _to_euclidean(out.distance, n_columns)
+        exact, seen = receivers.padded(rows), half_words(receivers.bits.seen[rows])
+        screened_donors(
+            Receivers(exact, rough_rows(exact, donors.column_means), seen, gaps), laid_out, out
+        )
+        _to_euclidean(out.distance, donors.values.shape[1])
 
     return find
 

@@ -1,12 +1,13 @@
 """A float matrix with gaps, summed up in one pass."""
 
 import copy
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from fastcf.arrays import Array, Floats, Words
-from fastcf.kernels.neighbours.bitsets import WORD, Bits, empty_sets, unpack
+from fastcf.kernels.neighbours.bitsets import WORD, Bits, empty_sets, has_bit, unpack
 from fastcf.kernels.runtime.jit import kernel
 from fastcf.kernels.runtime.simd import DOUBLES
 from fastcf.kernels.runtime.threads import even_spans
@@ -31,6 +32,10 @@ class Matrix:
             )
         self.column_means = sums / np.maximum(self.column_counts, 1)
 
+    def to_pickle(self) -> dict[str, Any]:
+        names = "values", "marker", "is_binary", "column_counts", "column_means"
+        return {name: getattr(self, name) for name in names} | {"bits": tuple(self.bits)}
+
     @classmethod
     def restored(
         cls, bits: tuple[Words, Words], column_counts: Array, column_means: Floats, **others: Any
@@ -43,6 +48,15 @@ class Matrix:
             sets[:, : saved.shape[1]] = saved  # the first release padded its rows to fewer words
         matrix.column_counts, matrix.column_means = np.array(column_counts), np.array(column_means)
         return matrix
+
+    @cached_property
+    def columns_seen(self) -> Words:
+        return np.bitwise_or.reduce(self.bits.seen)
+
+    @cached_property
+    def largest(self) -> float:
+        """Absolute value, apart from NaN."""
+        return max(abs(float(end.reduce(self.values, axis=None))) for end in (np.fmin, np.fmax))
 
     def detached(self) -> Self:
         """The same matrix, safe from changes to `values`. Its gaps may hold anything."""
@@ -58,9 +72,9 @@ class Matrix:
 
     def padded(self, rows: Array | slice) -> Floats:
         """The same with NaN in the gaps, and more of it up to whole vectors."""
-        values = self.with_gaps(np.nan, rows)
-        padded = np.full((len(values), values.shape[1] + -values.shape[1] % DOUBLES), np.nan)
-        padded[:, : values.shape[1]] = values
+        values, n_columns = self.values[rows], self.values.shape[1]
+        padded = np.empty((len(values), n_columns + -n_columns % DOUBLES))
+        _pad(doubles(values), self.bits.seen[rows], padded)
         return padded
 
 
@@ -72,6 +86,14 @@ def magnitudes(values: Array) -> Floats:
 def doubles(values: Array) -> Floats:
     """`values` in the one type and layout that the kernels are compiled for, copied if need be."""
     return np.require(values, np.float64, ["C", "W", "A"])
+
+
+@kernel
+def _pad(values: Floats, seen: Words, out: Floats) -> None:
+    for row in range(len(out)):
+        for column in range(out.shape[1]):
+            is_seen = column < values.shape[1] and has_bit(seen, row, column)
+            out[row, column] = values[row, column] if is_seen else np.nan
 
 
 @kernel

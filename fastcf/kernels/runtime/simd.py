@@ -32,7 +32,6 @@ Lanes = Any  # a Vector, as the kernels' annotations name it
 
 DOUBLES = VECTOR_BYTES // 8
 SINGLES = VECTOR_BYTES // 4
-SHORTS = VECTOR_BYTES // 2
 BLOCK_WORDS = 4
 
 
@@ -228,13 +227,6 @@ def total(_: Any, vector: Any) -> Any:
         return e.builder.extract_element(value, INT32(0))
 
     return vector.dtype(vector), codegen(emit)
-
-
-@intrinsic
-def add_saturated(_: Any, left: Any, right: Any) -> Any:
-    """Sums of unsigned lanes, which stop at the largest number that a lane holds."""
-    require("u", left)
-    return left(left, left), codegen(lambda e, x, y: e.call("uadd.sat", left, left, x, y))
 
 
 def _reduction(name: str) -> Any:

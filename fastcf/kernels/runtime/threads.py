@@ -15,7 +15,7 @@ from contextvars import ContextVar
 from functools import cache, partial
 from itertools import pairwise
 from numbers import Integral
-from threading import Lock, Thread
+from threading import Thread
 
 import joblib
 import numba
@@ -150,29 +150,3 @@ def run(
             wait(helpers)
     for helper in helpers:
         helper.result()
-
-
-def run_in_turn(
-    task: Callable[[int, int], object],
-    pairs: Sequence[tuple[int, int]],
-    threads: int,
-    label: str | None = None,
-    progress: bool | None = None,
-) -> None:
-    """Like `run`, where a call changes two things, and so follows the earlier calls on either."""
-    latest: dict[int, Span] = {}
-    earlier, locks, done = {}, {pair: Lock() for pair in pairs}, set()
-    for pair in pairs:
-        earlier[pair] = {latest[each] for each in pair if each in latest}
-        latest.update(dict.fromkeys(pair, pair))
-
-    def see_to(one: int, other: int) -> None:
-        """Wait for the call, or make it, so that none waits on a thread that was interrupted."""
-        with locks[one, other]:
-            if (one, other) not in done:
-                for pair in earlier[one, other]:
-                    see_to(*pair)
-                task(one, other)
-                done.add((one, other))
-
-    run(see_to, pairs, threads, label, progress)
