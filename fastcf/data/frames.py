@@ -20,7 +20,7 @@ _LARGEST_SCORE = 1e9
 
 def as_pandas(table: Any) -> Any:
     """Any library's data frame or series as pandas, with its names. Anything else is unchanged."""
-    if isinstance(table, pd.DataFrame | pd.Series | str | Real | None):  # the last are for speed
+    if isinstance(table, pd.DataFrame | pd.Series | np.ndarray | str | Real | None):
         return table
     wrapped = nw.from_native(table, pass_through=True, allow_series=True)
     if isinstance(wrapped, nw.LazyFrame):

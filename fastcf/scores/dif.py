@@ -140,7 +140,11 @@ def _fit(marks: Any, groups: Any, model: Any, method: str) -> MarginalIRT:
     responses = responses.where(~ungrouped[responses.user] & responses.is_first_mark)
     table = responses.to_frame()
     if not isinstance(model, IRT):  # a score that nobody got has nothing to compare
-        ranks = table.groupby(responses.item)["score"].rank("dense") - 1
+        scores, distinct = pd.factorize(responses.score, sort=True)
+        cell, cells = pd.factorize(
+            responses.item.astype(np.int64) * len(distinct) + scores, sort=True
+        )
+        ranks = pd.Series(cells).groupby(cells // len(distinct)).cumcount().to_numpy()[cell]
         table = table.assign(score=ranks).drop(columns="max_score")
     if model is not None:
         return clone(model).set_params(groups=groups).fit(table)

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import minimize
-from scipy.special import expit, logsumexp
+from scipy.optimize import approx_fprime, minimize
+from scipy.special import expit
 
 from fastcf.arrays import Array, Floats
 from fastcf.checks import check_count
@@ -107,23 +107,25 @@ def _curve(rows: pd.DataFrame) -> pd.DataFrame:
 
 def _fit(errors: Floats) -> tuple[Floats, Floats]:
     """Each opportunity's log odds of an error, then the spread of levels; and their covariance."""
-    patterns, counts = np.unique(np.nan_to_num(errors, nan=-1), axis=0, return_counts=True)
-    is_met, is_error = 1.0 * (patterns >= 0), 1.0 * (patterns == 1)
+    patterns = pd.DataFrame(np.nan_to_num(errors, nan=-1).astype(np.int8)).value_counts(sort=False)
+    counts, answers = patterns.to_numpy(), patterns.index.to_frame().to_numpy()
+    errors_and_tries = np.hstack([answers == 1, answers >= 0], dtype=float)
 
     def cost(estimate: Floats) -> tuple[float, Floats]:
         log_odds = estimate[:-1, None] + estimate[-1] * _NODES
-        joint = is_error @ log_odds - is_met @ np.logaddexp(0, log_odds) + np.log(_WEIGHTS)
-        marginal = logsumexp(joint, axis=1, keepdims=True)
-        posterior = counts[:, None] * np.exp(joint - marginal)
-        excess = is_error.T @ posterior - (is_met.T @ posterior) * expit(log_odds)
+        joint = np.vstack([log_odds, -np.logaddexp(0, log_odds)]).T @ errors_and_tries.T
+        joint = np.exp(np.subtract(joint, peak := joint.max(axis=0), out=joint), out=joint)
+        marginal = _WEIGHTS @ joint
+        joint *= counts / marginal
+        n_errors, n_tries = np.split((joint @ errors_and_tries).T * _WEIGHTS, 2)
+        excess = n_errors - n_tries * expit(log_odds)
         gradient = np.append(excess.sum(axis=1), excess.sum(axis=0) @ _NODES)
         penalty = _PRIOR_PRECISION * estimate
-        return penalty @ estimate / 2 - counts @ marginal[:, 0], penalty - gradient
+        return penalty @ estimate / 2 - counts @ (np.log(marginal) + peak), penalty - gradient
 
     start = np.append(np.zeros(errors.shape[1]), 1.0)
     estimate = minimize(cost, start, jac=True, method="L-BFGS-B").x
-    nudges = 1e-5 * np.eye(len(estimate))
-    information = np.array([cost(estimate + h)[1] - cost(estimate - h)[1] for h in nudges]) / 2e-5
+    information = approx_fprime(estimate, lambda trial: cost(trial)[1], 1e-6)
     values, vectors = np.linalg.eigh(information)
     return estimate, vectors / values.clip(min=_PRIOR_PRECISION) @ vectors.T
 

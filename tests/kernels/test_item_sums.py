@@ -3,6 +3,7 @@
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -176,3 +177,9 @@ def test_pairs(case):
     ours = pairs.closest_pairs(by_user, transpose(by_user, 25), 4, 30, 2)
     for part, expected in zip(ours, plain_pairs.closest_pairs(matrix, 4, 30), strict=False):
         assert_allclose(part, expected, atol=1e-9)
+    n, correlations = pairs.all_pairs(by_user, transpose(by_user, 25), 2)
+    is_counted = n > 2
+    assert is_counted.any() and np.isnan(np.tril(n, 0)[np.tril_indices(25)]).all()
+    assert_allclose(
+        correlations[is_counted], pd.DataFrame(matrix).corr().to_numpy()[is_counted], atol=1e-9
+    )

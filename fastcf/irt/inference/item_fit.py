@@ -1,20 +1,21 @@
 """Item fit: observed against expected categories, among users of like standing."""
 
+import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
-from fastcf.arrays import Array, Floats
-from fastcf.data.grouping import row_sums
+from fastcf.arrays import Array, Floats, Rows
+from fastcf.data.grouping import row_sums, transpose
 from fastcf.irt.fit.calibration import Calibration
 from fastcf.irt.fit.expectation import Shard
 from fastcf.irt.inference.items import TOO_FEW, Slopes, rest_forecasts, rest_sums
 from fastcf.irt.inference.totals import total_score_chances
 from fastcf.kernels.irt.quadrature import NODES
-from fastcf.numerics import benjamini_hochberg, rank_bins
+from fastcf.numerics import benjamini_hochberg
 
 _MOST_MARKS = 200  # past this, totals are spread more finely than the grid can follow
 _FEWEST_ANSWERS = 100
@@ -115,33 +116,40 @@ def strata(items: Array, standing: Floats, n_items: int, size: int) -> tuple[Arr
     """Split each item's answers by standing, about `size` to a bin. Also return each bin's item."""
     counts = np.bincount(items, minlength=n_items)
     n_bins = (counts // size).clip(1, _MOST_BINS)
-    own = rank_bins(standing, n_bins[items], items, ties="first")
-    bins = (n_bins.cumsum() - n_bins)[items] + own
+    order, bins = standing.round(9).argsort(kind="stable"), np.empty(len(items), np.intp)
+    by_item = transpose(
+        Rows(np.arange(len(items) + 1, dtype=np.uint32), items[order].astype(np.uint32), order),
+        n_items,
+    )
+    item, rank = by_item.row, np.arange(len(items)) - by_item.start[:-1].repeat(counts)
+    bins[by_item.value] = (n_bins.cumsum() - n_bins)[item] + rank * n_bins[item] // counts[item]
     return bins, np.repeat(np.arange(n_items), n_bins)
 
 
 def _pearson(observed: Floats, expected: Floats) -> tuple[float, int, float]:
     """Chi-square, its free cells and the root mean square gap, with thin cells merged."""
     shares = np.linspace(0, 1, observed.shape[1])
-    statistic, n_free, squares = 0.0, 0, 0.0
     # A bin needs a second category that is well filled. Then its thin categories are merged.
-    starts = _runs(expected, lambda cells: cells.sum() - cells.max())
-    for seen, due in zip(*(np.add.reduceat(x, starts) for x in (observed, expected)), strict=True):
-        if not (n := seen.sum()):
-            continue
-        variance = due @ shares**2 - (due @ shares) ** 2 / n
-        squares += (((seen - due) @ shares) ** 2 - variance) / n
-        merged = _runs(due, float)
-        seen, due = np.add.reduceat(seen, merged), np.add.reduceat(due, merged)
-        statistic, n_free = statistic + ((seen - due) ** 2 / due).sum(), n_free + len(due) - 1
-    return statistic, n_free, np.sqrt(max(squares, 0) / max(observed.sum(), 1))
+    starts = _runs(expected.tolist(), lambda cells: sum(cells) - max(cells))
+    seen, due = (np.add.reduceat(each, starts) for each in (observed, expected))
+    seen, due = (each[seen.any(axis=1)] for each in (seen, due))
+    n = seen.sum(axis=1)
+    variances = due @ shares**2 - (due @ shares) ** 2 / n
+    squares = ((((seen - due) @ shares) ** 2 - variances) / n).sum()
+    is_thin = due.min(axis=1) < _FEWEST_EXPECTED
+    cells = [np.stack([seen[~is_thin], due[~is_thin]]).reshape(2, -1)]
+    for both in np.stack([seen, due], axis=1)[is_thin]:
+        cells.append(np.add.reduceat(both, _runs(both[1, :, None].tolist(), sum), axis=1))
+    seen, due = np.hstack(cells)
+    statistic = ((seen - due) ** 2 / due).sum()
+    return statistic, len(due) - len(n), np.sqrt(max(squares, 0) / max(n.sum(), 1))
 
 
-def _runs(expected: Floats, fill: Callable[[Any], float]) -> list[int]:
+def _runs(expected: list[list[float]], fill: Callable[[list[float]], float]) -> list[int]:
     """Where runs start that each `fill` to the fewest expected. What is left joins the last."""
-    starts, held = [0], 0.0 * expected[0]
+    starts, nothing = [0], [0.0] * len(expected[0])
+    held = nothing
     for position, cells in enumerate(expected):
-        held = held + cells
-        if fill(held) >= _FEWEST_EXPECTED:
-            starts, held = [*starts, position + 1], 0.0 * held
+        if fill(held := list(map(operator.add, held, cells))) >= _FEWEST_EXPECTED:
+            starts, held = [*starts, position + 1], nothing
     return starts[:-1] or [0]

@@ -12,9 +12,10 @@ from scipy.linalg import solve_triangular
 from scipy.special import chdtrc, softmax
 
 from fastcf.arrays import Array, Floats, Rows
-from fastcf.data.grouping import to_csr, without_repeats
+from fastcf.data.grouping import transpose, without_repeats
 from fastcf.irt.fit.calibration import Calibration
 from fastcf.irt.fit.expectation import Shard
+from fastcf.kernels.irt.pairs import all_pairs
 from fastcf.kernels.runtime.threads import even_spans
 
 _MOST_ITEMS, MOST_MOMENTS = 1000, 3000
@@ -95,22 +96,16 @@ def slope_at_zero(function: Callable[..., Floats]) -> Floats:
 def _residual_correlations(answers: Rows, n_items: int, implied: Implied) -> dict[str, Any]:
     counts = np.bincount(answers.column, minlength=n_items)
     items = np.sort(np.argsort(-counts, kind="stable")[:_MOST_ITEMS])
-    met, value = (
-        to_csr(answers, n_items, each)[:, items]
-        for each in (np.ones(len(answers.value)), answers.value * 1.0)
+    by_item = transpose(answers._replace(value=answers.value.astype(np.float32)), n_items).select(
+        items
     )
-    n, total, square, product = (
-        (one.T @ other).toarray()
-        for one, other in [(met, met), (value, met), (value**2, met), (value, value)]
-    )
-    spread = n * square - total**2
+    n, observed = all_pairs(transpose(by_item, answers.n_rows), by_item, threads=1)
     fewest = (
         0.8 * answers.n_rows if implied.has_groups else min(_USERS_OF_A_PAIR, answers.n_rows / 2)
     )
-    counted = np.triu((n >= fewest) & (spread * spread.T > 0), 1)
+    counted = (n >= fewest) & ~np.isnan(observed)
     if not counted.any():
         return dict.fromkeys(["srmsr", "srmsr_by_chance"], np.nan)
-    observed = (n * product - total * total.T)[counted] / np.sqrt((spread * spread.T)[counted])
 
     chances, weights = implied.chances(items), implied.weights
     true, squares = (chances @ np.arange(chances.shape[2]) ** power for power in (1, 2))
@@ -118,7 +113,7 @@ def _residual_correlations(answers: Rows, n_items: int, implied: Implied) -> dic
     standard = (true - mean) / np.sqrt((weights @ squares - mean**2).clip(1e-12))
     expected = (standard.T * weights @ standard)[counted]
     return {
-        "srmsr": float(np.sqrt(np.mean((observed - expected) ** 2))),
+        "srmsr": float(np.sqrt(np.mean((observed[counted] - expected) ** 2))),
         "srmsr_by_chance": float(np.sqrt(np.mean((1 - expected**2) ** 2 / n[counted]))),
     }
 

@@ -17,6 +17,7 @@ from fastcf.numerics import check_numbers
 
 _FINE = np.linspace(-EDGE, EDGE, 512)
 _FINEST_FRACTION, _ROUNDED_TO = 100, 10  # parts of a mark
+_LONGEST_RECURSION = 128  # items
 _MOST_TOTALS = 5000
 _NEARLY_ALL = 0.95
 _WIDEST = 15.0  # spreads of the population, within which a weighted likelihood estimate is sought
@@ -196,8 +197,16 @@ def _in_whole_steps(gains: Floats, tops: Array) -> tuple[Array, int, int]:
 def total_score_chances(offsets: Array, chances: Floats, marks: Array, items: Array) -> Floats:
     """P(total | ability) as [total, ability], by Lord and Wingersky's (1984) recursion.
 
-    `chances` is [outcome, ability], and `marks` holds whole numbers from 0 by outcome.
+    `chances` is [outcome, ability], and `marks` holds whole numbers from 0 by outcome. The halves
+    of a long test are convolved, without the chances that would only slow that down.
     """
+    if len(items) > _LONGEST_RECURSION:
+        halves = (
+            total_score_chances(offsets, chances, marks, half).T
+            for half in np.array_split(items, 2)
+        )
+        first, second = (np.where(half > 1e-150, half, 0).copy("C") for half in halves)
+        return np.column_stack(list(map(np.convolve, first, second)))
     totals = np.ones((1, chances.shape[1]))
     for item in items.tolist():
         outcomes = range(offsets[item], offsets[item + 1])

@@ -162,9 +162,21 @@ class _Objective(NamedTuple):
             return start, 0, False
         steps = Steps(start, precision, self.census)
 
+        first_value, at_start = self.cost(steps.point(origin := np.zeros(steps.size)))
+        first = steps.gradient(origin, at_start)
+        stride = np.linalg.norm(first) / 2 + 1e-12  # L-BFGS first tries a step of length 1
+        latest = [first_value]
+
         def cost(x: Floats) -> tuple[float, Floats]:
-            value, gradient = self.cost(steps.point(x))
-            return value, steps.gradient(x, gradient)
+            value, gradient = first_value, first
+            if x.any():
+                value, found = self.cost(steps.point(stride * x))
+                gradient = steps.gradient(stride * x, found)
+                latest.append(value)
+            # Past this, a search would only chase the propagation's own error.
+            is_still = len(latest) > 3 and np.ptp(latest[-4:]) < least_gain / 4
+            is_flat = gradient @ gradient < least_gain / 10
+            return value, stride * gradient * (not (is_flat or is_still))
 
         costs: list[float] = []
 
@@ -173,10 +185,9 @@ class _Objective(NamedTuple):
             if len(costs) > _WINDOW and costs[-_WINDOW - 1] - costs[-1] < least_gain:
                 raise StopIteration
 
-        options = {"maxiter": n_steps, "maxcor": 20, "ftol": 0, "gtol": 1e-3, "maxls": 8}
-        x = np.zeros(steps.size)
-        found = minimize(cost, x, jac=True, method="L-BFGS-B", callback=watch, options=options)
-        return steps.point(found.x), len(costs), len(costs) < n_steps
+        options = {"maxiter": n_steps, "maxcor": 20, "ftol": 0, "gtol": 0, "maxls": 8}
+        found = minimize(cost, origin, jac=True, method="L-BFGS-B", callback=watch, options=options)
+        return steps.point(stride * found.x), len(costs), len(costs) < n_steps
 
 
 def _widths(at: Parameters, counts: Array) -> tuple[float, Floats]:
