@@ -1,8 +1,11 @@
-"""One IRT fit over a local Dask cluster: the figures of docs/cluster.md. It needs Linux.
+"""Fits over a local Dask cluster: the figures of docs/cluster.md. It needs Linux.
 
 python -m bench.cluster write FOLDER --millions 100
 python -m bench.cluster race FOLDER
 python -m bench.cluster kill FOLDER
+python -m bench.cluster write OTHER --millions 100 --timed
+python -m bench.cluster tracer OTHER [--kill]
+python -m bench.cluster tracer-accuracy
 """
 
 import os
@@ -23,10 +26,14 @@ import pandas as pd
 import psutil
 from distributed import Client, LocalCluster
 from scipy.special import expit
+from sklearn.metrics import roc_auc_score
 
-from fastcf import IRT
+from bench import data
+from fastcf import IRT, Tracer
 from fastcf.irt.fit import em
 from fastcf.irt.fit.expectation import statistics
+from fastcf.models.base import sharding
+from fastcf.models.base.cluster import Cluster
 from fastcf.models.irt import cluster as shards
 
 N_ITEMS, ANSWERS_FOR_A_USER, ROWS_IN_A_FILE = 10_000, 100, 1_000_000
@@ -42,7 +49,8 @@ def main():
 @main.command()
 @FOLDER
 @click.option("--millions", default=100)
-def write(folder, millions):
+@click.option("--timed", is_flag=True, help="With times, and each file later than the last.")
+def write(folder, millions, timed):
     """Simulate 2PL answers, with each user's spread over all the files. It can be resumed."""
     rng = np.random.default_rng(0)
     slope, difficulty = rng.lognormal(0, 0.3, N_ITEMS), rng.normal(size=N_ITEMS)
@@ -56,12 +64,14 @@ def write(folder, millions):
                 slope[item] * (ability[user] - difficulty[item])
             )
             table = {"user_id": user, "item_id": item, "correct": correct.astype(np.int8)}
+            if timed:
+                table["time"] = 1.6e9 + 600 * (part + rng.random(len(user)))
             pd.DataFrame(table).to_parquet(draft := folder / ".draft")
             draft.rename(file)
 
 
 @contextmanager
-def warm_cluster(folder):
+def warm_cluster(folder, job=lambda some: IRT(tol=1).fit(some).items_):
     """Two workers of one thread and 2 GB, which have loaded their kernels. So has the client."""
     settings = {"threads_per_worker": 1, "memory_limit": "2GB", "dashboard_address": None}
     with (
@@ -71,7 +81,7 @@ def warm_cluster(folder):
         some = pd.read_parquet(min(folder.glob("*.parquet"))).query("user_id < 1000")
 
         def warm_up():
-            IRT(tol=1).fit(some).items_  # noqa: B018
+            job(some)
 
         client.run(warm_up)
         warm_up()
@@ -139,7 +149,7 @@ def project(model, cost, n_answers=10**9, n_workers=32):
     print(f"  parameters {down / 1e6:.1f} MB, a sum {up / 1e6:.1f} MB, ", end="")
     print(f"all traffic {cost['sent'] / 1e6:.0f} MB a cycle")
 
-    n_shards = shards.count_shards(n_answers)
+    n_shards = sharding.count_shards(n_answers)
     # Each level of the tree fetches up to three sums; the last goes by the scheduler to the client.
     in_turn = (n_workers + 1) * down + (3 * np.ceil(np.log2(n_shards) / 2) + 2) * up
     steps = {
@@ -184,7 +194,7 @@ def kill(folder):
     """Fit twice, and the second time kill a worker during the third cycle."""
     with warm_cluster(folder) as client:
         calm = timed_fit(lambda: dd.read_parquet(folder))[0].items_
-        victim, cycles, make_cycle = min(client.run(os.getpid).values()), [], em._Cycle
+        victim, cycles, make_cycle = min(client.run(os.getpid).values()), [], em.Cycle
 
         def cycle(*arguments):
             cycles.append(None)
@@ -192,11 +202,65 @@ def kill(folder):
                 threading.Timer(0.05, os.kill, [victim, signal.SIGKILL]).start()
             return make_cycle(*arguments)
 
-        with patch.object(em, "_Cycle", cycle):
+        with patch.object(em, "Cycle", cycle):
             troubled = timed_fit(lambda: dd.read_parquet(folder))[0].items_
         assert victim not in client.run(os.getpid).values()
     pd.testing.assert_frame_equal(troubled, calm, check_exact=True)
     print("With a worker killed, items_ is the same to the last bit.")
+
+
+@contextmanager
+def stopwatch(name):
+    start = time.perf_counter()
+    yield
+    print(f"  {name}: {time.perf_counter() - start:.0f} s", flush=True)
+
+
+@main.command()
+@FOLDER
+@click.option("--kill", is_flag=True, help="Kill a worker once the shards are folded in.")
+def tracer(folder, kill):
+    """Fit all the files but the last ten, follow those, and fold them in."""
+    files = sorted(folder.glob("*.parquet"))
+    early, late = dd.read_parquet(files[:-10]), dd.read_parquet(files[-10:])
+    with warm_cluster(folder, lambda some: Tracer().fit(some)) as client:
+        pids, total = client.run(os.getpid), Cluster.sum
+
+        def kill_and_sum(*arguments):
+            os.kill(min(pids.values()), signal.SIGKILL)
+            return total(*arguments)
+
+        with (
+            patch.object(Cluster, "sum", kill_and_sum if kill else total),
+            stopwatch(f"fit of {len(early):,}"),
+        ):
+            model = Tracer(random_state=0).fit(early)
+        with stopwatch(f"predict_sequence of {len(late):,}"):
+            chances = model.predict_sequence(late).compute()
+        with stopwatch("fold_in of those"):
+            model.fold_in(late)
+        alive = client.run(os.getpid).values()
+        print(f"  workers restarted: {len({*alive} - {*pids.values()})}")
+        peaks = " and ".join(f"{peak_gb(pid):.2f}" for pid in alive)
+        print(f"  peak GB: client with scheduler {peak_gb(os.getpid()):.2f}, workers {peaks}")
+        print(f"  AUC {roc_auc_score(late['correct'].compute(), chances):.10f}")
+
+
+@main.command()
+def tracer_accuracy():
+    """AUC on test users. These logs fit in one shard, so they are also cut into smaller ones."""
+    for name in data.TUTOR_LOGS:
+        train, test, skills = data.tutor_log(name)
+
+        def auc(log, test=test, skills=skills):
+            chances = Tracer(skills, random_state=0).fit(log).without_users().predict_sequence(test)
+            return f"{roc_auc_score(test['correct'], chances):.4f}"
+
+        print(f"{name}, {len(train):,} answers: {auc(train)} in memory", end="")
+        for n_shards in 1, 2, 4, 8:
+            with patch.object(sharding, "MOST_ANSWERS_IN_A_SHARD", len(train) // n_shards + 1):
+                print(f", {auc(dd.from_pandas(train, npartitions=7))} in {n_shards}", end="")
+        print(flush=True)
 
 
 if __name__ == "__main__":

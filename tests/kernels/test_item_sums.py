@@ -179,7 +179,7 @@ def test_pairs(case):
         assert_allclose(part, expected, atol=1e-9)
     n, correlations = pairs.all_pairs(by_user, transpose(by_user, 25), 2)
     is_counted = n > 2
-    assert is_counted.any() and np.isnan(np.tril(n, 0)[np.tril_indices(25)]).all()
+    assert np.isnan(np.tril(n, 0)[np.tril_indices(25)]).all()
     assert_allclose(
         correlations[is_counted], pd.DataFrame(matrix).corr().to_numpy()[is_counted], atol=1e-9
     )

@@ -37,7 +37,7 @@ from fastcf.extras import import_extra
 )
 @click.option(
     "--scheduler", metavar="ADDRESS",
-    help="Fit an IRT model on this Dask cluster, whose workers read FILE as Parquet.",
+    help="Fit tracer or an IRT model on this Dask cluster, whose workers read FILE as Parquet.",
 )  # fmt: skip
 @user_flags
 @inputs.covariate_flags
@@ -82,11 +82,11 @@ def fit(
 
 
 def _fit_on_cluster(model: Any, name: str, file: Path, scheduler: str, flags: Any) -> Any:
-    if name not in ("irt", "ordinal-irt", "multi-irt"):
-        raise click.UsageError("Only irt, ordinal-irt and multi-irt use --scheduler.")
-    reading = "key items missing reverse scale layout blank time partial exclude sheet delimiter"
+    if name not in ("tracer", "irt", "ordinal-irt", "multi-irt"):
+        raise click.UsageError("Only tracer, irt, ordinal-irt and multi-irt use --scheduler.")
+    reading = "key items missing reverse scale layout blank partial exclude sheet delimiter"
     reading += " rater task omitted max_score"
-    for flag in reading.split():
+    for flag in reading.split() + ["time"] * (name != "tracer"):
         if flags[flag]:
             typed = flag.replace("_", "-")
             raise click.UsageError(
@@ -98,8 +98,9 @@ def _fit_on_cluster(model: Any, name: str, file: Path, scheduler: str, flags: An
     with refusing_damage(f"{file} cannot be read as Parquet", "--scheduler needs that format."):
         as_text = {"flavor": "hive", "schema": parquet.partitions(file)}
         table = read_parquet(file.resolve(), dataset={"partitioning": as_text})
-    answer = "correct" if name == "irt" else "score"
-    for flag, column in {"user": "user_id", "item": "item_id", "correct": answer}.items():
+    answer = "correct" if name in ("tracer", "irt") else "score"
+    columns = {"user": "user_id", "item": "item_id", "correct": answer, "time": "time"}
+    for flag, column in columns.items():
         if (given := flags[flag]) is not None:
             if given not in table.columns:
                 raise ValueError(f"{file} has no column {given!r}. It has {list(table.columns)}.")

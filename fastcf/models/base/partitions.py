@@ -52,7 +52,7 @@ def refuse_dask(purpose: str, *tables: Any) -> None:
     if any(map(is_dask, tables)):
         raise ValueError(
             f"{purpose} needs its table in memory, and this is a Dask frame: call .compute() on it "
-            "if it is small enough. Only IRT, OrdinalIRT and MultiIRT can fit one."
+            "if it is small enough. Only Tracer and the IRT models can fit one."
         )
 
 
@@ -63,24 +63,31 @@ def by_partition(predict: Method) -> Method:
     def method(self: Any, X: Any) -> Any:
         if not is_dask(X):
             return predict(self, X)
-        import dask.array
-
         self._check_fitted()
         example = predict(self, no_rows(X))  # of no rows, which also checks the columns
-        # Optimising may merge partitions, and then the result would not line up with `X`.
-        partitions = X.to_delayed(optimize_graph=False)
-        shape = np.nan, *example.shape[1:]
-        blocks = self._predict_partitions(predict.__name__, partitions)
-        return dask.array.concatenate(
-            [dask.array.from_delayed(block, shape, meta=example) for block in blocks]
-        )
+        return as_array(self._predict_partitions(predict.__name__, X), example)
 
     return cast(Method, method)
 
 
-def predict_each(model: Any, method: str, partitions: Sequence[Lazy]) -> list[Lazy]:
+def partitions_of(frame: Any) -> list[Lazy]:
+    """Optimising may merge partitions, and then a result would not line up with the frame."""
+    return frame.to_delayed(optimize_graph=False)
+
+
+def as_array(blocks: list[Lazy], example: Floats) -> Any:
+    """A Dask array of these blocks of rows, which are like the example's."""
+    import dask.array
+
+    shape = np.nan, *example.shape[1:]
+    return dask.array.concatenate(
+        [dask.array.from_delayed(block, shape, meta=example) for block in blocks]
+    )
+
+
+def predict_each(model: Any, method: str, frame: Any) -> list[Lazy]:
     # The copy keeps a later refit from changing results that are yet to be computed.
-    return each("predict", partial(_predict, copy.copy(model), method), partitions)
+    return each("predict", partial(_predict, copy.copy(model), method), partitions_of(frame))
 
 
 def _predict(model: Any, method: str, pairs: Any) -> Floats:

@@ -43,9 +43,9 @@ class Recommender(Model):
         """The codes of the items that a known user has answered."""
         raise NotImplementedError
 
-    def _predict_partitions(self, method: str, partitions: list[Lazy]) -> list[Lazy]:
+    def _predict_partitions(self, method: str, frame: Any) -> list[Lazy]:
         """What `by_partition` asks for."""
-        return predict_each(self, method, partitions)
+        return predict_each(self, method, frame)
 
     def _unanswered(self, user_id: Any) -> tuple[pd.DataFrame, Array, Array]:
         """A table of a user's unanswered items with their chances, and the pairs as codes."""

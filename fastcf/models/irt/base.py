@@ -22,7 +22,6 @@ from fastcf.data.columns import candidates
 from fastcf.data.frames import split_pairs
 from fastcf.data.ids import Vocabulary
 from fastcf.data.responses import Responses
-from fastcf.data.tasks import refuse_shared_ids
 from fastcf.irt.model.item_covariates import NAME, NewItems, fitted_alike
 from fastcf.irt.model.population import Background
 from fastcf.irt.model.users import NO_MARKING, Marking, Users
@@ -30,10 +29,11 @@ from fastcf.irt.survey.links import items_by_group, refuse_unlinked_groups
 from fastcf.irt.survey.tables import Survey, plausible_table, regression_table, summary_table
 from fastcf.models.base.described import Described
 from fastcf.models.base.model import warn_of_unscored_items
-from fastcf.models.base.partitions import Lazy, is_dask, refuse_dask
+from fastcf.models.base.partitions import Lazy, is_dask, partitions_of, refuse_dask
 from fastcf.models.base.right_wrong import Recommender
+from fastcf.models.base.sharding import one_frame
 from fastcf.models.irt import training
-from fastcf.models.irt.cluster import ClusterSample, one_frame
+from fastcf.models.irt.cluster import ClusterSample
 from fastcf.models.irt.store import UserStore
 from fastcf.models.parameters import generator
 from fastcf.numerics import add, check_flag
@@ -338,9 +338,6 @@ class BaseIRT(Recommender, Described):
 
     def _dask_frame(self, X: Any, y: Any) -> Any:
         _refuse_raters(is_dask(X) and X.ndim == 2 and candidates(X.columns, "rater"))
-        if is_dask(X) and X.ndim == 2 and {"task", "item_id"} <= set(X.columns):
-            pairs = X[["task", "item_id"]].drop_duplicates().compute()
-            refuse_shared_ids(pairs["task"], pairs["item_id"])
         return one_frame(X, y, self._answer_column)
 
     def _fold_in_frame(self, frame: Any, groups: Any, covariates: Any) -> Self:
@@ -387,12 +384,12 @@ class BaseIRT(Recommender, Described):
         warn_of_unscored_items(items := self._items.encode(item_ids), item_ids)
         return model, model._codes("user", user_ids), items
 
-    def _predict_partitions(self, method: str, partitions: list[Lazy]) -> list[Lazy]:
+    def _predict_partitions(self, method: str, frame: Any) -> list[Lazy]:
         if not self._store.n_on_cluster:
-            return super()._predict_partitions(method, partitions)
+            return super()._predict_partitions(method, frame)
         light: Self = self._with_store(self._store.emptied())
         light._summary = None
-        return self._store.predict(partial(light._predict_for, method), partitions)
+        return self._store.predict(partial(light._predict_for, method), partitions_of(frame))
 
     def _predict_for(self, method: str, users: Users, pairs: pd.DataFrame) -> Floats:
         return getattr(self._with_store(UserStore(users)), method)(pairs)

@@ -1,23 +1,21 @@
-"""Splits the rows of a Dask frame into shards, so that each user's are all in one."""
+"""Codes the answers of a Dask frame on their way to their users' shards."""
 
 from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-import pyarrow
 
-from fastcf.arrays import Array, Codes, Floats, Rows, UInt8s
+from fastcf.arrays import Codes, Rows, UInt8s
 from fastcf.data.frames import as_frame, split_pairs
 from fastcf.data.grouping import group_sorted
 from fastcf.data.ids import UNSEEN, Vocabulary, factorize
 from fastcf.data.responses import Responses
 from fastcf.irt.model import categories
 from fastcf.irt.model.categories import Categories
+from fastcf.models.base.sharding import rows_by_shard
 
 Reader = Callable[[pd.DataFrame], Responses]
-
-_DIGITS = 18  # that always fit an int64
 
 
 class Inventory(NamedTuple):
@@ -60,24 +58,6 @@ def _read_unsorted(read: Reader, table: pd.DataFrame) -> tuple[Responses, pd.Ind
     return responses, ids[responses.users.ids]
 
 
-def shard_of(ids: pd.Index, n_shards: int) -> Array:
-    """An id is known by its text, so text that spells an integer goes where that integer does."""
-    if ids.dtype == np.int64:
-        keys = np.abs(ids.to_numpy()).astype(np.uint64) % 10**_DIGITS
-    else:
-        texts = pd.Series(ids).astype("string")
-        keys = pd.util.hash_array(texts.to_numpy(object), categorize=False)
-        is_integer = texts.str.fullmatch("-?[0-9]+").to_numpy(bool)
-        keys[is_integer] = texts[is_integer].str.lstrip("-").str[-_DIGITS:].astype(np.uint64)
-    return (pd.util.hash_array(keys) % n_shards).astype(np.uint16)
-
-
-def _rows_by_shard(positions: Array, ids: pd.Index, n_shards: int) -> list[Array]:
-    shards = shard_of(ids, n_shards)[positions]
-    bounds = np.bincount(shards, minlength=n_shards).cumsum()[:-1]
-    return np.split(np.argsort(shards, kind="stable"), bounds)
-
-
 def split_answers(
     read: Reader, items: Vocabulary, scales: Categories, n_shards: int, table: pd.DataFrame
 ) -> list[Piece | None]:
@@ -94,7 +74,7 @@ def split_answers(
         Piece(pd.Series(compact[users[rows]]), codes[rows].astype(np.uint32), values[rows])
         if len(rows)
         else None
-        for rows in _rows_by_shard(users, ids, n_shards)
+        for rows in rows_by_shard(users, ids, n_shards)
     ]
 
 
@@ -106,24 +86,8 @@ def _compact(ids: pd.Index) -> pd.Index:
 
 def collect_answers(items: Vocabulary, pieces: list[Piece | None]) -> tuple[pd.Index, Rows]:
     """A shard's users and their answers, with no trace of the partitions that they came from."""
-    pyarrow.default_memory_pool().release_unused()  # or it keeps what reading the files took
     nothing = Piece(pd.Series([], dtype=np.int64), np.zeros(0, np.uint32), np.zeros(0, np.uint8))
     user_ids, codes, values = zip(*[*filter(None, pieces)] or [nothing], strict=True)
     users, user = Vocabulary.of(pd.concat(user_ids, ignore_index=True))
     answers = user, np.concatenate(codes), np.concatenate(values)
     return users.ids, group_sorted(*answers, len(users), len(items))
-
-
-def split_by_user(n_shards: int, table: pd.DataFrame) -> list[pd.DataFrame]:
-    """The pairs for each shard, indexed by their position in the table."""
-    user_ids, item_ids = split_pairs(table)
-    pairs = pd.DataFrame({"user_id": user_ids.array, "item_id": item_ids.array})
-    return [pairs.iloc[rows] for rows in _rows_by_shard(*factorize(user_ids), n_shards)]
-
-
-def collect_predictions(pieces: list[tuple[Array, Floats]]) -> Floats:
-    """Undo `split_by_user`, from each shard's positions and predictions."""
-    positions, predictions = map(np.concatenate, zip(*pieces, strict=True))
-    in_order = np.empty_like(predictions)
-    in_order[positions] = predictions
-    return in_order

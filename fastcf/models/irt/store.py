@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self, TypeVar
 import pandas as pd
 
 from fastcf.arrays import Array, Rows
-from fastcf.checks import require, warn
+from fastcf.checks import require
 from fastcf.data.ids import UNSEEN, Vocabulary, factorize
 from fastcf.data.reruns import are_held
 from fastcf.data.responses import Responses
@@ -16,9 +16,9 @@ from fastcf.irt.fit.calibration import Calibration
 from fastcf.irt.fit.expectation import Shard
 from fastcf.irt.model.population import Background
 from fastcf.irt.model.users import NO_ANSWERS, NO_MARKING, Marking, Users
-from fastcf.models.base import UnseenIdsWarning
+from fastcf.models.base.cluster import Predict, if_reached
 from fastcf.models.base.partitions import Lazy, each
-from fastcf.models.irt.cluster import ClusterSample, Predict
+from fastcf.models.irt.cluster import ClusterSample
 from fastcf.storage.state import Saved
 
 T = TypeVar("T")
@@ -64,7 +64,7 @@ class UserStore:
         absent = ids[self.held.ids.find(ids) == UNSEEN]
         if not len(absent) or (cluster := self._live_cluster()) is None:
             return self
-        return replace(self, held=Users.join([self.held, cluster.find(absent)]))
+        return replace(self, held=cluster.fetch(absent, self.held))
 
     def with_answers(
         self,
@@ -97,7 +97,7 @@ class UserStore:
         parts = cluster.gather(partial(_apart_from, held.ids, function)) if cluster else []
         return [*parts, function(held)] if len(held.ids) else parts
 
-    def predict(self, predict: Predict, partitions: list[Lazy]) -> list[Lazy]:
+    def predict(self, predict: Predict[Users], partitions: list[Lazy]) -> list[Lazy]:
         """Lazy predictions for each partition of a Dask frame of pairs."""
         if cluster := self._live_cluster():
             return cluster.predict(predict, self.held, partitions)
@@ -118,18 +118,7 @@ class UserStore:
         require(((groups >= -1) & (groups < n_groups)).all(), "the users' groups do not match")
 
     def _live_cluster(self) -> ClusterSample | None:
-        """The cluster if it has users, or else a warning if they are lost."""
-        if self.cluster is not None and self.cluster.is_alive:
-            return self.cluster
-        if self.n_on_cluster:
-            warn(
-                f"This model left the answers of {self.n_on_cluster:,} users on a Dask cluster "
-                "that it no longer reaches, so it takes them for new users. Give it the answers "
-                "that matter with without_users().fold_in(answers), or use without_users() if all "
-                "users are new.",
-                UnseenIdsWarning,
-            )
-        return None
+        return if_reached(self.cluster, self.n_on_cluster)
 
 
 def _apart_from(ids: Vocabulary, function: Callable[[Users], T], users: Users) -> T:

@@ -24,37 +24,25 @@ from fastcf.data.frames import split_pairs
 from fastcf.data.grouping import to_csr
 from fastcf.data.ids import UNSEEN, Vocabulary, listed
 from fastcf.data.reruns import warn_of_known_answers
-from fastcf.data.responses import Responses
-from fastcf.data.skills import Skills, skill_columns, used_skills
+from fastcf.data.skills import skill_columns, used_skills
 from fastcf.data.times import seconds_of, times_of
 from fastcf.kernels.tracing.layout import UNANSWERED, Course, Sequences
 from fastcf.kernels.tracing.mastery import Judge, judge_rows, judge_users
 from fastcf.kernels.tracing.repeats import repeats
 from fastcf.models.base import RightWrong, UnseenIdsWarning
-from fastcf.models.base.partitions import by_partition, refuse_dask
+from fastcf.models.base.partitions import Lazy, by_partition, is_dask
 from fastcf.models.base.session import Session
-from fastcf.models.parameters import generator
-from fastcf.models.tracer import training
-from fastcf.models.tracer.clock import Clock
-from fastcf.models.tracer.course import new_course
-from fastcf.models.tracer.easiness import prior_with_new_sets, skill_easiness
+from fastcf.models.tracer.cluster import SpreadTracer
 from fastcf.models.tracer.evidence import (
-    evidence_columns,
     evidence_names,
-    quantiles_of,
-    shared_range,
-    standardised,
-    warn_of_flattened,
     within,
 )
-from fastcf.models.tracer.fitted import FittedTracer
-from fastcf.models.tracer.leads import Explainers
-from fastcf.models.tracer.mastery import fit_judge, mastery_columns
+from fastcf.models.tracer.fitted import Remote
+from fastcf.models.tracer.mastery import mastery_columns
 from fastcf.models.tracer.overlap import already_known
-from fastcf.models.tracer.sequences import in_order, last_times, only
+from fastcf.models.tracer.sequences import in_order, last_times
 from fastcf.models.tracer.tracker import TracerTracker
 from fastcf.registry import public
-from fastcf.tracking import fingerprint
 
 
 class Practice(NamedTuple):
@@ -66,7 +54,7 @@ class Practice(NamedTuple):
 
 
 @public
-class Tracer(RightWrong, FittedTracer):
+class Tracer(RightWrong, SpreadTracer):
     """Follows each user as they learn and forget, to predict their next answer.
 
     A Kalman filter rates the user in each skill, and small neural networks correct it from the
@@ -131,20 +119,26 @@ class Tracer(RightWrong, FittedTracer):
 
         Parameters
         ----------
-        X : DataFrame or array of shape (n, 2)
+        X : DataFrame, Dask DataFrame, or array of shape (n, 2)
             The columns user_id and item_id, correct unless `y` is given, any evidence, and
-            optionally time.
+            optionally time. The users of a Dask frame stay on its cluster.
         y : array of 0 and 1, optional
         """
-        refuse_dask("Tracer.fit", X, y)
         return self._fit_afresh(X, y)
 
     def predict_sequence(self, X: Any, y: Any = None) -> Floats:
         """P(correct) for each row, given only that user's earlier answers, in the rows' order.
 
         A user whom the model knows carries on from their last answer. To start everyone afresh,
-        use `without_users()`.
+        use `without_users()`. A Dask frame gives a lazy Dask array.
         """
+        self._check_fitted()
+        if is_dask(X) or is_dask(y):
+            return self._follow_frame(X, y)
+        model: Self = self._fetching(split_pairs(X)[0])
+        return model._predict_sequence(X, y)
+
+    def _predict_sequence(self, X: Any, y: Any) -> Floats:
         users, _, new, order, codes = self._following(X, y)
         past = self._history.of(codes)
         if self._clock.kind:
@@ -201,6 +195,7 @@ class Tracer(RightWrong, FittedTracer):
         Parameters
         ----------
         X, y : as for `fit`, optional
+            With a Dask frame, all the copy's users are on the cluster.
         skills : DataFrame[item_id, skill], optional
             The skills of new items, which then start from those skills. Skills may be new too.
         covariates, item_covariates : DataFrame, optional
@@ -209,7 +204,10 @@ class Tracer(RightWrong, FittedTracer):
         self._check_fitted()
         if X is None and skills is None and covariates is None and item_covariates is None:
             raise ValueError("fold_in needs answers, or skills= or covariates for new ids.")
-        model: Self = copy.copy(self)
+        is_spread = is_dask(X) or is_dask(y)
+        model: Self = copy.copy(
+            self if X is None or is_spread else self._fetching(split_pairs(X)[0])
+        )
         if covariates is not None:
             model._take_users(covariates, self._of_users)
         if item_covariates is not None:
@@ -217,13 +215,9 @@ class Tracer(RightWrong, FittedTracer):
         if skills is not None:
             model.skills = used_skills(pd.concat([self.skills, model._tag(skills)]))
         if X is not None:
-            users, items, new, _, codes = model._following(X, y)
-            is_known = already_known(self._history.of(codes), new, self._clock)
-            if is_known.any():
-                warn_of_known_answers(int(is_known.sum()), len(is_known))
-            if not is_known.all():
-                new, has_rows = only(new, ~is_known)
-                model._extend(users, items, new, codes[has_rows])
+            n_known, n_answers = (model._fold_in_frame if is_spread else model._fold_in)(X, y)
+            if n_known:
+                warn_of_known_answers(n_known, n_answers)
         return model
 
     def session(self, user_id: Any = None, *, state: Any = None, covariates: Any = None) -> Session:
@@ -261,14 +255,15 @@ class Tracer(RightWrong, FittedTracer):
                 covariates, self._users.extended(listed([user_id], "user_id")), "covariates"
             )
         covariates = self.covariates if covariates is None else covariates
-        if user_id is not None and not len(self._users) and covariates is None:
+        has_users = len(self._users) or self._remote.n_users
+        if user_id is not None and not has_users and covariates is None:
             raise ValueError(
                 f"This model holds no users, so it cannot carry on with {user_id!r}. Pass their "
                 "stored state as state=, or nothing for a new user."
             )
         tracker = TracerTracker(self._tutor)
-        if user_id is not None and (user := self._user_code(user_id)) != UNSEEN:
-            tracker.catch_up(self._history.of(np.array([user])))
+        if user_id is not None and (history := self._find(user_id)) is not None:
+            tracker.catch_up(history)
         elif state is None:
             ids = Vocabulary.of(listed(0 if user_id is None else [user_id], "user_id"))[0].ids
             tracker.begin(self._ratings_at_start(ids, None if user_id is None else covariates)[0])
@@ -299,11 +294,11 @@ class Tracer(RightWrong, FittedTracer):
 
     def _history_of(self, user_id: Any) -> Sequences:
         self._check_fitted()
-        if (user := self._user_code(user_id)) == UNSEEN:
+        if (history := self._find(user_id)) is None:
             raise ValueError(
                 f"The model does not know the user {user_id!r}: fold in their answers."
             )
-        return self._history.of(np.array([user]))
+        return history
 
     @property
     def clock_(self) -> str:
@@ -319,7 +314,14 @@ class Tracer(RightWrong, FittedTracer):
         """
         model: Self = self._copy_to_ship()
         is_kept = np.zeros(len(self._users), bool)
-        if user_ids is not None:
+        if user_ids is None:
+            model._remote = Remote()
+        else:
+            require(
+                self._remote.cluster is None or not self._remote.cluster.is_alive,
+                "A cluster builds its users again from their source, so it cannot forget only "
+                "some. Use without_users(), and fold in the others' answers.",
+            )
             codes = self._users.encode(ids := listed(user_ids, "user_ids"))
             if (is_unknown := codes == UNSEEN).any():
                 unknown = ids[is_unknown].tolist()
@@ -330,7 +332,8 @@ class Tracer(RightWrong, FittedTracer):
             table = indexed_by_id(self.covariates, "covariates")
             rows = rows_beyond(table, Vocabulary.of(ids)[0], "covariates")
             model.covariates = used_by_id(rows.rename_axis(table.index.name or "user_id"))
-        model._of_users = self._of_users and self._of_users.anonymous(self._users)
+        everyone = self._users.extended(ids_in(self.covariates, "covariates"))
+        model._of_users = self._of_users and self._of_users.anonymous(everyone)
         model._users = Vocabulary(self._users.ids[is_kept]) if is_kept.any() else Vocabulary.empty()
         model._evidence_quantiles = within(self._evidence_quantiles, self._evidence_limits)
         model._remember(self._history.of(np.flatnonzero(is_kept)))
@@ -347,11 +350,17 @@ class Tracer(RightWrong, FittedTracer):
         return self.mastery_at(None)
 
     def mastery_at(self, time: Any) -> pd.DataFrame:
-        """`mastery_` as it will be at `time`, if nobody answers anything before then."""
+        """`mastery_` as it will be at `time`, if nobody answers anything before then.
+
+        It is a Dask frame if the users are on a cluster.
+        """
         self._check_fitted()
-        shape = n_users, n_skills = len(self._users), len(self._skills.names)
-        if not n_skills:
+        if not len(self._skills.names):
             raise AttributeError("mastery_ needs a model that was fitted with skills=.")
+        return self._table_of_users("_mastery_at", time)
+
+    def _mastery_at(self, time: Any) -> pd.DataFrame:
+        shape = n_users, n_skills = len(self._users), len(self._skills.names)
         check_memory(
             100 * n_users * n_skills, f"Mastery of {n_users:,} users in {n_skills:,} skills"
         )
@@ -377,90 +386,15 @@ class Tracer(RightWrong, FittedTracer):
         return [skill_columns(self.skills)[0], ids_in(self.item_covariates, "item_covariates")]
 
     def _with_users(self, user_ids: pd.Series) -> Self:
-        if self._of_users is None or (users := self._users_with(user_ids)) is self._users:
-            return self
-        model: Self = copy.copy(self)
-        model._predictor = self._predictor
+        found: Self = self._fetching(user_ids)
+        if self._of_users is None or (users := found._users_with(user_ids)) is found._users:
+            return found
+        model: Self = found._holding(found._held)
         model._add_users(users)
         return model
 
-    def _learn(self, X: Any, y: Any) -> None:
-        responses = Responses.of_answers(X, y).refusing_raters("Tracer")
-        clock = responses.clock
-        responses.warn_of_copies()
-        self._users, self._items = responses.users, self._with_extra_items(responses.items)
-        self._n_trained_items = len(responses.items)
-        self._skills = Skills.of(self.skills, self._items, np.arange(self._n_trained_items))
-        self._evidence_names = evidence_names(self.evidence)
-        evidence = evidence_columns(X, self._evidence_names)
-        self._evidence_limits = limits = shared_range(evidence, responses.user)
-        warn_of_flattened(evidence, limits, self._evidence_names)
-        self._evidence_quantiles = quantiles_of(evidence.clip(*limits.T))
-        answers = self._in_order(X, responses, responses.user, responses.item)[0]
-        self._clock = Clock.of(clock, answers)
-        tables = Explainers.of(self.covariates, self.item_covariates, responses, self._threads)
-        del responses, evidence
-        self._fit(answers, tables, generator(self.random_state))
-        if self.item_covariates is not None:
-            self._describe_items(self.item_covariates)
-
-    def _fit(self, answers: Sequences, tables: Explainers, rng: np.random.Generator) -> None:
-        scaled, threads = self._clock.scaled(answers), self._threads
-        longest_answer = self._clock.longest_answer
-        result = training.fit(
-            scaled, new_course(self._skills), tables, longest_answer, rng, threads
-        )
-        course, found, recall, (weights, self._vectors, self._scaling), self.n_epochs_ = result[:5]
-        self._of_users, self._of_items = result.of_users, result.of_items
-        self._leads, self._item_variance = found.leads, found.variance
-        self._retention, self._in_review = recall.retention, recall.in_review
-        self._in_practice = recall.in_practice
-        self._weights = weights.view(np.float32).reshape(len(weights), -1)
-        self._skill_set, self._tokens, self._totals = course.skill_set, course.tokens, found.totals
-        self._skill_easiness = skill_easiness(course, found)
-        self._prior = prior_with_new_sets(course, found, self._skill_easiness)
-        scaled = scaled._replace(easiness=found.easiness, prior=result.prior)
-        judge = fit_judge(scaled, course, self._skill_easiness, longest_answer, rng, threads)
-        self._mastery_weights, self._mastery_intercepts = judge
-        self._remember(answers._replace(easiness=found.easiness, prior=result.prior))
-        identity = (
-            self._items.ids,
-            self._skills.names.ids,
-            self._tokens,
-            self._weights,
-            self._totals,
-        )
-        self._fingerprint = fingerprint("Tracer", [*identity, self._in_practice, self._retention])
-
-    def _in_order(
-        self, X: Any, responses: Responses, user: Array, item: Array
-    ) -> tuple[Sequences, Array, Array]:
-        evidence = standardised(evidence_columns(X, self._evidence_names), self._evidence_quantiles)
-        return in_order(user, item, responses.score, responses.time, responses.order(), evidence)
-
-    def _following(self, X: Any, y: Any) -> tuple[Vocabulary, Vocabulary, Sequences, Array, Array]:
-        """Answers that follow the known ones: all users and items, then what `in_order` gives."""
-        self._check_fitted()
-        refuse_dask("Following a sequence", X, y)
-        responses = Responses.of_answers(X, y).refusing_raters("Tracer")
-        user_ids, item_ids = responses.users.ids, responses.items.ids
-        if self._clock.kind:
-            self._clock.check_kind(responses.clock)
-        self._codes("item", pd.Series(item_ids))  # warns if none is known
-        users, items = self._users.extended(user_ids), self._items.extended(item_ids)
-        user, item = users.find(user_ids)[responses.user], items.find(item_ids)[responses.item]
-        responses.warn_of_copies()
-        new, order, codes = self._in_order(X, responses, user, item)
-        is_new = codes >= len(self._users)
-        new.prior[:] = self._history.priors_of(codes)
-        new.prior[is_new] = self._ratings_at_start(users.ids[codes[is_new]], self.covariates)
-        if not self._clock.kind:
-            return users, items, new._replace(time=np.empty(0)), order, codes
-        self._clock.check_pace(new)
-        pauses, last = np.diff(new.time, prepend=0), last_times(self._history, codes)
-        pauses[new.start[:-1]] = np.where(np.isfinite(last), new.time[new.start[:-1]] - last, 0)
-        self._clock.check_times(new.time, pauses)
-        return users, items, new, order, codes
+    def _predict_partitions(self, method: str, frame: Any) -> list[Lazy]:
+        return self._predict_by_user(method, frame) or super()._predict_partitions(method, frame)
 
     def _chances(self, past: Sequences, new: Sequences) -> Floats:
         scaled = self._clock.scaled
@@ -497,5 +431,8 @@ class Tracer(RightWrong, FittedTracer):
     def _items_answered(self, user: int) -> Array:
         return self._item[self._start[user] : self._start[user + 1]]
 
-    def _user_code(self, user_id: Any) -> int:
-        return int(self._users.encode(listed([user_id], "user_id"))[0])
+    def _find(self, user_id: Any) -> Sequences | None:
+        """A user's answers, if the model knows them."""
+        model: Self = self._fetching(ids := listed([user_id], "user_id"))
+        code = model._users.encode(ids)
+        return None if code[0] == UNSEEN else model._history.of(code)

@@ -1,5 +1,6 @@
 """The state that a `Tracer` saves, its checks, and what follows from it."""
 
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -30,6 +31,7 @@ from fastcf.kernels.tracing.network import N_HIDDEN, N_WEIGHTS, WEIGHTS, Network
 from fastcf.kernels.tracing.ratings import ABILITY_VARIANCE, abilities
 from fastcf.kernels.tracing.recall import Recall
 from fastcf.kernels.tracing.retention import n_figures
+from fastcf.models.base.cluster import Cluster
 from fastcf.models.base.described import Described
 from fastcf.models.tracer import upgrades
 from fastcf.models.tracer.clock import NO_CLOCK, Clock
@@ -46,6 +48,14 @@ _USERS_TO_KNOW_AN_ITEM = 20  # its easiness is then known to about half a logit
 _MODERATE = -1e4, 1e4  # so that no product of a network's layers overflows
 
 
+@dataclass(frozen=True)
+class Remote:
+    """The users who are on a Dask cluster."""
+
+    n_users: Annotated[int, Saved()] = 0  # so that a saved model knows what it lacks
+    cluster: Cluster | None = None  # neither saved nor pickled
+
+
 class FittedTracer(Described):
     """The "course" is the items of the fit and a generic one. Its "slots" are two for each item."""
 
@@ -53,6 +63,7 @@ class FittedTracer(Described):
 
     _users: Annotated[Vocabulary, Saved("users", empty=True)]
     _items: Annotated[Vocabulary, Saved("items")]
+    _remote: Annotated[Remote, Saved()]
 
     # Every answer that it knows, by user and in order, with its easiness as it was seen then.
     _start: Annotated[Codes, Saved("users + 1")]

@@ -68,6 +68,8 @@ class Predictor(NamedTuple):
 
 def joined(history: Sequences, new: Sequences) -> Sequences:
     """Each user's history and then their new rows. Both hold the same users."""
+    if not len(history.item):
+        return new
     ends = _ends(history, new)
     return Sequences(
         history.start + new.start,

@@ -68,7 +68,7 @@ def from_version_2(state: dict[str, Any], kind: str) -> dict[str, Any]:
 def from_version_3(state: dict[str, Any]) -> dict[str, Any]:
     """Every pause counted, mastery was for the very next answer, and there was no retention.
 
-    Nor were there covariates.
+    Nor were there covariates, or users on a cluster.
     """
     sittings = {"longest_answer": 0.0, "next_sitting": 0.0, "has_tied_retries": False}
     state = dict(state)
@@ -79,6 +79,7 @@ def from_version_3(state: dict[str, Any]) -> dict[str, Any]:
         "in_review": NO_WEIGHTS,
         "evidence_limits": _shared_quantiles(state),
         "starting_ratings": usual_priors(len(state["start"]) - 1),
+        "remote": {"n_users": 0},
         "of_users": None,
         "of_items": None,
         "leads": np.zeros_like(state["prior"]),

@@ -17,7 +17,7 @@ from bench.exams import covered
 from fastcf import IRT, OrdinalIRT, load, read_marks, simulate
 from fastcf.irt.fit.guessing import with_guessing
 from fastcf.irt.inference import errors
-from fastcf.models.irt import cluster
+from fastcf.models.base import sharding
 
 MARKS, USERS, ITEMS = programmes.survey(0, n_schools=32, size=25)
 DESIGN = {"weights": USERS["weight"], "clusters": USERS["school"]}
@@ -175,7 +175,7 @@ def test_checks_of_fit_are_not_misled_by_weights():
 
 @pytest.mark.parametrize("names", [["weights"], ["clusters"], [*DESIGN]])
 def test_dask_gives_the_same(names, monkeypatch):
-    monkeypatch.setattr(cluster, "MOST_ANSWERS_IN_A_SHARD", 4000)
+    monkeypatch.setattr(sharding, "MOST_ANSWERS_IN_A_SHARD", 4000)
     given = {name: DESIGN[name] for name in names} | {"groups": USERS["side"]}
     with dask.config.set(scheduler="synchronous"):
         spread = OrdinalIRT(**given).fit(dd.from_pandas(MARKS, npartitions=3))

@@ -1,4 +1,4 @@
-"""Fits and predictions from Dask frames. Most use Dask's in-process scheduler, which is quick."""
+"""IRT's fits, and every model's predictions, from Dask frames."""
 
 import os
 import pickle
@@ -15,42 +15,18 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
-from distributed import Client, LocalCluster
 from pandas.testing import assert_frame_equal
 from sklearn.base import clone
 
-from fastcf import IRT, ItemMean, OrdinalIRT, Tracer, UnseenIdsWarning, load
+from fastcf import IRT, ItemMean, OrdinalIRT, UnseenIdsWarning, load
 from fastcf.cli.commands.fit import fit as fit_command
 from fastcf.irt.fit import em
+from fastcf.models.base import sharding
 from fastcf.models.irt import cluster as shards
-from fastcf.models.irt import sharding
 from tests.models.conftest import of_pairs
+from tests.models.on_dask.conftest import LOST, spread
 
 SUMMARIES = "items_", "groups_", "coefficients_", "reliability_", "alpha_"
-LOST = "no longer reaches"
-
-
-@pytest.fixture(autouse=True)
-def small_shards(monkeypatch):
-    monkeypatch.setattr(shards, "MOST_ANSWERS_IN_A_SHARD", 500)
-    with dask.config.set(scheduler="synchronous"):
-        yield
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    settings = {"threads_per_worker": 2, "dashboard_address": None, "host": "127.0.0.1"}
-    environment = os.environ.copy()  # a cluster writes its workers' settings into it
-    with LocalCluster(n_workers=2, **settings) as cluster:
-        yield cluster
-    os.environ.clear()
-    os.environ.update(environment)
-
-
-@pytest.fixture
-def client(cluster, small_shards):
-    with Client(cluster) as client:
-        yield client
 
 
 @pytest.fixture(scope="module")
@@ -63,10 +39,6 @@ def marks(log):
 def people(log):
     rng, ids = np.random.default_rng(0), pd.Index(range(160), name="user_id")
     return pd.DataFrame({"year": rng.choice(["a", "b"], 160), "age": rng.normal(size=160)}, ids)
-
-
-def spread(table, n_partitions=3):
-    return dd.from_pandas(table.reset_index(drop=True), npartitions=n_partitions)
 
 
 def assert_same_users(lazy, table):
@@ -143,7 +115,7 @@ def test_text_goes_to_the_shard_of_the_integer_that_it_spells():
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_shards_may_be_empty(log, monkeypatch):
-    monkeypatch.setattr(shards, "MOST_ANSWERS_IN_A_SHARD", 10)
+    monkeypatch.setattr(sharding, "MOST_ANSWERS_IN_A_SHARD", 10)
     few = log[log["user_id"] < 4]
     model = IRT("rasch").fit(spread(few))
     assert 0 in model.store_.cluster.sizes
@@ -151,7 +123,7 @@ def test_shards_may_be_empty(log, monkeypatch):
 
 
 def test_sessions_and_full_scores_know_the_users(train, held_out, people, monkeypatch):
-    monkeypatch.setattr(shards, "MOST_ANSWERS_IN_A_SHARD", len(train))
+    monkeypatch.setattr(sharding, "MOST_ANSWERS_IN_A_SHARD", len(train))
     model, whole = (IRT(groups=people["year"]).fit(table) for table in (spread(train), train))
     assert model.session(3).ability == pytest.approx(whole.users_["ability"][3])
     np.testing.assert_array_equal(model._summaries.score_range, whole._summaries.score_range)
@@ -208,7 +180,7 @@ def test_a_lazy_prediction_outlasts_a_refit(train, held_out):
 
 def test_what_cannot_use_a_dask_frame_does_not_collect_it(train):
     frame, irt = spread(train), IRT().fit(train)
-    for method in ItemMean().fit, Tracer().fit, ItemMean().fit(train).fold_in, irt.score:
+    for method in ItemMean().fit, ItemMean().fit(train).fold_in, irt.score:
         with pytest.raises(ValueError, match="this is a Dask frame"):
             method(frame)
     with pytest.raises(ValueError, match="this is a Dask frame"):
@@ -248,10 +220,10 @@ def test_the_command_fits_parquet_on_a_cluster(cluster, train, tmp_path):
 
     assert run("log", "--user", "who").exit_code == 0
     assert_frame_equal(load(tmp_path / "m").items_, IRT().fit(train).items_)
-    hive = Path(__file__).parents[1] / "fixtures" / "field" / "hive_zero_ids"
+    hive = Path(__file__).parents[2] / "fixtures" / "field" / "hive_zero_ids"
     assert run(hive).exit_code == 0
     assert load(tmp_path / "m").items_.index.tolist() == ["001", "002", "003", "004"]
-    assert "Only irt, ordinal-irt" in run("log", "--model", "knn").output
+    assert "Only tracer, irt, ordinal-irt" in run("log", "--model", "knn").output
     assert "no --blank" in run("log", "--blank", "wrong").output
     assert "no column 'whom'" in str(run("log", "--user", "whom").exception)
     assert "cannot be read as Parquet" in str(run("log.csv").exception)
