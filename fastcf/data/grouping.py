@@ -17,30 +17,26 @@ def transpose(table: Rows, n_columns: int) -> Rows:
 
 def group(rows: Array, columns: Array, values: Array, n_rows: int, n_columns: int) -> Rows:
     """Triples as a table."""
-    singly = Rows(np.arange(len(rows) + 1, dtype=np.uint32), _as_codes(columns), _as_codes(rows))
-    start, order, sorted_rows = transpose(singly, n_columns)
+    start, order, sorted_rows = transpose(_singly(columns, rows), n_columns)
     return transpose(Rows(start, sorted_rows, values[order]), n_rows)
 
 
 def group_sorted(rows: Codes, columns: Codes, values: UInt8s, n_rows: int, n_columns: int) -> Rows:
     """Like `group`, with the values ascending among repeats, so that the triples' order is lost."""
-    value_bits, column_bits = int(values.max(initial=0)).bit_length(), n_columns.bit_length()
-    n_bits = n_rows.bit_length() + column_bits + value_bits
-    if n_bits > 64:
+    bits = int(values.max(initial=0)).bit_length()
+    if n_columns << bits >= 2**31:
         order = values.argsort(kind="stable")
         return group(rows[order], columns[order], values[order], n_rows, n_columns)
-    # NumPy's vectorised sort of one packed key is quicker than two counting sorts.
-    keys: Array = rows.astype(np.uint32 if n_bits <= 32 else np.uint64)
-    keys <<= column_bits
-    keys |= columns
-    keys <<= value_bits
-    keys |= values
-    keys.sort()
-    values = keys.astype(np.uint8) & (2**value_bits - 1)
-    keys >>= value_bits
-    start = keys.searchsorted(np.arange(n_rows + 1, dtype=keys.dtype) << column_bits)
-    keys &= 2**column_bits - 1
-    return Rows(_as_codes(start), _as_codes(keys), values)
+    # Two counting sorts. NumPy's sort of one packed key takes three times as long on some CPUs.
+    keys: Array = _as_codes(columns) << bits | values
+    start, _, by_key = transpose(_singly(keys, rows), n_columns << bits)
+    start, keys, _ = transpose(Rows(start, by_key, values), n_rows)
+    return Rows(start, _as_codes(keys >> bits), keys.astype(np.uint8) & (2**bits - 1))
+
+
+def _singly(columns: Array, values: Array) -> Rows:
+    """A table with a row for each entry."""
+    return Rows(np.arange(len(columns) + 1, dtype=np.uint32), _as_codes(columns), _as_codes(values))
 
 
 def to_csr(table: Rows, n_columns: int, values: Array | None = None) -> csr_array:

@@ -4,7 +4,6 @@
 `offsets[i]:offsets[i + 1]` of `table`, which is the log-probability at each node.
 """
 
-import math
 from functools import partial
 
 import numpy as np
@@ -21,6 +20,7 @@ from fastcf.kernels.irt.quadrature import (
 )
 from fastcf.kernels.runtime.jit import kernel
 from fastcf.kernels.runtime.simd import DOUBLES, lane_numbers, load, store, total
+from fastcf.kernels.runtime.special import exp, maximum
 from fastcf.kernels.runtime.sums import summed
 from fastcf.kernels.runtime.threads import Span, run
 
@@ -37,10 +37,14 @@ def fit_sums(
     log-probability less its mean, and the second and third moments of that.
     """
     by_user, residuals = np.zeros((answers.n_rows, 6)), np.empty(len(answers.value), np.float32)
+    most_outcomes = int(answers.lengths.max(initial=0)) * int(np.diff(offsets).max())
 
     def part(first: int, last: int) -> Floats:
         by_item = np.zeros((len(offsets) - 1, 6))
-        _fit_sums(*answers, offsets, table, abilities, by_item, by_user, residuals, first, last)
+        room = np.zeros(most_outcomes + DOUBLES), np.empty(most_outcomes + DOUBLES)
+        _fit_sums(
+            *answers, offsets, table, abilities, by_item, by_user, residuals, room, first, last
+        )
         return by_item
 
     return summed(part, spans, threads), by_user, residuals
@@ -98,19 +102,28 @@ def _fit_sums(
     by_item: Floats,
     by_user: Floats,
     residuals: Singles,
+    room: tuple[Floats, Floats],
     first: int,
     last: int,
 ) -> None:
-    basis = np.empty(STENCIL)
+    basis, (logs, chances) = np.empty(STENCIL), room
     for user in range(first, last):
-        node = write_stencil(abilities[user], basis)
+        # The chances of all the user's categories come first, so that they are taken on vectors.
+        node, at = write_stencil(abilities[user], basis), 0
         for entry in range(start[user], start[user + 1]):
-            row, given = np.int64(offsets[item[entry]]), np.int64(category[entry])
-            mass = step = square = log_mean = log_square = log_cube = log_given = 0.0
-            for k in range(offsets[item[entry] + 1] - row):
-                log_chance = min(total(load(table, (row + k, node)) * load(basis, 0)), 0.0)
-                chance = math.exp(max(log_chance, -100.0))
-                log_given = log_chance if k == given else log_given
+            for row in range(offsets[item[entry]], offsets[item[entry] + 1]):
+                logs[at] = min(total(load(table, (row, node)) * load(basis, 0)), 0.0)
+                at += 1
+        for lane in range(0, at, DOUBLES):
+            store(chances, lane, exp(maximum(load(logs, lane), -100.0)))
+        at = 0
+        for entry in range(start[user], start[user + 1]):
+            given = np.int64(category[entry])
+            mass = step = square = log_mean = log_square = log_cube = 0.0
+            log_given = logs[at + given]
+            for k in range(np.int64(offsets[item[entry] + 1] - offsets[item[entry]])):
+                log_chance, chance = logs[at], chances[at]
+                at += 1
                 mass, step = mass + chance, step + chance * (given - k)
                 square += chance * (given - k) ** 2
                 log_mean += chance * log_chance

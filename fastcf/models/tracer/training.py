@@ -235,8 +235,10 @@ class _Lessons:
 
 def _scaling(features: Singles) -> Singles:
     """Each feature's bounds, centre and scale. The bounds keep a network from extrapolating."""
-    sample = features[:: 1 + len(features) // 30_000]
-    centre, spread = sample.mean(axis=0, dtype=np.float64), sample.std(axis=0, dtype=np.float64)
+    sample = features[:: 1 + len(features) // 30_000].copy()
+    centre = sample.mean(axis=0, dtype=np.float64)
+    offsets = sample - centre.astype(np.float32)
+    spread = np.sqrt(np.einsum("ij,ij->j", offsets, offsets) / len(sample), dtype=np.float64)
     low = np.maximum(sample.min(axis=0), centre - 6 * spread)
     high = np.minimum(sample.max(axis=0), centre + 6 * spread)
     centre[CONSTANT], spread[CONSTANT] = 0, 1
