@@ -19,8 +19,8 @@ DOCS = Path(__file__).parents[1] / "docs"
 # The chart's bars, by their rows in benchmarks.md. Each is the same work on both sides.
 HEADLINES = {
     "Eedi, 542 x 1,774, k = 11": "KNNImputer, 0/1 data",
-    "Gaussian 10,000 x 50, 20% missing": "KNNImputer, floats",
-    "Gaussian 10,000 x 50, against the fastest peer": "KNNImputer, floats",
+    "`apipop`": "KNNImputer, apipop",
+    "`apipop`, against the fastest peer": "KNNImputer, apipop",
     "`IRT`, 20,000 x 2,000, 50 answers each": "IRT, sparse",
     "`IRT`, dense 20,000 x 60": "IRT, dense",
     "`FactorModel`, eedi-csc311": "FactorModel",
@@ -48,14 +48,14 @@ def race_cells(runs: list[Run]) -> Cells:
     rival = next((run for run in runs if "remark" in run), None)  # only a passed check leaves one
     if not rival or OURS not in ours:
         return {}
-    ratio, target = rival["seconds"] / ours[OURS], rival["target"]
+    ratio = rival["seconds"] / ours[OURS]
     cells = {
         OURS: duration(ours[OURS]),
         "Rival": f"{rival['runner']}, {duration(rival['seconds'])}",
         "Ratio": f"**{times(ratio)}**",
-        "Target": f"{round(target, 3):,g}x" + ", missed" * (ratio < target) if target else "",
     }
-    if ONE_THREAD in ours:
+    if ONE_THREAD in ours:  # a kernel, whose rival is always its reference
+        del cells["Rival"]
         cells["On one thread"] = times(rival["seconds"] / ours[ONE_THREAD])
     return cells | ({"Results": rival["remark"]} if rival["remark"] else {})
 

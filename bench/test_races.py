@@ -40,9 +40,7 @@ def test_race(benchmark, entry, runner):
     """Each side's first call is untimed: it compiles, loads and fills caches."""
     race, ours = prepared(entry)
     benchmark.group = entry.label
-    benchmark.extra_info.update(
-        table=entry.table, row=entry.label, runner=runner, target=entry.target
-    )
+    benchmark.extra_info.update(table=entry.table, row=entry.label, runner=runner)
     if runner != entry.rival:
         benchmark(race.ours, 1 if runner == ONE_THREAD else thread_count(None))
     else:

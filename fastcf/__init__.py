@@ -4,7 +4,7 @@ import lazy_loader
 
 from fastcf.registry import EXPORTS
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Names are imported on first use, so that the command line starts without Numba or scikit-learn.
 __getattr__, __dir__, __all__ = lazy_loader.attach(__name__, ["plots"], EXPORTS)

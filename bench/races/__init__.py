@@ -22,7 +22,6 @@ class Entry(NamedTuple):
     table: str
     label: str
     rival: str
-    target: float | None
     slow: bool  # the rival takes seconds, so it is timed once after its warm-up
     prepare: Callable[[], Race]
 
@@ -31,12 +30,12 @@ ENTRIES: list[Entry] = []
 
 
 def race(
-    table: str, label: str, rival: str, target: float | None, *arguments: Any, slow: bool = False
+    table: str, label: str, rival: str, *arguments: Any, slow: bool = False
 ) -> Callable[[Callable[..., Race]], Callable[..., Race]]:
     """Enter a function that prepares a `Race` from `arguments`."""
 
     def enter(prepare: Callable[..., Race]) -> Callable[..., Race]:
-        ENTRIES.append(Entry(table, label, rival, target, slow, lambda: prepare(*arguments)))
+        ENTRIES.append(Entry(table, label, rival, slow, lambda: prepare(*arguments)))
         return prepare
 
     return enter

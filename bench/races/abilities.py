@@ -41,14 +41,14 @@ def against_r(marks: pd.DataFrame, fit: str, **settings: Any) -> Race:
     )
 
 
-@race("abilities", "SAT12, general and three groups", "R's mirt", 20, slow=True)
+@race("abilities", "SAT12, general and three groups", "R's mirt", slow=True)
 def passages() -> Race:
     marks, skills = sat12()
     fit = f"bfactor(x, c({', '.join(SAT12_GROUPS)}), verbose = FALSE)"
     return against_r(marks, fit, skills=skills, general=True)
 
 
-@race("abilities", "SAT12, against the fastest peer", "Python's mirt", 20, slow=True)
+@race("abilities", "SAT12, against the fastest peer", "Python's mirt", slow=True)
 def passages_in_python() -> Race:
     peer = pytest.importorskip("mirt")
     marks, skills = sat12()
@@ -68,13 +68,13 @@ def passages_in_python() -> Race:
     )
 
 
-@race("abilities", "`bfi`, two exploratory factors", "R's mirt", 100, slow=True)
+@race("abilities", "`bfi`, two exploratory factors", "R's mirt", slow=True)
 def two_factors() -> Race:
     marks = fastcf.read_marks(data.folder("bfi") / "responses.csv")
     return against_r(marks, "mirt(x, 2, verbose = FALSE)", n_dimensions=2)
 
 
-@race("abilities", "`bfi`, five correlated scales", "R's mirt by MH-RM", 100, slow=True)
+@race("abilities", "`bfi`, five correlated scales", "R's mirt by MH-RM", slow=True)
 def five_scales() -> Race:
     """R's likelihood is itself a noisy estimate here, so the correlations are compared."""
     marks = fastcf.read_marks(data.folder("bfi") / "responses.csv")
@@ -96,7 +96,7 @@ def five_scales() -> Race:
     )
 
 
-@race("abilities", "1M answers, 2,000 items, 10 skills", "our `IRT`", 1 / 30)
+@race("abilities", "1M answers, 2,000 items, 10 skills", "our `IRT`")
 def sparse_log() -> Race:
     truth = battery(0, 20_000, 10, 200, 0.025)
 

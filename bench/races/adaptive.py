@@ -54,7 +54,7 @@ def no_worse(truth: Floats) -> Callable[[Any, Any], str]:
     return check
 
 
-@race("adaptive", f"{N_LIVE} live sessions", "catsim", 100, slow=True)
+@race("adaptive", f"{N_LIVE} live sessions", "catsim", slow=True)
 def live() -> Race:
     items, _, selector, estimator, _ = catsim_parts()
     model, truth = fastcf.IRT.from_parameters(bank()), abilities(N_LIVE)
@@ -86,7 +86,7 @@ def live() -> Race:
     )
 
 
-@race("adaptive", f"`simulate_tests`, {N_SIMULATED:,} users", "catsim", 500, slow=True)
+@race("adaptive", f"`simulate_tests`, {N_SIMULATED:,} users", "catsim", slow=True)
 def simulated() -> Race:
     items, *parts = catsim_parts()
     from catsim.simulation import Simulator
@@ -105,7 +105,7 @@ def simulated() -> Race:
     return Race(ours, theirs, no_worse(truth), lambda: theirs(truth[:3]))
 
 
-@race("kernels", "Adaptive tests, 5,000 of 20 items from 300", "NumPy", 10)
+@race("kernels", "Adaptive tests, 5,000 of 20 items from 300", "NumPy")
 def kernel() -> Race:
     model, truth = fastcf.IRT.from_parameters(bank()), abilities(5000)
     plan, (family, items, _) = model.examiner_.plan(Rules(LENGTH)), model.calibration_.point

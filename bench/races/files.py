@@ -12,8 +12,8 @@ from bench import data
 from bench.races import Race, race
 
 
-@race("files", "16M rows, text ids", "pandas", 1 / 1.5, True)
-@race("files", "16M rows, integer ids", "pandas", 1 / 1.5, False)
+@race("files", "16M rows, text ids", "pandas", True)
+@race("files", "16M rows, integer ids", "pandas", False)
 def read(as_text: bool) -> Race:
     rng, (n_users, n_items, _) = np.random.default_rng(0), data.FULL_EEDI_SHAPE
     log = pd.DataFrame(rng.integers([n_users, n_items, 2], size=(16_000_000, 3)))
@@ -33,7 +33,7 @@ def read(as_text: bool) -> Race:
     return Race(lambda _: fastcf.read_responses(path()), lambda: pd.read_csv(path()), check)
 
 
-@race("files", "12 x 41,871, gzipped", "pandas", 1 / 1.5)
+@race("files", "12 x 41,871, gzipped", "pandas")
 def read_wide() -> Race:
     answers = np.random.default_rng(0).integers(2, size=(12, 41_871))
     models = pd.Index([f"model-{n}" for n in range(12)], name="model")

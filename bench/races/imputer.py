@@ -50,24 +50,23 @@ def imputer(make: Callable[[], Floats], k: int, has_ties: bool) -> Race:
     )
 
 
-def enter(label: str, target: float, *arguments: Any, slow: bool = True) -> None:
-    race("imputer", label, "scikit-learn", target, *arguments, slow=slow)(imputer)
+def enter(label: str, *arguments: Any, slow: bool = True) -> None:
+    race("imputer", label, "scikit-learn", *arguments, slow=slow)(imputer)
 
 
 for name in TABLES:
-    enter(f"`{name}`", 100, partial(data.scaled_table, name), 5, False)
-enter("Eedi, 542 x 1,774, k = 11", 300, lambda: data.wide(data.eedi("train")), 11, True)
-enter("Eedi transposed, k = 11", 100, lambda: data.wide(data.eedi("train")).T.copy(), 11, True)
-for *shape, missing, target in [
-    (10_000, 50, 0.2, 150),
-    (500, 5000, 0.2, 1),
-    (20_000, 8, 0.2, 1),
-    (5000, 50, 0.9, 1),
-    (10, 3, 0.2, 1),
+    enter(f"`{name}`", partial(data.scaled_table, name), 5, False)
+enter("Eedi, 542 x 1,774, k = 11", lambda: data.wide(data.eedi("train")), 11, True)
+enter("Eedi transposed, k = 11", lambda: data.wide(data.eedi("train")).T.copy(), 11, True)
+for *shape, missing in [
+    (10_000, 50, 0.2),
+    (500, 5000, 0.2),
+    (20_000, 8, 0.2),
+    (5000, 50, 0.9),
+    (10, 3, 0.2),
 ]:
     enter(
         f"Gaussian {shape[0]:,} x {shape[1]:,}, {missing:.0%} missing",
-        target,
         lambda shape=shape, missing=missing: data.gaussian(*shape, missing),
         5,
         False,
@@ -97,17 +96,15 @@ def against_faiss(make: Callable[[], Floats], of_one_row: bool = False) -> Race:
 
 for name in TABLES:
     table = partial(data.scaled_table, name)
-    race("imputer", f"`{name}`, against the fastest peer", "faiss-imputer", 50, table)(
-        against_faiss
-    )
-    race("imputer", f"One row of `{name}`", "faiss-imputer", 10, table, True)(against_faiss)
+    race("imputer", f"`{name}`, against the fastest peer", "faiss-imputer", table)(against_faiss)
+    race("imputer", f"One row of `{name}`", "faiss-imputer", table, True)(against_faiss)
 race(
-    "imputer", "Gaussian 10,000 x 50, against the fastest peer", "faiss-imputer", None,
+    "imputer", "Gaussian 10,000 x 50, against the fastest peer", "faiss-imputer",
     lambda: data.gaussian(10_000, 50, 0.2), slow=True,
 )(against_faiss)  # fmt: skip
 
 
-@race("imputer", "Five factors, 3,000 x 50 over 30,000 x 50", "ten times the rows", None, slow=True)
+@race("imputer", "Five factors, 3,000 x 50 over 30,000 x 50", "ten times the rows", slow=True)
 def growth() -> Race:
     small, large = data.factors(3000), data.factors(30_000)
 

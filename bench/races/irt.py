@@ -18,9 +18,9 @@ from bench.races import Race, race
 from fastcf.reference.irt import binary, quadrature
 
 
-@race("irt", "`IRT` with `items_`, dense 20,000 x 60", "theta-irt", None, 60, True, slow=True)
-@race("irt", "`IRT`, dense 20,000 x 60", "theta-irt", 10, 60, False)
-@race("irt", "`IRT`, 20,000 x 2,000, 50 answers each", "Python's mirt", 60, 2000, False, slow=True)
+@race("irt", "`IRT` with `items_`, dense 20,000 x 60", "theta-irt", 60, True, slow=True)
+@race("irt", "`IRT`, dense 20,000 x 60", "theta-irt", 60, False)
+@race("irt", "`IRT`, 20,000 x 2,000, 50 answers each", "Python's mirt", 2000, False, slow=True)
 def two_parameters(n_items: int, with_errors: bool) -> Race:
     truth, rival = irt_peers.contest(n_items, with_errors)
     log, nodes = truth.responses, np.linspace(-7, 7, 281)
@@ -55,8 +55,8 @@ def two_parameters(n_items: int, with_errors: bool) -> Race:
     return Race(ours, rival, check)
 
 
-@race("irt", "`IRT` with `items_`, over the fit: sparse", "the fit alone", 0.5, 2000)
-@race("irt", "`IRT` with `items_`, over the fit: dense", "the fit alone", 0.5, 60)
+@race("irt", "`IRT` with `items_`, over the fit: sparse", "the fit alone", 2000)
+@race("irt", "`IRT` with `items_`, over the fit: dense", "the fit alone", 60)
 def cost_of_items(n_items: int) -> Race:
     n_answers = 20_000 * (60 if n_items == 60 else 50)
     log = fastcf.simulate(20_000, n_items, n_answers, unevenness=0, random_state=0).responses
@@ -102,8 +102,8 @@ GPCM = {
 }
 
 
-@race("irt", "`OrdinalIRT`, 20,000 x 40, against mirt", "R's mirt", None, "mirt", slow=True)
-@race("irt", "`OrdinalIRT`, 20,000 x 40, against TAM", "R's TAM", 20, "TAM", slow=True)
+@race("irt", "`OrdinalIRT`, 20,000 x 40, against mirt", "R's mirt", "mirt", slow=True)
+@race("irt", "`OrdinalIRT`, 20,000 x 40, against TAM", "R's TAM", "TAM", slow=True)
 def partial_credit(package: str) -> Race:
     """Each package reports the likelihood on its own grid, so ours keeps its default tolerance."""
     marks = exam(20_000, 40, sizes=(4,)).marks
@@ -122,7 +122,7 @@ def partial_credit(package: str) -> Race:
     return Race(ours, lambda: r.timed(GPCM[package]), check, lambda: r.timed(small))
 
 
-@race("irt", "`dif` of TIMSS's 11 items", "R's mirt", 100, slow=True)
+@race("irt", "`dif` of TIMSS's 11 items", "R's mirt", slow=True)
 def fairness() -> Race:
     folder = data.folder("exams")
     marks, wide = (

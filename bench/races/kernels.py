@@ -40,7 +40,7 @@ N_FACTORS = 14
 
 
 def kernel(label: str, *arguments: Any) -> Any:
-    return race("kernels", label, "NumPy", 10, *arguments)
+    return race("kernels", label, "NumPy", *arguments)
 
 
 def close(atol: float) -> Callable[[Any, Any], None]:

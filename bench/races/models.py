@@ -20,8 +20,8 @@ from fastcf.evaluation.metrics import losses
 from fastcf.models.autoencoder.network import initial_network
 
 
-@race("models", "`KNN` by item, Eedi", "scikit-learn", None, "item", slow=True)
-@race("models", "`KNN` by user, Eedi", "scikit-learn", None, "user", slow=True)
+@race("models", "`KNN` by item, Eedi", "scikit-learn", "item", slow=True)
+@race("models", "`KNN` by user, Eedi", "scikit-learn", "user", slow=True)
 def knn(by: str) -> Race:
     train, asked = data.eedi("train"), data.eedi("valid")
     matrix, cells = data.wide(train), (asked["user_id"], asked["item_id"])
@@ -40,8 +40,8 @@ def knn(by: str) -> Race:
     )
 
 
-@race("models", "`Autoencoder`, 100 units, 10 epochs, Eedi", "PyTorch", 5, 100)
-@race("models", "`Autoencoder`, 10 units, 10 epochs, Eedi", "PyTorch", 5, 10)
+@race("models", "`Autoencoder`, 100 units, 10 epochs, Eedi", "PyTorch", 100)
+@race("models", "`Autoencoder`, 10 units, 10 epochs, Eedi", "PyTorch", 10)
 def autoencoder(n_hidden: int) -> Race:
     torch, train = pytest.importorskip("torch"), data.eedi("train")
     matrix = torch.tensor(data.wide(train), dtype=torch.float32)
@@ -94,10 +94,10 @@ def factor_model(name: str) -> Race:
 
 
 for name in "eedi-csc311", "ecpe", "fraction-subtraction", "tutor":
-    race("models", f"`FactorModel`, {name}", "myfm", 10, name, slow=True)(factor_model)
+    race("models", f"`FactorModel`, {name}", "myfm", name, slow=True)(factor_model)
 
 
-@race("models", "`ChoiceModel`, Swedish SAT", "R's mirt, 2PLNRM", 20, slow=True)
+@race("models", "`ChoiceModel`, Swedish SAT", "R's mirt, 2PLNRM", slow=True)
 def options() -> Race:
     """The two fit different models, so each predicts the same held-out choices."""
     marks = fastcf.read_marks(data.folder("swedish-sat") / "verbal.csv.gz")

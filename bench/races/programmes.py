@@ -44,7 +44,7 @@ FACETS = (
 )
 
 
-@race("irt", "TIMSS Austria's means by sex, with a jackknife", "R's TAM and survey", 30, slow=True)
+@race("irt", "TIMSS Austria's means by sex, with a jackknife", "R's TAM and survey", slow=True)
 def jackknife() -> Race:
     folder = data.folder("timss-austria")
     wide, users = (
@@ -69,7 +69,6 @@ def jackknife() -> Race:
     "abilities",
     "TIMSS Austria's three domains by sex, and a regression",
     "R's TAM and survey",
-    30,
     slow=True,
 )
 def subscales() -> Race:
@@ -103,8 +102,8 @@ def subscales() -> Race:
     return Race(ours, lambda: r.timed(f"set.seed(0); {script}"), check, lambda: r.run(warm_up))
 
 
-@race("irt", "`raters_`, 10,000 ratings by 100 raters", "R's TAM", None, False, slow=True)
-@race("irt", "`raters_` of `essays`, 615 ratings", "R's TAM", 30, True)
+@race("irt", "`raters_`, 10,000 ratings by 100 raters", "R's TAM", False, slow=True)
+@race("irt", "`raters_` of `essays`, 615 ratings", "R's TAM", True)
 def facets(is_real: bool) -> Race:
     if is_real:
         marks = fastcf.read_marks(data.folder("essays") / "ratings.csv")
@@ -130,7 +129,7 @@ def facets(is_real: bool) -> Race:
     return Race(ours, lambda: r.timed(FACETS), check, lambda: r.timed(small))
 
 
-@race("irt", "36,000 essays and 11,000 raters, over a plain fit", "as many marks, unrated", 1 / 20)
+@race("irt", "36,000 essays and 11,000 raters, over a plain fit", "as many marks, unrated")
 def peer_marking() -> Race:
     marks = programmes.rated(36_000, 11_000, 1, 3).marks
     plain = marks.assign(item_id=np.arange(len(marks)) % 3).drop(columns="rater")

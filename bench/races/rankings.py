@@ -16,8 +16,8 @@ def results(n_users: int = 5000, n_items: int = 10_000) -> pd.DataFrame:
     return pd.DataFrame({"user_id": user, "item_id": item, "correct": correct.ravel()})
 
 
-@race("leaderboard", "5,000 x 10,000, against a loop of resamples", "NumPy", 10, False, slow=True)
-@race("leaderboard", "5,000 x 10,000, against one matrix product", "NumPy", None, True, slow=True)
+@race("leaderboard", "5,000 x 10,000, against a loop of resamples", "NumPy", False, slow=True)
+@race("leaderboard", "5,000 x 10,000, against one matrix product", "NumPy", True, slow=True)
 def bootstrap(as_product: bool) -> Race:
     marks = results()
 

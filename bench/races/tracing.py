@@ -37,7 +37,7 @@ N_STEPS, BREAK = 200, 1800.0
 
 
 def kernel(label: str) -> Any:
-    return race("kernels", f"Tracer's {label}, 200,000 answers", "NumPy", 10)
+    return race("kernels", f"Tracer's {label}, 200,000 answers", "NumPy")
 
 
 def close(ours: Any, theirs: Any) -> None:
@@ -175,7 +175,7 @@ def epoch() -> Race:
     return Race(lambda _: trained(descent.train), plain, predict_alike)
 
 
-@race("session", f"{N_STEPS} times predict and update, assist09", "`IRT.fold_in`", 1000, slow=True)
+@race("session", f"{N_STEPS} times predict and update, assist09", "`IRT.fold_in`", slow=True)
 def live() -> Race:
     train, test, skills = data.tutor_log("assist09")
     tracer, irt = fastcf.Tracer(skills, random_state=0).fit(train), fastcf.IRT().fit(train)
@@ -213,8 +213,8 @@ def service() -> tuple[fastcf.Tracer, pd.DataFrame, pd.Series]:
     return fastcf.Tracer(skills, random_state=0).fit(train), train, students
 
 
-@race("session", "A request, algebra05's median student", "`fold_in` of their log", None, "median")
-@race("session", "The same, for its busiest", "`fold_in` of their log", None, "busiest")
+@race("session", "A request, algebra05's median student", "`fold_in` of their log", "median")
+@race("session", "The same, for its busiest", "`fold_in` of their log", "busiest")
 def request(which: str) -> Race:
     """From the stored text, through one update, to the text to store."""
     tracer, log, students = service()
@@ -237,7 +237,7 @@ def request(which: str) -> Race:
     return Race(ours, afresh, check)
 
 
-@race("session", "`next_item`, among algebra05's items", "`recommend`", None)
+@race("session", "`next_item`, among algebra05's items", "`recommend`")
 def choice() -> Race:
     tracer, _, students = service()
     session = tracer.session(user := students["median"])

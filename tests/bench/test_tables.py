@@ -11,9 +11,9 @@ PAGE = """Before.
 
 <!-- races -->
 
-|  | fastcf | Rival | Ratio | Target | Results |
-| --- | --- | --- | --- | --- | --- |
-| old | 1 s | peer, 2 s | **2.0x** |  | equal |
+|  | fastcf | Rival | Ratio | Results |
+| --- | --- | --- | --- | --- |
+| old | 1 s | peer, 2 s | **2.0x** | equal |
 
 <!-- end -->
 
@@ -32,7 +32,7 @@ def result(seconds=1.0, **info):
 
 
 def racer(row, runner, seconds, **info):
-    return result(seconds, table="races", row=row, runner=runner, target=10, **info)
+    return result(seconds, table="races", row=row, runner=runner, **info)
 
 
 @pytest.fixture
@@ -57,9 +57,7 @@ def test_only_what_was_measured_changes(write):
 
 def test_a_race_gets_its_row_and_its_bar(write, tmp_path):
     page = write(racer(HEADLINE, "fastcf", 0.5), racer(HEADLINE, "peer", 2, remark="equal"))
-    assert (
-        f"| equal |\n| {HEADLINE} | 500 ms | peer, 2 s | **4.0x** | 10x, missed | equal |" in page
-    )
+    assert f"| equal |\n| {HEADLINE} | 500 ms | peer, 2 s | **4.0x** | equal |" in page
     assert (tmp_path / "images/speed.png").exists()
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fastcf.arrays import Array, Floats, Rows
 from fastcf.data.grouping import merged, numbered
-from fastcf.data.ids import UNSEEN, Vocabulary, index_of
+from fastcf.data.ids import Vocabulary, index_of
 from fastcf.irt.model.population import Background
 from fastcf.storage.state import ANY, Saved
 
@@ -67,13 +67,6 @@ class Users(NamedTuple):
         ids = Vocabulary(self.ids.ids[users])
         marking = self.marking.of_users(self.answers, users)
         return type(self)(ids, self.answers.select(users), self.background.select(users), marking)
-
-    def among(self, ids: pd.Index) -> Self:
-        codes = self.ids.find(ids)
-        return self.select(np.unique(codes[codes != UNSEEN]))
-
-    def apart_from(self, others: Vocabulary) -> Self:
-        return self.select(np.flatnonzero(others.find(self.ids.ids) == UNSEEN))
 
     def extended(self, ids: Vocabulary, newcomers: Background) -> Self:
         """`ids` has these users, and then the newcomers, who have no answers."""

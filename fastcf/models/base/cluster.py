@@ -15,7 +15,7 @@ import pyarrow
 
 from fastcf.arrays import Array, Floats
 from fastcf.checks import warn
-from fastcf.data.ids import Vocabulary, factorize
+from fastcf.data.ids import UNSEEN, Vocabulary, factorize
 from fastcf.models.base import sharding
 from fastcf.models.base.model import UnseenIdsWarning
 from fastcf.models.base.partitions import Lazy, each, exchange, tree_reduce
@@ -33,8 +33,7 @@ class Group(Protocol):
     def ids(self) -> Vocabulary: ...
     @classmethod
     def join(cls, parts: list[Self]) -> Self: ...
-    def among(self, ids: pd.Index) -> Self: ...
-    def apart_from(self, others: Vocabulary) -> Self: ...
+    def select(self, users: Array) -> Self: ...
 
 
 T = TypeVar("T")
@@ -187,10 +186,19 @@ def if_reached(cluster: C | None, n_users: int) -> C | None:
     return None
 
 
-def users_among(ids: pd.Index, held: G, shard: Any) -> G:
+def among(users: G, ids: pd.Index) -> G:
+    codes = users.ids.find(ids)
+    return users.select(np.unique(codes[codes != UNSEEN]))
+
+
+def apart_from(users: G, others: Vocabulary) -> G:
+    return users.select(np.flatnonzero(others.find(users.ids.ids) == UNSEEN))
+
+
+def held_or_in_shard(ids: pd.Index, held: G, shard: Any) -> G:
     """Those of these users who are `held`, or else in the shard, which may be None."""
-    there = [] if shard is None else [_find(shard, ids).apart_from(held.ids)]
-    return held.join([held.among(ids), *there])
+    there = [] if shard is None else [apart_from(_find(shard, ids), held.ids)]
+    return held.join([among(held, ids), *there])
 
 
 def _collect(collect: Callable[[list[Any]], T], pieces: list[Any]) -> T:
@@ -207,13 +215,13 @@ def _of_users(function: Callable[[G], T], shard: Any) -> T:
 
 
 def _find(shard: Any, ids: pd.Index) -> Any:
-    return shard.users.among(ids)
+    return among(shard.users, ids)
 
 
 def _table_at(
     table_of: Callable[[G], pd.DataFrame], held: Vocabulary, id_type: str, shard: Any
 ) -> pd.DataFrame:
-    table = table_of(shard.users.apart_from(held))
+    table = table_of(apart_from(shard.users, held))
     return table.set_axis(table.index.astype(id_type))
 
 
@@ -221,7 +229,7 @@ def _predict_at(
     predict: Predict[G], held: G, shard: Any, pieces: list[pd.DataFrame]
 ) -> list[tuple[Array, Floats]]:
     pairs = pd.concat(pieces)
-    users = users_among(factorize(pairs["user_id"])[1], held, shard)
+    users = held_or_in_shard(factorize(pairs["user_id"])[1], held, shard)
     ends = np.cumsum([len(piece) for piece in pieces[:-1]], dtype=int)
     by_piece = np.split(predict(users, pairs), ends)
     return [(piece.index.to_numpy(), own) for piece, own in zip(pieces, by_piece, strict=True)]

@@ -23,6 +23,7 @@ from fastcf.irt.model.categories import tally
 from fastcf.irt.model.population import Normal
 from fastcf.irt.model.users import Users
 from fastcf.kernels.runtime.threads import thread_count
+from fastcf.models.base.cluster import among
 from fastcf.models.irt import training, upgrades
 from fastcf.models.irt.anonymity import anonymous
 from fastcf.models.irt.bank import Bank
@@ -194,7 +195,7 @@ class FittedIRT(BaseIRT):
     def _look_up(self, user_ids: pd.Series, groups: Any, covariates: Any) -> Users:
         """Just these users, whether it holds them or not."""
         ids = factorize(user_ids)[1]
-        known = self.store_.fetching(user_ids).held.among(ids)
+        known = among(self.store_.fetching(user_ids).held, ids)
         return self._with_newcomers(known, known.ids.extended(ids), groups, covariates)
 
     def _shard_of(

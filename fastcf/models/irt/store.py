@@ -16,7 +16,7 @@ from fastcf.irt.fit.calibration import Calibration
 from fastcf.irt.fit.expectation import Shard
 from fastcf.irt.model.population import Background
 from fastcf.irt.model.users import NO_ANSWERS, NO_MARKING, Marking, Users
-from fastcf.models.base.cluster import Predict, if_reached
+from fastcf.models.base.cluster import Predict, apart_from, if_reached
 from fastcf.models.base.partitions import Lazy, each
 from fastcf.models.irt.cluster import ClusterSample
 from fastcf.storage.state import Saved
@@ -122,4 +122,4 @@ class UserStore:
 
 
 def _apart_from(ids: Vocabulary, function: Callable[[Users], T], users: Users) -> T:
-    return function(users.apart_from(ids))
+    return function(apart_from(users, ids))

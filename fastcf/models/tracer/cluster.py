@@ -7,7 +7,7 @@ on the client, and then folds the others in.
 
 import copy
 import operator
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -21,7 +21,7 @@ from fastcf.data.frames import split_pairs
 from fastcf.data.ids import UNSEEN, Vocabulary, factorize, index_of
 from fastcf.kernels.tracing.layout import Sequences
 from fastcf.models.base import sharding
-from fastcf.models.base.cluster import Cluster, if_reached, users_among
+from fastcf.models.base.cluster import Cluster, held_or_in_shard, if_reached
 from fastcf.models.base.partitions import Lazy, as_array, is_dask, no_rows, partitions_of
 from fastcf.models.tracer.evidence import evidence_names
 from fastcf.models.tracer.fitted import Remote
@@ -49,13 +49,6 @@ class Histories(NamedTuple):
 
     def select(self, users: Array) -> Self:
         return type(self)(Vocabulary(self.ids.ids[users]), self.answers.of(users))
-
-    def among(self, ids: pd.Index) -> Self:
-        codes = self.ids.find(ids)
-        return self.select(np.unique(codes[codes != UNSEEN]))
-
-    def apart_from(self, others: Vocabulary) -> Self:
-        return self.select(np.flatnonzero(others.find(self.ids.ids) == UNSEEN))
 
 
 class Gain(NamedTuple):
@@ -101,14 +94,16 @@ class SpreadTracer(LearningTracer):
 
     # Results, each from a method that works on the users in memory.
 
-    def _table_of_users(self, method: str, *arguments: Any) -> Any:
+    def _table_of_users(self, table_of: Callable[[Self], pd.DataFrame]) -> Any:
         if (cluster := self._cluster()) is None:
-            return getattr(self, method)(*arguments)
+            return table_of(self)
         light: Self = self._for_workers()
-        return cluster.table(partial(light._table_for, method, arguments), self._held).reset_index()
+        return cluster.table(partial(light._table_for, table_of), self._held).reset_index()
 
-    def _table_for(self, method: str, arguments: tuple[Any, ...], users: Histories) -> pd.DataFrame:
-        return getattr(self._holding(users), method)(*arguments).set_index("user_id")
+    def _table_for(
+        self, table_of: Callable[[Self], pd.DataFrame], users: Histories
+    ) -> pd.DataFrame:
+        return table_of(self._holding(users)).set_index("user_id")
 
     def _predict_by_user(self, method: str, frame: Any) -> list[Lazy] | None:
         """For each partition of a frame of pairs, if there are users on a cluster."""
@@ -200,7 +195,7 @@ class SpreadTracer(LearningTracer):
     ) -> tuple[Histories, Gain]:
         """`earlier` has the shard's users who were on the cluster before, and may have others."""
         ids = held.ids.ids if earlier is None else held.ids.extended(earlier.ids.ids).ids
-        own = users_among(ids[sharding.shard_of(ids, n_shards) == shard], held, earlier)
+        own = held_or_in_shard(ids[sharding.shard_of(ids, n_shards) == shard], held, earlier)
         model: Self = self._holding(own)
         counts = model._fold_in(table, None) if len(table) and shard not in taken else (0, 0)
         return model._held, Gain(model._totals - self._totals, *counts)

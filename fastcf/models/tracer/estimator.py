@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, partial
 from types import MappingProxyType
 from typing import Any, NamedTuple, Self
 
@@ -357,7 +357,7 @@ class Tracer(RightWrong, SpreadTracer):
         self._check_fitted()
         if not len(self._skills.names):
             raise AttributeError("mastery_ needs a model that was fitted with skills=.")
-        return self._table_of_users("_mastery_at", time)
+        return self._table_of_users(partial(Tracer._mastery_at, time=time))
 
     def _mastery_at(self, time: Any) -> pd.DataFrame:
         shape = n_users, n_skills = len(self._users), len(self._skills.names)
