@@ -1,6 +1,6 @@
 """Intervals where features meet, against simulated truth and on real data.
 
-`python -m bench.combined` prints the tables of docs/combining.md.
+`python -m bench.combined` prints the figures of docs/combining.md.
 """
 
 import sys

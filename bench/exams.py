@@ -1,6 +1,6 @@
 """Simulated exams with partial credit, and how IRT's intervals and checks fare on them.
 
-`python -m bench.exams` prints the tables of docs/exams.md.
+`python -m bench.exams` prints the figures of docs/exams.md.
 """
 
 import os

@@ -1,6 +1,6 @@
 """New users and new items, from their covariates: on real data, and against simulated truth.
 
-`python -m bench.newcomers` prints the tables of docs/covariates.md.
+`python -m bench.newcomers` prints the figures of docs/covariates.md.
 """
 
 import sys

@@ -1,6 +1,6 @@
 """Simulated and real classes, for measuring the report's false alarms and its power.
 
-`python -m bench.quizzes 150` prints the table in docs/report.md, from 150 classes of each kind.
+`python -m bench.quizzes 150` prints the figures of docs/report.md, from 150 classes of each kind.
 """
 
 import os

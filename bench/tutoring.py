@@ -1,6 +1,6 @@
 """Whether Tracer's mastery and forgetting come true.
 
-`python -m bench.tutoring` prints the tables in docs/next-answer.md.
+`python -m bench.tutoring` prints the figures of docs/next-answer.md.
 """
 
 from collections.abc import Iterator

@@ -1,6 +1,6 @@
 """How links, surveys' errors and raters' corrections fare, on simulated truth and on real data.
 
-`python -m bench.yearly` prints the tables of docs/equating.md, docs/surveys.md and docs/raters.md.
+`python -m bench.yearly` prints the figures of docs/equating.md, docs/surveys.md and docs/raters.md.
 """
 
 import sys

@@ -21,9 +21,9 @@ from fastcf.reference.irt import scores as plain_scores
 N_USERS, N_ITEMS, SIZE = 5000, 1000, 4
 
 
-@kernel("IRT pairs of items, 200,000 answers", "pairs")
-@kernel("IRT score products, 200,000 answers", "scores")
-@kernel("IRT rest scores, 200,000 answers", "rest")
+@kernel("IRT pairs of items", "pairs")
+@kernel("IRT score products", "scores")
+@kernel("IRT rest scores", "rest")
 @kernel("IRT partial credit derivatives", "derivatives")
 def sums(part: str) -> Race:
     marks = exam(N_USERS, N_ITEMS, sizes=(SIZE,), share=0.04).marks

@@ -37,7 +37,7 @@ N_STEPS, BREAK = 200, 1800.0
 
 
 def kernel(label: str) -> Any:
-    return race("kernels", f"Tracer's {label}, 200,000 answers", "NumPy")
+    return race("kernels", f"Tracer's {label}", "NumPy")
 
 
 def close(ours: Any, theirs: Any) -> None:
