@@ -94,6 +94,11 @@ class Regression(NamedTuple):
         table = coefficient_table(terms, self.effects[:, output], self.errors[:, output])
         return table[is_listed.to_numpy()]
 
+    @property
+    def labels(self) -> list[str]:
+        """Every name that it holds."""
+        return [*self.terms["column"], *self.terms["level"]]
+
     def anonymous(self, users: Vocabulary) -> Self:
         """Without any term that few users have, or that is named after one."""
         terms = self.terms

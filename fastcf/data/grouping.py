@@ -24,13 +24,13 @@ def group(rows: Array, columns: Array, values: Array, n_rows: int, n_columns: in
 def group_sorted(rows: Codes, columns: Codes, values: UInt8s, n_rows: int, n_columns: int) -> Rows:
     """Like `group`, with the values ascending among repeats, so that the triples' order is lost."""
     bits = int(values.max(initial=0)).bit_length()
-    if n_columns << bits >= 2**31:
+    if n_columns << bits > min(4 * len(values) + 2**16, 2**31 - 1):  # a count for each key
         order = values.argsort(kind="stable")
         return group(rows[order], columns[order], values[order], n_rows, n_columns)
     # Two counting sorts. NumPy's sort of one packed key takes three times as long on some CPUs.
     keys: Array = _as_codes(columns) << bits | values
     start, _, by_key = transpose(_singly(keys, rows), n_columns << bits)
-    start, keys, _ = transpose(Rows(start, by_key, values), n_rows)
+    start, keys, _ = transpose(Rows(start, by_key, values), n_rows)  # the keys hold the values
     return Rows(start, _as_codes(keys >> bits), keys.astype(np.uint8) & (2**bits - 1))
 
 

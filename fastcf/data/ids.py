@@ -1,6 +1,7 @@
 """Users' own ids, and the dense codes that stand for them."""
 
 import re
+from collections.abc import Iterable
 from decimal import Decimal
 from functools import cached_property
 from numbers import Integral, Real
@@ -37,6 +38,11 @@ class Vocabulary:
     @classmethod
     def empty(cls) -> "Vocabulary":
         return cls(pd.Index([], dtype=np.int64))
+
+    @classmethod
+    def joined(cls, parts: Iterable[pd.Index]) -> "Vocabulary":
+        """Of parts that share no id, in their order."""
+        return cls(index_of([id_ for part in parts for id_ in part.tolist()]))
 
     @classmethod
     def _sorted(cls, ids: pd.Index) -> "Vocabulary":

@@ -212,7 +212,7 @@ def test_fuzzed_contents_are_refused_or_usable(saved, expected, newcomer, path, 
         write_archive(path, header, arrays)
         if model := load_or_none(path):
             for version, pairs in (model, expected), (model.fold_in(newcomer), newcomer):
-                if isinstance(model, fastcf.OrdinalIRT):  # which gives an unknown item NaN
-                    pairs = pairs[pairs["item_id"].isin(model.parameters_.index.astype(str))]
+                if not hasattr(model, "classes_"):  # partial credit gives an unknown item NaN
+                    pairs = pairs[pairs["item_id"].isin(model.item_ids_.astype(str))]
                 chances = version.predict_proba(pairs)
                 assert ((chances >= 0) & (chances <= 1)).all()

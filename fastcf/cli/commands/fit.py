@@ -105,6 +105,8 @@ def _fit_on_cluster(model: Any, name: str, file: Path, scheduler: str, flags: An
             if given not in table.columns:
                 raise ValueError(f"{file} has no column {given!r}. It has {list(table.columns)}.")
             table = table.assign(**{column: table[given]})
+    if flags["time"] and table["time"].dtype.kind not in "iufM":
+        raise ValueError(f"--scheduler needs dates or numbers in {flags['time']!r}, and not text.")
     with import_extra("distributed", "dask").Client(scheduler):
         return model.fit(table)
 

@@ -56,6 +56,12 @@ class Coding(NamedTuple):
     def plain(cls) -> Self:
         return cls(pd.Index([], dtype=object), no_terms())
 
+    @property
+    def labels(self) -> list[str]:
+        """Every name that it holds."""
+        of_terms = self.terms[["column", "level", "baseline"]].to_numpy().ravel()
+        return [*self.groups, *of_terms, *(self.shrunk.regression.labels if self.shrunk else ())]
+
     @classmethod
     def learn(
         cls,

@@ -57,6 +57,7 @@ def with_sampling(
 
 def _refuse_restarted_ids(clusters: pd.DataFrame) -> None:
     """A survey lists its users school by school, so an id's second run is another school."""
+    clusters = clusters.reset_index(drop=True)  # which may share its name with a column
     code = clusters.groupby(list(clusters), sort=False, dropna=False).ngroup().to_numpy()
     starts = np.flatnonzero(np.diff(code, prepend=-1))
     runs = pd.Series(np.diff(starts, append=len(code))).groupby(code[starts])

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fastcf.arrays import Array, Floats, Rows
 from fastcf.data.grouping import merged, numbered
-from fastcf.data.ids import Vocabulary, index_of
+from fastcf.data.ids import Vocabulary
 from fastcf.irt.model.population import Background
 from fastcf.storage.state import ANY, Saved
 
@@ -52,7 +52,7 @@ class Users(NamedTuple):
         start = np.concatenate([[0], *(rows.lengths for rows in answers)]).cumsum()
         _, column, value = map(np.concatenate, zip(*answers, strict=True))
         return cls(
-            Vocabulary(index_of([id_ for each in ids for id_ in each.ids.tolist()])),
+            Vocabulary.joined(each.ids for each in ids),
             Rows(start.astype(np.uint32), column, value),
             Background.join(backgrounds),
             Marking.join(markings),

@@ -5,6 +5,7 @@ again. The shards and the order of their sums follow from the answers alone. So 
 however the rows were partitioned, on any number of workers, and after the loss of one.
 """
 
+import zlib
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, Protocol, Self, TypeVar
@@ -14,7 +15,8 @@ import pandas as pd
 import pyarrow
 
 from fastcf.arrays import Array, Floats
-from fastcf.checks import warn
+from fastcf.checks import require, warn
+from fastcf.covariates.tables import spellings
 from fastcf.data.ids import UNSEEN, Vocabulary, factorize
 from fastcf.models.base import sharding
 from fastcf.models.base.model import UnseenIdsWarning
@@ -74,10 +76,15 @@ class Cluster:
 
             wait(shards)
 
-    def count_users(self, ids_of: Callable[[Any], pd.Index]) -> None:
-        found = self.compute(self.map("count", partial(_size_and_type, ids_of)))
-        self.sizes, dtypes = zip(*found, strict=True)
+    def seal(self) -> None:
+        """Count the users of shards that are (ids, answers), and make sure that they stay so.
+
+        Dask builds a lost shard again from the source, which may have been overwritten.
+        """
+        found = self.compute(self.map("count", _contents))
+        self.sizes, dtypes, checksums = zip(*found, strict=True)
         self.has_integer_ids = all(dtype == np.int64 for dtype in dtypes)
+        self.keep(self.map("sealed", _if_unchanged, checksums))
 
     # Work on each.
 
@@ -106,6 +113,11 @@ class Cluster:
     def gather(self, function: Callable[[G], T]) -> list[T]:
         """Of each shard's users."""
         return self.compute(self.filled(self.map("gather", partial(_of_users, function))))
+
+    def namesakes(self, labels: Sequence[str]) -> Vocabulary:
+        """The users whose ids are among a model's labels, which `without_users` must drop."""
+        found = self.gather(partial(_namesakes, spellings(labels))) if len(labels) else []
+        return Vocabulary.joined(found)
 
     def fetch(self, ids: pd.Index, held: G) -> G:
         """The users who are `held`, and then any of these others who are here."""
@@ -206,8 +218,25 @@ def _collect(collect: Callable[[list[Any]], T], pieces: list[Any]) -> T:
     return collect(pieces)
 
 
-def _size_and_type(ids_of: Callable[[Any], pd.Index], shard: Any) -> tuple[int, Any]:
-    return len(ids_of(shard)), ids_of(shard).dtype
+def _contents(shard: tuple[Vocabulary, Any]) -> tuple[int, Any, int]:
+    """How many users, the type of their ids, and a checksum of their items and marks."""
+    (users, answers), checksum = shard, 0
+    for column in answers[:3]:
+        checksum = zlib.crc32(np.ascontiguousarray(column).data, checksum)
+    return len(users), users.ids.dtype, checksum
+
+
+def _if_unchanged(shard: tuple[Vocabulary, Any], checksum: int) -> tuple[Vocabulary, Any]:
+    require(
+        _contents(shard)[2] == checksum,
+        "A worker was lost, and the files from which its users came have changed since. Fit "
+        "again, and keep every file that a model on a cluster has read.",
+    )
+    return shard
+
+
+def _namesakes(labels: pd.Index, users: Group) -> pd.Index:
+    return users.ids.ids[spellings(users.ids.ids).isin(labels)]
 
 
 def _of_users(function: Callable[[G], T], shard: Any) -> T:

@@ -28,7 +28,7 @@ class Described(Model):
         return rows, Vocabulary.of(ids_in(rows, name))[0]
 
     def _take_users(self, table: Any, regression: Regression | None) -> None:
-        rows, ids = self._take_rows("covariates", table, self._users, regression)
+        rows, ids = self._take_rows("covariates", table, Vocabulary(self.user_ids_), regression)
         if regression is not None and len(ids):
             regression.forecast(rows, ids, "covariates")  # so that a fault shows now
 

@@ -85,6 +85,13 @@ def as_array(blocks: list[Lazy], example: Floats) -> Any:
     )
 
 
+def as_blocks(values: Floats, lengths: list[int]) -> Any:
+    """Values in memory as a Dask array, in blocks of these lengths."""
+    import dask.array
+
+    return dask.array.from_array(values, chunks=(tuple(lengths),))
+
+
 def predict_each(model: Any, method: str, frame: Any) -> list[Lazy]:
     # The copy keeps a later refit from changing results that are yet to be computed.
     return each("predict", partial(_predict, copy.copy(model), method), partitions_of(frame))

@@ -69,6 +69,14 @@ def split_by_user(n_shards: int, also: list[Hashable], table: pd.DataFrame) -> l
     return [rows.iloc[own] for own in rows_by_shard(*factorize(user_ids), n_shards)]
 
 
+def split_with_labels(
+    n_shards: int, also: list[Hashable], table: pd.DataFrame
+) -> list[pd.DataFrame]:
+    """The same, with the table's own index, so that an error can name a row."""
+    labels = pd.Index(_narrowed(table.index.to_series()).array)
+    return [rows.set_axis(labels[rows.index]) for rows in split_by_user(n_shards, also, table)]
+
+
 def _narrowed(column: pd.Series) -> pd.Series:
     """Integers in the fewest bytes that hold them with a sign."""
     if column.dtype != np.int64 or column.empty:

@@ -356,7 +356,7 @@ class BaseIRT(Recommender, Described):
             else Vocabulary.empty()
         )
         cluster.settle(calibration.categories.offsets, self._backgrounds(users, groups, covariates))
-        return self._with_store(UserStore.empty(len(calibration.coding.terms), cluster))
+        return self._with_store(UserStore.on_cluster(cluster, calibration.coding))
 
     def _usable(self, X: Any, y: Any) -> tuple[Responses, Array, Array] | None:
         """The answers to known items, if there are any, with their codes and categories."""

@@ -8,10 +8,9 @@ from itertools import pairwise
 from typing import Any, Self, TypeVar
 
 import numpy as np
-import pandas as pd
 
 from fastcf.arrays import Codes, Rows
-from fastcf.data.ids import UNSEEN, Vocabulary, index_of
+from fastcf.data.ids import UNSEEN, Vocabulary
 from fastcf.irt.fit.expectation import Point, Shard
 from fastcf.irt.model.categories import Categories
 from fastcf.irt.model.population import Background
@@ -41,9 +40,9 @@ class Resident:
     """A shard as a worker keeps it: its users, and their answers laid out for the E-step."""
 
     def __init__(
-        self, offsets: Codes, answers: tuple[pd.Index, Rows], background: Background | None
+        self, offsets: Codes, answers: tuple[Vocabulary, Rows], background: Background | None
     ) -> None:
-        self.ids, rows = answers
+        self.ids, rows = answers[0].ids, answers[1]
         self._layout = _LeanShard(rows, offsets, background or Background.alike(len(self.ids)), 1)
         if len(self.ids):
             self._layout.outcome_counts = self._layout.outcomes.sizes
@@ -96,12 +95,12 @@ class ClusterSample(Cluster):
         n_shards = count_shards(int(inventory.tally["count"].sum()))
         split = partial(sharding.split_answers, read, items, categories, n_shards)
         self.deal(frame, split, partial(sharding.collect_answers, items), n_shards)
-        self.count_users(operator.itemgetter(0))
+        self.seal()
 
     def user_ids(self) -> Vocabulary:
         """Of the split answers, shard by shard."""
         parts = self.compute(self.map("ids", operator.itemgetter(0)))
-        return Vocabulary(index_of([id_ for ids in parts for id_ in ids.tolist()]))
+        return Vocabulary.joined(users.ids for users in parts)
 
     def of_answers(self, function: Callable[[Rows], T]) -> list[T]:
         """Of each shard's split answers, before they are settled."""
@@ -144,10 +143,10 @@ def _check_items(inventory: Inventory, items: Vocabulary, categories: Categories
 
 def _with_background(background_of: Callable[[Shard], Background], resident: Resident) -> Resident:
     shard = resident.shard()
-    return Resident(shard.offsets, (resident.ids, shard.answers), background_of(shard))
+    return Resident(shard.offsets, (Vocabulary(resident.ids), shard.answers), background_of(shard))
 
 
-def _of_answers(function: Callable[[Rows], T], answers: tuple[pd.Index, Rows]) -> T:
+def _of_answers(function: Callable[[Rows], T], answers: tuple[Vocabulary, Rows]) -> T:
     return function(answers[1])
 
 

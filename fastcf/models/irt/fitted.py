@@ -63,7 +63,7 @@ class FittedIRT(BaseIRT):
         model: Self = self._emptied()
         summary = cast(Summary, model._summary)
         sizes = None if summary.groups is None else summary.groups["n_users"].to_numpy()
-        model._calibration = calibration = anonymous(self._calibration, self._users, sizes)
+        model._calibration = calibration = anonymous(self._calibration, self._store.named, sizes)
         model._store = UserStore.empty(len(calibration.coding.terms))
         model._summary = summary.under(calibration)
         return model

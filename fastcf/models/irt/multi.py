@@ -102,7 +102,7 @@ class MultiIRT(FittedMultiIRT, RightWrong):
         """A small copy with nothing about any user, as for `IRT`."""
         model: Self = self._emptied()
         model._calibration, model._summary = anonymous_of_several(
-            self._calibration, cast(MultiSummary, model._summary), self._users
+            self._calibration, cast(MultiSummary, model._summary), self._store.named
         )
         model._store = UserStore.empty(len(model._calibration.coding.terms))
         return model

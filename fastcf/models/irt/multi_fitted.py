@@ -110,7 +110,7 @@ class FittedMultiIRT(BaseIRT):
             source,
             MultiPlan(items, structure, categories, coding, sampling, None, self.item_covariates),
         )
-        self._store = UserStore.empty(len(coding.terms), cluster)
+        self._store = UserStore.on_cluster(cluster, self._calibration.coding)
         self._summary = MultiSummariser(self._calibration, lambda: source).summary()
 
     def _plan(self, items: Vocabulary, tally: pd.DataFrame) -> tuple[Structure, Categories]:

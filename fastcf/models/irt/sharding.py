@@ -84,10 +84,10 @@ def _compact(ids: pd.Index) -> pd.Index:
     return ids.astype("string") if ids.inferred_type == "string" else ids
 
 
-def collect_answers(items: Vocabulary, pieces: list[Piece | None]) -> tuple[pd.Index, Rows]:
+def collect_answers(items: Vocabulary, pieces: list[Piece | None]) -> tuple[Vocabulary, Rows]:
     """A shard's users and their answers, with no trace of the partitions that they came from."""
     nothing = Piece(pd.Series([], dtype=np.int64), np.zeros(0, np.uint32), np.zeros(0, np.uint8))
     user_ids, codes, values = zip(*[*filter(None, pieces)] or [nothing], strict=True)
     users, user = Vocabulary.of(pd.concat(user_ids, ignore_index=True))
     answers = user, np.concatenate(codes), np.concatenate(values)
-    return users.ids, group_sorted(*answers, len(users), len(items))
+    return users, group_sorted(*answers, len(users), len(items))

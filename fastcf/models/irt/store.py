@@ -1,7 +1,7 @@
 """Where an IRT model's users are: in memory, and perhaps also on a Dask cluster."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Annotated, Any, Self, TypeVar
 
@@ -14,6 +14,7 @@ from fastcf.data.reruns import are_held
 from fastcf.data.responses import Responses
 from fastcf.irt.fit.calibration import Calibration
 from fastcf.irt.fit.expectation import Shard
+from fastcf.irt.model.coding import Coding
 from fastcf.irt.model.population import Background
 from fastcf.irt.model.users import NO_ANSWERS, NO_MARKING, Marking, Users
 from fastcf.models.base.cluster import Predict, apart_from, if_reached
@@ -34,11 +35,25 @@ class UserStore:
     n_on_cluster: Annotated[int, Saved()] = 0  # so that a saved model knows what it lacks
     cluster: ClusterSample | None = None  # neither saved nor pickled
     training_marking: Annotated[Marking, Saved()] = NO_MARKING
+    # Those on the cluster after whom a group or a level is named.
+    namesakes: Annotated[Vocabulary, Saved("namesakes", empty=True)] = field(
+        default_factory=Vocabulary.empty
+    )
 
     @classmethod
-    def empty(cls, n_terms: int, cluster: ClusterSample | None = None) -> Self:
+    def empty(cls, n_terms: int) -> Self:
         """For a population with this many covariates."""
-        return cls(Users.nobody(n_terms), NO_ANSWERS, sum(cluster.sizes) if cluster else 0, cluster)
+        return cls(Users.nobody(n_terms))
+
+    @classmethod
+    def on_cluster(cls, cluster: ClusterSample, coding: Coding) -> Self:
+        nobody, namesakes = Users.nobody(len(coding.terms)), cluster.namesakes(coding.labels)
+        return cls(nobody, n_on_cluster=sum(cluster.sizes), cluster=cluster, namesakes=namesakes)
+
+    @property
+    def named(self) -> Vocabulary:
+        """All users who could stand among a model's labels."""
+        return self.held.ids.extended(self.namesakes.ids)
 
     def emptied(self) -> Self:
         return self.empty(self.held.background.covariates.shape[1])

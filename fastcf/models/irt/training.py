@@ -118,5 +118,5 @@ def on_cluster(
     coding, sampling = tables.settle(cluster, test.family.offsets)
     counts = cluster.total(outcome_counts, None)
     calibration = calibrate(test, coding, cluster, counts, settings)
-    store = UserStore.empty(len(calibration.coding.terms), cluster)
+    store = UserStore.on_cluster(cluster, calibration.coding)
     return replace(calibration, sampling=sampling), store

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from fastcf.data.ids import Vocabulary
 from fastcf.irt.fit.calibration import LogFacts
 from fastcf.irt.model.categories import Categories
 from fastcf.irt.model.coding import Coding
@@ -138,6 +139,7 @@ def _with_unexposed_users(state: dict[str, Any]) -> dict[str, Any]:
     background["exposure"] = np.zeros((len(background["group"]), 0))
     background["doubt"] = np.zeros(len(background["group"]))
     state["calibration"]["explanation"] = None
+    state["store"]["namesakes"] = Vocabulary.empty()
     return state | {"new_items": None}
 
 

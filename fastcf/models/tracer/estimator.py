@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property, partial
 from types import MappingProxyType
 from typing import Any, NamedTuple, Self
@@ -30,14 +31,14 @@ from fastcf.kernels.tracing.layout import UNANSWERED, Course, Sequences
 from fastcf.kernels.tracing.mastery import Judge, judge_rows, judge_users
 from fastcf.kernels.tracing.repeats import repeats
 from fastcf.models.base import RightWrong, UnseenIdsWarning
+from fastcf.models.base.cluster import apart_from
 from fastcf.models.base.partitions import Lazy, by_partition, is_dask
 from fastcf.models.base.session import Session
-from fastcf.models.tracer.cluster import SpreadTracer
+from fastcf.models.tracer.cluster import DistributedTracer, Histories
 from fastcf.models.tracer.evidence import (
     evidence_names,
     within,
 )
-from fastcf.models.tracer.fitted import Remote
 from fastcf.models.tracer.mastery import mastery_columns
 from fastcf.models.tracer.overlap import already_known
 from fastcf.models.tracer.sequences import in_order, last_times
@@ -54,7 +55,7 @@ class Practice(NamedTuple):
 
 
 @public
-class Tracer(RightWrong, SpreadTracer):
+class Tracer(RightWrong, DistributedTracer):
     """Follows each user as they learn and forget, to predict their next answer.
 
     A Kalman filter rates the user in each skill, and small neural networks correct it from the
@@ -195,7 +196,7 @@ class Tracer(RightWrong, SpreadTracer):
         Parameters
         ----------
         X, y : as for `fit`, optional
-            With a Dask frame, all the copy's users are on the cluster.
+            With a Dask frame, users who are not in memory already stay on its cluster.
         skills : DataFrame[item_id, skill], optional
             The skills of new items, which then start from those skills. Skills may be new too.
         covariates, item_covariates : DataFrame, optional
@@ -204,9 +205,9 @@ class Tracer(RightWrong, SpreadTracer):
         self._check_fitted()
         if X is None and skills is None and covariates is None and item_covariates is None:
             raise ValueError("fold_in needs answers, or skills= or covariates for new ids.")
-        is_spread = is_dask(X) or is_dask(y)
+        is_frame = is_dask(X) or is_dask(y)
         model: Self = copy.copy(
-            self if X is None or is_spread else self._fetching(split_pairs(X)[0])
+            self if X is None or is_frame else self._fetching(split_pairs(X)[0])
         )
         if covariates is not None:
             model._take_users(covariates, self._of_users)
@@ -215,7 +216,7 @@ class Tracer(RightWrong, SpreadTracer):
         if skills is not None:
             model.skills = used_skills(pd.concat([self.skills, model._tag(skills)]))
         if X is not None:
-            n_known, n_answers = (model._fold_in_frame if is_spread else model._fold_in)(X, y)
+            n_known, n_answers = (model._fold_in_frame if is_frame else model._fold_in)(X, y)
             if n_known:
                 warn_of_known_answers(n_known, n_answers)
         return model
@@ -313,37 +314,36 @@ class Tracer(RightWrong, SpreadTracer):
         but for the effect of any covariate or level that under 10 users have.
         """
         model: Self = self._copy_to_ship()
-        is_kept = np.zeros(len(self._users), bool)
-        if user_ids is None:
-            model._remote = Remote()
-        else:
-            require(
-                self._remote.cluster is None or not self._remote.cluster.is_alive,
-                "A cluster builds its users again from their source, so it cannot forget only "
-                "some. Use without_users(), and fold in the others' answers.",
-            )
-            codes = self._users.encode(ids := listed(user_ids, "user_ids"))
-            if (is_unknown := codes == UNSEEN).any():
-                unknown = ids[is_unknown].tolist()
-                warn(f"The model does not hold the users {unknown[:5]}.", UnseenIdsWarning)
-            is_kept = ~np.isin(range(len(is_kept)), codes)
-        model.covariates = None
-        if user_ids is not None and self.covariates is not None:
-            table = indexed_by_id(self.covariates, "covariates")
-            rows = rows_beyond(table, Vocabulary.of(ids)[0], "covariates")
-            model.covariates = used_by_id(rows.rename_axis(table.index.name or "user_id"))
-        everyone = self._users.extended(ids_in(self.covariates, "covariates"))
-        model._of_users = self._of_users and self._of_users.anonymous(everyone)
-        model._users = Vocabulary(self._users.ids[is_kept]) if is_kept.any() else Vocabulary.empty()
+        named = self._users.extended(self._remote.namesakes.ids)
+        model._of_users = self._of_users and self._of_users.anonymous(named)
         model._evidence_quantiles = within(self._evidence_quantiles, self._evidence_limits)
-        model._remember(self._history.of(np.flatnonzero(is_kept)))
-        if model.covariates is not None and is_kept.any():
-            # Where a rare level has gone, so must what the dropped users said of it.
-            old = self._ratings_at_start(model.user_ids_, model.covariates)
-            new = model._ratings_at_start(model.user_ids_, model.covariates)
-            is_moved = np.abs(new - old)[:, :1] > 1e-6
-            model._starting_ratings = np.where(is_moved, new, model._starting_ratings)
+        if user_ids is None:
+            model.covariates = None
+            return model._emptied()
+        ids = listed(user_ids, "user_ids")
+        known: Self = self._fetching(ids)
+        if len(unknown := known._absent(ids)):
+            warn(f"The model does not hold the users {unknown[:5].tolist()}.", UnseenIdsWarning)
+        gone, model._remote = (
+            Vocabulary.of(ids)[0],
+            replace(self._remote, namesakes=Vocabulary.empty()),
+        )
+        if self.covariates is not None:
+            table = indexed_by_id(self.covariates, "covariates")
+            rows = rows_beyond(table, gone, "covariates")
+            model.covariates = used_by_id(rows.rename_axis(table.index.name or "user_id"))
+        bare: Self = model._emptied()
+        model._change_users(partial(bare._remaining, gone, self._emptied()))
         return model
+
+    def _remaining(self, gone: Vocabulary, before: Self, users: Histories) -> Histories:
+        """Where a rare level has gone since `before`, so must what the dropped users said of it."""
+        ids, answers = users = apart_from(users, gone)
+        if self.covariates is None or not len(ids):
+            return users
+        old, new = (each._ratings_at_start(ids.ids, self.covariates) for each in (before, self))  # noqa: SLF001
+        is_moved = np.abs(new - old)[:, :1] > 1e-6
+        return Histories(ids, answers._replace(prior=np.where(is_moved, new, answers.prior)))
 
     @cached_property
     def mastery_(self) -> pd.DataFrame:

@@ -1,6 +1,6 @@
 """The state that a `Tracer` saves, its checks, and what follows from it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -54,6 +54,10 @@ class Remote:
 
     n_users: Annotated[int, Saved()] = 0  # so that a saved model knows what it lacks
     cluster: Cluster | None = None  # neither saved nor pickled
+    # Those after whom a level of a covariate is named.
+    namesakes: Annotated[Vocabulary, Saved("namesakes", empty=True)] = field(
+        default_factory=Vocabulary.empty
+    )
 
 
 class FittedTracer(Described):

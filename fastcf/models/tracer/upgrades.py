@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastcf.arrays import Floats
+from fastcf.data.ids import Vocabulary
 from fastcf.kernels.tracing.features import N_BASIC
 from fastcf.kernels.tracing.layout import TALLY, usual_priors
 from fastcf.kernels.tracing.network import N_HIDDEN, N_TOP, N_WEIGHTS, WEIGHTS
@@ -79,7 +80,7 @@ def from_version_3(state: dict[str, Any]) -> dict[str, Any]:
         "in_review": NO_WEIGHTS,
         "evidence_limits": _shared_quantiles(state),
         "starting_ratings": usual_priors(len(state["start"]) - 1),
-        "remote": {"n_users": 0},
+        "remote": {"n_users": 0, "namesakes": Vocabulary.empty()},
         "of_users": None,
         "of_items": None,
         "leads": np.zeros_like(state["prior"]),

@@ -66,6 +66,13 @@ def test_means_by_sex_agree_with_tam_and_survey(austria):
     assert_allclose(table["mean_se"], [0.0373, 0.0455], rtol=0.1)
 
 
+def test_clusters_may_be_worked_out_from_the_ids():
+    log = simulate(100, 8, 800, random_state=0).responses
+    schools = pd.RangeIndex(100, name="user_id").to_series() // 5
+    named, renamed = (OrdinalIRT(clusters=each).fit(log) for each in (schools, schools.rename("s")))
+    assert named.items_.equals(renamed.items_)
+
+
 @pytest.mark.parametrize("most_parameters", [1000, 0], ids=["whole", "blocks"])
 def test_copies_in_one_cluster_add_no_precision(most_parameters, monkeypatch):
     monkeypatch.setattr(errors, "_MOST_PARAMETERS", most_parameters)

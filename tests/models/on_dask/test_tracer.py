@@ -5,6 +5,7 @@ import pickle
 import signal
 
 import dask
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,10 +14,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 from sklearn.metrics import log_loss
 
-from fastcf import Tracer, UnseenIdsWarning, load, simulate
+from fastcf import IRT, MultiIRT, Tracer, UnseenIdsWarning, load, simulate
 from fastcf.cli.commands.fit import fit as fit_command
 from fastcf.models.base import sharding
 from fastcf.models.base.cluster import Cluster
+from fastcf.models.tracer import cluster as cluster_module
 from tests.models.on_dask.conftest import LOST, spread
 
 LOG, _, _, SKILLS = simulate(300, 40, 9000, n_skills=3, learning=0.2, random_state=0)
@@ -27,6 +29,11 @@ LOG = LOG.assign(
 ).sample(frac=1, random_state=0)
 IS_LATE = (LOG["user_id"] < 60) | (LOG.groupby("user_id")["time"].rank(pct=True) > 0.7)
 EARLY, LATE = LOG[~IS_LATE], LOG[IS_LATE]
+
+
+@pytest.fixture(autouse=True)
+def on_the_workers(monkeypatch):
+    monkeypatch.setattr(cluster_module, "FEWEST_ROWS_FOR_A_SHARD", 0)
 
 
 def tracer(**parameters):
@@ -57,7 +64,7 @@ def test_two_shards_are_fitted_as_in_memory(most, whole, monkeypatch):
     monkeypatch.setattr(sharding, "MOST_ANSWERS_IN_A_SHARD", most)
     frame = spread(EARLY)
     model = tracer().fit(frame.drop(columns="correct"), frame["correct"])
-    assert not len(model.user_ids_)
+    assert not len(model._users) and model.user_ids_.equals(whole.user_ids_)
     assert_array_equal(model.predict_sequence(LATE), whole.predict_sequence(LATE))
     assert_allclose(model.predict_proba(spread(LATE)).compute(), whole.predict_proba(LATE), 1e-5)
     assert_same_mastery(model.mastery_, whole.mastery_)
@@ -93,8 +100,10 @@ def test_partitioning_changes_no_bit(model):
     assert_array_equal(other.predict_sequence(LATE), model.predict_sequence(LATE))
 
 
+@pytest.mark.parametrize("fewest", [0, 2000], ids=["on workers", "on the client"])
 @pytest.mark.parametrize("where", ["memory", "cluster"])
-def test_later_answers_are_taken_as_in_memory(where, model, whole, monkeypatch):
+def test_later_answers_are_taken_as_in_memory(where, fewest, model, whole, monkeypatch):
+    monkeypatch.setattr(cluster_module, "FEWEST_ROWS_FOR_A_SHARD", fewest)
     start = whole if where == "memory" else model
     monkeypatch.setattr(sharding, "MOST_ANSWERS_IN_A_SHARD", 400)  # so that shards are split
     late = LATE.assign(item_id=LATE["item_id"].replace(3, 103))  # a new item
@@ -102,7 +111,10 @@ def test_later_answers_are_taken_as_in_memory(where, model, whole, monkeypatch):
         start.predict_sequence(spread(late)).compute(), start.predict_sequence(late), 1e-5
     )
     ours, theirs = start.fold_in(spread(late)), start.fold_in(late)
-    assert not len(ours.user_ids_) and ours._remote.n_users == LOG["user_id"].nunique()
+    assert ours._users.ids.equals(start._users.ids)
+    assert (
+        len(ours._users) + ours._remote.n_users == len(ours.user_ids_) == LOG["user_id"].nunique()
+    )
     pairs = LOG[["user_id"]].assign(item_id=103)
     assert_allclose(ours.predict_proba(pairs), theirs.predict_proba(pairs), 1e-5)
     with pytest.warns(UserWarning, match=f"{len(late):,} of these {len(late):,} answers repeat"):
@@ -137,7 +149,8 @@ def test_covariates_start_the_users_of_every_shard(monkeypatch):
 
 @pytest.mark.parametrize("way", ["file", "pickle"])
 def test_a_stored_model_says_that_it_lacks_its_users(way, model, tmp_path):
-    model.save(tmp_path / "m")
+    with pytest.warns(UserWarning, match="The file lacks the 240 users"):
+        model.save(tmp_path / "m")
     stored = load(tmp_path / "m") if way == "file" else pickle.loads(pickle.dumps(model))
     with pytest.warns(UnseenIdsWarning, match=LOST):
         chances = stored.predict_sequence(LATE)
@@ -158,8 +171,46 @@ def test_bad_frames_are_refused(model):
         for method in tracer().fit, model.fold_in:
             with pytest.raises(ValueError, match=problem):
                 method(table)
-    with pytest.raises(ValueError, match="cannot forget only some"):
-        model.without_users([70])
+    bad = dd.from_pandas(EARLY.assign(correct=2 * (EARLY.index == EARLY.index[-9])), 3, sort=False)
+    with pytest.raises(ValueError, match=f"row {EARLY.index[-9]}"):
+        model.fold_in(bad)
+
+
+def test_some_users_are_deleted_from_a_copy(model):
+    others = LOG[LOG["user_id"] != 70]
+    fewer = model.without_users([70])
+    assert 70 in model.user_ids_ and set(fewer.user_ids_) == set(model.user_ids_) - {70}
+    assert_array_equal(fewer.predict_proba(others), model.predict_proba(others))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("kind", [Tracer, IRT, MultiIRT])
+def test_a_shipped_copy_has_no_label_that_is_a_user_on_the_cluster(kind, tmp_path):
+    log = LOG.assign(user_id="pupil" + LOG["user_id"].astype(str))
+    buddies = pd.Series({f"pupil{n}": f"Pupil{n % 4}" for n in range(4, 300)}).to_frame("buddy")
+    kind(covariates=buddies).fit(spread(log)).save(tmp_path / "m")
+    assert b"upil" not in pickle.dumps(load(tmp_path / "m").without_users())
+
+
+def test_a_small_frame_is_judged_whole(monkeypatch):
+    monkeypatch.setattr(cluster_module, "FEWEST_ROWS_FOR_A_SHARD", 2000)
+    day = LATE[LATE["user_id"] < 8].drop(columns="time")
+    once = tracer().fit(spread(EARLY.drop(columns="time"))).fold_in(spread(day))
+    with pytest.warns(UserWarning, match=f"{len(day)} of these {len(day)} answers repeat"):
+        once.fold_in(spread(day))
+    with pytest.warns(UserWarning, match="have seen the outcome"):
+        once.predict_sequence(spread(day))
+
+
+def test_a_shard_is_not_built_again_from_other_rows(client, tmp_path):
+    LATE.to_parquet(today := tmp_path / "today.parquet")
+    model = tracer().fit(EARLY).fold_in(dd.read_parquet(today))
+    LATE.assign(correct=1).to_parquet(today)
+    holder = model._remote.cluster._places()[0][0]
+    os.kill(client.run(os.getpid)[holder], signal.SIGKILL)
+    with pytest.raises(ValueError, match="have changed since"):
+        model.predict_proba(LOG)
+    client.wait_for_workers(2)
 
 
 def test_the_command_fits_parquet_on_a_cluster(cluster, tmp_path):
