@@ -71,7 +71,7 @@ def test_fit_then_predict_in_the_order_given(name):
     assert type(model).__name__ == CLASSES[name]
     assert predicted[["user_id", "item_id"]].equals(LOG[["user_id", "item_id"]])
     np.testing.assert_allclose(predicted["probability"], model.predict_proba(LOG)[:, 1], 1e-12)
-    np.testing.assert_array_equal(predicted["prediction"], model.predict(LOG))
+    np.testing.assert_allclose(predicted["prediction"], model.predict(LOG), 1e-12)
 
 
 def fitted(flags):

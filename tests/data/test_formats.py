@@ -138,6 +138,8 @@ def test_a_tenth_item_that_lost_its_zero_is_pointed_out():
     "kind", [pa.binary(), pa.large_binary(), pa.string_view(), pa.binary_view()]
 )
 def test_parquets_kinds_of_text(kind):
+    if "view" in str(kind):
+        pytest.importorskip("pyarrow", "21", "earlier ones cannot write views")
     columns = {"user": ["zoë", "007"], "item": ["1", "2"], "correct": ["1", "0"]}
     pq.write_table(pa.table({n: pa.array(c, kind) for n, c in columns.items()}), "a.parquet")
     assert read_responses("a.parquet").to_numpy().tolist() == [["zoë", 1, 1], ["007", 2, 0]]

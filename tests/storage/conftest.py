@@ -1,3 +1,4 @@
+import pickle
 from pathlib import Path
 
 import pandas as pd
@@ -5,6 +6,12 @@ import pytest
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 FILES = sorted(FIXTURES.glob("format-*/*.npz"))
+
+
+def unpickled(path):
+    if pd.__version__ < "3" and b"StringDtype" in path.read_bytes():
+        pytest.skip("pandas cannot open the pickles of a later pandas")
+    return pickle.loads(path.read_bytes())
 
 
 @pytest.fixture(params=FILES, ids=lambda path: f"{path.parent.name}/{path.stem}")

@@ -14,6 +14,7 @@ from sklearn.base import clone
 import fastcf
 from fastcf.storage.archive import read_archive, write_archive
 from fastcf.storage.state import Saved, fields
+from tests.storage.conftest import unpickled
 
 PICKLES = sorted((Path(__file__).parents[1] / "fixtures").glob("pickles-*.pkl"))
 # Columns whose results have been corrected since.
@@ -42,7 +43,7 @@ def check(contents):
 
 @pytest.mark.parametrize("path", PICKLES, ids=lambda path: path.stem)
 def test_pickles_of_every_release_open_whole(path, tmp_path):
-    contents = pickle.loads(path.read_bytes())
+    contents = unpickled(path)
     check(contents)
     for entry in contents["fitted"].values():  # and what they held passes a file's checks
         if hasattr(entry["object"], "save"):

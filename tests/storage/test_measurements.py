@@ -1,7 +1,6 @@
 """Stored measuring models and session states give what they gave in the release that wrote them."""
 
 import json
-import pickle
 from pathlib import Path
 
 import pytest
@@ -10,6 +9,7 @@ import save_tutoring
 from save_measurements import continuation, results
 
 import fastcf
+from tests.storage.conftest import unpickled
 
 FOLDERS = sorted((Path(__file__).parents[1] / "fixtures").glob("measurements-*"))
 FILES = [path for folder in FOLDERS for path in sorted(folder.glob("*.npz"))]
@@ -32,23 +32,23 @@ def expected(path):
 @pytest.fixture(params=["file", "pickle", "saved again"])
 def model(request, path, tmp_path):
     if request.param == "pickle":
-        return pickle.loads(path.with_name("models.pkl").read_bytes())[path.stem]
+        return unpickled(path.with_name("models.pkl"))[path.stem]
     if request.param == "saved again":
         fastcf.load(path).save(path := tmp_path / "model")
     return fastcf.load(path)
 
 
-def assert_same(found, expected, place=""):
+def assert_same(found, expected, place="", rel=1e-5):
     if isinstance(expected, dict):
         for name in expected:
-            assert_same(found[name], expected[name], f"{place} {name}")
+            assert_same(found[name], expected[name], f"{place} {name}", rel)
     elif isinstance(expected, list):
         for ours, theirs in zip(found, expected, strict=True):
-            assert_same(ours, theirs, place)
+            assert_same(ours, theirs, place, rel)
     elif isinstance(expected, str):
         assert found == expected, place
     else:  # another processor may round differently
-        assert found == pytest.approx(expected, rel=1e-5, abs=1e-5, nan_ok=True), place
+        assert found == pytest.approx(expected, rel=rel, abs=1e-5, nan_ok=True), place
 
 
 def test_a_model_reports_the_same_with_its_errors_and_flags(model, expected, path):
@@ -69,7 +69,7 @@ def test_a_session_carries_on_the_same(model, expected):
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 def test_a_pickled_session_carries_on_the_same(folder):
-    session = pickle.loads((folder / "session.pkl").read_bytes())
+    session = unpickled(folder / "session.pkl")
     expected = json.loads((folder / "expected.json").read_text())["tracer"]
     assert_same(continuation(session, True), expected["continuation"])
 
@@ -90,4 +90,6 @@ def test_a_tracer_with_memory_and_evidence_carries_on_the_same(folder, tmp_path)
 @pytest.mark.parametrize("path", ALLOWANCES, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_a_fit_that_made_an_allowance_reports_the_same(path, expected, tmp_path):
     fastcf.load(path).save(tmp_path / "model")
-    assert_same(save_allowances.results(path.stem, fastcf.load(tmp_path / "model")), expected)
+    found = save_allowances.results(path.stem, fastcf.load(tmp_path / "model"))
+    # MultiIRT's errors are iterated only until they settle to 0.001.
+    assert_same(found, expected, rel=2e-3 if path.stem == "several" else 1e-5)

@@ -189,7 +189,7 @@ class Model(BaseEstimator):
     def _without_caches(self) -> dict[str, Any]:
         return {
             name: value
-            for name, value in vars(self).items()
+            for name, value in vars(self).copy().items()  # another thread may be adding a cache
             if not isinstance(inspect.getattr_static(type(self), name, None), cached_property)
         }
 

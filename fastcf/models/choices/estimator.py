@@ -44,6 +44,7 @@ class ChoiceModel(Model):
     Examples
     --------
     >>> import pandas as pd
+    >>> from fastcf import ChoiceModel
     >>> marks = pd.DataFrame({"user_id": [1, 2, 3], "item_id": 7, "choice": [*"ABC"], "key": "A"})
     >>> list(ChoiceModel(random_state=0).fit(marks).predict_proba([[1, 7]]))
     ['A', 'B', 'C']
