@@ -38,16 +38,17 @@ def model(request, path, tmp_path):
     return fastcf.load(path)
 
 
-def assert_same(found, expected, place="", rel=1e-5):
+def assert_same(found, expected, place="", errors_within=1e-5):
     if isinstance(expected, dict):
         for name in expected:
-            assert_same(found[name], expected[name], f"{place} {name}", rel)
+            assert_same(found[name], expected[name], f"{place} {name}", errors_within)
     elif isinstance(expected, list):
         for ours, theirs in zip(found, expected, strict=True):
-            assert_same(ours, theirs, place, rel)
+            assert_same(ours, theirs, place, errors_within)
     elif isinstance(expected, str):
         assert found == expected, place
     else:  # another processor may round differently
+        rel = errors_within if "_se" in place else 1e-5
         assert found == pytest.approx(expected, rel=rel, abs=1e-5, nan_ok=True), place
 
 
@@ -91,5 +92,5 @@ def test_a_tracer_with_memory_and_evidence_carries_on_the_same(folder, tmp_path)
 def test_a_fit_that_made_an_allowance_reports_the_same(path, expected, tmp_path):
     fastcf.load(path).save(tmp_path / "model")
     found = save_allowances.results(path.stem, fastcf.load(tmp_path / "model"))
-    # MultiIRT's errors are iterated only until they settle to 0.001.
-    assert_same(found, expected, rel=2e-3 if path.stem == "several" else 1e-5)
+    # MultiIRT's errors come from differences of an iteration, which magnify rounding.
+    assert_same(found, expected, errors_within=0.02 if path.stem == "several" else 1e-5)
