@@ -66,7 +66,10 @@ def layers(n_features: int) -> tuple[Singles, ...]:
 
 @inline
 def multiply(left: Singles, right: Singles, n_rows: int, depth: int, out: Singles) -> None:
-    """out[:n_rows] = left[:n_rows, :depth] @ right[:depth], two rows by two vectors at a time."""
+    """out[:n_rows] = left[:n_rows, :depth] @ right[:depth], four rows by two vectors at a time.
+
+    Unless `n_rows` is 1, `left` and `out` need room for it to be rounded up to a multiple of four.
+    """
     if n_rows == 1:  # as in a session, where a second row would double the work
         for column in range(0, right.shape[1], 2 * SINGLES):
             a = b = splat(np.float32(0))
@@ -76,17 +79,23 @@ def multiply(left: Singles, right: Singles, n_rows: int, depth: int, out: Single
             store(out, (0, column), a)
             store(out, (0, column + SINGLES), b)
         return
-    for row in range(0, n_rows, 2):
+    for row in range(0, n_rows, 4):
         for column in range(0, right.shape[1], 2 * SINGLES):
-            a = b = c = d = splat(np.float32(0))
+            a = b = c = d = e = f = g = h = splat(np.float32(0))
             for k in range(depth):
                 near, far = load(right, (k, column)), load(right, (k, column + SINGLES))
                 a, b = a + near * left[row, k], b + far * left[row, k]
                 c, d = c + near * left[row + 1, k], d + far * left[row + 1, k]
+                e, f = e + near * left[row + 2, k], f + far * left[row + 2, k]
+                g, h = g + near * left[row + 3, k], h + far * left[row + 3, k]
             store(out, (row, column), a)
             store(out, (row, column + SINGLES), b)
             store(out, (row + 1, column), c)
             store(out, (row + 1, column + SINGLES), d)
+            store(out, (row + 2, column), e)
+            store(out, (row + 2, column + SINGLES), f)
+            store(out, (row + 3, column), g)
+            store(out, (row + 3, column + SINGLES), h)
 
 
 @subroutine
