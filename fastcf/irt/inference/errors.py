@@ -25,6 +25,7 @@ from fastcf.irt.model.population import Population
 from fastcf.irt.model.sampling import Sampling, few_clusters_factor
 from fastcf.kernels.irt.quadrature import NARROW, NODES
 from fastcf.kernels.irt.scores import HIGHEST_DEGREE, score_coefficients, score_products
+from fastcf.kernels.runtime.memory import aligned
 from fastcf.kernels.runtime.sums import summed
 from fastcf.kernels.runtime.threads import even_spans
 from fastcf.storage.state import Saved
@@ -286,7 +287,9 @@ def _by_unit(population: Population) -> Floats:
 def _scores(point: Point, rows: Array) -> Floats:
     """[outcome, parameter, node], for some of the parameters."""
     scores = point.family.scores(point.items, point.population.nodes)
-    return np.ascontiguousarray(scores.transpose(1, 0, 2)[:, rows])
+    out = aligned((scores.shape[1], len(rows), len(NODES)), np.float64)
+    out[:] = scores[rows].swapaxes(0, 1)
+    return out
 
 
 def _mean_score_products(shard: Shard, rows: Array) -> Floats:

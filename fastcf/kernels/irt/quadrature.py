@@ -286,12 +286,11 @@ def weigh(logs: Floats, basis: Floats, weights: Floats, user: int) -> tuple[floa
 
 
 @inline
-def dot(left: Floats, left_row: int, right: Floats, right_row: int) -> float:
-    """The product of two rows, summed over the nodes."""
-    even = odd = splat(0.0)
-    for node in range(0, N_NODES, 2 * DOUBLES):
-        even += load(left, (left_row, node)) * load(right, (right_row, node))
-        odd += load(left, (left_row, node + DOUBLES)) * load(right, (right_row, node + DOUBLES))
+def dot(values: NodeValues, table: Floats, row: int) -> float:
+    """The product of `values` and a row, summed over the nodes."""
+    a, b = values, read_nodes(table, row)
+    even = a[0] * b[0] + a[2] * b[2] + a[4] * b[4] + a[6] * b[6]
+    odd = a[1] * b[1] + a[3] * b[3] + a[5] * b[5] + a[7] * b[7]
     return total(even + odd)
 
 
@@ -347,7 +346,7 @@ def _forecasts(
         write_nodes(logs, 0, read_nodes(logs_before, user))
         for entry in range(start[user], start[user + 1]):
             weigh(logs, basis, weights, 0)
-            out[entry] = dot(weights, 0, asked, row[entry])
+            out[entry] = dot(read_nodes(weights, 0), asked, row[entry])
             write_nodes(logs, 0, add_nodes(read_nodes(logs, 0), read_nodes(table, outcome[entry])))
 
 
@@ -370,4 +369,4 @@ def _expectations(
     weights: Floats, table: Floats, users: Codes, rows: Codes, out: Floats, first: int, last: int
 ) -> None:
     for pair in range(first, last):
-        out[pair] = dot(weights, users[pair], table, rows[pair])
+        out[pair] = dot(read_nodes(weights, users[pair]), table, rows[pair])

@@ -16,6 +16,7 @@ from fastcf.kernels.irt.quadrature import (
     STEP,
     dot,
     node_array,
+    read_nodes,
     write_stencil,
 )
 from fastcf.kernels.runtime.jit import kernel
@@ -167,6 +168,7 @@ def _rest_sums(
         for node in range(0, N_NODES, DOUBLES):
             z = lane_numbers(np.float64) * STEP + NODES[node]
             store(moments, (0, node), load(weights, (user, node)) * z)
+        posterior, weighted_nodes = read_nodes(weights, user), read_nodes(moments, 0)
         marks = most = 0.0
         for entry in range(start[user], start[user + 1]):
             marks += category[entry]
@@ -175,10 +177,8 @@ def _rest_sums(
             row = offsets[item[entry]]
             outcome, top = row + category[entry], offsets[item[entry] + 1] - row - 1
             rest = (marks - category[entry]) / (most - top)
-            mean = dot(moments, 0, removal, outcome) / max(
-                dot(weights, user, removal, outcome), 1.0
-            )
-            mean = min(max(mean, -7.0), 7.0)
+            mass = max(dot(posterior, removal, outcome), 1.0)
+            mean = min(max(dot(weighted_nodes, removal, outcome) / mass, -7.0), 7.0)
             terms = 1.0, rest, rest * rest, mean, mean * mean
             for k in range(len(terms)):
                 out[outcome, k] += terms[k]
@@ -201,10 +201,10 @@ def _rest_forecasts(
     for user in range(first, last):
         for entry in range(start[user], start[user + 1]):
             outcome = offsets[item[entry]] + category[entry]
-            scale = 1 / max(dot(weights, user, removal, outcome), 1.0)
+            scale = 1 / max(dot(read_nodes(weights, user), removal, outcome), 1.0)
             for node in range(0, N_NODES, DOUBLES):
                 store(
                     without, (0, node), load(weights, (user, node)) * load(removal, (outcome, node))
                 )
             for k in range(size):
-                out[entry, k] = dot(without, 0, asked, item[entry] * size + k) * scale
+                out[entry, k] = dot(read_nodes(without, 0), asked, item[entry] * size + k) * scale

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from fastcf.arrays import Array, Codes, Floats, Rows
-from fastcf.kernels.irt.quadrature import N_NODES, NODES, STEP, dot
+from fastcf.kernels.irt.quadrature import N_NODES, NODES, STEP, dot, read_nodes
 from fastcf.kernels.runtime.jit import inline, kernel
 from fastcf.kernels.runtime.simd import DOUBLES, lane_numbers, load, splat, store, total
 from fastcf.kernels.runtime.sums import summed
@@ -58,9 +58,10 @@ def _score_products(
     size = out.shape[1]
     means = np.empty(size)
     for user in range(first, last):
+        posterior = read_nodes(weights, user)
         for entry in range(start[user], start[user + 1]):
             for i in range(size):
-                means[i] = dot(weights, user, scores, outcome[entry] * size + i)
+                means[i] = dot(posterior, scores, outcome[entry] * size + i)
             for i in range(size):
                 for j in range(size):
                     out[outcome[entry], i, j] += means[i] * means[j]
@@ -108,9 +109,10 @@ def _score_coefficients(
     for user in range(first, last):
         _weighted_polynomials(weights, user, degrees[user], basis)
         for k in range(degrees[user]):
+            polynomial = read_nodes(basis, k + 2)
             for entry in range(start[user], start[user + 1]):
                 for i in range(size):
                     column, of_outcome = positions[outcome[entry], i], outcome[entry] * size + i
                     if column >= 0:
-                        out[row + k, column] += dot(basis, k + 2, scores, of_outcome)
+                        out[row + k, column] += dot(polynomial, scores, of_outcome)
         row += degrees[user]
