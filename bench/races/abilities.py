@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import expit
 
 import fastcf
 from bench import data
@@ -94,6 +95,27 @@ def five_scales() -> Race:
     return Race(
         ours, lambda: r.timed(f"coef({fit}, simplify = TRUE)$cov"), check, lambda: r.timed(WARM_UP)
     )
+
+
+@race("abilities", "20,000 x 80, general and 16 passages", "our `IRT`")
+def many_passages() -> Race:
+    rng, passage = np.random.default_rng(0), np.arange(80) // 5
+    slopes, on_passage = rng.uniform(0.8, 1.8, 80), rng.uniform(0.4, 1, 80)
+    log_odds = slopes * rng.normal(size=(20_000, 1)) + rng.normal(size=80)
+    log_odds += on_passage * rng.normal(size=(20_000, 16))[:, passage]
+    wide = pd.DataFrame((rng.random(log_odds.shape) < expit(log_odds)) * 1)
+    log = wide.rename_axis(index="user_id", columns="item_id").stack().reset_index(name="correct")
+
+    def ours(threads: int) -> pd.DataFrame:
+        model = fastcf.MultiIRT(skills=dict(enumerate(passage)), general=True, n_jobs=threads)
+        return model.fit(log).loadings_
+
+    def check(loadings: pd.DataFrame, _: Any) -> str:
+        missed = np.sqrt(np.mean((loadings["general"] - slopes) ** 2))
+        assert missed < 0.05
+        return f"general slopes' error {missed:.3f}"
+
+    return Race(ours, lambda: fastcf.IRT().fit(log).parameters_, check)
 
 
 @race("abilities", "1M answers, 2,000 items, 10 skills", "our `IRT`")

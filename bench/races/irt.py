@@ -148,3 +148,17 @@ def fairness() -> Race:
         check,
         lambda: r.timed("deviance(1:11)"),
     )
+
+
+@race("irt", "`link` with 300 anchors, over 3,000", "ten times the anchors")
+def anchors() -> Race:
+    """The new form is the old one, 0.3 easier and with noise."""
+    rng = np.random.default_rng(0)
+    items = {"discrimination": rng.uniform(0.7, 2, 3000), "difficulty": rng.normal(size=3000)}
+    old = pd.DataFrame(items).assign(discrimination_se=0.1, difficulty_se=0.1)
+    new = old.assign(difficulty=old["difficulty"] - 0.3 + rng.normal(0, 0.14, 3000))
+
+    def check(*links: Any) -> None:
+        assert_allclose([[each.slope, each.intercept] for each in links], [[1, 0.3]] * 2, atol=0.03)
+
+    return Race(lambda _: fastcf.link(new[:300], old[:300]), lambda: fastcf.link(new, old), check)

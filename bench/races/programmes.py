@@ -22,7 +22,6 @@ JACKKNIFE = (
     "svymean))); c(coef(both), sqrt(diag(vcov(both))))"
 )
 # The same for three domains and a regression, with 40 values.
-# TAM then needs MASS, sfsmisc and mvtnorm too.
 SUBSCALES = (
     "Q <- diag(3)[c({domains}), ]; boy <- 1 * (x$sex == 'male'); "
     "m <- TAM::tam.mml.2pl(x[1:174], Q = Q, Y = cbind(boy), pweights = x$weight, "

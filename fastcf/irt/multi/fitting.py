@@ -1,5 +1,6 @@
 """Maximises the marginal likelihood by L-BFGS, and learns the priors on the way."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -127,6 +128,10 @@ def _with_learned_priors(
     return replace(at, table=table), objective._replace(priors=priors)
 
 
+class _Stuck(Exception):
+    """Even a short step downhill gains nothing: the gradient is mostly propagation error."""
+
+
 class _Objective(NamedTuple):
     source: Source
     census: Census
@@ -165,14 +170,18 @@ class _Objective(NamedTuple):
         first_value, at_start = self.cost(steps.point(origin := np.zeros(steps.size)))
         first = steps.gradient(origin, at_start)
         stride = np.linalg.norm(first) / 2 + 1e-12  # L-BFGS first tries a step of length 1
-        latest = [first_value]
+        latest, best = [first_value], origin
 
         def cost(x: Floats) -> tuple[float, Floats]:
+            nonlocal best
             value, gradient = first_value, first
             if x.any():
                 value, found = self.cost(steps.point(stride * x))
                 gradient = steps.gradient(stride * x, found)
+                best = x.copy() if value < min(latest) else best
                 latest.append(value)
+            if np.argmin(latest) < len(latest) - 2 and value - min(latest) < least_gain / 4:
+                raise _Stuck
             # Past this, a search would only chase the propagation's own error.
             is_still = len(latest) > 3 and np.ptp(latest[-4:]) < least_gain / 4
             is_flat = gradient @ gradient < least_gain / 10
@@ -186,8 +195,9 @@ class _Objective(NamedTuple):
                 raise StopIteration
 
         options = {"maxiter": n_steps, "maxcor": 20, "ftol": 0, "gtol": 0, "maxls": 8}
-        found = minimize(cost, origin, jac=True, method="L-BFGS-B", callback=watch, options=options)
-        return steps.point(stride * found.x), len(costs), len(costs) < n_steps
+        with suppress(_Stuck):
+            minimize(cost, origin, jac=True, method="L-BFGS-B", callback=watch, options=options)
+        return steps.point(stride * best), len(costs), len(costs) < n_steps
 
 
 def _widths(at: Parameters, counts: Array) -> tuple[float, Floats]:
