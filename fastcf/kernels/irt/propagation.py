@@ -35,7 +35,8 @@ _LONGEST_STEP = 1.5  # in z, as a root mean square. Past it, logistic curves mak
 MOST_REMOVED = 0.8  # of the posterior's precision, beyond what a site put there
 # What is kept for each of one user's answers.
 _LOWER, _UPPER, _PRECISION, _SHIFT, _MEAN, _VARIANCE, _FINER, _FURTHER = range(8)
-_SLOPE, _BEND, _BELOW, _LOG_CHANCE, _WEIGHT, _MOVE = range(8, 14)
+_CAVITY_MEAN, _CAVITY_VARIANCE, _FIRST_ODDS, _ODDS_RATIO = range(8, 12)
+_CHANCE, _SLOPE, _BEND, _BELOW, _MATCH, _LOG_CHANCE, _WEIGHT, _MOVE = range(12, 20)
 
 
 class Items(NamedTuple):
@@ -179,10 +180,36 @@ def _combine(
         shift[j] = prior[len(matrix), j]
         for i in range(len(matrix)):
             matrix[i, j] = prior[i, j]
+    if items.general:
+        _add_general(met, items, sites, shift, matrix)
+        return _solve_general(matrix, shift, mean)
+    _add_dense(met, items, sites, shift, matrix)
+    return _solve_dense(matrix, shift, mean)
+
+
+@inline
+def _add_general(met: Codes, items: Items, sites: Floats, shift: Floats, matrix: Floats) -> None:
+    """An item without a passage has a second slope of 0."""
+    all_pull = all_precision = 0.0  # every answer adds to these, so they stay in registers
     for at, item in enumerate(met):
         pull = sites[_WEIGHT, at] * sites[_SHIFT, at]
         precision = sites[_WEIGHT, at] * sites[_PRECISION, at]
-        if items.slopes.shape[1] == 1:  # the usual case, and never with a general ability
+        p, general, own = items.dimension[item, 1], items.slopes[item, 0], items.slopes[item, 1]
+        all_pull += pull * general
+        all_precision += precision * general * general
+        shift[p] += pull * own
+        matrix[0, p] += precision * own * general
+        matrix[1, p] += precision * own * own
+    shift[0] += all_pull
+    matrix[1, 0] += all_precision
+
+
+@inline
+def _add_dense(met: Codes, items: Items, sites: Floats, shift: Floats, matrix: Floats) -> None:
+    for at, item in enumerate(met):
+        pull = sites[_WEIGHT, at] * sites[_SHIFT, at]
+        precision = sites[_WEIGHT, at] * sites[_PRECISION, at]
+        if items.slopes.shape[1] == 1:  # the usual case
             j, slope = items.dimension[item, 0], items.slopes[item, 0]
             shift[j] += pull * slope
             matrix[j, j] += precision * slope * slope
@@ -191,15 +218,8 @@ def _combine(
             j, slope = items.dimension[item, one], items.slopes[item, one]
             shift[j] += pull * slope
             weight = precision * slope
-            if items.general:
-                matrix[1, j] += weight * slope
-                matrix[0, j] += weight * items.slopes[item, 0]
-            else:
-                for other in range(items.n_slopes[item]):
-                    matrix[j, items.dimension[item, other]] += weight * items.slopes[item, other]
-    return (
-        _solve_general(matrix, shift, mean) if items.general else _solve_dense(matrix, shift, mean)
-    )
+            for other in range(items.n_slopes[item]):
+                matrix[j, items.dimension[item, other]] += weight * items.slopes[item, other]
 
 
 @inline
@@ -220,6 +240,11 @@ def _project(met: Codes, items: Items, mean: Floats, covariance: Floats, sites: 
         j, slope = items.dimension[item, 0], items.slopes[item, 0]
         if items.slopes.shape[1] == 1:
             centre, variance = slope * mean[j], slope * slope * covariance[j, j]
+        elif items.general:
+            p, own = items.dimension[item, 1], items.slopes[item, 1]
+            centre = slope * mean[0] + own * mean[p]
+            shared = slope * covariance[0, 0] + 2 * own * covariance[0, p]
+            variance = slope * shared + own * own * covariance[1, p]
         else:
             centre, variance = 0.0, 0.0
             for one in range(items.n_slopes[item]):
@@ -231,49 +256,72 @@ def _project(met: Codes, items: Items, mean: Floats, covariance: Floats, sites: 
     return change
 
 
+# The next three are the steps of a sweep. As one loop they take longer, because a CPU cannot
+# overlap rounds with so long a chain of divisions.
+@subroutine
+def _remove_sites(sites: Floats, n_answers: int) -> None:
+    """Find each *cavity*: the posterior of z without its own site."""
+    for at in range(0, n_answers, DOUBLES):
+        precision, shift = load(sites, (_PRECISION, at)), load(sites, (_SHIFT, at))
+        mean, variance = load(sites, (_MEAN, at)), load(sites, (_VARIANCE, at))
+        # Of a site with a weight under 1, the posterior may not hold that much, and then less is
+        # taken out.
+        spare = MOST_REMOVED / maximum(precision * variance, MOST_REMOVED)
+        removed = maximum(load(sites, (_WEIGHT, at)), spare) * variance
+        widening = 1.0 / maximum(1.0 - precision * removed, 1e-9)
+        store(sites, (_CAVITY_MEAN, at), (mean - shift * removed) * widening)
+        store(sites, (_CAVITY_VARIANCE, at), variance * widening)
+    for at in range(0, n_answers, DOUBLES):
+        spread = minimum(sqrt(maximum(load(sites, (_CAVITY_VARIANCE, at)), 0.0)), 30.0)
+        centre = maximum(minimum(load(sites, (_CAVITY_MEAN, at)), 100.0), -100.0)
+        store(sites, (_FIRST_ODDS, at), exp(-NODES[0] * spread - centre))
+        store(sites, (_ODDS_RATIO, at), exp(-STEP * spread))
+
+
+@subroutine
+def _integrate(sites: Floats, n_answers: int) -> None:
+    """Each answer's chance under its cavity, and two derivatives of its log in the mean.
+
+    At z the chance is g = 1 / (1 + both + falling + rising), where falling = lower exp(-z),
+    rising = upper exp(z), and both is their product. With f = g falling and r = g rising,
+
+        g' / g = f - r        g'' / g = 2 (f - r)^2 - (f + r)
+
+    Since f + r = 1 - (1 + both) g and f r = both g^2, that takes only the means of f, g and g^2.
+    """
+    for at in range(0, n_answers, DOUBLES):
+        lower, upper = load(sites, (_LOWER, at)), load(sites, (_UPPER, at))
+        odds, fall = load(sites, (_FIRST_ODDS, at)), load(sites, (_ODDS_RATIO, at))
+        falling, rising, rise, both = lower * odds, upper / odds, 1.0 / fall, lower * upper
+        total = of_f = of_g = of_square = splat(0.0)
+        for weight in WEIGHTS:
+            g = 1.0 / (1.0 + both + falling + rising)
+            mass = g * weight
+            total, of_g = total + mass, of_g + mass * g
+            of_f, of_square = of_f + mass * g * falling, of_square + mass * g * g
+            falling, rising = falling * fall, rising * rise
+        scale = 1.0 / total
+        f, g, square = of_f * scale, of_g * scale, of_square * scale
+        f_and_r = 1.0 - (1.0 + both) * g
+        slope = 2.0 * f - f_and_r
+        curvature = 3.0 * f_and_r - 2.0 + 2.0 * (1.0 - both) * (1.0 - both) * square
+        store(sites, (_CHANCE, at), total)
+        store(sites, (_SLOPE, at), slope)
+        store(sites, (_BEND, at), minimum(curvature - slope * slope, 0.0))
+        store(sites, (_BELOW, at), f + both * g)  # the mean of 1 - sigmoid(z + b[k])
+
+
 @subroutine
 def _revise(sites: Floats, n_answers: int, share: float) -> None:
     """Move each site by `share` of the way to its match."""
     for at in range(0, n_answers, DOUBLES):
         precision, shift = load(sites, (_PRECISION, at)), load(sites, (_SHIFT, at))
-        mean, variance = load(sites, (_MEAN, at)), load(sites, (_VARIANCE, at))
-        lower, upper = load(sites, (_LOWER, at)), load(sites, (_UPPER, at))
-        # The cavity is the posterior of z without this site. Of one with a weight under 1, the
-        # posterior may not hold that much, and then less is taken out.
-        spare = MOST_REMOVED / maximum(precision * variance, MOST_REMOVED)
-        removed = maximum(load(sites, (_WEIGHT, at)), spare) * variance
-        widening = 1.0 / maximum(1.0 - precision * removed, 1e-9)
-        cavity_mean, cavity_variance = (mean - shift * removed) * widening, variance * widening
-        spread = minimum(sqrt(maximum(cavity_variance, 0.0)), 30.0)
-        centre = maximum(minimum(cavity_mean, 100.0), -100.0)
-        odds, ratio = exp(-NODES[0] * spread - centre), exp(-STEP * spread)
-
-        total = reached = short = curvature = splat(0.0)
-        for weight in WEIGHTS:
-            one, other = 1.0 + lower * odds, odds + upper
-            both = 1.0 / (one * other)
-            # The chances of reaching this category, and of falling short of the next.
-            u, y, mass = other * both, odds * one * both, odds * both * weight
-            total, reached, short = total + mass, reached + mass * u, short + mass * y
-            curvature += mass * (2.0 * (u * (u - y) + y * y) - u - y)
-            odds = odds * ratio
-        scale = 1.0 / total
-        slope = (short - reached) * scale
-        bend = minimum(curvature * scale - slope * slope, 0.0)
-        narrowing = 1.0 / maximum(1.0 + bend * cavity_variance, 1e-3)
-        finer, further = (
-            (0.0 - bend) * narrowing - precision,
-            (slope - bend * cavity_mean) * narrowing - shift,
-        )
-
-        gain = 1.0 + precision * cavity_variance
-        of_site = shift * (2.0 * cavity_mean + shift * cavity_variance)
-        of_site = (of_site - precision * cavity_mean * cavity_mean) / gain
-        store(sites, (_LOG_CHANCE, at), 0.5 * (log(total * total * gain) - of_site))
-        store(sites, (_SLOPE, at), slope)
-        store(sites, (_BEND, at), finer + precision)
-        store(sites, (_BELOW, at), 1.0 - reached * scale)
-        pull = further - finer * mean
+        slope, bend = load(sites, (_SLOPE, at)), load(sites, (_BEND, at))
+        narrowing = 1.0 / maximum(1.0 + bend * load(sites, (_CAVITY_VARIANCE, at)), 1e-3)
+        finer = (0.0 - bend) * narrowing - precision
+        further = (slope - bend * load(sites, (_CAVITY_MEAN, at))) * narrowing - shift
+        pull, variance = further - finer * load(sites, (_MEAN, at)), load(sites, (_VARIANCE, at))
+        store(sites, (_MATCH, at), finer + precision)
         store(sites, (_MOVE, at), variance * (pull * pull + finer * finer * variance))
         store(sites, (_FINER, at), finer * share)
         store(sites, (_FURTHER, at), further * share)
@@ -282,11 +330,38 @@ def _revise(sites: Floats, n_answers: int, share: float) -> None:
 
 
 @subroutine
+def _log_chances(sites: Floats, n_answers: int) -> None:
+    """The log of each answer's chance over its site's integral, both under the cavity."""
+    for at in range(0, n_answers, DOUBLES):
+        precision = load(sites, (_PRECISION, at)) - load(sites, (_FINER, at))  # as they were
+        shift = load(sites, (_SHIFT, at)) - load(sites, (_FURTHER, at))
+        mean, variance = load(sites, (_CAVITY_MEAN, at)), load(sites, (_CAVITY_VARIANCE, at))
+        chance, gain = load(sites, (_CHANCE, at)), 1.0 + precision * variance
+        of_site = (shift * (2.0 * mean + shift * variance) - precision * mean * mean) / gain
+        store(sites, (_LOG_CHANCE, at), 0.5 * (log(chance * chance * gain) - of_site))
+
+
+@subroutine
 def _retreat(sites: Floats, n_answers: int, kept: float) -> None:
     """Keep only this share of the last revision."""
     for at in range(n_answers):
         sites[_PRECISION, at] -= (1 - kept) * sites[_FINER, at]
         sites[_SHIFT, at] -= (1 - kept) * sites[_FURTHER, at]
+
+
+@subroutine
+def _score(
+    met: Codes, items: Items, sites: Floats, mean: Floats, covariance: Floats, out: Floats
+) -> None:
+    n_slopes = items.slopes.shape[1]
+    for at, item in enumerate(met):
+        slope, weight = sites[_SLOPE, at], sites[_WEIGHT, at]
+        for one in range(n_slopes):
+            j = items.dimension[item, one]
+            score = slope * mean[j] - sites[_MATCH, at] * _across(items, item, j, covariance)
+            out[at, one] = weight * score if one < items.n_slopes[item] else 0.0
+        out[at, n_slopes] = weight * sites[_BELOW, at]
+        out[at, n_slopes + 1] = weight * (slope - sites[_BELOW, at])
 
 
 @kernel
@@ -299,13 +374,12 @@ def _beliefs(
     shift: Floats,
     out: Beliefs,
 ) -> None:
-    n_slopes = items.slopes.shape[1]
     for user in range(len(answers.start) - 1):
         first, end = np.int64(answers.start[user]), np.int64(answers.start[user + 1])
         met, mean, covariance = answers.column[first:end], out.mean[user], out.covariance[user]
         place = first - np.int64(answers.start[0])
-        for at in range(DOUBLES * (1 + len(met) // DOUBLES)):
-            for row in range(_SLOPE):
+        for row in range(_CAVITY_MEAN):
+            for at in range(DOUBLES * (1 + len(met) // DOUBLES)):
                 sites[row, at] = 0.0
         for at, item in enumerate(met):
             outcome = items.first_outcome[item] + answers.value[first + at]
@@ -324,6 +398,8 @@ def _beliefs(
                 _retreat(sites, len(met), min(_LONGEST_STEP / step, 0.5))
                 log_likelihood = -0.5 * _combine(met, items, prior, sites, shift, mean, covariance)
                 _project(met, items, mean, covariance, sites)
+            _remove_sites(sites, len(met))
+            _integrate(sites, len(met))
             _revise(sites, len(met), share)
             move = 0.0
             for at in range(len(met)):
@@ -333,18 +409,13 @@ def _beliefs(
             is_slow = sweep > 1 and move > 0.7 * last_move
             share, last_move = max(0.6 * share, 0.2) if is_slow else share, move
 
+        _log_chances(sites, len(met))
         for j in range(len(mean)):
             log_likelihood += 0.5 * shift[j] * mean[j]
-        for at, item in enumerate(met):
-            scores, slope, weight = out.scores[place + at], sites[_SLOPE, at], sites[_WEIGHT, at]
-            log_likelihood += weight * sites[_LOG_CHANCE, at]
-            for one in range(n_slopes):
-                j = items.dimension[item, one]
-                score = slope * mean[j] - sites[_BEND, at] * _across(items, item, j, covariance)
-                scores[one] = weight * score if one < items.n_slopes[item] else 0.0
-            scores[n_slopes] = weight * sites[_BELOW, at]
-            scores[n_slopes + 1] = weight * (slope - sites[_BELOW, at])
-            out.precision[place + at] = sites[_BEND, at]
+        for at in range(len(met)):
+            log_likelihood += sites[_WEIGHT, at] * sites[_LOG_CHANCE, at]
+            out.precision[place + at] = sites[_MATCH, at]
+        _score(met, items, sites, mean, covariance, out.scores[place:])
         out.log_likelihood[user] = log_likelihood + constant
 
 
