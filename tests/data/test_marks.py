@@ -239,3 +239,19 @@ def test_raters_who_are_taken_as_the_items_are_not_raters_too(write):
 def test_the_count_of_unmarked_answers_survives_saving(write):
     path = write("user_id,item_id,score,n_unmarked\nann,Q1,1,0\nbob,Q1,0,2")
     assert read_marks(path)["n_unmarked"].tolist() == [0, 2]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ('"1,200.5"', '"1,300"', "2.25"),
+        ("1.200,5", "1.300", "2,25"),
+        ("1 200,5", "1\u202f300", "2,25"),
+        ("1'200.5", "1'300", "2.25"),
+    ],
+)
+def test_facts_with_thousands_marks_are_numbers(write, cells):
+    delimiter = ";" if "," in cells[-1] else ","
+    rows = [("user", "income"), *zip("abc", cells, strict=True)]
+    users = read_facts(write("\n".join(map(delimiter.join, rows))), "user")
+    assert users["income"].tolist() == [1200.5, 1300, 2.25]

@@ -17,6 +17,9 @@ from fastcf.data.readers.table import Table
 from fastcf.data.readers.text_columns import as_integers
 
 _THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+_GROUPED = re.compile(
+    r"[+-]?[1-9]\d{0,2}(?P<mark>[., '])\d{3}((?P=mark)\d{3})*(?!(?P=mark))([.,]\d+)?"
+)
 _CODE = re.compile(r"0\d|\d{16}")  # such as 007, or too long for a float: not a quantity
 _YEAR_LAST = r"^(\d{1,2})([./-])\s?(\d{1,2})[./-]\s?(\d{4}|\d{2})\b,?(.*)$"
 _WHOLE_DATE = re.compile(r"%Y(.)%m\1%d|%[md]([/-])%[md]\2%Y|%d\.%m\.%Y")
@@ -47,7 +50,7 @@ def facts(table: Table, column: int) -> pd.Series:
     if table.in_memory:
         return table.series(column)
     codes, values = table.distinct(column)
-    words = [folded(value) for value in values]
+    words = _without_thousands_marks([folded(value) for value in values])
     is_number = np.array([bool(NUMBER.fullmatch(w)) and not _CODE.match(w) for w in words])
     is_text = ~is_number & np.array([word not in MISSING for word in words])
     if not is_text.any():
@@ -59,6 +62,13 @@ def facts(table: Table, column: int) -> pd.Series:
     return pd.Series(
         pd.Series([None if is_missing(v) else text(v) for v in values]).array.take(codes)
     )
+
+
+def _without_thousands_marks(words: list[str]) -> list[str]:
+    """A cell such as 1,200.5 or 1 200 shows the column's mark. 1,200 alone may be a decimal."""
+    grouped = {word: found["mark"] for word in words if (found := _GROUPED.fullmatch(word))}
+    marks = {mark for word, mark in grouped.items() if not NUMBER.fullmatch(word)}
+    return [w.replace(grouped[w], "") if grouped.get(w) in marks else w for w in words]
 
 
 def times(table: Table, column: int) -> pd.Series:
