@@ -14,7 +14,7 @@ import re
 import signal
 import threading
 import time
-from collections import Counter
+import timeit
 from contextlib import contextmanager
 from pathlib import Path
 from unittest.mock import patch
@@ -23,7 +23,6 @@ import click
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
-import psutil
 from distributed import Client, LocalCluster
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
@@ -34,7 +33,7 @@ from fastcf.irt.fit import em
 from fastcf.irt.fit.expectation import statistics
 from fastcf.models.base import sharding
 from fastcf.models.base.cluster import Cluster
-from fastcf.models.irt import cluster as shards
+from fastcf.models.base.partitions import each
 
 N_ITEMS, ANSWERS_FOR_A_USER, ROWS_IN_A_FILE = 10_000, 100, 1_000_000
 N_WORKERS = 2
@@ -92,70 +91,41 @@ def peak_gb(pid):
     return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024e-9
 
 
-def bytes_sent():
-    return psutil.net_io_counters(pernic=True)["lo"].bytes_sent
+@contextmanager
+def stopwatch(name):
+    start = time.perf_counter()
+    yield
+    print(f"  {name}: {time.perf_counter() - start:.0f} s", flush=True)
 
 
 def timed_fit(read, n_jobs=None):
-    """The model, and what it cost from the files to `items_`."""
-    cost, em_fit, total = Counter(), em.fit, shards.ClusterSample.total
-
-    def timed_em(*arguments):
-        cost["waiting"], start, sent = 0, time.perf_counter(), bytes_sent()
-        result = em_fit(*arguments)
-        cycles, seconds = result.n_iter, time.perf_counter() - start
-        cost.update(before=start - began, cycle=seconds / cycles)
-        cost.update(sums=cost["waiting"] / cycles, sent=(bytes_sent() - sent) / cycles)
-        return result
-
-    def timed_total(*arguments):
-        start = time.perf_counter()
-        result = total(*arguments)
-        cost["waiting"] += time.perf_counter() - start
-        return result
-
-    began = time.perf_counter()
-    with (
-        patch.object(em, "fit", timed_em),
-        patch.object(shards.ClusterSample, "total", timed_total),
-    ):
+    with stopwatch("from the files to items_"):
         model = IRT(n_jobs=n_jobs).fit(read())
-        n_answers = model.items_["n_answers"].sum()
-    assert model.n_iter_ < 40, "EM ran in stages, which these counts do not allow for"
-    print(
-        f"  {time.perf_counter() - began:.1f} s to items_, {cost['before']:.1f} s of it before the "
-        f"first of {model.n_iter_} cycles; a cycle takes {cost['cycle']:.2f} s, or "
-        f"{1e9 * cost['cycle'] / n_answers:.1f} ns an answer",
-        flush=True,
-    )
-    return model, cost
+        model.items_  # noqa: B018
+    return model
 
 
-def nothing(shard):
-    return 0
+def seconds_for(job):
+    return np.median(timeit.repeat(job, number=1, repeat=5))
 
 
-def project(model, cost, n_answers=10**9, n_workers=32):
-    """Print a cycle's time on a larger cluster, with every step counted as waiting for the last."""
-    sample, measured = model.store_.cluster, model.items_["n_answers"].sum()
-    start = time.perf_counter()
-    for _ in range(5):
-        sample.total(nothing, None)
-    for_a_shard = (time.perf_counter() - start) / 5 / len(sample.shards)
-    down, up = (
-        len(pickle.dumps(x))
-        for x in (model.calibration_.point, sample.total(statistics, model.calibration_.point))
-    )
-    print(f"  parameters {down / 1e6:.1f} MB, a sum {up / 1e6:.1f} MB, ", end="")
-    print(f"all traffic {cost['sent'] / 1e6:.0f} MB a cycle")
+def project(model, n_answers=10**9, n_workers=32):
+    """Print an exact cycle's time, here and on a larger cluster where no steps overlap."""
+    sample, calibration = model.store_.cluster, model.calibration_
+    spec, point = calibration.specification(sample), calibration.point
+    expected = sample.total(statistics, point)
+    of_sums = seconds_for(lambda: sample.total(statistics, point))
+    of_client = seconds_for(lambda: em.Cycle(spec, calibration.estimate, expected, 1).update())
+    print(f"  a cycle: {of_sums + of_client:.1f} s")
 
     n_shards = sharding.count_shards(n_answers)
+    down, up = len(pickle.dumps(point)), len(pickle.dumps(expected))
     # Each level of the tree fetches up to three sums; the last goes by the scheduler to the client.
     in_turn = (n_workers + 1) * down + (3 * np.ceil(np.log2(n_shards) / 2) + 2) * up
     steps = {
-        "workers": cost["sums"] * N_WORKERS / measured * n_answers / n_workers,
-        "scheduler": for_a_shard * n_shards,
-        "client": cost["cycle"] - cost["sums"],
+        "workers": of_sums * N_WORKERS / model.items_["n_answers"].sum() * n_answers / n_workers,
+        "scheduler": seconds_for(lambda: sample.sum(each("empty", int, range(n_shards)))),
+        "client": of_client,
     }
     print(f"Projection, not measured: {n_answers:,} answers on {n_workers} workers")
     print("  " + ", ".join(f"{name} {seconds:.2f} s" for name, seconds in steps.items()))
@@ -174,16 +144,15 @@ def race(folder):
     with warm_cluster(folder) as client:
         print("Cluster")
         pids = client.run(os.getpid)
-        spread, cost = timed_fit(lambda: dd.read_parquet(folder))
+        spread = timed_fit(lambda: dd.read_parquet(folder))
         assert client.run(os.getpid) == pids, "a worker was restarted"
         peaks = " and ".join(f"{peak_gb(pid):.2f}" for pid in pids.values())
         print(f"  peak GB: client with scheduler {peak_gb(os.getpid()):.2f}, workers {peaks}")
-        project(spread, cost)
+        project(spread)
     print("In memory", flush=True)
-    whole, own_cost = timed_fit(lambda: pd.read_parquet(folder), N_WORKERS)
+    whole = timed_fit(lambda: pd.read_parquet(folder), N_WORKERS)
     print(f"  peak GB: {peak_gb(os.getpid()):.2f}, on {whole._threads} threads")
     gap = (spread.items_.drop(columns="flag") - whole.items_.drop(columns="flag")).abs().max().max()
-    print(f"A cycle costs {cost['cycle'] / own_cost['cycle']:.2f} times as much on the cluster.")
     print(f"items_ differs by at most {gap:.1g}.")
     assert gap < whole.tol and spread.items_["flag"].equals(whole.items_["flag"])
 
@@ -193,7 +162,7 @@ def race(folder):
 def kill(folder):
     """Fit twice, and the second time kill a worker during the third cycle."""
     with warm_cluster(folder) as client:
-        calm = timed_fit(lambda: dd.read_parquet(folder))[0].items_
+        calm = timed_fit(lambda: dd.read_parquet(folder)).items_
         victim, cycles, make_cycle = min(client.run(os.getpid).values()), [], em.Cycle
 
         def cycle(*arguments):
@@ -203,17 +172,10 @@ def kill(folder):
             return make_cycle(*arguments)
 
         with patch.object(em, "Cycle", cycle):
-            troubled = timed_fit(lambda: dd.read_parquet(folder))[0].items_
+            troubled = timed_fit(lambda: dd.read_parquet(folder)).items_
         assert victim not in client.run(os.getpid).values()
     pd.testing.assert_frame_equal(troubled, calm, check_exact=True)
     print("With a worker killed, items_ is the same to the last bit.")
-
-
-@contextmanager
-def stopwatch(name):
-    start = time.perf_counter()
-    yield
-    print(f"  {name}: {time.perf_counter() - start:.0f} s", flush=True)
 
 
 @main.command()

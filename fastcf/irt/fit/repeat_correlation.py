@@ -31,13 +31,14 @@ def allow_for(fit: Fit) -> Fit:
 def _within_pairs(shard: Shard) -> Floats:
     """The sum of squares about each pair's mean, the model's value, and their squared gaps."""
     answers, family = shard.answers, shard.point.family
-    bounds = np.flatnonzero(~answers.repeats)
-    first, sizes, values = bounds[:-1], np.diff(bounds), answers.value.astype(float)
+    repeats = answers.repeats
+    repeated = np.flatnonzero(repeats[:-1] | repeats[1:])  # often few of the answers
+    first, values = np.flatnonzero(~repeats[repeated]), answers.value[repeated].astype(float)
+    sizes = np.diff(first, append=len(repeated))
     found = np.add.reduceat(values**2, first) - np.add.reduceat(values, first) ** 2 / sizes
     chances, category = np.exp(shard.table), family.category_of_outcome[:, None]
     variances = family.by_item(chances * category**2) - family.by_item(chances * category) ** 2
-    repeated = first[sizes > 1]
-    pairs = answers.row[repeated], answers.column[repeated]
+    pairs = answers.row[repeated[first]], answers.column[repeated[first]]
     expected = quadrature.expectations(shard.weights, variances, *pairs, shard.threads)
-    found, expected = found[sizes > 1], expected * (sizes[sizes > 1] - 1)
+    expected *= sizes - 1
     return np.array([found.sum(), expected.sum(), ((found - expected) ** 2).sum()])

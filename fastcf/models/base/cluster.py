@@ -24,7 +24,7 @@ from fastcf.models.base.partitions import Lazy, each, exchange, tree_reduce
 from fastcf.numerics import add
 
 _PARTITIONS_FOR_A_SHARD = 2  # at most, since each partition sends a piece to each shard
-# Users in the client's memory travel inside their tasks, so that Dask can build a lost shard again.
+# Parameters and the client's users travel inside their tasks, so that Dask can redo lost work.
 _LARGE_TASKS = {"distributed.admin.large-graph-warning-threshold": "1 GB"}
 
 
@@ -99,7 +99,8 @@ class Cluster:
     def compute(self, lazy: Any) -> Any:
         import dask
 
-        return dask.compute(lazy, scheduler=self._scheduler)[0]
+        with dask.config.set(_LARGE_TASKS):
+            return dask.compute(lazy, scheduler=self._scheduler)[0]
 
     def sum(self, parts: list[Lazy]) -> Any:
         return self.compute(tree_reduce(add, parts))

@@ -59,7 +59,8 @@ class Resident:
 
     def __sizeof__(self) -> int:
         """Dask spills and places by this."""
-        return 10 * len(self._layout.by_user.value) + self.ids.memory_usage(deep=True)
+        n_layouts = 1 if vars(self._layout).get("repeats") is None else 2
+        return 10 * n_layouts * len(self._layout.by_user.value) + self.ids.memory_usage(deep=True)
 
     @property
     def users(self) -> Users:
